@@ -1,0 +1,53 @@
+"""The failures that a user can act on. Each message names the cause."""
+
+
+class TriathlonError(Exception):
+    """Base of every failure that is reported as a sentence, not as a traceback."""
+
+
+class BadInput(TriathlonError):
+    """An image, a box, intrinsics or an option that can't be used."""
+
+
+class BadFrame(BadInput):
+    """The frame is at fault, not the question about it."""
+
+
+class MissingDepth(BadFrame):
+    """The task reads depth, and there is none or too little."""
+
+
+class MissingIntrinsics(BadFrame):
+    """The task needs the camera's intrinsics."""
+
+
+class UnknownTask(TriathlonError):
+    """No task of the right kind has this name."""
+
+
+class BadTaskFile(TriathlonError):
+    """A task file is damaged, too new, or made for another backbone."""
+
+
+class BadData(TriathlonError):
+    """A data set or a bag can't be read."""
+
+
+class NoFrame(TriathlonError):
+    """The camera has not delivered a frame that fits the request."""
+
+
+class StaleFrame(TriathlonError):
+    """The camera's newest frame is too old to answer from."""
+
+
+class Busy(TriathlonError):
+    """Too many requests are waiting."""
+
+
+class Overdue(TriathlonError):
+    """Work on a request did not finish in time."""
+
+
+class NotActive(TriathlonError):
+    """The node is not in its active state."""

@@ -1,0 +1,28 @@
+"""Intrinsics from a CameraInfo message."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from triathlon_ros.errors import BadInput
+from triathlon_ros.frames.decoding import Message
+from triathlon_ros.frames.frame import Intrinsics, same_aspect
+
+
+def intrinsics_for(info: Message, size: tuple[int, int]) -> Intrinsics:
+    """In the pixels of an image of this size, which may be binned or scaled."""
+    # ROS 1 spells the matrix in upper case.
+    intrinsics = Intrinsics.from_matrix(info.k if hasattr(info, 'k') else info.K)
+    covered, roi = (info.width or size[0], info.height or size[1]), info.roi
+    if roi.width and roi.height:
+        covered = roi.width, roi.height
+        intrinsics = replace(
+            intrinsics, cx=intrinsics.cx - roi.x_offset, cy=intrinsics.cy - roi.y_offset
+        )
+    if not same_aspect(covered, size):
+        raise BadInput(
+            f'the CameraInfo is for {covered[0]}x{covered[1]}, and the image is {size[0]}x{size[1]}'
+        )
+    if covered == size:
+        return intrinsics
+    return intrinsics.scaled(size[0] / covered[0], size[1] / covered[1])

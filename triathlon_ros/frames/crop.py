@@ -1,0 +1,78 @@
+"""Cut a window out of a frame at a network's input size. Training and serving both use this."""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+
+from triathlon_ros.errors import MissingDepth
+from triathlon_ros.frames.frame import Box, Frame
+
+# ImageNet's mean colour, which a network sees as zero.
+OUTSIDE_COLOR = (124, 116, 104)
+MAX_DEPTH = 100.0
+
+
+def crop_color(frame: Frame, window: Box, size: tuple[int, int]) -> np.ndarray:
+    crop = np.tile(np.array(OUTSIDE_COLOR, np.uint8), (size[1], size[0], 1))
+    source, target = _overlap(frame.color, window, crop)
+    target[:] = _resize(source, target)
+    return crop
+
+
+def crop_depth(frame: Frame, window: Box, size: tuple[int, int]) -> np.ndarray:
+    """Metres, with 0 for holes and beyond the image. Holes don't bleed into readings."""
+    depth, window = in_depth_pixels(frame, window)
+    crop = np.zeros((size[1], size[0]), np.float32)
+    source, target = _overlap(depth, window, crop)
+    weight = _resize((source > 0).astype(np.float32), target)
+    total = _resize(np.minimum(source, MAX_DEPTH), target)
+    np.divide(total, weight, out=target, where=weight > 0.01)
+    return crop
+
+
+def depth_inside(frame: Frame, box: Box) -> np.ndarray:
+    """The depth pixels that a box covers, at depth's own resolution."""
+    depth, box = in_depth_pixels(frame, box)
+    rows, columns = depth.shape
+    return depth[_span(box.y, box.height, rows), _span(box.x, box.width, columns)]
+
+
+def in_depth_pixels(frame: Frame, box: Box) -> tuple[np.ndarray, Box]:
+    if frame.depth is None:
+        raise MissingDepth('the frame has no depth')
+    rows, columns = frame.depth.shape
+    return frame.depth, box.scaled(columns / frame.size[0], rows / frame.size[1])
+
+
+def _overlap(image: np.ndarray, window: Box, crop: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Views of what the image and the window share: in the image, and in the crop."""
+    sources, targets = [], []
+    for axis, (start, length) in enumerate([(window.y, window.height), (window.x, window.width)]):
+        source = _span(start, length, image.shape[axis])
+        first, pixels = round(start), max(round(start + length) - round(start), 1)
+        scale = crop.shape[axis] / pixels
+        sources.append(source)
+        targets.append(
+            _span(
+                (source.start - first) * scale,
+                (source.stop - source.start) * scale,
+                crop.shape[axis],
+            )
+        )
+    return image[tuple(sources)], crop[tuple(targets)]
+
+
+def _span(start: float, length: float, limit: int) -> slice:
+    """At least one pixel, inside 0..limit."""
+    first = min(max(round(start), 0), limit - 1)
+    return slice(first, min(max(round(start + length), first + 1), limit))
+
+
+def _resize(source: np.ndarray, like: np.ndarray) -> np.ndarray:
+    shrinks = source.size > like.size
+    return cv2.resize(
+        source,
+        (like.shape[1], like.shape[0]),
+        interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR,
+    )

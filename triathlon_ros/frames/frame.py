@@ -1,0 +1,157 @@
+"""What the camera saw, in the units that the rest of the package relies on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from triathlon_ros.errors import BadInput
+
+MAX_SIDE = 8192
+MAX_PIXELS = 8192 * 4320
+ASPECT_TOLERANCE = 0.02
+
+
+def check_size(width: int, height: int) -> None:
+    if width <= 0 or height <= 0:
+        raise BadInput(f'the image has an impossible size, {width}x{height}')
+    if max(width, height) > MAX_SIDE or width * height > MAX_PIXELS:
+        raise BadInput(f'the image is {width}x{height}, above the limit of 8192x4320 (8K)')
+
+
+def same_aspect(size: tuple[int, int], other: tuple[int, int]) -> bool:
+    return math.isclose(size[0] * other[1], size[1] * other[0], rel_tol=ASPECT_TOLERANCE)
+
+
+@dataclass(frozen=True)
+class Intrinsics:
+    """A pinhole camera, in pixels. Whole coordinates are pixel centres, as in OpenCV."""
+
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+
+    def __post_init__(self) -> None:
+        values = (self.fx, self.fy, self.cx, self.cy)
+        if not all(map(math.isfinite, values)) or min(self.fx, self.fy) <= 0:
+            raise BadInput(
+                'the intrinsics are unusable (fx {:g}, fy {:g}, cx {:g}, cy {:g}); '
+                'calibrate the camera'.format(*values)
+            )
+
+    @classmethod
+    def from_matrix(cls, k: Sequence[float]) -> Intrinsics:
+        """From the nine row-major values of a camera matrix."""
+        return cls(float(k[0]), float(k[4]), float(k[2]), float(k[5]))
+
+    def matrix(self) -> np.ndarray:
+        return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]], float)
+
+    def scaled(self, x: float, y: float) -> Intrinsics:
+        return Intrinsics(
+            self.fx * x, self.fy * y, (self.cx + 0.5) * x - 0.5, (self.cy + 0.5) * y - 0.5
+        )
+
+    def ray(self, u: float, v: float) -> np.ndarray:
+        """The point at depth 1 that pixel (u, v) sees."""
+        return np.array([(u - self.cx) / self.fx, (v - self.cy) / self.fy, 1.0])
+
+
+@dataclass(frozen=True)
+class Box:
+    """A rectangle in colour pixels, from its top left corner."""
+
+    x: float
+    y: float
+    width: float
+    height: float
+
+    @property
+    def center(self) -> tuple[float, float]:
+        """In the coordinates of `Intrinsics`."""
+        return self.x + (self.width - 1) / 2, self.y + (self.height - 1) / 2
+
+    def resized(self, width: float, height: float) -> Box:
+        """Another size around the same centre."""
+        return Box(
+            self.x + (self.width - width) / 2, self.y + (self.height - height) / 2, width, height
+        )
+
+    def scaled(self, x: float, y: float) -> Box:
+        return Box(self.x * x, self.y * y, self.width * x, self.height * y)
+
+    def clipped(self, width: int, height: int) -> Box:
+        """The whole pixels of this box inside an image. A side is 0 if there are none."""
+        left, right = (min(max(round(x), 0), width) for x in (self.x, self.x + self.width))
+        top, bottom = (min(max(round(y), 0), height) for y in (self.y, self.y + self.height))
+        return Box(left, top, max(right - left, 0), max(bottom - top, 0))
+
+    def __str__(self) -> str:
+        return f'{self.width:g}x{self.height:g} at ({self.x:g}, {self.y:g})'
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """One view of the world.
+
+    `color` is RGB uint8. `depth` is in metres and aligned to colour, at any resolution; zero, NaN
+    and infinities mean no reading. `intrinsics` are in colour pixels, `stamp` in nanoseconds.
+    """
+
+    color: np.ndarray
+    depth: np.ndarray | None = None
+    intrinsics: Intrinsics | None = None
+    stamp: int = 0
+    frame_id: str = ''
+
+    def __post_init__(self) -> None:
+        if self.color.dtype != np.uint8 or self.color.shape[2:] != (3,):
+            raise BadInput(
+                f'colour must be uint8 of shape (height, width, 3), '
+                f'not {self.color.dtype} of shape {self.color.shape}'
+            )
+        check_size(*self.size)
+        if self.depth is not None:
+            object.__setattr__(self, 'depth', self._checked_depth(self.depth))
+
+    def _checked_depth(self, depth: np.ndarray) -> np.ndarray:
+        if depth.dtype.kind != 'f' or depth.ndim != 2:
+            raise BadInput(
+                f'depth must be floating-point metres of shape (height, width), '
+                f'not {depth.dtype} of shape {depth.shape}'
+            )
+        height, width = depth.shape
+        check_size(width, height)
+        if not same_aspect((width, height), self.size):
+            raise BadInput(
+                f'depth is {width}x{height} and colour is {self.size[0]}x{self.size[1]}, '
+                'so they do not show the same view; align depth to colour'
+            )
+        return np.where(np.isfinite(depth) & (depth > 0), depth, 0).astype(np.float32, copy=False)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Width and height of the colour image."""
+        return self.color.shape[1], self.color.shape[0]
+
+    @property
+    def whole(self) -> Box:
+        return Box(0, 0, *self.size)
+
+    def checked_box(self, box: Box | None) -> Box:
+        """`box`, or the whole image for None.
+
+        A box that sticks out is refused, not clipped: it was probably made for another resolution.
+        """
+        if box is None:
+            return self.whole
+        width, height = self.size
+        if not (box.width >= 1 and box.height >= 1):
+            raise BadInput(f'the box {box} is empty; give it a width and a height')
+        if not (0 <= box.x <= width - box.width and 0 <= box.y <= height - box.height):
+            raise BadInput(f'the box {box} reaches outside the {width}x{height} image')
+        return box

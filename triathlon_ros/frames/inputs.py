@@ -1,0 +1,53 @@
+"""From a frame and a box to the array that a stream reads."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+from msgspec import Meta
+
+from triathlon_ros.frames.crop import crop_color, crop_depth
+from triathlon_ros.frames.depth_encodings import DEPTH_ENCODINGS, fill_holes
+from triathlon_ros.frames.frame import Box, Frame
+
+Side = Annotated[int, Meta(ge=32, le=1024)]
+Spread = Annotated[float, Meta(gt=0)]
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """How one stream sees a frame. A task file carries one for each stream."""
+
+    size: tuple[Side, Side]  # width, height
+    encoding: Literal['color', 'plain', 'normals', 'surface'] = 'color'
+    crop: Literal['stretch', 'square'] = 'stretch'
+    context: Annotated[float, Meta(ge=1, le=8)] = 1.0  # the window's side, in box sides
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    std: tuple[Spread, Spread, Spread] = (0.229, 0.224, 0.225)
+
+    @property
+    def reads_depth(self) -> bool:
+        return self.encoding != 'color'
+
+    def window(self, box: Box) -> Box:
+        width, height = box.width, box.height
+        if self.crop == 'square':
+            width = height = max(width, height)
+        return box.resized(width * self.context, height * self.context)
+
+    def picture(self, frame: Frame, box: Box) -> np.ndarray:
+        """The encoded crop: height x width x 3, in 0..1."""
+        window = self.window(box)
+        if self.reads_depth:
+            return DEPTH_ENCODINGS[self.encoding](fill_holes(crop_depth(frame, window, self.size)))
+        return crop_color(frame, window, self.size) * np.float32(1 / 255)
+
+    def normalize(self, picture: np.ndarray) -> np.ndarray:
+        """Channels first, scaled as the backbone expects."""
+        mean, std = (np.array(x, np.float32)[:, None, None] for x in (self.mean, self.std))
+        return (np.ascontiguousarray(picture.transpose(2, 0, 1), np.float32) - mean) / std
+
+    def prepare(self, frame: Frame, box: Box) -> np.ndarray:
+        return self.normalize(self.picture(frame, box))

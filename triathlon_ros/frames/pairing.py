@@ -1,0 +1,78 @@
+"""Match colour and depth messages by stamp, without decoding them."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+from triathlon_ros.frames.decoding import SECOND
+
+# Half a second at 30 Hz: how far one stream may trail the other.
+HISTORY = 16
+# How long a colour image waits for a closer depth image than the one at hand.
+PATIENCE = SECOND // 10
+
+
+@dataclass(frozen=True, eq=False)
+class Arrival:
+    """A message and its times, in nanoseconds."""
+
+    message: Any
+    stamp: int  # on the camera's clock
+    arrived: int  # on a steady clock
+    node_time: int = 0  # the node's clock at arrival
+
+
+def skew(color: Arrival, depth: Arrival) -> int:
+    """How much later depth was captured. Where a driver stamps zero, how much later it came."""
+    if color.stamp and depth.stamp:
+        return depth.stamp - color.stamp
+    return depth.arrived - color.arrived
+
+
+class Pairing:
+    def __init__(self, max_skew: int, history: int = HISTORY) -> None:
+        self.max_skew = max_skew
+        self.colors: deque[Arrival] = deque(maxlen=history)
+        self.depths: deque[Arrival] = deque(maxlen=history)
+
+    def add_color(self, arrival: Arrival) -> None:
+        _add(arrival, self.colors, self.depths)
+
+    def add_depth(self, arrival: Arrival) -> None:
+        _add(arrival, self.depths, self.colors)
+
+    def nearest_depth(self, color: Arrival) -> Arrival | None:
+        return min(
+            self.depths,
+            key=lambda depth: (abs(skew(color, depth)), abs(depth.arrived - color.arrived)),
+            default=None,
+        )
+
+    def partner(self, color: Arrival) -> Arrival | None:
+        depth = self.nearest_depth(color)
+        return depth if depth and abs(skew(color, depth)) <= self.max_skew else None
+
+    def newest_pair(self, now: int) -> tuple[Arrival, Arrival] | None:
+        for color in reversed(self.colors):
+            depth = self.partner(color)
+            if depth and (now - color.arrived > PATIENCE or not self._may_improve(color, depth)):
+                return color, depth
+        return None
+
+    def _may_improve(self, color: Arrival, depth: Arrival) -> bool:
+        """Whether the next depth image is likely to be closer to `color` than `depth` is."""
+        if depth is not self.depths[-1]:
+            return False
+        period = skew(self.depths[-2], depth) if len(self.depths) > 1 else 0
+        return -2 * skew(color, depth) > min(period, self.max_skew)
+
+
+def _add(arrival: Arrival, own: deque[Arrival], other: deque[Arrival]) -> None:
+    if own and arrival.stamp < own[-1].stamp:
+        # A bag looped or a clock was reset. Only what came since may be from the new lap.
+        while other and other[0].arrived < own[-1].arrived:
+            other.popleft()
+        own.clear()
+    own.append(arrival)

@@ -1,0 +1,73 @@
+"""Rotations as 3x3 matrices that take object coordinates to the camera's optical frame."""
+
+from __future__ import annotations
+
+import math
+
+import cv2
+import numpy as np
+
+from triathlon_ros.frames.frame import Box, Intrinsics
+
+Quaternion = tuple[float, float, float, float]  # x y z w
+
+
+def about_axis(axis: np.ndarray | tuple[float, float, float], angle: float) -> np.ndarray:
+    direction = np.asarray(axis, float)
+    return cv2.Rodrigues(direction / np.linalg.norm(direction) * angle)[0]
+
+
+def ray_to_camera(box: Box, intrinsics: Intrinsics) -> np.ndarray:
+    """The shortest turn from the optical axis to the ray through the box's centre.
+
+    A crop shows an object as a camera looking along that ray would, so networks learn rotations
+    in the ray's frame, and this turns them back.
+    """
+    x, y, _ = intrinsics.ray(*box.center)
+    offset = math.hypot(x, y)
+    return about_axis((-y, x, 0.0), math.atan(offset)) if offset > 1e-12 else np.eye(3)
+
+
+def nearest_rotation(matrix: np.ndarray) -> np.ndarray:
+    left, _, right = np.linalg.svd(matrix)
+    return left @ np.diag([1, 1, np.sign(np.linalg.det(left @ right))]) @ right
+
+
+def from_two_columns(values: np.ndarray) -> np.ndarray:
+    """The continuous 6D form of Zhou et al., 2019: two columns, made orthonormal."""
+    first = _unit(values[:3])
+    second = _unit(values[3:] - (first @ values[3:]) * first)
+    return nearest_rotation(np.stack([first, second, np.cross(first, second)], axis=1))
+
+
+def from_quaternion(quaternion: np.ndarray | Quaternion) -> np.ndarray:
+    x, y, z, w = _unit(np.asarray(quaternion, float))
+    cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+    return np.eye(3) + 2 * w * cross + 2 * cross @ cross
+
+
+def to_quaternion(rotation: np.ndarray) -> Quaternion:
+    """Unit, with w >= 0."""
+    (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = rotation
+    # This matrix is 4 q q^T. Its largest row is the accurate one, even at half a turn.
+    outer = np.array(
+        [
+            [1 + xx - yy - zz, xy + yx, xz + zx, zy - yz],
+            [xy + yx, 1 - xx + yy - zz, yz + zy, xz - zx],
+            [xz + zx, yz + zy, 1 - xx - yy + zz, yx - xy],
+            [zy - yz, xz - zx, yx - xy, 1 + xx + yy + zz],
+        ]
+    )
+    row = _unit(outer[np.argmax(outer.diagonal())])
+    x, y, z, w = (row if row[3] >= 0 else -row).tolist()
+    return x, y, z, w
+
+
+def angle_between(rotation: np.ndarray, others: np.ndarray) -> float:
+    """Radians to the nearest of one or several other rotations."""
+    trace = np.max((rotation * others).sum(axis=(-2, -1)))
+    return math.acos(min(max((trace - 1) / 2, -1), 1))
+
+
+def _unit(vector: np.ndarray) -> np.ndarray:
+    return vector / max(float(np.linalg.norm(vector)), 1e-12)

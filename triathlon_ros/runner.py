@@ -1,0 +1,73 @@
+"""One task, folded onto an engine and ready to answer."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from triathlon_ros.engines import Engine
+from triathlon_ros.errors import BadInput, BadTaskFile, MissingDepth
+from triathlon_ros.frames.blank import is_blank
+from triathlon_ros.frames.crop import depth_inside
+from triathlon_ros.frames.frame import Box, Frame
+from triathlon_ros.tasks.answer import Answer
+from triathlon_ros.tasks.backbone import Backbone
+from triathlon_ros.tasks.folding import fold
+from triathlon_ros.tasks.kinds import KINDS
+from triathlon_ros.tasks.task import MODALITIES, Task
+
+MIN_VALID_DEPTH = 0.2
+BLANK = 'the image shows no detail: the camera may be covered, dazzled or in the dark'
+
+
+class TaskRunner:
+    def __init__(self, task: Task, backbone: Backbone, engine: Engine) -> None:
+        if task.info.backbone.sha256 != backbone.id.sha256:
+            raise BadTaskFile(
+                f"the task '{task.name}' was made for the backbone {task.info.backbone}, "
+                f'but the one loaded is {backbone.id}'
+            )
+        self.task = task
+        self.kind = KINDS[task.info.kind]
+        self._streams = {}
+        for name, spec in task.info.inputs.items():
+            stream = engine.load(fold(task.streams[name], backbone), spec.size)
+            # The first pass allocates and picks kernels; no request should wait for that.
+            if not np.isfinite(stream(np.zeros((3, *spec.size[::-1]), np.float32))).all():
+                raise BadTaskFile(f"the task '{task.name}' is damaged: its {name} stream overflows")
+            self._streams[name] = stream
+
+    def answer(self, frame: Frame, box: Box | None = None, modality: str | None = None) -> Answer:
+        task = self.task
+        modality = task.checked_modality(modality)
+        if box is not None and not self.kind.takes_box:
+            raise BadInput(f"the task '{task.name}' looks at the whole image, and takes no box")
+        box = frame.checked_box(box)
+        specs = {name: task.info.inputs[name] for name in MODALITIES[modality]}
+        if task.reads_depth(modality):
+            self._check_depth(frame, box)
+
+        head = task.heads[modality]
+        if any(not spec.reads_depth for spec in specs.values()) and is_blank(frame):
+            # Nothing was seen, so no label gets any probability.
+            outputs = np.zeros_like(head.bias)
+            outputs[len(task.info.labels)] = 1e4
+            return replace(self.kind.answer(task, modality, outputs, frame, box), refusal=BLANK)
+
+        features = [self._streams[name](spec.prepare(frame, box)) for name, spec in specs.items()]
+        outputs = head(np.concatenate(features))
+        if not np.isfinite(outputs).all():
+            raise FloatingPointError(f"the task '{task.name}' gave outputs that are not finite")
+        return self.kind.answer(task, modality, outputs, frame, box)
+
+    def _check_depth(self, frame: Frame, box: Box) -> None:
+        needs = f"the task '{self.task.name}' needs depth"
+        if frame.depth is None:
+            raise MissingDepth(f'{needs}, and the frame has none')
+        valid = float(np.mean(depth_inside(frame, box) > 0))
+        if valid < MIN_VALID_DEPTH:
+            raise MissingDepth(
+                f'{needs}, but only {valid:.0%} of the depth pixels are valid (the least is '
+                f'{MIN_VALID_DEPTH:.0%}); the target may be too near, too far or shiny'
+            )

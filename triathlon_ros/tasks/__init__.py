@@ -1,0 +1,1 @@
+"""Tasks: their files, their folding onto the backbone, and their answers. No torch, no ROS."""

@@ -1,0 +1,40 @@
+"""What a task says about a frame."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from triathlon_ros.frames.rotations import Quaternion
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    label: str
+    score: float  # a calibrated probability
+
+
+@dataclass(frozen=True)
+class Pose:
+    orientation: Quaternion  # x y z w; object coordinates to the camera's optical frame
+    orientation_error: float  # radians; 90% of answers are closer than this
+    position: tuple[float, float, float] | None  # the visible surface's middle, in metres
+
+
+@dataclass(frozen=True)
+class Answer:
+    task: str
+    modality: str
+    stamp: int
+    frame_id: str
+    hypotheses: tuple[Hypothesis, ...]  # best first
+    refusal: str = ''  # why no label fits; empty if one does
+    pose: Pose | None = None
+
+    @property
+    def recognized(self) -> bool:
+        return not self.refusal
+
+    @property
+    def label(self) -> str | None:
+        """The best label, or None if nothing was recognised."""
+        return self.hypotheses[0].label if self.recognized else None

@@ -1,0 +1,48 @@
+"""The kind `pose`: a label, a rotation and how far off that may be."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from triathlon_ros.errors import MissingIntrinsics
+from triathlon_ros.frames import rotations
+from triathlon_ros.frames.frame import Box, Frame
+from triathlon_ros.frames.position import surface_position
+from triathlon_ros.tasks.answer import Answer, Pose
+from triathlon_ros.tasks.kinds.classification import Classification
+from triathlon_ros.tasks.task import RotationForm, Task
+
+
+def rotation_slots(labels: int, form: RotationForm) -> tuple[int, int]:
+    """The count and length of the slots after the logits: a rotation, then its log error.
+
+    The thesis's head has one quaternion for all labels; a 6D rotation each learns faster.
+    """
+    return (labels, 7) if form == '6d' else (1, 5)
+
+
+class PoseEstimation(Classification):
+    def outputs(self, labels: int, rotation_form: RotationForm) -> int:
+        return labels + 1 + math.prod(rotation_slots(labels, rotation_form))
+
+    def answer(
+        self, task: Task, modality: str, outputs: np.ndarray, frame: Frame, box: Box
+    ) -> Answer:
+        if frame.intrinsics is None:
+            raise MissingIntrinsics("a pose needs the colour camera's intrinsics")
+        answer = super().answer(task, modality, outputs, frame, box)
+        info, labels = task.info, len(task.info.labels)
+        slots = outputs[labels + 1 :].reshape(rotation_slots(labels, info.rotation_form))
+        slot = slots[np.argmax(outputs[:labels]) % len(slots)].astype(float)
+        decode = rotations.from_two_columns if len(slot) == 7 else rotations.from_quaternion
+        rotation = rotations.ray_to_camera(box, frame.intrinsics) @ decode(slot[:-1])
+        error = math.exp(min(slot[-1], math.pi)) * info.calibration[modality].error_scale
+        pose = Pose(
+            rotations.to_quaternion(rotation),
+            min(error, math.pi) if answer.recognized else math.pi,
+            surface_position(frame, box),
+        )
+        return replace(answer, pose=pose)

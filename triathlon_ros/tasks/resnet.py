@@ -1,0 +1,72 @@
+"""The shape of ResNet-18, in torchvision's names. Folding and both engines are written from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+FEATURES = 512
+NORM_EPSILON = 1e-5
+NORM_TENSORS = ('weight', 'bias', 'running_mean', 'running_var')
+
+
+@dataclass(frozen=True)
+class Conv:
+    name: str
+    norm: str
+    inputs: int
+    outputs: int
+    kernel: int
+    stride: int
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        return self.outputs, self.inputs, self.kernel, self.kernel
+
+    @property
+    def padding(self) -> int:
+        return self.kernel // 2
+
+
+@dataclass(frozen=True)
+class Block:
+    first: Conv
+    second: Conv
+    shortcut: Conv | None
+
+
+def _block(name: str, inputs: int, outputs: int) -> Block:
+    stride = outputs // inputs
+    shortcut = Conv(f'{name}.downsample.0', f'{name}.downsample.1', inputs, outputs, 1, stride)
+    return Block(
+        Conv(f'{name}.conv1', f'{name}.bn1', inputs, outputs, 3, stride),
+        Conv(f'{name}.conv2', f'{name}.bn2', outputs, outputs, 3, 1),
+        shortcut if stride > 1 else None,
+    )
+
+
+STEM = Conv('conv1', 'bn1', 3, 64, 7, 2)
+BLOCKS = tuple(
+    _block(f'layer{stage}.{index}', outputs if index else inputs, outputs)
+    for stage, (inputs, outputs) in enumerate([(64, 64), (64, 128), (128, 256), (256, 512)], 1)
+    for index in range(2)
+)
+CONVS = (STEM, *(c for b in BLOCKS for c in (b.first, b.second, b.shortcut) if c))
+
+T = TypeVar('T')
+
+
+def feature_map(
+    image: T,
+    convolve: Callable[[Conv, T], T],
+    relu: Callable[[T], T],
+    add: Callable[[T, T], T],
+    max_pool: Callable[[T], T],
+) -> T:
+    """The folded network up to its last activation, in an engine's own operations."""
+    x = max_pool(relu(convolve(STEM, image)))
+    for block in BLOCKS:
+        residual = convolve(block.second, relu(convolve(block.first, x)))
+        x = relu(add(residual, convolve(block.shortcut, x) if block.shortcut else x))
+    return x

@@ -1,0 +1,97 @@
+"""A task in memory: what it says about itself, its streams and its heads."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from msgspec import Meta
+
+from triathlon_ros.errors import BadInput
+from triathlon_ros.frames.inputs import InputSpec
+from triathlon_ros.tasks.backbone import BackboneId
+from triathlon_ros.tasks.symmetry import Symmetry
+
+# The streams whose features a modality's head reads, in order.
+MODALITIES: dict[str, tuple[str, ...]] = {
+    'rgb': ('rgb',),
+    'depth': ('depth',),
+    'rgbd': ('rgb', 'depth'),
+}
+
+RotationForm = Literal['6d', 'quaternion']
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """What turns one head's outputs into honest figures. Fitted on validation data."""
+
+    temperature: Annotated[float, Meta(gt=0)] = 1.0
+    min_score: Annotated[float, Meta(ge=0, le=1)] = 0.0  # below it, nothing is recognised
+    error_scale: Annotated[float, Meta(gt=0)] = 1.0  # from a pose's expected error to its bound
+
+
+@dataclass(frozen=True)
+class TaskInfo:
+    kind: str
+    method: str
+    labels: Annotated[tuple[str, ...], Meta(min_length=1)]
+    modality: str
+    inputs: dict[str, InputSpec]  # by stream
+    backbone: BackboneId
+    calibration: dict[str, Calibration]  # by modality, one for each head
+    rotation_form: RotationForm = '6d'
+    symmetries: dict[str, Symmetry] = field(default_factory=dict)  # by label
+    description: str = ''
+    training: dict[str, Any] = field(default_factory=dict)
+    accuracy: dict[str, float] = field(default_factory=dict)  # percent on validation, by modality
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """A linear layer. Its outputs: a logit for each label, one for "none", then the kind's own."""
+
+    weight: np.ndarray
+    bias: np.ndarray
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        # Not a matrix product: that would wake BLAS threads, which spin beside the engine's.
+        return np.einsum('of,f->o', self.weight, features) + self.bias
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    name: str
+    info: TaskInfo
+    streams: dict[str, dict[str, np.ndarray]]
+    heads: dict[str, Head]  # by modality
+
+    def tensors(self) -> dict[str, np.ndarray]:
+        """Everything, under the names that the file uses."""
+        tensors = {
+            f'stream.{stream}.{name}': tensor
+            for stream, edits in self.streams.items()
+            for name, tensor in edits.items()
+        }
+        for modality, head in self.heads.items():
+            tensors[f'head.{modality}.weight'] = head.weight
+            tensors[f'head.{modality}.bias'] = head.bias
+        return tensors
+
+    def reads_depth(self, modality: str | None = None) -> bool:
+        streams = MODALITIES[self.checked_modality(modality)]
+        return any(self.info.inputs[stream].reads_depth for stream in streams)
+
+    def checked_modality(self, modality: str | None) -> str:
+        """`modality` if the task has a head for it, or the task's own for None."""
+        if modality and modality not in self.heads:
+            raise BadInput(
+                f"the task '{self.name}' answers from {', '.join(self.heads)}, not from {modality}"
+            )
+        return modality or self.info.modality
+
+    @property
+    def size(self) -> int:
+        """Bytes of tensors."""
+        return sum(tensor.nbytes for tensor in self.tensors().values())

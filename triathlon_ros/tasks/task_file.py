@@ -1,0 +1,107 @@
+"""Read and write NAME.safetensors. docs/task-file.md describes the format."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from triathlon_ros.atomic import replacing
+from triathlon_ros.errors import BadTaskFile
+from triathlon_ros.tasks.folding import Tensors, below, check_stream
+from triathlon_ros.tasks.kinds import KINDS
+from triathlon_ros.tasks.resnet import FEATURES
+from triathlon_ros.tasks.task import MODALITIES, Head, Task, TaskInfo
+
+SUFFIX = '.safetensors'
+FORMAT_VERSION = 1
+MAX_BYTES = 256 * 2**20
+# safetensors writes several metadata keys in a random order; one key keeps files reproducible.
+METADATA_KEY = 'triathlon_task'
+
+
+class _Envelope(msgspec.Struct):
+    format_version: int
+    sha256: str = ''
+    info: msgspec.Raw = msgspec.Raw()
+
+
+def write_task(task: Task, path: Path) -> None:
+    tensors = {name: np.ascontiguousarray(tensor) for name, tensor in task.tensors().items()}
+    info = msgspec.json.encode(task.info)
+    _assemble(task.name, info, tensors)  # Never write what could not be read.
+    envelope = _Envelope(FORMAT_VERSION, _checksum(info, tensors), msgspec.Raw(info))
+    metadata = {METADATA_KEY: msgspec.json.encode(envelope).decode()}
+    with replacing(path) as temporary:
+        temporary.write_bytes(safetensors.numpy.save(tensors, metadata))
+
+
+def read_task(path: Path) -> Task:
+    """The task in `path`, named after the file."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise BadTaskFile(f'{path} is above the limit of {MAX_BYTES >> 20} MB for a task file')
+        with safe_open(path, 'numpy') as file:
+            envelope = _envelope(path, file.metadata() or {})
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        info = bytes(envelope.info)
+        if _checksum(info, tensors) != envelope.sha256:
+            raise ValueError('its checksum does not match')
+        return _assemble(path.stem, info, tensors)
+    except OSError as error:
+        raise BadTaskFile(f"{path} can't be read: {error.strerror or error}") from None
+    except (SafetensorError, msgspec.MsgspecError, ValueError, TypeError) as error:
+        raise BadTaskFile(f'{path} is damaged: {error}') from None
+
+
+def _envelope(path: Path, metadata: dict[str, str]) -> _Envelope:
+    if METADATA_KEY not in metadata:
+        raise BadTaskFile(f'{path} is not a task file; `triathlon train` makes those')
+    envelope = msgspec.json.decode(metadata[METADATA_KEY], type=_Envelope)
+    if envelope.format_version != FORMAT_VERSION:
+        raise BadTaskFile(
+            f'{path} has format version {envelope.format_version}, and this release reads '
+            f'version {FORMAT_VERSION}; upgrade triathlon_ros'
+        )
+    return envelope
+
+
+def _checksum(info: bytes, tensors: Tensors) -> str:
+    digest = hashlib.sha256(info)
+    for name, tensor in sorted(tensors.items()):
+        digest.update(name.encode())
+        digest.update(tensor.tobytes())
+    return digest.hexdigest()
+
+
+def _assemble(name: str, info_json: bytes, tensors: Tensors) -> Task:
+    info = msgspec.json.decode(info_json, type=TaskInfo)
+    if info.kind not in KINDS:
+        raise ValueError(f'its kind, {info.kind!r}, is not one of {", ".join(KINDS)}')
+    if info.modality not in info.calibration:
+        raise ValueError(f'it has no head for its own modality, {info.modality!r}')
+    for tensor_name, tensor in tensors.items():
+        if not np.isfinite(tensor).all():
+            raise ValueError(f'{tensor_name} is not finite')
+    streams = {stream: below(f'stream.{stream}', tensors) for stream in info.inputs}
+    for stream in streams.values():
+        check_stream(stream)
+    task = Task(name, info, streams, {m: _head(m, info, tensors) for m in info.calibration})
+    if strays := tensors.keys() - task.tensors().keys():
+        raise ValueError(f'{min(strays)} is no part of a task')
+    return task
+
+
+def _head(modality: str, info: TaskInfo, tensors: Tensors) -> Head:
+    if modality not in MODALITIES or not set(MODALITIES[modality]) <= info.inputs.keys():
+        raise ValueError(f'it lacks the streams for the modality {modality!r}')
+    parts = below(f'head.{modality}', tensors)
+    outputs = KINDS[info.kind].outputs(len(info.labels), info.rotation_form)
+    shapes = {'weight': (outputs, FEATURES * len(MODALITIES[modality])), 'bias': (outputs,)}
+    if {part: tensor.shape for part, tensor in parts.items()} != shapes:
+        raise ValueError(f'the {modality} head should have the shapes {shapes}')
+    return Head(**parts)
