@@ -1,0 +1,136 @@
+"""The messages that belong to one moment, and how they become a Frame."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+
+from triathlon_ros.camera.presets import GENERIC
+from triathlon_ros.errors import BadFrame, BadInput, MissingDepth, MissingIntrinsics
+from triathlon_ros.frames.camera_info import intrinsics_for
+from triathlon_ros.frames.decoding import Message, decode_color, decode_depth, stamp_of
+from triathlon_ros.frames.frame import Frame, Intrinsics, same_aspect
+from triathlon_ros.frames.registration import Transform, register
+from triathlon_ros.runner import TaskRunner
+
+# Two cameras see alike if their focal lengths and centres agree to this share of the width.
+SAME_VIEW = 0.01
+
+
+class Depth(Enum):
+    UNUSED = auto()
+    OPTIONAL = auto()
+    REQUIRED = auto()
+
+
+@dataclass(frozen=True)
+class Needs:
+    depth: Depth
+    intrinsics: bool = False
+
+    @classmethod
+    def of(cls, runner: TaskRunner, modality: str | None = None) -> Needs:
+        geometry = runner.kind.needs_geometry
+        if runner.task.reads_depth(modality):
+            return cls(Depth.REQUIRED, geometry)
+        return cls(Depth.OPTIONAL if geometry else Depth.UNUSED, geometry)
+
+
+@dataclass(frozen=True)
+class Rig:
+    """What the user has told us about the camera."""
+
+    depth_to_color: Transform | None = None
+    how_to_align: str = GENERIC.align
+
+
+@dataclass(frozen=True)
+class Capture:
+    color: Message
+    depth: Message | None = None
+    color_info: Message | None = None
+    depth_info: Message | None = None
+    rig: Rig = Rig()
+
+    def frame(self, needs: Needs) -> Frame:
+        """Decode what is needed. A fault in anything else doesn't stand in the way."""
+        try:
+            return self._frame(needs)
+        except BadFrame:
+            raise
+        except BadInput as error:
+            raise BadFrame(str(error)) from None
+
+    def _frame(self, needs: Needs) -> Frame:
+        color = decode_color(self.color)
+        size = color.shape[1], color.shape[0]
+        intrinsics = None
+        if needs.intrinsics:
+            if self.color_info is None:
+                raise MissingIntrinsics("this task needs the colour camera's CameraInfo")
+            intrinsics = intrinsics_for(self.color_info, size)
+        depth = None
+        if needs.depth is Depth.REQUIRED:
+            depth = self._aligned_depth(size)
+        elif needs.depth is Depth.OPTIONAL:
+            with suppress(BadInput):
+                depth = self._aligned_depth(size)
+        return Frame(color, depth, intrinsics, stamp_of(self.color), self.color.header.frame_id)
+
+    def _aligned_depth(self, color_size: tuple[int, int]) -> np.ndarray:
+        if self.depth is None:
+            raise MissingDepth('this task needs depth, and the frame has none')
+        depth = decode_depth(self.depth)
+        size = depth.shape[1], depth.shape[0]
+        cameras = _usable(self.color_info, color_size), _usable(self.depth_info, size)
+        cause = self._misalignment(color_size, size, *cameras)
+        transform = self.rig.depth_to_color
+        # A user who gives a transform says that depth isn't aligned; only proof overrules that.
+        if not cause and (transform is None or all(cameras)):
+            return depth
+        if transform is None:
+            raise BadFrame(
+                f'depth is not aligned to colour ({cause}); {self.rig.how_to_align}, '
+                'or set depth_to_color to have it registered here'
+            )
+        if self.color_info is None or self.depth_info is None:
+            raise BadFrame(
+                "depth_to_color is set, but registering depth needs both cameras' CameraInfo; "
+                f'publish them, or {self.rig.how_to_align}'
+            )
+        depth_camera = intrinsics_for(self.depth_info, size)
+        color_camera = intrinsics_for(self.color_info, color_size)
+        return register(depth, depth_camera, transform, color_camera, color_size)
+
+    def _misalignment(
+        self,
+        color_size: tuple[int, int],
+        depth_size: tuple[int, int],
+        color_camera: Intrinsics | None,
+        depth_camera: Intrinsics | None,
+    ) -> str:
+        """The evidence that depth shows another view than colour; empty if there is none."""
+        color_id, depth_id = (
+            image.header.frame_id.lstrip('/') for image in (self.color, self.depth) if image
+        )
+        if color_id and depth_id and color_id != depth_id:
+            return f"its frame is '{depth_id[:80]}', and colour's is '{color_id[:80]}'"
+        if not same_aspect(color_size, depth_size):
+            return 'it is {}x{}, and colour is {}x{}'.format(*depth_size, *color_size)
+        if color_camera and depth_camera:
+            scaled = depth_camera.scaled(*np.divide(color_size, depth_size))
+            if np.abs(scaled.matrix() - color_camera.matrix()).max() > SAME_VIEW * color_size[0]:
+                return (
+                    f'their intrinsics differ: fx {scaled.fx:.0f} and {color_camera.fx:.0f}, '
+                    f'cx {scaled.cx:.0f} and {color_camera.cx:.0f}'
+                )
+        return ''
+
+
+def _usable(info: Message | None, size: tuple[int, int]) -> Intrinsics | None:
+    with suppress(BadInput):
+        return None if info is None else intrinsics_for(info, size)
+    return None

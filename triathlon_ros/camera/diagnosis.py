@@ -1,0 +1,150 @@
+"""Judge a few seconds of a camera's messages by the node's own rules."""
+
+from __future__ import annotations
+
+import math
+import shlex
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from triathlon_ros.camera.capture import Depth, Needs
+from triathlon_ros.camera.check import check_camera
+from triathlon_ros.camera.feed import MAX_DELAY, MAX_SKEW, CameraFeed, FeedSettings, rate_of
+from triathlon_ros.camera.presets import GENERIC, PRESETS
+from triathlon_ros.camera.survey import base_topic
+from triathlon_ros.frames.decoding import SECOND, Message, encoding_of, is_compressed
+from triathlon_ros.frames.pairing import Arrival
+
+LAUNCH = 'ros2 launch triathlon_ros triathlon.launch.py'
+LAUNCH_ARGUMENTS = {
+    'color/image': 'color_topic',
+    'color/camera_info': 'color_info_topic',
+    'depth/image': 'depth_topic',
+    'depth/camera_info': 'depth_info_topic',
+}
+# Beyond this, colour and depth of a moving robot show different things.
+MAX_ADVISED_SKEW = 0.3
+
+
+@dataclass
+class Heard:
+    """The last few messages of each topic; an empty list for one that was silent."""
+
+    images: dict[str, deque[Arrival]] = field(default_factory=dict)
+    infos: dict[str, deque[Arrival]] = field(default_factory=dict)
+
+    def last_images(self) -> dict[str, Message]:
+        return {topic: seen[-1].message for topic, seen in self.images.items() if seen}
+
+    def overview(self) -> list[str]:
+        lines = [f'{topic}: {_described(seen)}' for topic, seen in sorted(self.images.items())]
+        return lines or [
+            'No image topic is visible. Check that the driver runs, and that ROS_DOMAIN_ID, '
+            'ROS_AUTOMATIC_DISCOVERY_RANGE and RMW_IMPLEMENTATION are the same as its own.'
+        ]
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    healthy: bool
+    findings: list[str]
+    launch_line: str
+
+
+def diagnose(
+    heard: Heard, topics: dict[str, str], settings: FeedSettings, transform: Sequence[float] | None
+) -> Diagnosis:
+    camera = _camera_name(topics['color/image'])
+    preset = PRESETS.get(camera, GENERIC)
+    settings = replace(
+        settings,
+        max_frame_age=math.inf,
+        rig=replace(settings.rig, how_to_align=preset.align),
+        topics=preset.topics() | topics,
+    )
+    feed, now = _filled_feed(heard, topics, settings)
+    problems, health = _problems(feed, now), feed.health(now)
+
+    arguments = {'camera': camera} if camera else {}
+    arguments |= _topic_arguments(
+        topics, preset.topics(), keep_depth=bool(transform) or not problems
+    )
+    max_skew = settings.max_skew
+    if health.skew is not None and max_skew < abs(health.skew) <= MAX_ADVISED_SKEW:
+        max_skew = math.ceil(abs(health.skew) * 120) / 100
+        # Pairing is mended by the line below; whatever it hid is still to be told.
+        relaxed = _filled_feed(heard, topics, replace(settings, max_skew=max_skew))
+        problems = list(dict.fromkeys(problems + _problems(*relaxed)))
+    if max_skew != MAX_SKEW:
+        arguments['max_skew'] = f'{max_skew:g}'
+    if 0 < (slowest := min(health.color_rate, health.depth_rate or math.inf)) < 1.5:
+        arguments['max_frame_age'] = str(math.ceil(2 / slowest))
+    if transform:
+        arguments['depth_to_color'] = ','.join(map(str, transform))
+
+    findings = [f'{name}: {topic}' for name, topic in topics.items()]
+    findings += _clock_notes(heard.images[topics['color/image']][-1])
+    findings += [f'PROBLEM: {problem}' for problem in problems] or ['Colour and depth pair well.']
+    words = [shlex.quote(f'{name}:={value}') for name, value in arguments.items()]
+    return Diagnosis(not problems, findings, ' '.join([LAUNCH, *words]))
+
+
+def _filled_feed(
+    heard: Heard, topics: dict[str, str], settings: FeedSettings
+) -> tuple[CameraFeed, int]:
+    feed, by_topic = CameraFeed(settings), heard.images | heard.infos
+    feed.advertised = frozenset(topics)
+    arrivals = [(name, arrival) for name, topic in topics.items() for arrival in by_topic[topic]]
+    for name, arrival in sorted(arrivals, key=lambda pair: pair[1].arrived):
+        feed.add(name, arrival.message, arrival.arrived)
+    return feed, max(arrival.arrived for _, arrival in arrivals) + SECOND // 5
+
+
+def _problems(feed: CameraFeed, now: int) -> list[str]:
+    needs = [Needs(Depth.REQUIRED), Needs(Depth.UNUSED, intrinsics=True)]
+    return check_camera(feed, needs, lambda: now).problems
+
+
+def _camera_name(color_topic: str) -> str:
+    return next((name for name, p in PRESETS.items() if p.color == base_topic(color_topic)), '')
+
+
+def _topic_arguments(
+    topics: dict[str, str], defaults: dict[str, str], keep_depth: bool
+) -> dict[str, str]:
+    """What the launch file would not arrive at by itself."""
+    arguments = {}
+    for stream in ('color', 'depth'):
+        image, info = topics.get(f'{stream}/image'), topics.get(f'{stream}/camera_info')
+        default = defaults[f'{stream}/image']
+        if image is None:
+            continue
+        base = base_topic(image)
+        if base != default and stream == 'depth' and default.startswith('/') and not keep_depth:
+            # Once alignment is on, the driver publishes where its preset listens.
+            continue
+        if base.lstrip('/') != default.lstrip('/'):
+            arguments[LAUNCH_ARGUMENTS[f'{stream}/image']] = base
+        if info and info != f'{base.rpartition("/")[0]}/camera_info':
+            arguments[LAUNCH_ARGUMENTS[f'{stream}/camera_info']] = info
+        if base != image:
+            arguments[f'{stream}_transport'] = image.rpartition('/')[2]
+    return arguments
+
+
+def _clock_notes(color: Arrival) -> list[str]:
+    if color.stamp == 0:
+        return ['The camera stamps its images zero, so they are paired by arrival.']
+    if abs(offset := color.stamp - color.node_time) > MAX_DELAY:
+        return [f"The camera's clock is {offset / SECOND:+.0f} s from this machine's."]
+    return []
+
+
+def _described(seen: Sequence[Arrival]) -> str:
+    if not seen:
+        return 'advertised, but silent'
+    image = seen[-1].message
+    size = 'compressed' if is_compressed(image) else f'{image.width}x{image.height}'
+    rate = rate_of(seen, seen[-1].arrived)
+    return f'{size} {encoding_of(image)!r}, {rate:.1f} Hz, frame {image.header.frame_id!r}'

@@ -1,0 +1,190 @@
+"""The camera's latest messages, and the choice among them that a request is answered from."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from triathlon_ros.camera.capture import Capture, Depth, Needs, Rig
+from triathlon_ros.camera.presets import GENERIC
+from triathlon_ros.errors import NoFrame, StaleFrame
+from triathlon_ros.frames.decoding import SECOND, Message, stamp_of
+from triathlon_ros.frames.pairing import HISTORY, PATIENCE, Arrival, Pairing, skew
+
+MAX_SKEW = 0.05
+# A stamp within these bounds of its arrival is taken to be on the node's clock.
+MAX_LEAD, MAX_DELAY = SECOND // 10, 5 * SECOND
+AWAITING_DEPTH = 'the newest colour image is waiting for its depth'
+
+
+@dataclass(frozen=True)
+class FeedSettings:
+    max_frame_age: float = 1.0
+    max_skew: float = MAX_SKEW
+    rig: Rig = field(default_factory=Rig)
+    topics: dict[str, str] = field(default_factory=GENERIC.topics)  # by input, for messages
+
+
+@dataclass(frozen=True)
+class FeedHealth:
+    """In hertz and seconds; None until there is something to measure."""
+
+    color_rate: float
+    depth_rate: float
+    frame_age: float | None
+    skew: float | None
+
+
+class CameraFeed:
+    """Thread-safe. Times are nanoseconds, and `now` is on the steady clock of the arrivals."""
+
+    def __init__(self, settings: FeedSettings, history: int = HISTORY) -> None:
+        self._settings = settings
+        self._pairing = Pairing(round(settings.max_skew * SECOND), history)
+        self._infos: dict[str, Message] = {}
+        self._lock = threading.Lock()
+        # The inputs that are known to have a publisher.
+        self.advertised: frozenset[str] = frozenset()
+
+    def add(self, name: str, message: Message, now: int, node_time: int = 0) -> Arrival:
+        """Keep a message of the input `name`."""
+        arrival = Arrival(message, stamp_of(message), now, node_time)
+        with self._lock:
+            if name == 'color/image':
+                self._pairing.add_color(arrival)
+            elif name == 'depth/image':
+                self._pairing.add_depth(arrival)
+            else:
+                self._infos[name] = message
+        return arrival
+
+    def newest(self, needs: Needs, now: int, not_before: int = 0) -> Capture:
+        with self._lock:
+            color, depth = self._fresh('color/image', self._pairing.colors, now), None
+            if needs.depth is Depth.REQUIRED:
+                self._fresh('depth/image', self._pairing.depths, now)
+                pair = self._fresh_pair(now)
+                if pair is None:
+                    raise self._unpaired(color)
+                color, depth = pair
+            elif needs.depth is Depth.OPTIONAL and 'depth/image' in self.advertised:
+                color, depth = self._with_depth_if_prompt(now)
+            if not_before and (early := not_before - _captured(color, not_before)) > 0:
+                raise NoFrame(
+                    f'no frame was captured at or after not_before in time; '
+                    f'the newest is {early / SECOND:.3f} s earlier'
+                )
+            return self._capture(needs, color, depth)
+
+    def around(self, color: Arrival, needs: Needs) -> Capture:
+        """The capture of one particular colour image."""
+        with self._lock:
+            depth = self._pairing.partner(color)
+            if needs.depth is Depth.REQUIRED and depth is None:
+                raise self._unpaired(color)
+            return self._capture(needs, color, depth)
+
+    def health(self, now: int) -> FeedHealth:
+        with self._lock:
+            colors, depths = self._pairing.colors, self._pairing.depths
+            offset = self._offset() if colors and depths else None
+            age = (now - colors[-1].arrived) / SECOND if colors else None
+            return FeedHealth(rate_of(colors, now), rate_of(depths, now), age, offset)
+
+    def _fresh_pair(self, now: int) -> tuple[Arrival, Arrival] | None:
+        pair = self._pairing.newest_pair(now)
+        return None if not pair or self._too_old(min(each.arrived for each in pair), now) else pair
+
+    def _with_depth_if_prompt(self, now: int) -> tuple[Arrival, Arrival | None]:
+        """The newest colour image that has its depth, or has waited long enough for it."""
+        pair, colors = self._fresh_pair(now), self._pairing.colors
+        patience = min(PATIENCE, self._settings.max_frame_age * SECOND / 4)
+        for color in reversed(colors):
+            if pair and color is pair[0]:
+                return pair
+            if now - color.arrived > patience or (color is colors[0] and len(colors) == HISTORY):
+                return (colors[-1] if self._too_old(color.arrived, now) else color), None
+        raise NoFrame(AWAITING_DEPTH)
+
+    def _capture(self, needs: Needs, color: Arrival, depth: Arrival | None) -> Capture:
+        infos, topics = self._infos, self._settings.topics
+        if needs.intrinsics and 'color/camera_info' not in infos:
+            raise NoFrame(
+                f'this task needs intrinsics, and nothing has come on {topics["color/camera_info"]}'
+            )
+        # Only the two CameraInfos can prove alignment, so wait for them if they are to be had.
+        both = {'color/camera_info', 'depth/camera_info'}
+        if both <= self.advertised and (late := both - infos.keys()):
+            if needs.depth is Depth.REQUIRED:
+                raise NoFrame(
+                    f'waiting for a CameraInfo on {topics[min(late)]}, '
+                    'to check that depth is aligned to colour'
+                )
+            depth = None
+        return Capture(
+            color.message,
+            depth.message if depth else None,
+            infos.get('color/camera_info'),
+            infos.get('depth/camera_info'),
+            self._settings.rig,
+        )
+
+    def _too_old(self, arrived: int, now: int) -> bool:
+        return now - arrived > self._settings.max_frame_age * SECOND
+
+    def _fresh(self, name: str, arrivals: Sequence[Arrival], now: int) -> Arrival:
+        if not arrivals:
+            raise self._silent(name)
+        if self._too_old(arrivals[-1].arrived, now):
+            raise StaleFrame(
+                f'the last image on {self._settings.topics[name]} came '
+                f'{(now - arrivals[-1].arrived) / SECOND:.1f} s ago, and max_frame_age is '
+                f'{self._settings.max_frame_age:g} s; check that the camera is running'
+            )
+        return arrivals[-1]
+
+    def _silent(self, name: str) -> NoFrame:
+        topic = self._settings.topics[name]
+        if name in self.advertised:
+            return NoFrame(f'{topic} has a publisher, but no image has come on it yet')
+        advice = 'start the camera, or run `triathlon doctor` to find its topics'
+        if name == 'depth/image':
+            advice = f'this task needs aligned depth: {self._settings.rig.how_to_align}'
+        return NoFrame(f'nothing publishes on {topic}; {advice}')
+
+    def _unpaired(self, color: Arrival) -> NoFrame:
+        nearest = self._pairing.nearest_depth(color)
+        if nearest is None:
+            return self._silent('depth/image')
+        offset = skew(color, nearest) / SECOND
+        if abs(offset) <= self._settings.max_skew:
+            return NoFrame(AWAITING_DEPTH)
+        return NoFrame(
+            f'colour and depth do not pair: the nearest depth is {offset:+.3f} s from colour, and '
+            f'max_skew is {self._settings.max_skew:g} s; synchronise the driver, or raise max_skew'
+        )
+
+    def _offset(self) -> float:
+        """Between the closest recent images; the newest colour may still be waiting for depth."""
+        recent = list(self._pairing.colors)[-HISTORY // 2 :]
+        return min((skew(c, d) for c in recent for d in self._pairing.depths), key=abs) / SECOND
+
+
+def _captured(color: Arrival, not_before: int) -> int:
+    """The capture time, on the clock that `not_before` is on.
+
+    A camera whose clock is hours ahead must not pass an old picture off as new. Its arrival then
+    stands in for the stamp, unless the caller evidently counts in the camera's own time.
+    """
+    on_node_clock = -MAX_LEAD <= color.node_time - color.stamp <= MAX_DELAY
+    in_camera_time = abs(not_before - color.stamp) < abs(not_before - color.node_time)
+    return color.stamp if color.stamp and (on_node_clock or in_camera_time) else color.node_time
+
+
+def rate_of(arrivals: Sequence[Arrival], now: int) -> float:
+    if len(arrivals) < 2:
+        return 0.0
+    period = (arrivals[-1].arrived - arrivals[0].arrived) / (len(arrivals) - 1)
+    silence = now - arrivals[-1].arrived
+    return 0.0 if silence > max(3 * period, SECOND) else SECOND / max(period, 1)

@@ -1,0 +1,86 @@
+"""Tell which topics of a robot or a bag are a camera's four inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from pathlib import PurePosixPath
+
+from triathlon_ros.camera.presets import PRESETS
+from triathlon_ros.errors import BadData
+from triathlon_ros.frames.decoding import DEPTH_ENCODINGS, Message, encoding_of, is_compressed
+
+IMAGE_TYPES = ('sensor_msgs/msg/Image', 'sensor_msgs/msg/CompressedImage')
+INFO_TYPE = 'sensor_msgs/msg/CameraInfo'
+# Pictures that have the encoding of colour or depth, and are neither.
+LOOKALIKES = ('infra', '/ir/', '/ir_', 'confidence', 'disparity', 'debug')
+
+
+def choose_topics(
+    images: Mapping[str, Message],
+    info_topics: Collection[str],
+    color: str | None = None,
+    depth: str | None = None,
+) -> dict[str, str]:
+    """Topics by input, given one message of each image topic and any that the user named."""
+    for wanted in (color, depth):
+        if wanted and wanted not in images:
+            raise BadData(f'there are no images on {wanted}, only on {", ".join(images) or "none"}')
+    depths = [topic for topic, image in images.items() if encoding_of(image) in DEPTH_ENCODINGS]
+    colors = [topic for topic in images if topic not in depths]
+    if not color and not colors:
+        raise BadData(
+            f'there is no colour image; the image topics are: {", ".join(images) or "none"}'
+        )
+
+    def doubt(topic: str) -> tuple[bool, ...]:
+        return (
+            any(word in topic.lower() for word in LOOKALIKES),
+            encoding_of(images[topic]) == 'mono8',
+        )
+
+    def effort(topic: str) -> tuple[bool, bool, str]:
+        known = any(topic in (preset.color, preset.depth) for preset in PRESETS.values())
+        return is_compressed(images[topic]), not known, topic
+
+    def partner(of: str) -> str | None:
+        return depth or min(
+            (topic for topic in depths if not any(doubt(topic))),
+            key=lambda topic: (not aligned(of, topic), -_shared(of, topic), effort(topic)),
+            default=None,
+        )
+
+    def aligned(one: str, other: str | None) -> bool:
+        return other is not None and images[one].header.frame_id == images[other].header.frame_id
+
+    color = color or min(
+        colors,
+        key=lambda topic: (
+            doubt(topic),
+            not aligned(topic, partner(topic)),
+            '/rgb_to_depth/' in topic,
+            effort(topic),
+        ),
+    )
+    chosen = {'color/image': color}
+    if found := partner(color):
+        chosen['depth/image'] = found
+    for name, topic in list(chosen.items()):
+        if info := _info_for(topic, info_topics):
+            chosen[name.replace('image', 'camera_info')] = info
+    return chosen
+
+
+def base_topic(topic: str) -> str:
+    return topic.removesuffix('/compressedDepth').removesuffix('/compressed')
+
+
+def _shared(topic: str, other: str) -> int:
+    """How many folders the two have in common."""
+    return len(set(PurePosixPath(topic).parents) & set(PurePosixPath(other).parents))
+
+
+def _info_for(topic: str, info_topics: Collection[str]) -> str | None:
+    """The CameraInfo beside the image; in a RealSense Viewer bag, the one in its `info` folder."""
+    folder = base_topic(topic).rpartition('/')[0]
+    candidates = (f'{folder}/camera_info', f'{folder.removesuffix("/image")}/info/camera_info')
+    return next((candidate for candidate in candidates if candidate in info_topics), None)

@@ -1,0 +1,51 @@
+"""The `triathlon` command. Each verb is a module with `configure(parser)` and `run(args)`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from triathlon_ros import __version__
+from triathlon_ros.errors import TriathlonError
+
+VERBS = ('train', 'eval', 'predict', 'inspect', 'replay', 'doctor')
+# The pip extra that brings each package which serving does without.
+EXTRAS = dict.fromkeys(('torch', 'torchvision', 'transformers'), 'train')
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog='triathlon', description='Train, measure and try tasks on one shared ResNet-18.'
+    )
+    parser.add_argument('--version', action='version', version=__version__)
+    verbs = parser.add_subparsers(required=True, metavar='VERB')
+    for verb in VERBS:
+        module = importlib.import_module(f'{__name__}.{verb}')
+        subparser = verbs.add_parser(verb, help=module.__doc__, description=module.__doc__)
+        module.configure(subparser)
+        subparser.set_defaults(run=module.run)
+    args = parser.parse_args(argv)
+    try:
+        return args.run(args) or 0
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (TriathlonError, OSError) as error:
+        return _fail(str(error))
+    except ModuleNotFoundError as error:
+        if error.name not in EXTRAS:
+            raise
+        return _fail(
+            f'this needs {error.name}; in the checkout, run: pip install ".[{EXTRAS[error.name]}]"'
+        )
+    except KeyboardInterrupt:
+        _fail('interrupted')
+        return 130
+
+
+def _fail(message: str) -> int:
+    print(f'triathlon: {message}', file=sys.stderr)
+    return 1

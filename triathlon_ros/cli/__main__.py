@@ -1,0 +1,3 @@
+from triathlon_ros.cli import main
+
+raise SystemExit(main())

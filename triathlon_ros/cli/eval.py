@@ -1,0 +1,59 @@
+"""Measure a task on a data set's test split."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from triathlon_ros.cli import options
+from triathlon_ros.cli.output import print_facts
+from triathlon_ros.datasets import read_dataset
+from triathlon_ros.datasets.sample import Sample
+from triathlon_ros.errors import BadData
+from triathlon_ros.training.evaluation import Conditions, outcomes_of, summarize
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_task(parser)
+    add = parser.add_argument
+    add('data', type=Path, metavar='DATA')
+    options.add_modality(parser)
+    add(
+        '--box-error',
+        type=options.between(float, 0, 0.5),
+        default=0.0,
+        metavar='SHARE',
+        help='move and resize each box by this share of its size',
+    )
+    add(
+        '--depth-holes',
+        type=options.between(float, 0, 0.9),
+        default=0.0,
+        metavar='SHARE',
+        help='remove this share of the depth, in blobs and along edges',
+    )
+    add('--strangers', type=Path, metavar='DATA', help='more test objects, which it should refuse')
+    options.add_json(parser)
+    options.add_machine(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    runner = options.load_runner(args)
+    task = runner.task
+    modality = task.checked_modality(args.modality)
+    samples = _test_split(args.data, task.info.kind)
+    if args.strangers:
+        samples += [replace(s, label='') for s in _test_split(args.strangers, 'object')]
+    conditions = Conditions(modality, args.box_error, args.depth_holes)
+    outcomes = list(outcomes_of(runner, samples, conditions, quiet=not sys.stderr.isatty()))
+    facts = {'task': task.name, 'kind': task.info.kind, 'modality': modality}
+    print_facts(facts | summarize(outcomes), args.json)
+
+
+def _test_split(path: Path, kind: str) -> list[Sample]:
+    samples = read_dataset(path, kind).test
+    if not samples:
+        raise BadData(f'{path} has no test split')
+    return samples

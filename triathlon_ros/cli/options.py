@@ -1,0 +1,101 @@
+"""Options that several verbs share."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from triathlon_ros.camera.capture import Rig
+from triathlon_ros.camera.feed import MAX_SKEW, FeedSettings
+from triathlon_ros.camera.presets import GENERIC
+from triathlon_ros.engines import DEVICES
+from triathlon_ros.frames.frame import Box
+from triathlon_ros.frames.registration import Transform
+from triathlon_ros.runner import TaskRunner
+from triathlon_ros.tasks.backbone import PATH_VARIABLE
+from triathlon_ros.tasks.task import MODALITIES
+from triathlon_ros.toolbox import Toolbox
+
+Number = TypeVar('Number', int, float)
+
+
+def add_task(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('task', metavar='TASK', help="a task file, or a shipped task's name")
+
+
+def add_machine(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('--device', type=str.lower, choices=DEVICES, default='auto')
+    parser.add_argument(
+        '--backbone',
+        type=Path,
+        metavar='FILE',
+        help=f'ResNet-18 weights (default: ${PATH_VARIABLE}, else fetched once and cached)',
+    )
+
+
+def add_modality(parser: argparse.ArgumentParser, default: str = "the task's own") -> None:
+    parser.add_argument(
+        '--modality', type=str.lower, choices=MODALITIES, help=f'default: {default}'
+    )
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('--json', action='store_true', help='print JSON')
+
+
+def load_runner(args: argparse.Namespace) -> TaskRunner:
+    toolbox = Toolbox([], args.device, args.backbone)
+    return toolbox.runner(toolbox.load(args.task).name)
+
+
+def between(convert: Callable[[str], Number], low: Number, high: Number) -> Callable[[str], Number]:
+    def number(text: str) -> Number:
+        if not low <= convert(text) <= high:
+            raise argparse.ArgumentTypeError(f'{text} is not between {low} and {high}')
+        return convert(text)
+
+    return number
+
+
+def four_numbers(text: str) -> tuple[float, float, float, float]:
+    try:
+        a, b, c, d = map(float, text.replace(',', ' ').split())
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"'{text}' is not four numbers with commas") from None
+    return a, b, c, d
+
+
+def add_box(parser: argparse.ArgumentParser) -> None:
+    def box(text: str) -> Box:
+        return Box(*four_numbers(text))
+
+    parser.add_argument('--box', type=box, metavar='X,Y,W,H', help='default: the whole image')
+
+
+def add_camera(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add('--color-topic', metavar='TOPIC', help='default: found among the image topics')
+    add('--depth-topic', metavar='TOPIC', help='default: found among the image topics')
+    add(
+        '--max-skew',
+        type=between(float, 0, 5),
+        default=MAX_SKEW,
+        metavar='SECONDS',
+        help=f'between a colour image and its depth (default: {MAX_SKEW})',
+    )
+    add(
+        '--depth-to-color',
+        type=float,
+        nargs=7,
+        metavar=('X', 'Y', 'Z', 'QX', 'QY', 'QZ', 'QW'),
+        help='register depth with this transform',
+    )
+
+
+def feed_settings(args: argparse.Namespace, topics: dict[str, str]) -> FeedSettings:
+    transform = Transform.from_values(args.depth_to_color) if args.depth_to_color else None
+    return FeedSettings(
+        max_skew=args.max_skew, rig=Rig(transform), topics=GENERIC.topics() | topics
+    )

@@ -1,0 +1,48 @@
+"""Results as text or JSON."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import asdict
+from typing import Any
+
+import yaml
+
+from triathlon_ros.status import status_of
+from triathlon_ros.tasks.answer import Answer
+
+
+def print_facts(facts: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(facts))
+    else:
+        plain = json.loads(json.dumps(facts))
+        print(
+            yaml.safe_dump(plain, sort_keys=False, default_flow_style=None, allow_unicode=True),
+            end='',
+        )
+
+
+def answer_facts(outcome: Answer | Exception) -> dict[str, Any]:
+    """The fields of the services' replies."""
+    status, message = status_of(outcome)
+    facts: dict[str, Any] = {'status': status, 'message': message}
+    if isinstance(outcome, Answer):
+        facts['modality'] = outcome.modality
+        facts['hypotheses'] = [asdict(hypothesis) for hypothesis in outcome.hypotheses]
+        facts |= asdict(outcome.pose) if outcome.pose else {}
+    return facts
+
+
+def answer_text(answer: Answer) -> str:
+    lines = [] if answer.recognized else [f'UNRECOGNIZED: {answer.refusal}']
+    lines += [f'{hypothesis.score:6.1%}  {hypothesis.label}' for hypothesis in answer.hypotheses]
+    if answer.pose and answer.recognized:
+        lines.append(
+            'orientation (x y z w): {:.4f} {:.4f} {:.4f} {:.4f}'.format(*answer.pose.orientation)
+            + f', within {math.degrees(answer.pose.orientation_error):.0f} degrees'
+        )
+        if answer.pose.position:
+            lines.append('position (m): {:.3f} {:.3f} {:.3f}'.format(*answer.pose.position))
+    return '\n'.join(lines)

@@ -1,0 +1,35 @@
+"""Data sets on disk. Each module reads one layout, which is recognised from the files."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Protocol
+
+from triathlon_ros.datasets import bop, coco, index_csv
+from triathlon_ros.datasets.sample import Dataset
+from triathlon_ros.errors import BadData
+
+
+class Reader(Protocol):
+    LAYOUT: str
+    KINDS: tuple[str, ...]
+
+    def matches(self, folder: Path) -> bool: ...
+
+    def read(self, folder: Path) -> Dataset: ...
+
+
+# Where a folder fits two layouts, the earlier one wins: boxes before whole images.
+READERS: tuple[Reader, ...] = (coco, bop, index_csv)
+
+
+def read_dataset(path: Path, kind: str) -> Dataset:
+    if not path.exists():
+        raise BadData(f'{path} does not exist')
+    if path.suffix.lower() == '.csv' and kind in index_csv.KINDS:
+        return index_csv.read_file(path)
+    for reader in READERS:
+        if kind in reader.KINDS and path.is_dir() and reader.matches(path):
+            return reader.read(path)
+    layouts = ''.join(f'\n  {reader.LAYOUT} ({", ".join(reader.KINDS)})' for reader in READERS)
+    raise BadData(f'{path} is not a folder of {kind} data. The known layouts are:{layouts}')

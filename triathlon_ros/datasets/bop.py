@@ -1,0 +1,115 @@
+"""Object poses in the layout of the BOP benchmark."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta, Struct
+
+from triathlon_ros.datasets.json_files import read_json
+from triathlon_ros.datasets.sample import Dataset, ImageFiles, Sample
+from triathlon_ros.errors import BadData
+from triathlon_ros.frames.files import MILLIMETRE
+from triathlon_ros.frames.frame import Box, Intrinsics
+from triathlon_ros.frames.rotations import nearest_rotation, to_quaternion
+from triathlon_ros.tasks.symmetry import Symmetry
+
+LAYOUT = 'BOP: train/SCENE/scene_gt.json and test/SCENE/scene_gt.json'
+KINDS: tuple[str, ...] = ('pose', 'object')
+MIN_VISIBLE = 0.8
+# A scene is often one video of one object, so a group is a stretch of it, not all of it.
+FRAMES_A_GROUP = 20
+
+Matrix3 = Annotated[list[float], Meta(min_length=9, max_length=9)]
+Matrix4 = Annotated[list[float], Meta(min_length=16, max_length=16)]
+
+
+class _Truth(Struct, rename={'rotation': 'cam_R_m2c'}):
+    obj_id: int
+    rotation: Matrix3
+
+
+class _Visibility(Struct):
+    bbox_obj: tuple[float, float, float, float]
+    visib_fract: float = 1.0
+
+
+class _Camera(Struct, rename={'matrix': 'cam_K'}):
+    matrix: Matrix3
+    depth_scale: float = 1.0
+
+
+class _Axis(Struct):
+    axis: tuple[float, float, float]
+
+
+class _Model(Struct):
+    symmetries_discrete: list[Matrix4] = []
+    symmetries_continuous: list[_Axis] = []
+
+
+def matches(folder: Path) -> bool:
+    return bool(_scenes(folder, 'train') or _scenes(folder, 'test'))
+
+
+def read(folder: Path) -> Dataset:
+    names = folder / 'labels.json'
+    labels = read_json(names, dict[int, str]) if names.exists() else {}
+    train, test = (
+        [sample for scene in _scenes(folder, split) for sample in _samples(scene, labels)]
+        for split in ('train', 'test')
+    )
+    return Dataset(folder, train, test, _symmetries(folder / 'models/models_info.json', labels))
+
+
+def _scenes(folder: Path, split: str) -> list[Path]:
+    return sorted(path.parent for path in folder.glob(f'{split}*/*/scene_gt.json'))
+
+
+def _label(object_id: int, labels: dict[int, str]) -> str:
+    return labels.get(object_id, f'obj_{object_id:06d}')
+
+
+def _samples(scene: Path, labels: dict[int, str]) -> Iterator[Sample]:
+    truths = read_json(scene / 'scene_gt.json', dict[int, list[_Truth]])
+    visibilities = read_json(scene / 'scene_gt_info.json', dict[int, list[_Visibility]])
+    cameras = read_json(scene / 'scene_camera.json', dict[int, _Camera])
+    colors = {path.stem: path for path in scene.glob('rgb/*')}
+    masks = next((scene / name for name in ('mask_visib', 'mask') if (scene / name).is_dir()), None)
+    has_depth = (scene / 'depth').is_dir()
+
+    for number, objects in sorted(truths.items()):
+        if number not in cameras or len(visibilities.get(number, ())) != len(objects):
+            raise BadData(f'the JSON files in {scene} disagree about frame {number}')
+        stem = f'{number:06d}'
+        files = ImageFiles(
+            colors.get(stem, scene / 'rgb' / f'{stem}.png'),
+            scene / 'depth' / f'{stem}.png' if has_depth else None,
+            Intrinsics.from_matrix(cameras[number].matrix),
+            cameras[number].depth_scale * MILLIMETRE,
+        )
+        for index, (truth, seen) in enumerate(zip(objects, visibilities[number], strict=True)):
+            if seen.visib_fract >= MIN_VISIBLE:
+                yield Sample(
+                    files,
+                    _label(truth.obj_id, labels),
+                    f'{scene.parent.name}/{scene.name}/{number // FRAMES_A_GROUP}',
+                    Box(*seen.bbox_obj),
+                    nearest_rotation(np.reshape(truth.rotation, (3, 3))),
+                    masks / f'{stem}_{index:06d}.png' if masks else None,
+                )
+
+
+def _symmetries(path: Path, labels: dict[int, str]) -> dict[str, Symmetry]:
+    models = read_json(path, dict[int, _Model]) if path.exists() else {}
+    return {
+        _label(object_id, labels): Symmetry(
+            tuple(to_quaternion(np.reshape(m, (4, 4))[:3, :3]) for m in model.symmetries_discrete),
+            tuple(continuous.axis for continuous in model.symmetries_continuous),
+        )
+        for object_id, model in models.items()
+        if model.symmetries_discrete or model.symmetries_continuous
+    }

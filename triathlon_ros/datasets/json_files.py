@@ -1,0 +1,21 @@
+"""JSON annotation files, checked against the shape that a reader expects."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from triathlon_ros.errors import BadData
+
+T = TypeVar('T')
+
+
+def read_json(path: Path, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(path.read_text('utf-8-sig'), type=shape, strict=False)
+    except FileNotFoundError:
+        raise BadData(f'{path} is missing') from None
+    except (UnicodeDecodeError, msgspec.MsgspecError) as error:
+        raise BadData(f"{path} can't be read: {error}") from None

@@ -1,0 +1,91 @@
+"""The one sample type that every reader gives. It holds paths; pixels are read when needed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from triathlon_ros.errors import BadData, BadInput
+from triathlon_ros.frames.files import MILLIMETRE, read_color, read_depth, read_mask
+from triathlon_ros.frames.frame import Box, Frame, Intrinsics
+from triathlon_ros.tasks.symmetry import Symmetry
+
+
+class FrameSource(Protocol):
+    """Where a frame is stored. It is hashable, and `str` names it for the user."""
+
+    @property
+    def has_depth(self) -> bool: ...
+
+    def load(self, with_depth: bool = True) -> Frame: ...
+
+
+@dataclass(frozen=True)
+class ImageFiles:
+    color: Path
+    depth: Path | None = None
+    intrinsics: Intrinsics | None = None
+    depth_unit: float = MILLIMETRE
+
+    @property
+    def has_depth(self) -> bool:
+        return self.depth is not None
+
+    def load(self, with_depth: bool = True) -> Frame:
+        color = read_color(self.color)
+        depth = read_depth(self.depth, self.depth_unit) if self.depth and with_depth else None
+        try:
+            return Frame(color, depth, self.intrinsics)
+        except BadInput as error:
+            raise BadInput(f'{self.color} and {self.depth} do not match: {error}') from None
+
+    def __str__(self) -> str:
+        return str(self.color)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    source: FrameSource
+    label: str
+    group: str  # samples too alike to stand on both sides of a split
+    box: Box | None = None  # None: the whole image
+    rotation: np.ndarray | None = None  # object to camera
+    mask: Path | None = None  # the object's silhouette
+    known_boxes: tuple[Box, ...] = ()  # every labelled thing in the frame, where that is known
+
+    def box_in(self, frame: Frame) -> Box:
+        """In whole pixels and inside the image, as a caller of the services would send it."""
+        box = (self.box or frame.whole).clipped(*frame.size)
+        if box.width < 1 or box.height < 1:
+            raise BadData(f'{self.source}: the box {self.box} lies outside the image')
+        return box
+
+    def silhouette(self, frame: Frame) -> np.ndarray | None:
+        mask = read_mask(self.mask) if self.mask else None
+        if mask is not None and (mask.shape != frame.color.shape[:2] or not mask.any()):
+            raise BadData(f'{self.mask} is empty, or not the size of {self.source}')
+        return mask
+
+
+@dataclass(frozen=True)
+class Dataset:
+    path: Path
+    train: list[Sample]
+    test: list[Sample]
+    symmetries: dict[str, Symmetry] = field(default_factory=dict)  # by label
+
+
+def check_samples(samples: Iterable[Sample], with_depth: bool) -> None:
+    """Decode every file once, so that a bad one is named now and not an hour into training."""
+    source, frame = None, None
+    for sample in samples:
+        if with_depth and not sample.source.has_depth:
+            raise BadData(f'{sample.source} has no depth; use the modality rgb')
+        if frame is None or sample.source != source:
+            source, frame = sample.source, sample.source.load(with_depth)
+        sample.box_in(frame)
+        sample.silhouette(frame)

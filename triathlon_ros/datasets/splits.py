@@ -1,0 +1,51 @@
+"""Cut validation data from the training data, a whole group at a time."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from triathlon_ros.datasets.sample import Sample
+from triathlon_ros.errors import BadData
+
+# The cut doesn't follow the training seed, so that all runs are compared on the same samples.
+SEED = 0
+
+
+def split_by_group(samples: list[Sample], share: float) -> tuple[list[Sample], list[Sample]]:
+    """Training and validation samples. Validation gets about `share` of each label, never all."""
+    if share == 0:
+        return samples, []
+    groups: dict[str, Counter[str]] = defaultdict(Counter)
+    for sample in samples:
+        groups[sample.group][sample.label] += 1
+    total = Counter(sample.label for sample in samples)
+    names = sorted(groups)
+    np.random.default_rng(SEED).shuffle(names)
+
+    def imbalance(counts: Counter[str]) -> float:
+        return sum((counts[label] - share * size) ** 2 / size for label, size in total.items())
+
+    def leaves_every_label(counts: Counter[str]) -> bool:
+        return all(counts[label] < size for label, size in total.items())
+
+    held: Counter[str] = Counter()
+    chosen = set()
+    for name in names:
+        extended = held + groups[name]
+        if leaves_every_label(extended) and imbalance(extended) < imbalance(held):
+            held = extended
+            chosen.add(name)
+    if not chosen:
+        # Groups too large for the share: take one for each label that can spare it.
+        for name in sorted(names, key=lambda name: groups[name].total()):
+            if groups[name].keys() - held.keys() and leaves_every_label(held + groups[name]):
+                held += groups[name]
+                chosen.add(name)
+    if not chosen:
+        raise BadData('no group can be spared for validation; give each label at least two groups')
+    return (
+        [sample for sample in samples if sample.group not in chosen],
+        [sample for sample in samples if sample.group in chosen],
+    )

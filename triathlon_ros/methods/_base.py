@@ -1,0 +1,34 @@
+"""What every method is: a trainable wrapper around one convolution of the backbone."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from triathlon_ros.tasks.resnet import Conv
+
+
+class AdaptedConv(nn.Module):
+    """The backbone's convolution, unchanged. A method overrides what it changes."""
+
+    adapts_stem: ClassVar[bool] = True
+    owns_batch_norm: ClassVar[bool] = True
+
+    base: Tensor
+
+    def __init__(self, conv: Conv, base: Tensor) -> None:
+        super().__init__()
+        self.conv = conv
+        self.register_buffer('base', base, persistent=False)
+
+    def kernel(self) -> Tensor:
+        return self.base
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.conv2d(x, self.kernel(), None, self.conv.stride, self.conv.padding)
+
+    def edits(self) -> dict[str, Tensor]:
+        """What was learned, as the edits that `tasks.folding` lists."""
+        return {}

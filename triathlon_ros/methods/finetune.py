@@ -1,0 +1,18 @@
+"""The task's own copy of every weight."""
+
+from torch import Tensor, nn
+
+from triathlon_ros.methods._base import AdaptedConv
+from triathlon_ros.tasks.resnet import Conv
+
+
+class Method(AdaptedConv):
+    def __init__(self, conv: Conv, base: Tensor) -> None:
+        super().__init__(conv, base)
+        self.weight = nn.Parameter(base.clone())
+
+    def kernel(self) -> Tensor:
+        return self.weight
+
+    def edits(self) -> dict[str, Tensor]:
+        return {'weight': self.weight}

@@ -1,0 +1,106 @@
+"""Put an object before other backgrounds. Otherwise a pose network reads the table it stood on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.random import Generator, default_rng
+
+from triathlon_ros.frames.crop import crop_color
+from triathlon_ros.frames.files import read_color
+from triathlon_ros.frames.frame import Frame
+from triathlon_ros.training.geometry import zoomed
+from triathlon_ros.training.view import View
+
+PHOTO_SHARE = 0.6
+# Drawing or decoding a background takes longer than a training step on it, so some are kept.
+KEPT = 1024
+DRAWING_SIDE, PHOTO_SIDE = 200, 400
+
+
+def clutter(size: tuple[int, int], rng: Generator) -> np.ndarray:
+    """Overlapping shapes at every scale, which have the statistics of a natural picture."""
+    part = _part_of(_drawing(int(rng.integers(KEPT))), 0.4, size, rng)
+    return cv2.transform(part, np.eye(3)[rng.permutation(3)])
+
+
+def _part_of(
+    picture: np.ndarray, min_area: float, size: tuple[int, int], rng: Generator
+) -> np.ndarray:
+    frame = Frame(picture)
+    return crop_color(frame, zoomed(frame.whole, min_area, rng), size)
+
+
+@lru_cache(KEPT)
+def _small_photo(path: Path) -> np.ndarray:
+    photo = read_color(path)
+    scale = min(PHOTO_SIDE / max(photo.shape), 1)
+    return cv2.resize(photo, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+
+
+@lru_cache(KEPT)
+def _drawing(number: int) -> np.ndarray:
+    rng, size = default_rng(number), (DRAWING_SIDE, DRAWING_SIDE)
+    count = int(rng.integers(10, 120))
+    grey = rng.uniform(0, 255, (count + 1, 1))
+    saturation = rng.uniform(0, 1, (count + 1, 1)) ** rng.uniform(0.5, 3)
+    ground, *colors = (grey + saturation * (rng.uniform(0, 255, (count + 1, 3)) - grey)).tolist()
+    picture = np.full((size[1], size[0], 3), ground, np.uint8)
+    radii = np.sort(max(size) * 0.025 * 20 ** rng.uniform(0, 1, count) ** 2)[::-1]
+    for radius, color in zip(radii, colors, strict=True):
+        outline = blob(rng.uniform((0, 0), size), radius, rng)
+        cv2.fillPoly(picture, [outline], color, cv2.LINE_AA)
+    light = cv2.resize(rng.uniform(0.4, 1.1, (5, 5)).astype(np.float32), size)
+    return cv2.GaussianBlur(cv2.convertScaleAbs(picture * light[..., None]), (0, 0), 0.8)
+
+
+def blob(center: np.ndarray, radius: float, rng: Generator) -> np.ndarray:
+    """The corners of a random polygon."""
+    angles = np.sort(rng.uniform(0, 2 * np.pi, int(rng.integers(3, 14))))
+    ring = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    return (center + radius * ring @ rng.normal(np.eye(2), 0.35)).astype(np.int32)
+
+
+@dataclass(frozen=True)
+class Backgrounds:
+    """Drawn clutter, and parts of photos if there are any."""
+
+    photos: Sequence[Path] = ()
+
+    def picture(self, size: tuple[int, int], rng: Generator) -> np.ndarray:
+        if not self.photos or rng.random() > PHOTO_SHARE:
+            return clutter(size, rng)
+        return _part_of(_small_photo(self.photos[rng.integers(len(self.photos))]), 0.03, size, rng)
+
+    def behind(self, view: View, rng: Generator) -> View:
+        if view.silhouette is None:
+            return view
+        frame, inside = view.frame, view.silhouette
+        # A silhouette's rim holds some of the old background, so blend from a little inside it.
+        soft = cv2.GaussianBlur(inside.astype(np.float32), (0, 0), rng.uniform(0.8, 1.8))
+        alpha = soft ** np.float32(rng.uniform(1, 3))
+        color = cv2.blendLinear(frame.color, self.picture(frame.size, rng), alpha, 1 - alpha)
+        depth = frame.depth
+        if depth is not None and (farthest := float(depth[inside].max(initial=0))):
+            relief = cv2.resize(rng.uniform(1, 1.5, (3, 3)).astype(np.float32), frame.size)
+            depth = np.where(inside, depth, farthest * relief)
+        return replace(view, frame=Frame(color, depth))
+
+    def occluded(self, view: View, rng: Generator) -> View:
+        """Something in front of the box's edge."""
+        frame, box = view.frame, view.box
+        angle = rng.uniform(0, 2 * np.pi)
+        reach = rng.uniform(0.35, 0.6) * np.array([box.width, box.height])
+        center = box.center + reach * (np.cos(angle), np.sin(angle))
+        radius = rng.uniform(0.15, 0.35) * min(box.width, box.height)
+        cover = np.zeros(frame.color.shape[:2], np.uint8)
+        cv2.fillPoly(cover, [blob(center, radius, rng)], (1,))
+        color, depth = cv2.copyTo(clutter(frame.size, rng), cover, frame.color.copy()), frame.depth
+        if depth is not None:
+            depth = np.where(cv2.resize(cover, depth.shape[::-1]), depth * 0.85, depth)
+        return replace(view, frame=Frame(color, depth))

@@ -1,0 +1,35 @@
+"""Examples in batches, on a device."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, default_collate
+
+from triathlon_ros.training.examples import Key
+
+MAX_WORKERS = 12
+
+
+def batches(
+    examples: Any, keys: Sequence[list[Key]], device: torch.device
+) -> Iterator[dict[str, Tensor]]:
+    if device.type == 'cpu':
+        # Loading beside the network would stall its threads, so the two take turns on all cores.
+        with ThreadPoolExecutor(min(torch.get_num_threads(), MAX_WORKERS)) as pool:
+            for part in keys:
+                yield default_collate(list(pool.map(examples.__getitem__, part)))
+        return
+    workers = min(len(os.sched_getaffinity(0)) - 1, MAX_WORKERS)
+    for batch in DataLoader(examples, batch_sampler=keys, num_workers=workers, pin_memory=True):
+        yield {name: value.to(device, non_blocking=True) for name, value in batch.items()}
+
+
+def in_order(count: int, epochs: int, batch_size: int) -> list[list[Key]]:
+    keys = [(epoch, index) for epoch in range(epochs) for index in range(count)]
+    return [keys[start : start + batch_size] for start in range(0, len(keys), batch_size)]

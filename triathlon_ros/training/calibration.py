@@ -1,0 +1,56 @@
+"""Fit, on validation outputs, what makes scores and error bounds honest."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from triathlon_ros.tasks.task import Calibration
+from triathlon_ros.training.objectives import LabelObjective
+
+TEMPERATURES = np.geomspace(0.2, 10, 120)
+DEPTH_SHARES = (0.5, 0.4, 0.6, 0.3, 0.2)
+OWN_REFUSED = 0.03
+# Easy validation data would push the threshold to 1, and then every harder picture is refused.
+MAX_MIN_SCORE = 0.8
+COVERAGE = 0.9
+
+
+def mixed(outputs: dict[str, Tensor], shares: dict[str, float]) -> Tensor:
+    return torch.stack([share * outputs[name] for name, share in shares.items()]).sum(dim=0)
+
+
+def equal_shares(outputs: dict[str, Tensor]) -> dict[str, float]:
+    return dict.fromkeys(outputs, 1 / len(outputs))
+
+
+def fit_shares(
+    objective: LabelObjective, outputs: dict[str, Tensor], truth: dict[str, Tensor]
+) -> dict[str, float]:
+    """How much each of two separately trained streams should count."""
+
+    def surprise(shares: dict[str, float]) -> float:
+        return _best_temperature(objective.logits(mixed(outputs, shares)), truth['label'])[0]
+
+    return min(({'rgb': 1 - share, 'depth': share} for share in DEPTH_SHARES), key=surprise)
+
+
+def calibrate(objective: LabelObjective, outputs: Tensor, truth: dict[str, Tensor]) -> Calibration:
+    logits = objective.logits(outputs)
+    _, temperature = _best_temperature(logits, truth['label'])
+    best_scores = (logits / temperature).softmax(dim=1)[:, :-1].amax(dim=1)
+    min_score = min(float(best_scores.quantile(OWN_REFUSED, interpolation='lower')), MAX_MIN_SCORE)
+    ratios = objective.error_ratios(outputs, truth)
+    error_scale = float(ratios.quantile(COVERAGE, interpolation='higher')) if len(ratios) else 1.0
+    return Calibration(temperature, min_score, error_scale)
+
+
+def _best_temperature(logits: Tensor, labels: Tensor) -> tuple[float, float]:
+    # Laplace's rule: n right answers out of n earn a confidence of (n + 1) / (n + 2), not 1.
+    doubt = 1 / (len(labels) + 2)
+    return min(
+        (float(functional.cross_entropy(logits / t, labels, label_smoothing=doubt)), t)
+        for t in TEMPERATURES.tolist()
+    )

@@ -1,0 +1,37 @@
+"""The file from which an interrupted run goes on."""
+
+from __future__ import annotations
+
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from triathlon_ros.atomic import replacing
+from triathlon_ros.errors import BadInput
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    fingerprint: str  # of the settings and the data
+
+    def read(self) -> dict[str, Any] | None:
+        if not self.path.exists():
+            return None
+        try:
+            saved = torch.load(self.path, 'cpu', weights_only=True)
+        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
+            raise BadInput(f'{self.path} is damaged; delete it to start again') from None
+        if saved.get('fingerprint') != self.fingerprint:
+            raise BadInput(
+                f'{self.path} is from a run with other settings or data; '
+                'repeat that command to resume it, or delete the file to start again'
+            )
+        return saved
+
+    def write(self, **contents: Any) -> None:
+        with replacing(self.path) as temporary:
+            torch.save({'fingerprint': self.fingerprint, **contents}, temporary)

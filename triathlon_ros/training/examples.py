@@ -1,0 +1,101 @@
+"""Samples as arrays for a network. Each depends only on the seed, the epoch and its index."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.random import Generator, default_rng
+
+from triathlon_ros.datasets.sample import Sample
+from triathlon_ros.frames.inputs import InputSpec
+from triathlon_ros.training import geometry, sensor
+from triathlon_ros.training.backgrounds import Backgrounds
+from triathlon_ros.training.recipe import Augmentation
+from triathlon_ros.training.strangers import stranger
+from triathlon_ros.training.view import View
+
+MAX_HOLES = 0.45
+Key = tuple[int, int]  # epoch, index
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The samples, followed by `strangers` views whose label is "none"."""
+
+    samples: Sequence[Sample]
+    labels: Sequence[str]
+    inputs: dict[str, InputSpec]
+    augmentation: Augmentation = field(default_factory=Augmentation)
+    backgrounds: Backgrounds = field(default_factory=Backgrounds)
+    strangers: int = 0
+    seed: int = 0
+    # A teacher embeds each view once, so with one, the framing repeats after this many epochs.
+    views: int | None = None
+
+    def __len__(self) -> int:
+        return len(self.samples) + self.strangers
+
+    def __getitem__(self, key: Key) -> dict[str, np.ndarray]:
+        epoch, index = key
+        view, settings = self.view(key), self.augmentation
+        rng = default_rng([self.seed, epoch, index, 1])
+        if rng.random() < settings.occlusion:
+            view = self.backgrounds.occluded(view, rng)
+        frame = view.frame
+        if rng.random() < settings.depth_holes:
+            frame = sensor.with_depth_holes(frame, rng.uniform(0, MAX_HOLES), rng)
+
+        is_own = index < len(self.samples)
+        label = self.labels.index(self.samples[index].label) if is_own else len(self.labels)
+        example = {
+            'index': np.array(index),
+            'label': np.array(label),
+            'rotation': np.eye(3, dtype=np.float32),
+        }
+        if view.rotation is not None:
+            example['rotation'] = view.rotation.astype(np.float32)
+        for stream, spec in self.inputs.items():
+            picture = spec.picture(frame, view.box)
+            if not spec.reads_depth and rng.random() < settings.blur:
+                picture = sensor.blurred(picture, rng)
+            if not spec.reads_depth and settings.color:
+                picture = sensor.relit(picture, settings.color, rng)
+            example[stream] = spec.normalize(picture)
+        return example
+
+    def view(self, key: Key) -> View:
+        """What is in the picture and how it is framed, before any flaw of the camera."""
+        epoch, index = key
+        with_depth = any(spec.reads_depth for spec in self.inputs.values())
+        if index < len(self.samples):
+            rng = default_rng([self.seed, epoch % self.views if self.views else epoch, index])
+            view = self._staged(View.of(self.samples[index], with_depth), rng)
+        else:
+            rng = default_rng([self.seed, epoch, index])
+            sample = self.samples[rng.integers(len(self.samples))]
+            view = stranger(View.of(sample, with_depth), sample, self.backgrounds, rng)
+        return self._framed(view, rng)
+
+    def _staged(self, view: View, rng: Generator) -> View:
+        settings = self.augmentation
+        if not (settings.roll or settings.any_roll or settings.new_background):
+            return view
+        limit = math.pi if rng.random() < settings.any_roll else math.radians(settings.roll)
+        view = geometry.rolled(view, rng.uniform(-limit, limit))
+        return (
+            self.backgrounds.behind(view, rng) if rng.random() < settings.new_background else view
+        )
+
+    def _framed(self, view: View, rng: Generator) -> View:
+        settings, box = self.augmentation, view.box
+        if settings.min_area < 1:
+            box = geometry.zoomed(box, settings.min_area, rng)
+        if settings.box_error:
+            box = geometry.misplaced(box, settings.box_error * rng.random() ** 0.5, rng)
+        view = replace(view, box=box)
+        if settings.flip and view.rotation is None and rng.random() < 0.5:
+            view = geometry.flipped(view)
+        return geometry.without_context(view) if rng.random() < settings.no_context else view

@@ -1,0 +1,51 @@
+"""Everything that decides what a training run gives."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from triathlon_ros.datasets.sample import Dataset
+from triathlon_ros.frames.inputs import InputSpec
+from triathlon_ros.tasks.task import MODALITIES
+from triathlon_ros.training.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Job:
+    dataset: Dataset
+    kind: str
+    method: str
+    modality: str
+    recipe: Recipe
+    seed: int = 0
+    backgrounds: tuple[Path, ...] = ()
+    description: str = ''
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(sorted({sample.label for sample in self.dataset.train}))
+
+    @property
+    def inputs(self) -> dict[str, InputSpec]:
+        streams = MODALITIES[self.modality]
+        return {name: spec for name, spec in self.recipe.inputs.items() if name in streams}
+
+    def record(self) -> dict[str, Any]:
+        """How the task was trained, for its file. It holds no path of this machine."""
+        data = self.dataset.path.resolve()
+        return {
+            'data': (data if data.is_dir() else data.parent).name,
+            'background_photos': len(self.backgrounds),
+            'seed': self.seed,
+            'recipe': msgspec.to_builtins(self.recipe),
+        }
+
+    def fingerprint(self, backbone_sha256: str) -> str:
+        samples = [(s.label, s.group, s.box, Path(str(s.source)).name) for s in self.dataset.train]
+        facts = [self.kind, self.method, self.modality, self.record(), backbone_sha256, samples]
+        return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()

@@ -1,0 +1,39 @@
+"""Figures from lists of outcomes, in percent."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+Z_95 = 1.96
+CALIBRATION_BINS = 10
+
+
+def percent(flags: Sequence[bool] | np.ndarray) -> float:
+    return round(100 * float(np.mean(flags)), 2)
+
+
+def interval(share: float, samples: float) -> list[float]:
+    """Wilson's 95% interval. It takes the samples to be independent."""
+    spread = Z_95**2 / samples
+    middle = (share + spread / 2) / (1 + spread)
+    half = math.sqrt(spread * (share * (1 - share) + spread / 4)) / (1 + spread)
+    return [round(100 * (middle - half), 2), round(100 * (middle + half), 2)]
+
+
+def mean_class_accuracy(labels: np.ndarray, correct: np.ndarray) -> tuple[float, list[float]]:
+    """The figure and its interval."""
+    classes = [correct[labels == label] for label in np.unique(labels)]
+    mean = float(np.mean([hits.mean() for hits in classes]))
+    # Weighing the classes equally leaves fewer effective samples.
+    effective = len(classes) ** 2 / sum(1 / len(hits) for hits in classes)
+    return round(100 * mean, 2), interval(mean, effective)
+
+
+def calibration_error(scores: np.ndarray, correct: np.ndarray) -> float:
+    """The expected gap between the best score and being right, over bins of equal width."""
+    bins = np.minimum((scores * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+    gaps = np.bincount(bins, weights=scores - correct)
+    return round(100 * float(np.abs(gaps).sum()) / len(scores), 2)

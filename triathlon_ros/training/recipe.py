@@ -1,0 +1,124 @@
+"""Recipes: YAML files that hold every choice of a training run."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+import yaml
+from msgspec import Meta, Struct
+
+from triathlon_ros.errors import BadInput
+from triathlon_ros.frames.inputs import InputSpec
+from triathlon_ros.tasks.task import RotationForm
+
+RECIPE_FOLDER = Path(__file__).parent / 'recipes'
+
+Share = Annotated[float, Meta(ge=0, le=1)]
+Count = Annotated[int, Meta(ge=1)]
+Amount = Annotated[float, Meta(ge=0)]
+
+
+class _Section(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Optimizer(_Section, frozen=True):
+    algorithm: Literal['adam', 'sgd']
+    rate: Amount
+    weight_decay: Amount = 0.0
+
+
+class Augmentation(_Section, frozen=True):
+    """Everything is off unless a recipe turns it on. docs/recipes.md explains each."""
+
+    min_area: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    box_error: Annotated[float, Meta(ge=0, le=0.4)] = 0.0
+    flip: bool = False
+    roll: Amount = 0.0
+    any_roll: Share = 0.0
+    new_background: Share = 0.0
+    no_context: Share = 0.0
+    occlusion: Share = 0.0
+    color: Share = 0.0
+    blur: Share = 0.0
+    depth_holes: Share = 0.0
+
+
+class Teacher(_Section, frozen=True):
+    model: str
+    size: tuple[Count, Count]
+    views: Count
+    weight: Amount
+
+
+class Recipe(_Section, frozen=True):
+    inputs: dict[Literal['rgb', 'depth'], InputSpec]
+    epochs: Count
+    batch_size: Annotated[int, Meta(ge=2)]
+    head: Optimizer
+    norm: Optimizer
+    adapter: Optimizer
+    min_steps: Annotated[int, Meta(ge=0)] = 0
+    cut_rates_after: Share | None = None
+    fusion: Literal['joint', 'late'] = 'joint'
+    label_smoothing: Share = 0.0
+    rotation_form: RotationForm = '6d'
+    rotation_weight: Amount = 1.0
+    strangers: Share = 0.0
+    validation_share: Annotated[float, Meta(gt=0, le=0.5)] = 0.1
+    calibration_views: Annotated[int, Meta(ge=0)] = 0
+    augmentation: Augmentation = Augmentation()
+    teacher: Teacher | None = None
+
+
+class _Override(_Section, frozen=True):
+    when: dict[Literal['kind', 'modality', 'method'], str | list[str]]
+    set: dict[str, Any]
+
+
+class _RecipeFile(_Section, frozen=True):
+    settings: dict[str, Any] = {}
+    overrides: list[_Override] = []
+    extends: str | None = None
+
+
+def recipe_names() -> list[str]:
+    return sorted(path.stem for path in RECIPE_FOLDER.glob('*.yaml'))
+
+
+def load_recipe(name: str, kind: str, modality: str, method: str) -> Recipe:
+    """A built-in recipe or a file, with the overrides that apply to this run."""
+    try:
+        settings = _settings(name, {'kind': kind, 'modality': modality, 'method': method})
+        recipe = msgspec.convert(settings, Recipe, strict=False)
+    except (yaml.YAMLError, UnicodeDecodeError, msgspec.ValidationError) as error:
+        raise BadInput(f"the recipe {name} can't be used: {error}") from None
+    if recipe.inputs.keys() != {'rgb', 'depth'} or any(
+        spec.reads_depth != (stream == 'depth') for stream, spec in recipe.inputs.items()
+    ):
+        raise BadInput(f'the recipe {name} needs inputs for rgb, and for depth with an encoding')
+    return recipe
+
+
+def _settings(name: str, run: dict[str, str]) -> dict[str, Any]:
+    path = RECIPE_FOLDER / f'{name}.yaml' if name in recipe_names() else Path(name)
+    if not path.is_file():
+        raise BadInput(f"'{name}' is neither a file nor a recipe ({', '.join(recipe_names())})")
+    file = msgspec.convert(yaml.safe_load(path.read_text('utf-8-sig')), _RecipeFile)
+    if file.extends and file.extends not in recipe_names():
+        raise BadInput(f'{name} extends {file.extends}, not one of {", ".join(recipe_names())}')
+    settings = _merged(_settings(file.extends, run) if file.extends else {}, file.settings)
+    for override in file.overrides:
+        if all(run[k] in ([v] if isinstance(v, str) else v) for k, v in override.when.items()):
+            settings = _merged(settings, override.set)
+    return settings
+
+
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        nested = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merged(base[key], value) if nested else value
+    return merged

@@ -1,0 +1,55 @@
+# What `triathlon train` uses, and what the shipped tasks were trained with.
+# docs/recipes.md explains each setting.
+settings:
+  batch_size: 32
+  min_steps: 100
+  head: {algorithm: adam, rate: 2.0e-3}
+  norm: {algorithm: adam, rate: 1.0e-3}
+  adapter: {algorithm: adam, rate: 3.0e-4}
+  fusion: late
+
+overrides:
+  - when: {kind: scene}
+    set:
+      inputs:
+        rgb: {size: [224, 160]}
+        depth: {size: [128, 96], encoding: plain}
+      epochs: 18
+      label_smoothing: 0.1
+      strangers: 0.03
+      validation_share: 0.12
+      augmentation: {min_area: 0.4, flip: true, color: 0.4, blur: 0.1, depth_holes: 0.5}
+      teacher: {model: facebook/dinov2-small, size: [224, 154], views: 6, weight: 4}
+
+  - when: {kind: object}
+    set:
+      inputs:
+        rgb: {size: [112, 112], context: 1.15}
+        depth: {size: [80, 80], context: 1.5, encoding: plain}
+      epochs: 7
+      label_smoothing: 0.1
+      strangers: 0.1
+      augmentation:
+        {box_error: 0.12, flip: true, no_context: 0.06, color: 0.4, blur: 0.1, depth_holes: 0.5}
+
+  - when: {kind: pose}
+    set:
+      inputs:
+        rgb: {size: [64, 64], crop: square, context: 1.2}
+        depth: {size: [64, 64], crop: square, context: 1.2, encoding: normals}
+      epochs: 20
+      batch_size: 48
+      fusion: joint
+      rotation_weight: 3
+      strangers: 0.12
+      validation_share: 0.07
+      calibration_views: 4
+      augmentation:
+        box_error: 0.14
+        roll: 20
+        any_roll: 0.12
+        new_background: 0.8
+        occlusion: 0.3
+        color: 0.4
+        blur: 0.25
+        depth_holes: 0.5

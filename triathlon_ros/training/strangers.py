@@ -1,0 +1,91 @@
+"""Views of things that are none of a task's labels, made from the task's own data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from triathlon_ros.datasets.sample import Sample
+from triathlon_ros.frames.frame import Box, Frame
+from triathlon_ros.training.backgrounds import Backgrounds, clutter
+from triathlon_ros.training.geometry import rolled
+from triathlon_ros.training.view import View
+
+MAX_OVERLAP = 0.3
+ATTEMPTS = 30
+
+
+def stranger(view: View, sample: Sample, backgrounds: Backgrounds, rng: Generator) -> View:
+    if view.silhouette is not None:
+        view = rolled(view, rng.uniform(0, 2 * np.pi))
+        if rng.random() < 0.6:
+            return backgrounds.behind(_impostor(view, backgrounds, rng), rng)
+        return _recolored(view, backgrounds.picture(view.frame.size, rng))
+    if sample.known_boxes and rng.random() < 0.9:
+        box = unlabelled_box(view.box, view.frame, sample.known_boxes, rng)
+        if box is not None:
+            return View(view.frame, box)
+    return _recolored(view, _meaningless(view.frame, rng))
+
+
+def unlabelled_box(like: Box, frame: Frame, known: Sequence[Box], rng: Generator) -> Box | None:
+    """A box of the same size that shares little with any labelled one."""
+    for _ in range(ATTEMPTS):
+        x, y = rng.uniform((0, 0), np.subtract(frame.size, (like.width, like.height)))
+        box = Box(int(x), int(y), like.width, like.height)
+        if all(_overlap(box, other) < MAX_OVERLAP for other in known):
+            return box
+    return None
+
+
+def _overlap(a: Box, b: Box) -> float:
+    """The share of the smaller box that the other covers."""
+    width = min(a.x + a.width, b.x + b.width) - max(a.x, b.x)
+    height = min(a.y + a.height, b.y + b.height) - max(a.y, b.y)
+    return max(width, 0) * max(height, 0) / max(min(a.width * a.height, b.width * b.height), 1)
+
+
+def _impostor(view: View, backgrounds: Backgrounds, rng: Generator) -> View:
+    """Another thing, pasted as the real ones are, so that the seam gives nothing away."""
+    width, height = size = view.frame.size
+    texture = backgrounds.picture(size, rng) if rng.random() < 0.3 else view.frame.color
+    keeps_colors = texture is view.frame.color and rng.random() < 0.5
+    if not keeps_colors:
+        hsv = cv2.cvtColor(texture, cv2.COLOR_RGB2HSV_FULL)
+        hsv[..., 0] += np.uint8(rng.integers(256))
+        hsv[..., 1] = hsv[..., 1] * rng.random() ** 0.7
+        texture = cv2.convertScaleAbs(
+            cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB_FULL), alpha=rng.uniform(0.6, 2.2)
+        )
+    # Melting the shape teaches that the right colours alone don't make the object.
+    melt = rng.normal(0, 0.11 * width, (6, 6, 2)).astype(np.float32)
+    grid = np.dstack(np.meshgrid(np.arange(width), np.arange(height))).astype(np.float32)
+    grid += cv2.resize(melt, size, interpolation=cv2.INTER_CUBIC)
+    color, outline = (
+        cv2.remap(image, grid[..., 0], grid[..., 1], cv2.INTER_LINEAR)
+        for image in (texture, np.asarray(view.silhouette, np.uint8))
+    )
+    box = Box(*cv2.boundingRect(outline)) if outline.any() else view.box
+    return View(replace(view.frame, color=color), box, silhouette=outline > 0)
+
+
+def _meaningless(frame: Frame, rng: Generator) -> np.ndarray:
+    """Abstract shapes, static, or a lens smeared past recognition."""
+    choice = rng.integers(3)
+    if choice == 0:
+        return clutter(frame.size, rng)
+    if choice == 1:
+        small = rng.integers(0, 256, (*rng.integers(8, 200, 2), 3), np.uint8)
+    else:
+        small = cv2.resize(
+            frame.color, rng.integers(2, 7, 2).tolist(), interpolation=cv2.INTER_AREA
+        )
+    return cv2.resize(small, frame.size, interpolation=cv2.INTER_CUBIC)
+
+
+def _recolored(view: View, color: np.ndarray) -> View:
+    return View(replace(view.frame, color=color), view.box)
