@@ -1,0 +1,32 @@
+# The defaults. Copy this file, and pass it with params_file:=FILE.
+/**:
+  ros__parameters:
+    # Names of shipped tasks, task files, or folders of them. A task is named after its file.
+    tasks: [object, pose, scene, imagenet]
+    # Where ~/load_task may read, besides the folders in `tasks`. A list, or "" for none.
+    task_folders: ""
+    # auto takes cuda if PyTorch sees a GPU, and otherwise cpu.
+    device: auto
+    # The ResNet-18 weights. With "", they are fetched once and cached.
+    backbone: ""
+    # false leaves the node unconfigured, for a lifecycle manager.
+    autostart: true
+
+    # realsense, orbbec, zed, oak or azure_kinect sets the topics that aren't remapped.
+    camera: ""
+    # raw or compressed.
+    color_transport: raw
+    # raw, compressedDepth or compressed.
+    depth_transport: raw
+    # For depth that the driver can't align: [x, y, z, qx, qy, qz, qw], the pose of the depth
+    # camera's optical frame in the colour camera's. With "", unaligned depth is refused.
+    depth_to_color: ""
+
+    # Seconds after its arrival that a frame may still be used.
+    max_frame_age: 1.0
+    # Seconds that a colour image and its depth may be apart.
+    max_skew: 0.05
+    # Seconds that a request with not_before waits for its frame.
+    frame_timeout: 2.0
+    # Requests that may wait for the engine, and as many again for a frame. More get BUSY.
+    max_requests: 16

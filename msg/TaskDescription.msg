@@ -1,0 +1,9 @@
+string name
+string kind          # object, pose or scene
+bool is_default      # it answers when a request of its kind names no task
+string[] labels
+string modality      # rgbd, rgb or depth
+string method
+uint64 size          # bytes
+float32 accuracy     # percent on its validation data; NaN if it was never measured
+string description

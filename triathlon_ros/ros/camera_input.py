@@ -1,0 +1,75 @@
+"""The four camera subscriptions, which fill a CameraFeed."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from rclpy.node import Node
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+
+from triathlon_ros.camera.feed import CameraFeed, FeedSettings
+from triathlon_ros.camera.presets import info_topic
+from triathlon_ros.camera.survey import base_topic
+from triathlon_ros.ros.parameters import Parameters
+from triathlon_ros.ros.qos import MatchingSubscription
+
+
+class CameraInput:
+    def __init__(self, node: Node, parameters: Parameters, on_message: Callable[[], None]) -> None:
+        inputs = _inputs(node, parameters)
+        self.topics = {name: topic for name, (topic, _) in inputs.items()}
+        self.feed = CameraFeed(
+            FeedSettings(
+                parameters.max_frame_age, parameters.max_skew, parameters.rig(), self.topics
+            )
+        )
+
+        def receiver(name: str) -> Callable[[Any], None]:
+            def receive(message: Any) -> None:
+                self.feed.add(
+                    name, message, time.monotonic_ns(), node.get_clock().now().nanoseconds
+                )
+                on_message()
+
+            return receive
+
+        self._subscriptions = {
+            name: MatchingSubscription(node, kind, topic, receiver(name), kind is CameraInfo)
+            for name, (topic, kind) in inputs.items()
+        }
+        self.follow_publishers()
+
+    def follow_publishers(self) -> None:
+        for subscription in self._subscriptions.values():
+            subscription.follow()
+        self.feed.advertised = frozenset(
+            name for name, subscription in self._subscriptions.items() if subscription.has_publisher
+        )
+
+    def close(self) -> None:
+        for subscription in self._subscriptions.values():
+            subscription.close()
+
+
+def _inputs(node: Node, parameters: Parameters) -> dict[str, tuple[str, type]]:
+    """Each input's topic and type. A remapping goes before the camera's preset."""
+
+    def remapped(name: str) -> str | None:
+        topic = node.resolve_topic_name(name)
+        return topic if topic != node.resolve_topic_name(name, only_expand=True) else None
+
+    inputs: dict[str, tuple[str, type]] = {}
+    for stream, preset, transport in (
+        ('color', parameters.preset.color, parameters.color_transport),
+        ('depth', parameters.preset.depth, parameters.depth_transport),
+    ):
+        image, info = f'{stream}/image', f'{stream}/camera_info'
+        topic = remapped(image) or node.resolve_topic_name(preset)
+        base = base_topic(topic)
+        if transport != 'raw':
+            topic = f'{base}/{transport}'
+        inputs[image] = topic, Image if topic == base else CompressedImage
+        inputs[info] = remapped(info) or info_topic(base), CameraInfo
+    return inputs

@@ -1,0 +1,1 @@
+"""`scripts/demo`: the real node, real frames, and a picture of its answers."""

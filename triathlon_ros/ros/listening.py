@@ -1,0 +1,62 @@
+"""Listen to every camera topic of a live system for a moment."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from rclpy.node import Node
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+
+from triathlon_ros.camera.diagnosis import Heard
+from triathlon_ros.camera.survey import IMAGE_TYPES, INFO_TYPE, base_topic
+from triathlon_ros.frames.decoding import stamp_of
+from triathlon_ros.frames.pairing import HISTORY, Arrival
+from triathlon_ros.ros.qos import MatchingSubscription
+from triathlon_ros.ros.standalone import standalone_node
+
+DISCOVERY = 1.0
+TYPES = dict(zip((*IMAGE_TYPES, INFO_TYPE), (Image, CompressedImage, CameraInfo), strict=True))
+
+
+def listen(seconds: float) -> Heard:
+    heard, subscriptions = Heard(), {}
+    with standalone_node(f'triathlon_doctor_{os.getpid()}', spin=False) as node:
+        time.sleep(DISCOVERY)
+        end = time.monotonic() + seconds
+        while (now := time.monotonic()) < end:
+            for topic, kind in _camera_topics(node).items():
+                if topic not in subscriptions:
+                    is_info = kind is CameraInfo
+                    seen = (heard.infos if is_info else heard.images)[topic] = deque(maxlen=HISTORY)
+                    keep = _keeper(node, seen)
+                    subscriptions[topic] = MatchingSubscription(node, kind, topic, keep, is_info)
+                subscriptions[topic].follow()
+            while time.monotonic() < now + 0.25:
+                node.executor.spin_once(0.05)
+    return heard
+
+
+def _camera_topics(node: Node) -> dict[str, type]:
+    published = {
+        topic: TYPES[types[0]]
+        for topic, types in node.get_topic_names_and_types()
+        if types[0] in TYPES and node.count_publishers(topic)
+    }
+    # Listening to a compressed topic makes the driver compress, so the raw one is preferred.
+    return {
+        topic: kind
+        for topic, kind in published.items()
+        if base_topic(topic) == topic or base_topic(topic) not in published
+    }
+
+
+def _keeper(node: Node, seen: deque[Arrival]) -> Callable[[Any], None]:
+    def keep(message: Any) -> None:
+        node_time = node.get_clock().now().nanoseconds
+        seen.append(Arrival(message, stamp_of(message), time.monotonic_ns(), node_time))
+
+    return keep

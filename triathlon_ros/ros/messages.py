@@ -1,0 +1,64 @@
+"""Camera messages from arrays, for programs that send frames to the node."""
+
+from __future__ import annotations
+
+import array
+from typing import Any
+
+import numpy as np
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image, RegionOfInterest
+from std_msgs.msg import Header
+
+from triathlon_ros import msg
+from triathlon_ros.frames.decoding import is_compressed, stamp_of
+from triathlon_ros.frames.frame import Box, Frame
+from triathlon_ros.ros.conversions import time_from
+
+
+def image_message(pixels: np.ndarray, encoding: str, header: Header) -> Image:
+    height, width = pixels.shape[:2]
+    return Image(
+        header=header,
+        height=height,
+        width=width,
+        encoding=encoding,
+        step=pixels.nbytes // height,
+        # Given bytes, Humble would check them one by one.
+        data=array.array('B', pixels.tobytes()),
+    )
+
+
+def frame_message(frame: Frame) -> msg.Frame:
+    """For a request's `frame` field."""
+    header = Header(stamp=time_from(frame.stamp), frame_id=frame.frame_id)
+    message = msg.Frame(color=image_message(frame.color, 'rgb8', header))
+    if frame.depth is not None:
+        message.depth = image_message(frame.depth, '32FC1', header)
+    if frame.intrinsics is not None:
+        width, height = frame.size
+        matrix = frame.intrinsics.matrix().ravel()
+        message.camera_info = CameraInfo(header=header, width=width, height=height, k=matrix)
+    return message
+
+
+def roi_message(box: Box) -> RegionOfInterest:
+    x, y, width, height = map(round, (box.x, box.y, box.width, box.height))
+    return RegionOfInterest(x_offset=x, y_offset=y, width=width, height=height)
+
+
+def from_bag(message: Any) -> Image | CompressedImage | CameraInfo:
+    """An image or a CameraInfo as `rosbags` gives it, from ROS 1 or 2, as rclpy's message."""
+    header = Header(stamp=time_from(stamp_of(message)), frame_id=message.header.frame_id)
+    if is_compressed(message):
+        data = array.array('B', bytes(message.data))
+        return CompressedImage(header=header, format=message.format, data=data)
+    common = {'header': header, 'height': message.height, 'width': message.width}
+    if hasattr(message, 'encoding'):
+        layout = {name: getattr(message, name) for name in ('encoding', 'is_bigendian', 'step')}
+        return Image(**common, **layout, data=array.array('B', bytes(message.data)))
+    roi = message.roi
+    return CameraInfo(
+        **common,
+        k=np.array(message.k if hasattr(message, 'k') else message.K),
+        roi=roi_message(Box(roi.x_offset, roi.y_offset, roi.width, roi.height)),
+    )

@@ -1,0 +1,152 @@
+"""The node's parameters: their meanings, ranges and checks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescriptor
+from rclpy.exceptions import InvalidParameterValueException
+from rclpy.node import Node
+
+from triathlon_ros.camera.capture import Rig
+from triathlon_ros.camera.feed import MAX_SKEW
+from triathlon_ros.camera.presets import GENERIC, PRESETS, Preset
+from triathlon_ros.engines import DEVICES
+from triathlon_ros.errors import BadInput
+from triathlon_ros.frames.registration import Transform
+from triathlon_ros.tasks.catalog import SHIPPED
+
+
+@dataclass(frozen=True)
+class Rule:
+    description: str
+    choices: tuple[str, ...] = ()
+    limits: tuple[float, float] | None = None
+    items: type | None = None  # of a list
+
+    def expectation(self, default: Any) -> str:
+        if self.choices:
+            return f'one of {", ".join(choice or "(empty)" for choice in self.choices)}'
+        if self.limits:
+            number = 'a whole number' if isinstance(default, int) else 'a number'
+            return '{} from {:g} to {:g}'.format(number, *self.limits)
+        if self.items:
+            return f'a list of {"numbers" if self.items is float else "strings"}'
+        return 'true or false' if isinstance(default, bool) else 'a string'
+
+    def convert(self, value: Any, default: Any) -> Any:
+        """The value as the node uses it. Raises ValueError or TypeError if it doesn't fit."""
+        if self.items:
+            # YAML can't write an empty list for ROS, and a launch argument is always a string.
+            parts = value.strip('[]').split(',') if isinstance(value, str) else value or ()
+            if self.items is str and not all(isinstance(part, str) for part in parts):
+                raise TypeError
+            return tuple(self.items(str(part).strip()) for part in parts if str(part).strip())
+        if type(value) is int and isinstance(default, float):
+            value = float(value)
+        if type(value) is not type(default):
+            raise TypeError
+        if self.limits and not self.limits[0] <= value <= self.limits[1]:
+            raise ValueError
+        if self.choices:
+            return self.choices[[choice.lower() for choice in self.choices].index(value.lower())]
+        return value
+
+
+def _parameter(default: Any, description: str, **rule: Any) -> Any:
+    return field(default=default, metadata={'rule': Rule(description, **rule)})
+
+
+@dataclass(frozen=True)
+class Parameters:
+    tasks: tuple[str, ...] = _parameter(
+        SHIPPED, 'Names of shipped tasks, task files, or folders of them', items=str
+    )
+    task_folders: tuple[str, ...] = _parameter(
+        (), 'Where load_task may read, besides the folders in tasks', items=str
+    )
+    device: str = _parameter('auto', 'Where the networks run', choices=DEVICES)
+    backbone: str = _parameter('', 'The ResNet-18 weights; empty for the cached default')
+    autostart: bool = _parameter(True, 'Configure and activate without a lifecycle manager')
+    camera: str = _parameter(
+        '', "The driver whose topics to use where they aren't remapped", choices=('', *PRESETS)
+    )
+    color_transport: str = _parameter('raw', 'How colour travels', choices=('raw', 'compressed'))
+    depth_transport: str = _parameter(
+        'raw', 'How depth travels', choices=('raw', 'compressedDepth', 'compressed')
+    )
+    depth_to_color: tuple[float, ...] = _parameter(
+        (), "x y z qx qy qz qw of the depth camera in colour's optical frame", items=float
+    )
+    max_frame_age: float = _parameter(
+        1.0, 'Seconds after its arrival that a frame may be used', limits=(0.01, 3600)
+    )
+    max_skew: float = _parameter(
+        MAX_SKEW, 'Seconds between a colour image and its depth', limits=(0, 5)
+    )
+    frame_timeout: float = _parameter(
+        2.0, 'Seconds that a request waits for a frame after not_before', limits=(0, 60)
+    )
+    max_requests: int = _parameter(
+        16, 'Requests that may wait for the engine, and as many for a frame', limits=(1, 128)
+    )
+
+    @classmethod
+    def from_values(cls, values: Mapping[str, Any]) -> Parameters:
+        converted = {}
+        for name, default, rule in _RULES:
+            try:
+                converted[name] = rule.convert(values[name], default)
+            except (ValueError, TypeError):
+                raise _wrong(name, values[name]) from None
+        parameters = cls(**converted)
+        parameters.rig()
+        return parameters
+
+    @property
+    def preset(self) -> Preset:
+        return PRESETS.get(self.camera, GENERIC)
+
+    def rig(self) -> Rig:
+        transform = Transform.from_values(self.depth_to_color) if self.depth_to_color else None
+        return Rig(transform, self.preset.align)
+
+
+_RULES: list[tuple[str, Any, Rule]] = [
+    (each.name, each.default, each.metadata['rule']) for each in fields(Parameters)
+]
+NAMES = tuple(name for name, _, _ in _RULES)
+
+
+def declare_parameters(node: Node) -> None:
+    for name, default, rule in _RULES:
+        # Dynamic, so that 2 does for 2.0, and one string for a list.
+        descriptor = ParameterDescriptor(
+            description=rule.description,
+            additional_constraints=rule.expectation(default),
+            dynamic_typing=True,
+        )
+        if rule.limits and isinstance(default, int):
+            low, high = map(int, rule.limits)
+            descriptor.integer_range = [IntegerRange(from_value=low, to_value=high)]
+        elif rule.limits:
+            least, most = map(float, rule.limits)
+            descriptor.floating_point_range = [FloatingPointRange(from_value=least, to_value=most)]
+        try:
+            node.declare_parameter(
+                name, (list(default) or '') if rule.items else default, descriptor
+            )
+        except InvalidParameterValueException:
+            raise _wrong(name) from None
+
+
+def parameter_values(node: Node) -> dict[str, Any]:
+    return {name: node.get_parameter(name).value for name in NAMES}
+
+
+def _wrong(name: str, *value: Any) -> BadInput:
+    expectation = next(rule.expectation(default) for n, default, rule in _RULES if n == name)
+    given = f', not {value[0]!r}' if value else ''
+    return BadInput(f'the parameter {name} must be {expectation}{given}')

@@ -1,0 +1,73 @@
+"""Subscribe as reliably as a topic's publishers allow.
+
+Best effort loses most large images, and a reliable subscriber hears nothing from a best-effort
+publisher. So neither will do for every camera.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.subscription import Subscription, SubscriptionEventCallbacks
+
+QUEUE = 5
+Policies = tuple[ReliabilityPolicy, DurabilityPolicy]
+RELIABLE = ReliabilityPolicy.RELIABLE, DurabilityPolicy.VOLATILE
+BEST_EFFORT = ReliabilityPolicy.BEST_EFFORT, DurabilityPolicy.VOLATILE
+
+
+class MatchingSubscription:
+    """Call `follow` now and then, to keep up with publishers that come and go.
+
+    With `latched`, it also gets what was published before it came. Images must not use that:
+    an old one would look as if it had just arrived.
+    """
+
+    def __init__(
+        self,
+        node: Node,
+        message_type: type,
+        topic: str,
+        callback: Callable[[Any], None],
+        latched: bool = False,
+    ) -> None:
+        self._node, self._type, self._topic = node, message_type, topic
+        self._callback, self._latched = callback, latched
+        self._subscriptions: dict[Policies, Subscription] = {}
+        self.has_publisher = False
+        self.follow()
+
+    def follow(self) -> None:
+        offers = [info.qos_profile for info in self._node.get_publishers_info_by_topic(self._topic)]
+        self.has_publisher = bool(offers)
+        if offers or not self._subscriptions:
+            self._keep_only(self._policies(offers))
+
+    def close(self) -> None:
+        self._keep_only(set())
+
+    def _policies(self, offers: Sequence[QoSProfile]) -> set[Policies]:
+        reliable = all(offer.reliability == ReliabilityPolicy.RELIABLE for offer in offers)
+        live = {RELIABLE if reliable else BEST_EFFORT}
+        kept = [offer for offer in offers if offer.durability == DurabilityPolicy.TRANSIENT_LOCAL]
+        if not (self._latched and kept):
+            return live
+        # A publisher that was killed stays listed for a while, beside the one that replaced it.
+        history = {(offer.reliability, offer.durability) for offer in kept}
+        return history if len(kept) == len(offers) else history | live
+
+    def _keep_only(self, wanted: set[Policies]) -> None:
+        for policies in self._subscriptions.keys() - wanted:
+            self._node.destroy_subscription(self._subscriptions.pop(policies))
+        for policies in wanted - self._subscriptions.keys():
+            self._subscriptions[policies] = self._node.create_subscription(
+                self._type,
+                self._topic,
+                self._callback,
+                QoSProfile(depth=QUEUE, reliability=policies[0], durability=policies[1]),
+                # The default warns that no messages will come, just before `follow` sees to it.
+                event_callbacks=SubscriptionEventCallbacks(use_default_callbacks=False),
+            )

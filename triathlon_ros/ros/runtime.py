@@ -1,0 +1,55 @@
+"""What the lifecycle sets up and tears down, and the services and diagnostics use."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+from dataclasses import dataclass
+
+from rclpy.executors import Executor
+
+from triathlon_ros.errors import NotActive
+from triathlon_ros.ros.camera_input import CameraInput
+from triathlon_ros.ros.parameters import Parameters
+from triathlon_ros.ros.waiting import Signal, Worker
+from triathlon_ros.toolbox import Toolbox
+
+ENGINE_TIMEOUT, LOADER_TIMEOUT = 10.0, 60.0
+
+
+@dataclass(frozen=True)
+class Configured:
+    parameters: Parameters
+    toolbox: Toolbox
+
+
+class Runtime:
+    def __init__(self, executor: Executor) -> None:
+        self.signal = Signal(executor)
+        self.engine = Worker('engine', executor, self.signal, ENGINE_TIMEOUT)
+        # Loading takes a good part of a second, which answers shouldn't queue behind.
+        self.loader = Worker('loader', executor, self.signal, LOADER_TIMEOUT)
+        self.setup: Configured | None = None
+        self.camera: CameraInput | None = None
+
+    def configured(self) -> Configured:
+        if self.setup is None:
+            raise NotActive('the node is not configured; configure and activate it')
+        return self.setup
+
+    def active(self) -> tuple[Configured, CameraInput]:
+        setup = self.configured()
+        if self.camera is None:
+            raise NotActive('the node is inactive; activate it')
+        return setup, self.camera
+
+    def close(self) -> None:
+        self.engine.close()
+        self.loader.close()
+
+
+def release_memory() -> None:
+    """Hand a dropped task's memory back. glibc would keep it, and each swap would add more."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), 'malloc_trim', None):
+        trim(0)

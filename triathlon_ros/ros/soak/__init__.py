@@ -1,0 +1,1 @@
+"""`scripts/soak`: a shift's worth of trouble, with every reply checked."""

@@ -1,0 +1,39 @@
+"""A node with its own context, for the tools that talk to a running system."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import rclpy
+from rclpy.context import Context
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.signals import SignalHandlerOptions
+
+
+@contextmanager
+def standalone_node(name: str, spin: bool = True, namespace: str = '') -> Iterator[Node]:
+    """With `spin`, a thread runs its callbacks; otherwise the caller spins `node.executor`."""
+    context = Context()
+    rclpy.init(args=[], context=context, signal_handler_options=SignalHandlerOptions.NO)
+    node = Node(name, context=context, namespace=namespace, start_parameter_services=False)
+    executor, stop = SingleThreadedExecutor(context=context), threading.Event()
+    executor.add_node(node)
+
+    def run() -> None:
+        while spin and not stop.is_set():
+            executor.spin_once()
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    try:
+        yield node
+    finally:
+        stop.set()
+        executor.wake()
+        thread.join()
+        executor.shutdown()
+        node.destroy_node()
+        context.shutdown()
