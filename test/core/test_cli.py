@@ -1,0 +1,69 @@
+import json
+
+import numpy as np
+import pytest
+
+from support.datasets import write_bop, write_index
+from support.pictures import make_frame, save_frame
+from support.tasks import make_task, scores
+from triathlon_ros import Box, Toolbox
+from triathlon_ros.tasks.task_file import write_task
+from triathlon_ros.training import metrics
+
+
+def test_predict_gives_the_toolbox_s_answer(cli, small_tasks, tmp_path):
+    frame, task = make_frame(), small_tasks / 'pose.safetensors'
+    save_frame(frame, tmp_path / 'c.png', tmp_path / 'd.png')
+    words = 'predict', task, tmp_path / 'c.png', '--depth', tmp_path / 'd.png', '--box', '9,8,70,60'
+    assert '--intrinsics' in cli(*words)[2]
+    words += '--intrinsics', '128,128,79.5,59.5', '--device', 'cpu'
+    printed = json.loads(cli(*words, '--json')[1])
+    answer = Toolbox(task, 'cpu').estimate_pose(frame, Box(9, 8, 70, 60))
+    assert scores(printed) == scores(answer)
+    assert (
+        *printed['orientation'],
+        *printed['position'],
+    ) == answer.pose.orientation + answer.pose.position
+    assert 'position (m)' in cli(*words)[1]
+
+
+def test_eval_counts_other_labels_as_strangers(cli, backbone, tmp_path):
+    write_task(make_task(backbone, 'pose', labels=['Bolt']), tmp_path / 'bolts.safetensors')
+    code, out, _ = cli('eval', tmp_path / 'bolts.safetensors', write_bop(tmp_path), '--json')
+    report = json.loads(out)
+    assert (code, report['samples'], report['strangers']) == (0, 2, 2)
+    assert report['median_error_degrees'] > 20 and report['accuracy'] == 0
+
+
+def test_eval_on_data_of_other_labels_says_so(cli, small_tasks, tmp_path):
+    code, _, error = cli('eval', small_tasks / 'scene.safetensors', write_index(tmp_path))
+    assert code == 1 and "none of the task's labels" in error
+
+
+def test_inspect_describes_a_task(cli, small_tasks):
+    facts = json.loads(cli('inspect', small_tasks / 'scene.safetensors', '--json')[1])
+    assert (facts['name'], facts['modality'], facts['labels']) == ('scene', 'rgbd', ['a', 'b', 'c'])
+    assert 'and 960 more' in ' '.join(cli('inspect', 'imagenet')[1].split())
+
+
+@pytest.mark.parametrize(
+    ('words', 'cause'),
+    [
+        (['inspect', 'nothing'], 'shipped task'),
+        (['predict', 'imagenet', 'absent.jpg'], 'absent.jpg is missing'),
+        (['predict', 'imagenet', __file__], 'image format'),
+        (['predict', 'imagenet', 'x.jpg', '--backbone', __file__], 'backbone'),
+        (['train', '.', '--kind', 'scene', '--out', 'x.pt'], '.safetensors'),
+        (['replay', __file__], 'as a bag'),
+    ],
+)
+def test_a_mistake_gets_one_sentence(cli, words, cause):
+    code, out, error = cli(*words)
+    assert (code, out, error.count('\n')) == (1, '', 1) and cause in error
+
+
+def test_metrics_worked_out_by_hand():
+    correct = np.array([True, True, True, False])
+    assert metrics.calibration_error(np.array([0.95, 0.95, 0.25, 0.25]), correct) == 15
+    assert metrics.mean_class_accuracy(np.array(list('aaab')), correct)[0] == 50
+    assert metrics.interval(0.5, 100) == [40.38, 59.62]

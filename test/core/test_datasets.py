@@ -1,0 +1,113 @@
+from collections import Counter
+
+import cv2
+import numpy as np
+import pytest
+
+from support.datasets import write_bop, write_coco, write_index
+from triathlon_ros import Box
+from triathlon_ros.datasets import read_dataset
+from triathlon_ros.datasets.sample import check_samples
+from triathlon_ros.datasets.splits import split_by_group
+from triathlon_ros.errors import BadData, TriathlonError
+
+RESAVED = {
+    'semicolons': lambda text: text.replace(',', ';'),
+    'tabs': lambda text: text.replace(',', '\t'),
+    'spaces': lambda text: text.replace(',', ' , '),
+    'excel': lambda text: '\ufeffsep=,\r\n' + text.replace('\n', ',,\r\n') + ',,,,\r\n',
+    'title': lambda text: 'My rooms, second try\n\n' + text.replace('\n', '\n\n'),
+    'case': lambda text: text.replace('label,split', 'Label,SPLIT').replace('train', 'Train'),
+    'one odd label': lambda text: text.replace(',across,', ',Across,', 1),
+    'backslashes': lambda text: text.replace('/', '\\'),
+}
+
+
+@pytest.fixture
+def index(tmp_path):
+    return write_index(tmp_path) / 'index.csv'
+
+
+def facts(path):
+    dataset = read_dataset(path, 'scene')
+    return [
+        [(s.source, s.label, s.group) for s in split] for split in (dataset.train, dataset.test)
+    ]
+
+
+@pytest.mark.parametrize('how', RESAVED)
+def test_an_index_reads_the_same_however_it_was_saved(index, how):
+    clean = facts(index.parent)
+    index.write_bytes(RESAVED[how](index.read_text()).encode())
+    assert facts(index) == clean and [len(split) for split in clean] == [16, 4]
+
+
+@pytest.mark.parametrize(
+    ('old', 'new', 'cause'),
+    [
+        (',across,train', ',,train', 'line 2: label is empty'),
+        (',train', ',maybe', "line 2: split is 'maybe'"),
+        (',across,', ',up, down,', 'line 2 has more cells'),
+        ('label', 'class', 'columns rgb, label'),
+    ],
+)
+def test_an_ambiguous_index_names_the_line(index, old, new, cause):
+    index.write_text(index.read_text().replace(old, new, 1))
+    with pytest.raises(BadData, match=cause):
+        read_dataset(index, 'scene')
+
+
+@pytest.mark.parametrize(
+    ('damage', 'cause'),
+    [
+        (lambda path: path.unlink(), 'missing'),
+        (lambda path: path.write_bytes(path.read_bytes()[:80]), 'truncated'),
+        (lambda path: cv2.imwrite(str(path), np.ones((64, 64), np.uint8)), '16-bit'),
+        (lambda path: cv2.imwrite(str(path), np.ones((20, 64), np.uint16)), 'do not match'),
+    ],
+)
+def test_a_bad_file_is_named(index, damage, cause):
+    damage(index.parent / 'd/7.png')
+    with pytest.raises(TriathlonError, match=f'd/7.png.*{cause}'):
+        check_samples(read_dataset(index, 'scene').train, with_depth=True)
+
+
+def test_coco_keeps_boxes_of_a_useful_size_inside_the_image(tmp_path):
+    cup, box, *_ = train = read_dataset(write_coco(tmp_path), 'object').train
+    assert (len(train), cup.label, cup.group, len(cup.known_boxes)) == (16, 'cup', 'room0', 3)
+    assert box.box_in(box.source.load()) == Box(90, 60, 70, 50)
+
+
+def test_bop_gives_labels_scaled_depth_and_symmetries(tmp_path):
+    half_turn = np.diag([1, -1, -1, 1]).ravel().tolist()
+    models = {
+        1: {'symmetries_continuous': [{'axis': [0, 0, 1], 'offset': [0, 0, 0]}]},
+        2: {'symmetries_discrete': [half_turn]},
+    }
+    dataset = read_dataset(write_bop(tmp_path, models), 'pose')
+    assert Counter(sample.label for sample in dataset.train) == {'bolt': 8, 'obj_000002': 8}
+    assert dataset.train[0].source.load().depth.max() == pytest.approx(1.5)
+    assert dataset.symmetries['bolt'].axes == ((0, 0, 1),)
+    assert dataset.symmetries['obj_000002'].turns == ((1, 0, 0, 0),)
+
+
+def test_an_unknown_layout_lists_the_known_ones(tmp_path):
+    with pytest.raises(BadData, match=r'(?s)COCO.*BOP.*index\.csv'):
+        read_dataset(tmp_path, 'scene')
+
+
+@pytest.mark.parametrize(
+    ('folder', 'kind', 'sizes'),
+    [
+        ('nyuv2', 'scene', (795, 654)),
+        ('nyuv2', 'object', (4362, 3594)),
+        ('linemod_crops', 'pose', (4715, 1175)),
+    ],
+)
+def test_real_data_splits_by_group(data, folder, kind, sizes):
+    dataset = read_dataset(data / folder, kind)
+    train, validation = split_by_group(dataset.train, 0.15)
+    assert (len(dataset.train), len(dataset.test)) == sizes
+    assert not {sample.group for sample in train} & {sample.group for sample in validation}
+    assert {sample.label for sample in train} == {sample.label for sample in dataset.train}
+    assert 0.1 < len(validation) / sizes[0] < 0.2

@@ -1,0 +1,47 @@
+"""Guards against a change that spoils the shipped tasks. docs/tasks.md has the full figures."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from support.pictures import make_frame
+from triathlon_ros import Frame, Toolbox
+from triathlon_ros.datasets import read_dataset
+from triathlon_ros.tasks.catalog import SHIPPED_FOLDER
+from triathlon_ros.training.evaluation import Conditions, outcomes_of, summarize
+
+
+@pytest.fixture(scope='module')
+def toolbox():
+    return Toolbox(device='cpu')
+
+
+def test_each_kind_has_its_default_and_all_are_small(toolbox):
+    assert toolbox.defaults == {kind: kind for kind in ('object', 'pose', 'scene')}
+    assert sum(path.stat().st_size for path in SHIPPED_FOLDER.iterdir()) < 11e6
+
+
+def test_imagenet_knows_a_real_cat(toolbox):
+    skimage_data = pytest.importorskip('skimage.data')
+    answer = toolbox.classify_object(Frame(skimage_data.chelsea()), task='imagenet')
+    assert answer.label in ('tabby', 'tiger cat', 'Egyptian cat')
+
+
+@pytest.mark.parametrize('name', ['object', 'pose', 'scene', 'imagenet'])
+@pytest.mark.parametrize(('level', 'noise'), [(0, 0), (255, 0), (12, 10), (128, 80)])
+def test_a_useless_picture_is_never_a_confident_answer(toolbox, name, level, noise):
+    color = np.random.default_rng(0).normal(level, noise, (480, 640, 3)).clip(0, 255)
+    frame = replace(make_frame(size=(640, 480)), color=color.astype(np.uint8))
+    answer = toolbox.ask(name, frame)
+    assert not answer.recognized or answer.hypotheses[0].score < 0.5
+
+
+@pytest.mark.parametrize(
+    ('name', 'folder', 'step', 'least'),
+    [('scene', 'nyuv2', 3, 63), ('object', 'nyuv2', 9, 68), ('pose', 'linemod_crops', 3, 97)],
+)
+def test_accuracy_on_part_of_the_test_split(toolbox, data, name, folder, step, least):
+    samples = read_dataset(data / folder, name).test[::step]
+    outcomes = list(outcomes_of(toolbox.runner(name), samples, Conditions()))
+    assert summarize(outcomes)['accuracy'] >= least

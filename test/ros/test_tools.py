@@ -1,0 +1,87 @@
+"""The doctor, the demo and the soak, run as a user runs them."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from PIL import Image
+
+from support import wire
+from support.bags import FIXTURES
+from support.live import now, streaming
+from support.pictures import make_frame
+from triathlon_ros.camera.presets import PRESETS
+from triathlon_ros.ros.harness.player import Player
+
+FRAME = make_frame()
+LAUNCH = 'ros2 launch triathlon_ros triathlon.launch.py'
+
+
+def run(module, *words, **environment):
+    command = [sys.executable, '-m', f'triathlon_ros.{module}', *map(str, words)]
+    options = {'capture_output': True, 'text': True, 'timeout': 300}
+    return subprocess.run(command, env=os.environ | environment, **options)
+
+
+def doctor(node, topics, messages):
+    with Player(node, '', topics) as player, streaming(player, messages, period=0.2):
+        return run('cli', 'doctor', '--seconds', 2)
+
+
+def test_the_doctor_knows_a_healthy_driver(node):
+    result = doctor(
+        node, PRESETS['zed'].topics(), lambda: wire.camera(now(FRAME), 'bgra8', '32FC1')
+    )
+    assert (result.returncode, result.stdout.splitlines()[-1]) == (0, f'{LAUNCH} camera:=zed')
+
+
+def test_the_doctor_names_the_option_for_an_unaligned_realsense(node):
+    def unaligned():
+        messages = wire.camera(now(FRAME))
+        return messages | {'depth/image': wire.depth_message(replace(now(FRAME), frame_id='ir'))}
+
+    preset = replace(PRESETS['realsense'], depth='/camera/camera/depth/image_rect_raw')
+    result = doctor(node, preset.topics(), unaligned)
+    assert result.returncode == 1 and 'align_depth.enable:=true' in result.stdout
+    assert result.stdout.splitlines()[-1] == f'{LAUNCH} camera:=realsense'
+
+
+def test_the_doctor_mends_the_skew_of_an_unknown_camera(node):
+    topics = {
+        'color/image': '/eye/rgb',
+        'color/camera_info': '/eye/camera_info',
+        'depth/image': '/eye/z',
+    }
+    result = doctor(node, topics, lambda: wire.camera(now(FRAME), depth_delay=7 * 10**7))
+    assert '+0.070 s' in result.stdout
+    expected = f'{LAUNCH} color_topic:=/eye/rgb depth_topic:=/eye/z max_skew:=0.09'
+    assert result.stdout.splitlines()[-1] == expected
+
+
+def test_the_doctor_without_a_camera():
+    result = run('cli', 'doctor', '--seconds', 0.5)
+    assert result.returncode == 1 and 'ROS_DOMAIN_ID' in result.stdout
+
+
+@pytest.mark.parametrize(
+    ('source', 'expected'),
+    [('data', 'deg off'), ('nothing', 'imagenet'), ('bag', 'stamp 1700000000.300')],
+)
+def test_the_demo(request, tmp_path, source, expected):
+    data = request.getfixturevalue('data') if source == 'data' else tmp_path
+    bag = [FIXTURES / 'discs'] if source == 'bag' else []
+    result = run('ros.demo', *bag, '--out', tmp_path / 'demo.png', TRIATHLON_DATA=str(data))
+    assert result.returncode == 0, result.stderr
+    assert expected in result.stdout and 'FRAME' not in result.stdout
+    with Image.open(tmp_path / 'demo.png') as picture:
+        assert picture.width >= 480
+
+
+def test_a_short_soak_finds_no_fault():
+    """Too short to judge memory by, so its exit code isn't checked."""
+    report = json.loads(run('ros.soak', '--minutes', 0.3).stdout)
+    assert not any(report['faults'].values()) and report['exit_code'] == 0
+    assert min(report['statuses']['OK'], report['task swaps'], report['camera restarts']) > 0

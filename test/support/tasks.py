@@ -1,0 +1,41 @@
+"""Tasks made without training, so without torch."""
+
+import math
+
+import numpy as np
+
+from triathlon_ros.frames.inputs import InputSpec
+from triathlon_ros.tasks.kinds import KINDS
+from triathlon_ros.tasks.resnet import CONVS, FEATURES
+from triathlon_ros.tasks.task import MODALITIES, Calibration, Head, Task, TaskInfo
+
+INPUTS = {'rgb': InputSpec((64, 48)), 'depth': InputSpec((32, 32), 'plain')}
+
+
+def make_task(backbone, kind='object', modality='rgb', seed=0, labels=('a', 'b', 'c'), masks=6):
+    rng = np.random.default_rng(seed)
+    streams = {name: {} for name in MODALITIES[modality]}
+    for stream in streams.values():
+        for conv in CONVS[:masks]:
+            stream[f'{conv.name}.mask'] = rng.integers(0, 256, math.prod(conv.shape) // 8, np.uint8)
+            stream[f'{conv.name}.coefficients'] = np.array([0.95, 0, 0.1, 0], np.float32)
+    outputs = KINDS[kind].outputs(len(labels), '6d')
+    weight = rng.normal(0, 0.02, (outputs, FEATURES * len(streams))).astype(np.float32)
+    info = TaskInfo(
+        kind=kind,
+        method='bat',
+        labels=tuple(labels),
+        modality=modality,
+        inputs={name: INPUTS[name] for name in streams},
+        backbone=backbone.id,
+        calibration={modality: Calibration()},
+        accuracy={modality: 50.0},
+    )
+    return Task(kind, info, streams, {modality: Head(weight, np.zeros(outputs, np.float32))})
+
+
+def scores(answer):
+    """By label, of an Answer, a reply or a line of JSON."""
+    if isinstance(answer, dict):
+        return {each['label']: each['score'] for each in answer['hypotheses']}
+    return {each.label: each.score for each in answer.hypotheses}

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+
+from triathlon_ros.tasks.symmetry import Symmetry
+from triathlon_ros.training.calibration import calibrate
+from triathlon_ros.training.objectives import LabelObjective, PoseObjective
+from triathlon_ros.training.recipe import load_recipe
+
+RECIPE = load_recipe('default', 'pose', 'rgb', 'bat')
+TRUE = Rotation.random(random_state=3)
+TRUTH = {'label': torch.tensor([0]), 'rotation': torch.tensor(TRUE.as_matrix()[None]).float()}
+
+
+def outputs_for(rotation):
+    values = [5, 0, *rotation.as_matrix().T[:2].ravel(), 0]
+    return torch.tensor([values], dtype=torch.float32, requires_grad=True)
+
+
+def test_the_loss_forgives_a_declared_symmetry():
+    spun = outputs_for(TRUE * Rotation.from_euler('z', 120, degrees=True))
+    plain = PoseObjective(['can'], RECIPE, {})
+    round_ = PoseObjective(['can'], RECIPE, {'can': Symmetry(axes=((0, 0, 1),))})
+    assert round_.correct(spun, TRUTH) and not plain.correct(spun, TRUTH)
+    assert round_.loss(spun, TRUTH) < 0.1 < 2 < plain.loss(spun, TRUTH)
+
+
+def test_a_perfect_rotation_has_a_finite_gradient():
+    outputs = outputs_for(TRUE)
+    PoseObjective(['can'], RECIPE, {}).loss(outputs, TRUTH).backward()
+    assert outputs.grad.isfinite().all()
+
+
+def test_calibration_undoes_overconfidence():
+    torch.manual_seed(0)
+    honest = torch.cat([2 * torch.randn(4000, 4), torch.full((4000, 1), -9.0)], dim=1)
+    truth = {'label': torch.multinomial(honest.softmax(dim=1), 1)[:, 0]}
+    calibration = calibrate(LabelObjective('abcd', RECIPE, {}), 3 * honest, truth)
+    assert calibration.temperature == pytest.approx(3, rel=0.1)
+    best = (3 * honest / calibration.temperature).softmax(dim=1).amax(dim=1).numpy()
+    assert np.mean(best < calibration.min_score) == pytest.approx(0.03, abs=0.005)

@@ -1,0 +1,101 @@
+import json
+from dataclasses import replace
+
+import msgspec
+import pytest
+import torch
+
+from support.datasets import write_bop, write_coco, write_index
+from support.pictures import make_frame
+from triathlon_ros import Toolbox
+from triathlon_ros.datasets import read_dataset
+from triathlon_ros.errors import BadInput
+from triathlon_ros.tasks.task_file import read_task
+from triathlon_ros.training.job import Job
+from triathlon_ros.training.recipe import Teacher, load_recipe
+from triathlon_ros.training.train import train
+
+
+def stop(report):
+    raise KeyboardInterrupt
+
+
+def test_a_new_task_learns_and_leaves_the_others_bit_identical(cli, recipe, small_tasks, tmp_path):
+    toolbox, frame, out = Toolbox(small_tasks, 'cpu'), make_frame(), tmp_path / 'new.safetensors'
+    before = [toolbox.ask(name, frame) for name in toolbox.tasks]
+    data = write_index(tmp_path / 'data', each=14)
+    words = 'train', data, '--kind', 'scene', '--out', out, '--recipe', recipe, '--epochs', 6
+    code, _, progress = cli(*words)
+    assert code == 0 and 'epoch 6/6' in progress and 'mask bits flipped' in progress
+    for modality in ('rgbd', 'rgb', 'depth'):
+        report = json.loads(cli('eval', out, data, '--modality', modality, '--json')[1])
+        assert (report['samples'], report['accuracy']) == (4, 100)
+    assert 2.9e6 < out.stat().st_size < 3.1e6
+    assert 'exists' in cli(*words)[2]
+    toolbox.load(out)
+    assert [toolbox.ask(answer.task, frame) for answer in before] == before
+
+
+@pytest.mark.parametrize(
+    ('kind', 'write', 'method', 'modality'),
+    [
+        ('object', write_coco, 'piggyback', 'depth'),
+        ('pose', write_bop, 'frozen', 'rgbd'),
+        ('pose', write_bop, 'bat', 'rgb'),
+    ],
+)
+def test_each_kind_trains_and_answers(cli, recipe, tmp_path, kind, write, method, modality):
+    out, choices = tmp_path / 'task.safetensors', ['--method', method, '--modality', modality]
+    assert (
+        cli('train', write(tmp_path), '--kind', kind, '--out', out, '--recipe', recipe, *choices)[0]
+        == 0
+    )
+    answer = Toolbox(out, 'cpu').ask('task', make_frame())
+    assert (answer.modality, len(answer.hypotheses)) == (modality, 2)
+    assert (answer.pose is not None) == (kind == 'pose')
+
+
+def test_a_resumed_run_gives_the_same_bytes_and_another_seed_does_not(backbone, recipe, tmp_path):
+    dataset = read_dataset(write_index(tmp_path), 'scene')
+    settings = load_recipe(str(recipe), 'scene', 'rgb', 'bat')
+    teacher = Teacher('facebook/dinov2-small', (28, 28), views=2, weight=1)
+    job = Job(dataset, 'scene', 'bat', 'rgb', msgspec.structs.replace(settings, teacher=teacher))
+    whole, resumed, other = (tmp_path / f'{name}.safetensors' for name in 'abc')
+    train(job, backbone, whole, 'cpu')
+    with pytest.raises(KeyboardInterrupt):
+        train(job, backbone, resumed, 'cpu', stop)
+    with pytest.raises(BadInput, match='other settings'):
+        train(replace(job, seed=1), backbone, resumed, 'cpu')
+    reports = []
+    train(job, backbone, resumed, 'cpu', reports.append)
+    assert [report.epoch for report in reports] == [2]
+    assert resumed.read_bytes() == whole.read_bytes()
+    assert not list(tmp_path.glob('*.checkpoint'))
+    train(replace(job, seed=1), backbone, other, 'cpu')
+    assert (read_task(other).heads['rgb'].weight != read_task(whole).heads['rgb'].weight).any()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason='there is no GPU')
+def test_training_on_a_gpu_serves_on_a_cpu(cli, recipe, tmp_path):
+    data, out = write_index(tmp_path, each=14), tmp_path / 'task.safetensors'
+    cli(
+        'train',
+        data,
+        '--kind',
+        'scene',
+        '--out',
+        out,
+        '--recipe',
+        recipe,
+        '--epochs',
+        20,
+        '--device',
+        'cuda',
+    )
+    assert json.loads(cli('eval', out, data, '--device', 'cpu', '--json')[1])['accuracy'] == 100
+
+
+def test_a_misspelled_setting_is_named(recipe):
+    recipe.write_text('extends: default\nsettings: {epoks: 3}')
+    with pytest.raises(BadInput, match='epoks'):
+        load_recipe(str(recipe), 'scene', 'rgb', 'bat')
