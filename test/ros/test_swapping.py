@@ -57,7 +57,8 @@ def test_calls_during_a_swap_get_the_old_task_or_the_new_whole(robot, folder, ba
     refusal = robot.call(LoadTask, 'load_task', task='live')
     assert status_name(refusal) == 'BAD_REQUEST' and 'live.safetensors' in refusal.status.message
     in_flight = [ask() for _ in range(10)]
-    result_of(in_flight[0])
+    # Requests are taken in order, so once this one is refused, those have begun.
+    robot.ask('object', task='absent')
     robot.call(UnloadTask, 'unload_task', task='live')
     assert [result_of(future) for future in in_flight] == [new] * 10
 

@@ -92,6 +92,17 @@ def test_a_stream_is_mask_sized(name, backbone):
     assert 1.3e6 < sum(tensor.nbytes for tensor in stream.values()) < 1.48e6
 
 
+@pytest.mark.parametrize(
+    ('name', 'published'),
+    [
+        *[('finetune', 1), ('frozen', 0), ('series', 0.1571), ('parallel', 0.1255)],
+        *[('piggyback', 0.0321), ('bat', 0.0321), ('bat_simple', 0.0321)],
+    ],
+)
+def test_the_overhead_is_the_thesis_s(name, published, backbone):
+    assert round(AdaptedStream(backbone, method_class(name)).overhead(), 4) == published
+
+
 def test_the_written_out_gradient_is_autograd_s():
     torch.manual_seed(0)
     base, upstream = torch.randn(2, *CONVS[0].shape)

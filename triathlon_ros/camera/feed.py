@@ -10,7 +10,7 @@ from triathlon_ros.camera.capture import Capture, Depth, Needs, Rig
 from triathlon_ros.camera.presets import GENERIC
 from triathlon_ros.errors import NoFrame, StaleFrame
 from triathlon_ros.frames.decoding import SECOND, Message, stamp_of
-from triathlon_ros.frames.pairing import HISTORY, PATIENCE, Arrival, Pairing, skew
+from triathlon_ros.frames.pairing import HISTORY, PATIENCE, Arrival, Pairing
 
 MAX_SKEW = 0.05
 # A stamp within these bounds of its arrival is taken to be on the node's clock.
@@ -71,10 +71,7 @@ class CameraFeed:
             elif needs.depth is Depth.OPTIONAL and 'depth/image' in self.advertised:
                 color, depth = self._with_depth_if_prompt(now)
             if not_before and (early := not_before - _captured(color, not_before)) > 0:
-                raise NoFrame(
-                    f'no frame was captured at or after not_before in time; '
-                    f'the newest is {early / SECOND:.3f} s earlier'
-                )
+                raise NoFrame(f'the newest frame is {early / SECOND:.3f} s short of not_before')
             return self._capture(needs, color, depth)
 
     def around(self, color: Arrival, needs: Needs) -> Capture:
@@ -154,21 +151,20 @@ class CameraFeed:
         return NoFrame(f'nothing publishes on {topic}; {advice}')
 
     def _unpaired(self, color: Arrival) -> NoFrame:
-        nearest = self._pairing.nearest_depth(color)
-        if nearest is None:
+        if not self._pairing.depths:
             return self._silent('depth/image')
-        offset = skew(color, nearest) / SECOND
+        offset = self._pairing.offset(color) / SECOND
         if abs(offset) <= self._settings.max_skew:
             return NoFrame(AWAITING_DEPTH)
         return NoFrame(
-            f'colour and depth do not pair: the nearest depth is {offset:+.3f} s from colour, and '
+            f'colour and depth do not pair: depth is {offset:+.3f} s from colour, and '
             f'max_skew is {self._settings.max_skew:g} s; synchronise the driver, or raise max_skew'
         )
 
     def _offset(self) -> float:
         """Between the closest recent images; the newest colour may still be waiting for depth."""
         recent = list(self._pairing.colors)[-HISTORY // 2 :]
-        return min((skew(c, d) for c in recent for d in self._pairing.depths), key=abs) / SECOND
+        return min(map(self._pairing.offset, recent), key=abs) / SECOND
 
 
 def _captured(color: Arrival, not_before: int) -> int:

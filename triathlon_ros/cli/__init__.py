@@ -11,9 +11,14 @@ from collections.abc import Sequence
 from triathlon_ros import __version__
 from triathlon_ros.errors import TriathlonError
 
-VERBS = ('train', 'eval', 'predict', 'inspect', 'replay', 'doctor')
+VERBS = ('train', 'eval', 'predict', 'inspect', 'replay', 'doctor', 'benchmark', 'score')
 # The pip extra that brings each package which serving does without.
-EXTRAS = dict.fromkeys(('torch', 'torchvision', 'transformers'), 'train')
+EXTRAS = {
+    **dict.fromkeys(('torch', 'transformers'), 'train'),
+    **dict.fromkeys(
+        ('h5py', 'jinja2', 'matplotlib', 'scipy', 'submitit', 'tensorboard'), 'benchmark'
+    ),
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

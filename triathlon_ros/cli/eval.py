@@ -35,6 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help='remove this share of the depth, in blobs and along edges',
     )
     add('--strangers', type=Path, metavar='DATA', help='more test objects, which it should refuse')
+    options.add_trial(parser)
     options.add_json(parser)
     options.add_machine(parser)
 
@@ -43,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
     runner = options.load_runner(args)
     task = runner.task
     modality = task.checked_modality(args.modality)
-    samples = _test_split(args.data, task.info.kind)
+    samples = _test_split(args.data, task.info.kind, args.trial)
     if args.strangers:
         samples += [replace(s, label='') for s in _test_split(args.strangers, 'object')]
     conditions = Conditions(modality, args.box_error, args.depth_holes)
@@ -52,8 +53,8 @@ def run(args: argparse.Namespace) -> None:
     print_facts(facts | summarize(outcomes), args.json)
 
 
-def _test_split(path: Path, kind: str) -> list[Sample]:
-    samples = read_dataset(path, kind).test
+def _test_split(path: Path, kind: str, trial: int = 1) -> list[Sample]:
+    samples = read_dataset(path, kind, trial).test
     if not samples:
         raise BadData(f'{path} has no test split')
     return samples

@@ -41,6 +41,10 @@ def add_modality(parser: argparse.ArgumentParser, default: str = "the task's own
     )
 
 
+def add_trial(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('--trial', type=int, default=1, help="which of Washington's ten splits")
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--json', action='store_true', help='print JSON')
 

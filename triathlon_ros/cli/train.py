@@ -33,6 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add('--backgrounds', type=Path, metavar='FOLDER', help='photos to paste pose objects onto')
     add('--description', default='', help='a sentence for the file: what it was trained on')
     add('--force', action='store_true', help='replace FILE if it exists')
+    options.add_trial(parser)
     options.add_machine(parser)
 
 
@@ -61,7 +62,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _job(args: argparse.Namespace) -> Job:
-    dataset = read_dataset(args.data, args.kind)
+    dataset = read_dataset(args.data, args.kind, args.trial)
     has_depth = all(sample.source.has_depth for sample in dataset.train)
     modality = args.modality or ('rgbd' if has_depth else 'rgb')
     recipe = load_recipe(args.recipe, args.kind, modality, args.method)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Protocol
 
-from triathlon_ros.datasets import bop, coco, index_csv
+from triathlon_ros.datasets import bop, coco, index_csv, linemod, linemod_crops, nyu_mat, washington
 from triathlon_ros.datasets.sample import Dataset
 from triathlon_ros.errors import BadData
 
@@ -20,10 +20,15 @@ class Reader(Protocol):
 
 
 # Where a folder fits two layouts, the earlier one wins: boxes before whole images.
-READERS: tuple[Reader, ...] = (coco, bop, index_csv)
+READERS: tuple[Reader, ...] = (coco, bop, index_csv, nyu_mat, washington, linemod_crops, linemod)
 
 
-def read_dataset(path: Path, kind: str) -> Dataset:
+def read_dataset(path: Path, kind: str, trial: int = 1) -> Dataset:
+    """`trial` chooses among the official splits of a data set that has several."""
+    return _read(path, kind).in_trial(trial)
+
+
+def _read(path: Path, kind: str) -> Dataset:
     if not path.exists():
         raise BadData(f'{path} does not exist')
     if path.suffix.lower() == '.csv' and kind in index_csv.KINDS:

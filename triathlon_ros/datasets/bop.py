@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from triathlon_ros.datasets.json_files import read_json
-from triathlon_ros.datasets.sample import Dataset, ImageFiles, Sample
+from triathlon_ros.datasets.sample import FRAMES_A_GROUP, Dataset, ImageFiles, Sample
 from triathlon_ros.errors import BadData
 from triathlon_ros.frames.files import MILLIMETRE
 from triathlon_ros.frames.frame import Box, Intrinsics
@@ -20,8 +20,6 @@ from triathlon_ros.tasks.symmetry import Symmetry
 LAYOUT = 'BOP: train/SCENE/scene_gt.json and test/SCENE/scene_gt.json'
 KINDS: tuple[str, ...] = ('pose', 'object')
 MIN_VISIBLE = 0.8
-# A scene is often one video of one object, so a group is a stretch of it, not all of it.
-FRAMES_A_GROUP = 20
 
 Matrix3 = Annotated[list[float], Meta(min_length=9, max_length=9)]
 Matrix4 = Annotated[list[float], Meta(min_length=16, max_length=16)]

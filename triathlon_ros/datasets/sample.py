@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -13,6 +13,9 @@ from triathlon_ros.errors import BadData, BadInput
 from triathlon_ros.frames.files import MILLIMETRE, read_color, read_depth, read_mask
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 from triathlon_ros.tasks.symmetry import Symmetry
+
+# Where a scene is one video of one object, a group is a stretch of it, not all of it.
+FRAMES_A_GROUP = 20
 
 
 class FrameSource(Protocol):
@@ -77,6 +80,18 @@ class Dataset:
     train: list[Sample]
     test: list[Sample]
     symmetries: dict[str, Symmetry] = field(default_factory=dict)  # by label
+    # Where there are several official splits: the groups that each holds out for testing.
+    trials: tuple[frozenset[str], ...] = ()
+
+    def in_trial(self, number: int) -> Dataset:
+        if not 1 <= number <= max(len(self.trials), 1):
+            raise BadData(f'{self.path} has no trial {number}, only {max(len(self.trials), 1)}')
+        if not self.trials:
+            return self
+        samples, held_out = self.train + self.test, self.trials[number - 1]
+        train = [sample for sample in samples if sample.group not in held_out]
+        test = [sample for sample in samples if sample.group in held_out]
+        return replace(self, train=train, test=test)
 
 
 def check_samples(samples: Iterable[Sample], with_depth: bool) -> None:

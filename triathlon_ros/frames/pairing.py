@@ -43,16 +43,22 @@ class Pairing:
     def add_depth(self, arrival: Arrival) -> None:
         _add(arrival, self.depths, self.colors)
 
-    def nearest_depth(self, color: Arrival) -> Arrival | None:
-        return min(
+    def partner(self, color: Arrival) -> Arrival | None:
+        depth = min(
             self.depths,
             key=lambda depth: (abs(skew(color, depth)), abs(depth.arrived - color.arrived)),
             default=None,
         )
-
-    def partner(self, color: Arrival) -> Arrival | None:
-        depth = self.nearest_depth(color)
         return depth if depth and abs(skew(color, depth)) <= self.max_skew else None
+
+    def offset(self, color: Arrival) -> int:
+        """How far depth is from this image. There must be some depth."""
+        skews = [skew(color, depth) for depth in self.depths]
+        nearest = min(skews, key=abs)
+        if abs(nearest) <= self.max_skew or min(skews) < 0 < max(skews):
+            return nearest
+        # On two clocks, the nearest stamp is merely the end of the history.
+        return skew(color, min(self.depths, key=lambda d: abs(d.arrived - color.arrived)))
 
     def newest_pair(self, now: int) -> tuple[Arrival, Arrival] | None:
         for color in reversed(self.colors):

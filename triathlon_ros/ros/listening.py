@@ -18,16 +18,19 @@ from triathlon_ros.frames.pairing import HISTORY, Arrival
 from triathlon_ros.ros.qos import MatchingSubscription
 from triathlon_ros.ros.standalone import standalone_node
 
-DISCOVERY = 1.0
+# Participants announce themselves every three seconds, and an announcement can get lost.
+DISCOVERY = 8.0
 TYPES = dict(zip((*IMAGE_TYPES, INFO_TYPE), (Image, CompressedImage, CameraInfo), strict=True))
 
 
 def listen(seconds: float) -> Heard:
-    heard, subscriptions = Heard(), {}
+    """For `seconds` from the first image."""
+    heard, subscriptions, found = Heard(), {}, False
     with standalone_node(f'triathlon_doctor_{os.getpid()}', spin=False) as node:
-        time.sleep(DISCOVERY)
-        end = time.monotonic() + seconds
+        end = time.monotonic() + DISCOVERY
         while (now := time.monotonic()) < end:
+            if not found and heard.last_images():
+                found, end = True, now + seconds
             for topic, kind in _camera_topics(node).items():
                 if topic not in subscriptions:
                     is_info = kind is CameraInfo

@@ -66,8 +66,11 @@ class Perception:
             timeout = setup.parameters.frame_timeout
             try:
                 camera.feed.newest(needs, time.monotonic_ns(), not_before)
-            except (NoFrame, StaleFrame):
-                if time.monotonic() - start >= (timeout if not_before else min(GRACE, timeout)):
+            except (NoFrame, StaleFrame) as error:
+                waited = time.monotonic() - start
+                if not_before and waited >= timeout:
+                    raise NoFrame(f'no frame after not_before in {timeout:g} s: {error}') from None
+                if not not_before and waited >= min(GRACE, timeout):
                     raise
             else:
                 return

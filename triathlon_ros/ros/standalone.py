@@ -24,7 +24,7 @@ def standalone_node(name: str, spin: bool = True, namespace: str = '') -> Iterat
 
     def run() -> None:
         while spin and not stop.is_set():
-            executor.spin_once()
+            executor.spin_once(0.2)
 
     thread = threading.Thread(target=run, daemon=True)
     thread.start()
@@ -32,7 +32,6 @@ def standalone_node(name: str, spin: bool = True, namespace: str = '') -> Iterat
         yield node
     finally:
         stop.set()
-        executor.wake()
         thread.join()
         executor.shutdown()
         node.destroy_node()

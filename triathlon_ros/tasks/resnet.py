@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
@@ -53,6 +54,7 @@ BLOCKS = tuple(
     for index in range(2)
 )
 CONVS = (STEM, *(c for b in BLOCKS for c in (b.first, b.second, b.shortcut) if c))
+PARAMETERS = sum(math.prod(conv.shape) + 2 * conv.outputs for conv in CONVS)
 
 T = TypeVar('T')
 

@@ -42,7 +42,7 @@ class Job:
             'data': (data if data.is_dir() else data.parent).name,
             'background_photos': len(self.backgrounds),
             'seed': self.seed,
-            'recipe': msgspec.to_builtins(self.recipe),
+            'recipe': msgspec.json.decode(msgspec.json.encode(self.recipe)),
         }
 
     def fingerprint(self, backbone_sha256: str) -> str:

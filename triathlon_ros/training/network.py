@@ -10,7 +10,15 @@ from torch.nn import functional
 from triathlon_ros.methods._base import AdaptedConv
 from triathlon_ros.methods._masked import MaskedConv
 from triathlon_ros.tasks.backbone import Backbone
-from triathlon_ros.tasks.resnet import CONVS, FEATURES, NORM_TENSORS, STEM, Conv, feature_map
+from triathlon_ros.tasks.resnet import (
+    CONVS,
+    FEATURES,
+    NORM_TENSORS,
+    PARAMETERS,
+    STEM,
+    Conv,
+    feature_map,
+)
 from triathlon_ros.tasks.task import Head
 
 
@@ -45,6 +53,15 @@ class AdaptedStream(nn.Module):
 
         images = images.contiguous(memory_format=torch.channels_last)
         return feature_map(images, convolve, torch.relu_, torch.add, max_pool).mean(dim=(2, 3))
+
+    def overhead(self) -> float:
+        """The benchmark's r: the bits that a task learns, as a share of the backbone's."""
+        bits = sum(
+            parameter.numel() * (1 if name.endswith('.scores') else 32)
+            for name, parameter in self.named_parameters()
+            if parameter.requires_grad
+        )
+        return bits / (32 * PARAMETERS)
 
     def export(self) -> dict[str, np.ndarray]:
         tensors: dict[str, Tensor] = {}

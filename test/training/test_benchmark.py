@@ -1,0 +1,100 @@
+import csv
+import json
+import shutil
+
+import pytest
+
+from support.bags import FIXTURES
+from support.datasets import write_bop, write_index
+from triathlon_ros.benchmark import execution
+from triathlon_ros.methods import method_names
+from triathlon_ros.training.recipe import load_recipe
+
+
+@pytest.fixture
+def grid(recipe, tmp_path):
+    index = write_index(tmp_path / 'rooms <b>')
+    return (
+        'benchmark',
+        '--scene',
+        index,
+        '--recipe',
+        recipe,
+        '--out',
+        tmp_path / 'runs',
+        '--settings',
+        'rgb',
+    )
+
+
+def table(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def test_a_killed_grid_resumes_and_reports(cli, grid, tmp_path, monkeypatch):
+    words = *grid, '--pose', write_bop(tmp_path / 'bop'), '--methods', 'frozen', 'bat'
+    train, out = execution.train, tmp_path / 'runs'
+
+    def killed_in_the_first_bat_run(job, backbone, file, device, log, quiet):
+        def log_then_die(report):
+            log(report)
+            if job.method == 'bat':
+                raise KeyboardInterrupt
+
+        return train(job, backbone, file, device, log_then_die, quiet)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(execution, 'train', killed_in_the_first_bat_run)
+        assert cli(*words)[0] == 130
+    code, _, log = cli(*words)
+    assert code == 0 and '3 runs to do' in log
+    assert 'scene-rgb-bat-seed0: epoch 2/2' in log and 'scene-rgb-bat-seed0: epoch 1/2' not in log
+    assert '0 runs to do' in cli(*words)[2]
+
+    rows = table(out / 'accuracies.csv')
+    assert [(row['method'], row['overhead']) for row in rows[::2]] == [
+        ('bat', '0.0321'),
+        ('frozen', '0.0'),
+    ]
+    scores = json.loads(cli('score', out / 'accuracies.csv', '--json')[1])
+    assert [row['note'] for row in table(out / 'scores.csv')] == [row['note'] for row in scores]
+    page = (out / 'report.html').read_text()
+    assert (
+        'rooms &lt;b&gt;' in page and page.count('src="data:image/png') == page.count('src=') == 7
+    )
+    events = next((out / 'scene-rgb-bat-seed0/tensorboard').iterdir())
+    assert b'mask_bits_flipped' in events.read_bytes()
+    assert 'another recipe' in cli(*words, '--recipe', 'quick')[2]
+
+
+def test_runs_go_through_submitit(cli, grid, tmp_path):
+    assert cli(*grid, '--methods', 'frozen', '--seeds', 1, 2, '--launcher', 'processes')[0] == 0
+    [row] = table(tmp_path / 'runs/accuracies.csv')
+    assert row['runs'] == '2' and len(list((tmp_path / 'runs/logs').glob('*result.pkl'))) == 2
+
+
+def test_a_bad_test_file_is_named_before_any_training(cli, grid, tmp_path):
+    (grid[2] / 'rgb/19.png').unlink()
+    assert '19.png is missing' in cli(*grid)[2] and not (tmp_path / 'runs').exists()
+
+
+def test_a_run_folder_of_format_1_still_reports(cli, tmp_path):
+    """The fixture is never remade: folders that users have must open in every later release."""
+    shutil.copytree(FIXTURES / 'run_format_1', tmp_path / 'run')
+    assert cli('benchmark', '--out', tmp_path)[0] == 0
+    [row] = table(tmp_path / 'accuracies.csv')
+    assert (row['method'], row['task'], row['samples']) == ('frozen', 'scene', '4')
+    assert cli('inspect', tmp_path / 'run/task.safetensors')[0] == 0
+
+
+@pytest.mark.parametrize('method', method_names())
+def test_the_thesis_recipe_is_the_published_one(method):
+    scene, rgbd = (
+        load_recipe('thesis', *run, method) for run in [('scene', 'rgb'), ('object', 'rgbd')]
+    )
+    assert [(r.epochs, round(r.epochs * r.cut_rates_after)) for r in (scene, rgbd)] == [
+        (30, 20),
+        (60, 45),
+    ]
+    rates = {'piggyback': 1e-4, 'bat': 1e-5, 'bat_simple': 1e-5, 'lora': 1e-5}
+    assert (scene.head.rate, scene.adapter.rate) == (0.005, rates.get(method, 0.005))

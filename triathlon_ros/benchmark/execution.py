@@ -1,0 +1,103 @@
+"""Train and measure runs, here or on a cluster."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from triathlon_ros.benchmark.grid import Run
+from triathlon_ros.benchmark.run_folder import RunMetrics
+from triathlon_ros.engines import create_engine
+from triathlon_ros.errors import BadInput
+from triathlon_ros.methods import method_class
+from triathlon_ros.runner import TaskRunner
+from triathlon_ros.tasks.backbone import Backbone, load_backbone
+from triathlon_ros.tasks.task_file import read_task
+from triathlon_ros.training.evaluation import Conditions, outcomes_of, summarize
+from triathlon_ros.training.metrics import percent
+from triathlon_ros.training.network import AdaptedStream
+from triathlon_ros.training.train import EpochReport, train
+
+CURVE_DEGREES = 45
+MAX_REQUEUES = 20
+
+
+@dataclass(frozen=True)
+class Executor:
+    """Finishes a run from wherever it stopped. submitit pickles it and calls it on a node."""
+
+    device: str
+    backbone: Path | None = None
+
+    def __call__(self, run: Run) -> None:
+        backbone = load_backbone(self.backbone)
+        run.folder.write(run.config)
+        if not run.folder.task_file.exists():
+            self._train(run, backbone)
+        run.folder.write(self._measure(run, backbone))
+
+    def checkpoint(self, run: Run) -> Any:
+        """What submitit queues again after a time limit or a pre-emption."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self, run)
+
+    def _train(self, run: Run, backbone: Backbone) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        def log(report: EpochReport) -> None:
+            print(f'{run.folder.path.name}: {report}', file=sys.stderr)
+            board.add_scalar('loss', report.loss, report.epoch)
+            board.add_scalar('validation_accuracy', report.accuracy, report.epoch)
+            if report.flipped is not None:
+                board.add_scalar('mask_bits_flipped', report.flipped, report.epoch)
+            board.flush()
+
+        with SummaryWriter(str(run.folder.path / 'tensorboard')) as board:
+            train(
+                run.job, backbone, run.folder.task_file, self.device, log, not sys.stderr.isatty()
+            )
+
+    def _measure(self, run: Run, backbone: Backbone) -> RunMetrics:
+        task = read_task(run.folder.task_file)
+        runner = TaskRunner(task, backbone, create_engine(self.device))
+        outcomes = list(outcomes_of(runner, run.job.dataset.test, Conditions()))
+        own = [outcome for outcome in outcomes if outcome.truth]
+        labels, pairs = list(task.info.labels), Counter((o.truth, o.predicted) for o in own)
+        has_rotations = any(outcome.rotation_error is not None for outcome in own)
+        return RunMetrics(
+            summary=summarize(outcomes),
+            overhead=AdaptedStream(backbone, method_class(run.job.method)).overhead(),
+            bytes=run.folder.task_file.stat().st_size,
+            labels=labels,
+            confusion=[[pairs[truth, answer] for answer in labels] for truth in labels],
+            pose_curve=[
+                percent([outcome.correct(limit) for outcome in own])
+                for limit in range(CURVE_DEGREES + 1 if has_rotations else 0)
+            ],
+        )
+
+
+def run_on_cluster(
+    executor: Executor, runs: Sequence[Run], logs: Path, cluster: str, options: dict[str, Any]
+) -> None:
+    """One job a run. Waits for them all, so that one failure doesn't cost the others."""
+    import submitit
+
+    gpus = int(cluster == 'slurm' and executor.device != 'cpu')
+    try:
+        queue = submitit.AutoExecutor(logs, cluster, slurm_max_num_timeout=MAX_REQUEUES)
+        queue.update_parameters(
+            **{'name': 'triathlon', 'timeout_min': 24 * 60, 'gpus_per_node': gpus} | options
+        )
+        jobs = queue.map_array(executor, runs)
+    except (RuntimeError, NameError, AssertionError, ValueError) as error:
+        raise BadInput(f"the runs can't be submitted: {error}") from None
+    print(f'submitted {len(jobs)} runs; their logs are in {logs}', file=sys.stderr)
+    failed = [run.folder.path.name for run, job in zip(runs, jobs, strict=True) if job.exception()]
+    if failed:
+        raise BadInput(f'these runs failed, and {logs} says why: {", ".join(failed)}')

@@ -1,0 +1,75 @@
+"""Finished runs, pooled over seeds and trials, and written as CSV."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from statistics import mean, stdev
+from typing import Any
+
+import numpy as np
+
+from triathlon_ros.atomic import replacing
+from triathlon_ros.benchmark.accuracies import Accuracy
+from triathlon_ros.benchmark.run_folder import RunConfig, RunMetrics
+from triathlon_ros.benchmark.scores import Scores
+from triathlon_ros.tasks.task import MODALITIES
+from triathlon_ros.training.metrics import interval
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    method: str
+    setting: str
+    task: str
+    runs: list[RunMetrics]
+
+    @property
+    def accuracy(self) -> Accuracy:
+        value = round(mean(run.summary['accuracy'] for run in self.runs), 2)
+        return Accuracy(
+            self.method, self.setting, self.task, value, round(self.runs[0].overhead, 4)
+        )
+
+    @property
+    def confusion(self) -> np.ndarray:
+        return np.sum([r.confusion for r in self.runs if r.labels == self.runs[0].labels], axis=0)
+
+    def row(self) -> dict[str, Any]:
+        # Seeds share their test samples, so more of them don't narrow the interval.
+        samples = round(mean(run.summary['samples'] for run in self.runs))
+        low, high = interval(self.accuracy.accuracy / 100, samples)
+        values = [run.summary['accuracy'] for run in self.runs]
+        return asdict(self.accuracy) | {
+            'low': low,
+            'high': high,
+            'samples': samples,
+            'runs': len(values),
+            'deviation': round(stdev(values), 2) if len(values) > 1 else None,
+            'bytes': self.runs[0].bytes,
+        }
+
+
+def pool(runs: Sequence[tuple[RunConfig, RunMetrics]]) -> list[Result]:
+    groups: dict[tuple[str, str, str], list[RunMetrics]] = {}
+    for config, metrics in runs:
+        groups.setdefault((config.method, config.setting, config.task), []).append(metrics)
+    results = [Result(*key, group) for key, group in groups.items()]
+    return sorted(results, key=lambda r: (list(MODALITIES).index(r.setting), r.method, r.task))
+
+
+def score_rows(scores: Sequence[Scores]) -> list[dict[str, Any]]:
+    return [
+        {name: round(x, 2) if isinstance(x, float) else x for name, x in asdict(row).items()}
+        for row in scores
+    ]
+
+
+def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+    """Its text cells are the names of modules and settings, so none can be taken for a formula."""
+    with replacing(path) as temporary, temporary.open('w', newline='', encoding='utf-8') as file:
+        writer = csv.DictWriter(file, list(rows[0]), lineterminator='\n')
+        writer.writeheader()
+        writer.writerows(rows)

@@ -1,0 +1,80 @@
+"""Run the RGB-D Triathlon, or a part of it, and report. Repeat the command to resume."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from triathlon_ros.cli import options
+from triathlon_ros.datasets import read_dataset
+from triathlon_ros.errors import BadInput
+from triathlon_ros.methods import method_names
+from triathlon_ros.tasks.backbone import load_backbone
+from triathlon_ros.tasks.kinds import KINDS
+from triathlon_ros.tasks.task import MODALITIES
+
+# submitit's name for each launcher that uses it.
+CLUSTERS = {'slurm': 'slurm', 'processes': 'local'}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    for task in KINDS:
+        add(f'--{task}', type=Path, metavar='DATA', help=f'run the {task} task on this data')
+    add('--out', type=Path, metavar='FOLDER', help='default: runs/RECIPE')
+    add('--recipe', default='thesis', help='thesis (the default), quick, or a YAML file')
+    add('--methods', nargs='+', choices=method_names(), default=method_names(), help='default: all')
+    add('--settings', nargs='+', choices=MODALITIES, default=list(MODALITIES), help='default: all')
+    add('--seeds', nargs='+', type=options.between(int, 0, 2**32 - 1), default=[0], metavar='N')
+    options.add_trial(parser)
+    add(
+        '--launcher',
+        choices=['local', *CLUSTERS],
+        default='local',
+        help='local: one run after another; slurm: a job each; processes: all at once, here',
+    )
+    add(
+        '--submit',
+        nargs='+',
+        default=[],
+        metavar='KEY=VALUE',
+        help='for submitit, such as slurm_partition=gpu cpus_per_task=8',
+    )
+    options.add_machine(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from triathlon_ros.benchmark.report import write_report
+
+    out = (args.out or Path('runs') / Path(args.recipe).stem).resolve()
+    if any(getattr(args, task) for task in KINDS):
+        _finish_runs(args, out)
+    print(f'wrote {write_report(out)}, with accuracies.csv and scores.csv')
+
+
+def _finish_runs(args: argparse.Namespace, out: Path) -> None:
+    from triathlon_ros.benchmark.execution import Executor, run_on_cluster
+    from triathlon_ros.benchmark.grid import Grid
+
+    datasets = {
+        task: read_dataset(path.resolve(), task, args.trial if task == 'object' else 1)
+        for task in KINDS
+        if (path := getattr(args, task))
+    }
+    grid = Grid(out, args.recipe, datasets, args.methods, args.settings, args.seeds, args.trial)
+    if set(args.settings) != {'rgb'}:
+        for task in grid.without_depth():
+            print(f'the {task} data has no depth, so it runs only as rgb', file=sys.stderr)
+    runs = grid.pending(load_backbone(args.backbone))
+    print(f'{len(runs)} runs to do', file=sys.stderr)
+    executor = Executor(args.device, args.backbone and args.backbone.resolve())
+    if args.launcher == 'local':
+        for each in runs:
+            executor(each)
+    elif runs:
+        if not all('=' in pair for pair in args.submit):
+            raise BadInput('--submit takes KEY=VALUE pairs')
+        pairs = (pair.split('=', 1) for pair in args.submit)
+        settings = {key: int(value) if value.isdigit() else value for key, value in pairs}
+        run_on_cluster(executor, runs, out / 'logs', CLUSTERS[args.launcher], settings)

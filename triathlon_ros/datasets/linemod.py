@@ -1,0 +1,79 @@
+"""LineMOD as Hinterstoisser et al. published it: full frames, with a pose and no box."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from triathlon_ros.datasets.sample import FRAMES_A_GROUP, Dataset, ImageFiles, Sample
+from triathlon_ros.errors import BadData
+from triathlon_ros.frames.frame import Box, Intrinsics
+from triathlon_ros.frames.rotations import nearest_rotation
+
+LAYOUT = 'LineMOD: OBJECT/data/colorN.jpg, depthN.dpt, rotN.rot and traN.tra'
+KINDS: tuple[str, ...] = ('pose',)
+COLORS = '*/data/color*.jpg'
+CAMERA = Intrinsics(572.4114, 573.57043, 325.2611, 242.04899)
+# The box is the window that the benchmark's crops have, in metres around the object.
+WINDOW = 0.2
+CENTIMETRE = 0.01
+TEST_EVERY = 5
+
+
+def matches(folder: Path) -> bool:
+    return any(folder.glob(COLORS))
+
+
+def read(folder: Path) -> Dataset:
+    return read_frames(folder, COLORS, _sample)
+
+
+def read_frames(folder: Path, pattern: str, sample: Callable[[Path, int], Sample]) -> Dataset:
+    """The thesis's split: of the numbered colour files, 4, 9, 14 and so on are for testing."""
+    numbered = sorted(
+        (path.parent, int(digits[0]), path)
+        for path in folder.glob(pattern)
+        if (digits := re.findall(r'\d+', path.name))
+    )
+    dataset = Dataset(folder, [], [])
+    for _, number, path in numbered:
+        is_test = number % TEST_EVERY == TEST_EVERY - 1
+        (dataset.test if is_test else dataset.train).append(sample(path, number))
+    return dataset
+
+
+def read_rotation(path: Path) -> np.ndarray:
+    matrix = _read_numbers(path, 9).reshape(3, 3)
+    if not np.allclose(matrix, rotation := nearest_rotation(matrix), atol=0.05):
+        raise BadData(f'{path} does not hold a rotation')
+    return rotation
+
+
+def _sample(color: Path, number: int) -> Sample:
+    folder, label = color.parent, color.parents[1].name
+    center = _read_numbers(folder / f'tra{number}.tra', 3) * CENTIMETRE
+    if center[2] <= 0:
+        raise BadData(f'{folder}/tra{number}.tra puts the object behind the camera')
+    u, v, _ = CAMERA.matrix() @ center / center[2]
+    side = WINDOW * CAMERA.fx / center[2]
+    return Sample(
+        ImageFiles(color, folder / f'depth{number}.dpt', CAMERA),
+        label,
+        f'{label}/{number // FRAMES_A_GROUP}',
+        Box(u, v, 1, 1).resized(side, side),
+        read_rotation(folder / f'rot{number}.rot'),
+    )
+
+
+def _read_numbers(path: Path, count: int) -> np.ndarray:
+    """They follow a header line."""
+    try:
+        values = np.array(path.read_text().partition('\n')[2].split(), float)
+        return np.asarray_chkfinite(values).reshape(count)
+    except FileNotFoundError:
+        raise BadData(f'{path} is missing') from None
+    except ValueError:
+        raise BadData(f'{path} should hold a header line and {count} numbers') from None
