@@ -1,0 +1,23 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<!--
+  Fast DDS's default shared-memory segment, 512 KB, is smaller than one image, so best-effort
+  images are mostly lost. The sender's segment is the one that counts: start the camera driver with
+  FASTRTPS_DEFAULT_PROFILES_FILE set to this file.
+-->
+<profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
+  <transport_descriptors>
+    <transport_descriptor>
+      <transport_id>images</transport_id>
+      <type>SHM</type>
+      <segment_size>33554432</segment_size>
+    </transport_descriptor>
+  </transport_descriptors>
+  <participant profile_name="large_images" is_default_profile="true">
+    <rtps>
+      <!-- Added to the built-in transports, so that what reaches the network stays as it was. -->
+      <userTransports>
+        <transport_id>images</transport_id>
+      </userTransports>
+    </rtps>
+  </participant>
+</profiles>
