@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import io
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -22,7 +23,11 @@ def accuracy_against_size(results: Sequence[Result]) -> str:
     for result in results:
         row = result.row()
         spread = [[max(row['accuracy'] - row['low'], 0)], [max(row['high'] - row['accuracy'], 0)]]
-        style = {'marker': MARKERS[result.setting], 'color': _color(result), 'alpha': 0.8}
+        style: dict[str, Any] = {
+            'marker': MARKERS[result.setting],
+            'color': _color(result),
+            'alpha': 0.8,
+        }
         axes.errorbar(row['bytes'] / 1e6, row['accuracy'], spread, label=_name(result), **style)
     axes.set(xlabel='task file (MB)', ylabel='accuracy (%)')
     axes.grid(alpha=0.3)
@@ -49,7 +54,7 @@ def confusion_matrix(result: Result) -> str:
     axes = figure.subplots()
     shares = 100 * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     figure.colorbar(axes.imshow(shares, 'Blues', vmin=0, vmax=100), shrink=0.7, label='% of row')
-    text = {'fontsize': 7, 'parse_math': False}
+    text: dict[str, Any] = {'fontsize': 7, 'parse_math': False}
     axes.set_xticks(range(len(labels)), labels, rotation=90, **text)
     axes.set_yticks(range(len(labels)), labels, **text)
     axes.set(xlabel='answer', ylabel='truth', title=_name(result))

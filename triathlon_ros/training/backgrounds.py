@@ -75,7 +75,8 @@ class Backgrounds:
     def picture(self, size: tuple[int, int], rng: Generator) -> np.ndarray:
         if not self.photos or rng.random() > PHOTO_SHARE:
             return clutter(size, rng)
-        return _part_of(_small_photo(self.photos[rng.integers(len(self.photos))]), 0.03, size, rng)
+        photo = self.photos[int(rng.integers(len(self.photos)))]
+        return _part_of(_small_photo(photo), 0.03, size, rng)
 
     def behind(self, view: View, rng: Generator) -> View:
         if view.silhouette is None:

@@ -15,6 +15,7 @@ from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.tasks.resnet import FEATURES
 from triathlon_ros.training.batches import batches, in_order
 from triathlon_ros.training.examples import Examples, Key
+from triathlon_ros.training.precision import mixed_precision
 from triathlon_ros.training.recipe import Teacher
 
 BATCH_SIZE = 16
@@ -38,7 +39,7 @@ def embed_views(
     pictures = _TeacherPictures(examples, replace(color, size=teacher.size))
     keys = in_order(len(examples.samples), examples.views or 1, BATCH_SIZE)
     parts = []
-    with torch.no_grad():
+    with torch.no_grad(), mixed_precision(device):
         for batch in tqdm(batches(pictures, keys, device), 'teacher', len(keys), disable=quiet):
             tokens = model(batch['pixels']).last_hidden_state
             parts.append(torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1).half().cpu())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -140,7 +141,7 @@ def _pose_summary(own: Sequence[Outcome]) -> dict[str, Any]:
     summary['median_error_degrees'] = round(float(np.median(errors)), 2)
     errors, bounds = errors[~refused], bounds[~refused]
     if len(errors) > 1:
-        ranks = [np.argsort(np.argsort(values)) for values in (errors, bounds)]
+        ranks = [np.argsort(np.argsort(values)).tolist() for values in (errors, bounds)]
         summary['error_bound_coverage'] = metrics.percent(errors <= bounds)
-        summary['error_bound_rank_correlation'] = round(float(np.corrcoef(ranks)[0, 1]), 2)
+        summary['error_bound_rank_correlation'] = round(statistics.correlation(*ranks), 2)
     return summary

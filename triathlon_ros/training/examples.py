@@ -75,7 +75,7 @@ class Examples:
             view = self._staged(View.of(self.samples[index], with_depth), rng)
         else:
             rng = default_rng([self.seed, epoch, index])
-            sample = self.samples[rng.integers(len(self.samples))]
+            sample = self.samples[int(rng.integers(len(self.samples)))]
             view = stranger(View.of(sample, with_depth), sample, self.backgrounds, rng)
         return self._framed(view, rng)
 

@@ -18,6 +18,7 @@ from triathlon_ros.training.examples import Examples
 from triathlon_ros.training.network import TaskNetwork
 from triathlon_ros.training.objectives import LabelObjective
 from triathlon_ros.training.optimizers import create_optimizer, rate_factor
+from triathlon_ros.training.precision import mixed_precision
 from triathlon_ros.training.recipe import Recipe
 
 
@@ -34,7 +35,7 @@ class Loop:
         self.recipe, self.device = recipe, device
         extras = [distillation] if distillation else []
         self._modules = nn.ModuleList([network, *extras]).to(device)
-        self._modules.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._modules.to(memory_format=torch.channels_last)
 
         def of_streams(part: str) -> list[nn.Module]:
             return [stream.get_submodule(part) for stream in network.streams.values()]
@@ -64,7 +65,7 @@ class Loop:
         return float(total) / len(keys)
 
     def _step(self, batch: dict[str, Tensor], epoch: int, factor: float) -> Tensor:
-        with torch.autocast(self.device.type, torch.float16, enabled=self._scaler.is_enabled()):
+        with mixed_precision(self.device):
             features = self.network.features(batch)
         outputs = self.network(features)
         if self.recipe.fusion == 'joint':

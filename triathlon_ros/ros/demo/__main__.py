@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL.Image import Image
 from rclpy.node import Node
 
 from triathlon_ros.camera.bag import CameraBag
@@ -48,7 +49,8 @@ def main() -> int:
     parser.add_argument('--out', type=Path, default=Path('demo.png'), help='default: demo.png')
     args = parser.parse_args()
     bag = CameraBag(args.bag) if args.bag else None
-    tiles, answered = [], False
+    tiles: list[Image] = []
+    answered = False
     with ExitStack() as stack:
         print('starting the node...', file=sys.stderr)
         # Each frame is sent once, and must outlast a round of questions on a slow machine.
@@ -97,7 +99,8 @@ def _bag(node: Node, caller: Caller, bag: CameraBag) -> Iterator[Round]:
             color = np.zeros((3, 4, 3), np.uint8)
         return f'stamp {stamp_of(image) / SECOND:.3f}', color, exchanges
 
-    with BagPlayer(node, NAMESPACE, bag) as player:
+    player = BagPlayer(node, NAMESPACE, bag)
+    with player:
         player.wait_for_listener()
         due = time.monotonic() + 1
         for name, message in player.play():

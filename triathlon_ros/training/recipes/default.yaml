@@ -14,29 +14,31 @@ overrides:
       inputs:
         rgb: {size: [224, 160]}
         depth: {size: [128, 96], encoding: plain}
-      epochs: 18
+      epochs: 36
       label_smoothing: 0.1
       strangers: 0.03
       validation_share: 0.12
-      augmentation: {min_area: 0.4, flip: true, color: 0.4, blur: 0.1, depth_holes: 0.5}
-      teacher: {model: facebook/dinov2-small, size: [224, 154], views: 6, weight: 4}
+      augmentation: {min_area: 0.3, flip: true, color: 0.4, blur: 0.1, depth_holes: 0.5}
+      teacher: {model: facebook/dinov2-small, size: [224, 154], views: 18, weight: 6}
 
   - when: {kind: object}
     set:
       inputs:
-        rgb: {size: [112, 112], context: 1.15}
+        rgb: {size: [128, 128], context: 1.15}
         depth: {size: [80, 80], context: 1.5, encoding: plain}
-      epochs: 7
+      epochs: 12
+      batch_size: 48
       label_smoothing: 0.1
       strangers: 0.1
       augmentation:
         {box_error: 0.12, flip: true, no_context: 0.06, color: 0.4, blur: 0.1, depth_holes: 0.5}
+      teacher: {model: facebook/dinov2-small, size: [126, 126], views: 6, weight: 3}
 
   - when: {kind: pose}
     set:
       inputs:
-        rgb: {size: [64, 64], crop: square, context: 1.2}
-        depth: {size: [64, 64], crop: square, context: 1.2, encoding: normals}
+        rgb: {size: [96, 96], crop: square, context: 1.2}
+        depth: {size: [96, 96], crop: square, context: 1.2, encoding: normals}
       epochs: 20
       batch_size: 48
       fusion: joint

@@ -15,6 +15,7 @@ overrides:
     set:
       inputs: {rgb: {size: [64, 64]}, depth: {size: [64, 64], encoding: plain}}
       epochs: 4
+      batch_size: 64
       augmentation: {min_area: 0.8, flip: true}
   - when: {kind: pose}
     set:
@@ -22,6 +23,7 @@ overrides:
         rgb: {size: [64, 64], crop: square}
         depth: {size: [64, 64], crop: square, encoding: plain}
       epochs: 4
+      batch_size: 64
 
   - when: {method: finetune}
     set: {adapter: {rate: 2.0e-4}}
