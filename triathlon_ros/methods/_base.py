@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import ClassVar
 
 from torch import Tensor, nn
-from torch.nn import functional
 
+from triathlon_ros.methods._convolution import convolve
 from triathlon_ros.tasks.resnet import Conv
 
 
@@ -27,7 +27,7 @@ class AdaptedConv(nn.Module):
         return self.base
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.conv2d(x, self.kernel(), None, self.conv.stride, self.conv.padding)
+        return convolve(x, self.kernel(), self.conv)
 
     def edits(self) -> dict[str, Tensor]:
         """What was learned, as the edits that `tasks.folding` lists."""
