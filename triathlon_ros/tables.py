@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,7 +46,8 @@ def read_table(path: Path, required: Sequence[str]) -> list[Row]:
 
 def keyword(text: str) -> str:
     """A name without its accidents of typing: 'Scene Type' is 'scene_type'."""
-    return re.sub(r'[\s_-]+', '_', text.strip().casefold())
+    plain = unicodedata.normalize('NFKC', text).strip().removesuffix('.')
+    return re.sub(r'[\s_-]+', '_', plain.casefold())
 
 
 def _lines(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:

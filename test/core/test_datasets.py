@@ -19,6 +19,7 @@ RESAVED = {
     'title': lambda text: 'My rooms, second try\n\n' + text.replace('\n', '\n\n'),
     'case': lambda text: text.replace('label,split', 'Label,SPLIT').replace('train', 'Train'),
     'one odd label': lambda text: text.replace(',across,', ',Across,', 1),
+    'full width': lambda text: text.replace('train', '\uff54rain.'),
     'backslashes': lambda text: text.replace('/', '\\'),
 }
 

@@ -103,11 +103,11 @@ def load_recipe(name: str, kind: str, modality: str, method: str) -> Recipe:
 
 
 def _settings(name: str, run: dict[str, str]) -> dict[str, Any]:
-    path = RECIPE_FOLDER / f'{name}.yaml' if name in recipe_names() else Path(name)
+    path = RECIPE_FOLDER / f'{name.lower()}.yaml' if name.lower() in recipe_names() else Path(name)
     if not path.is_file():
         raise BadInput(f"'{name}' is neither a file nor a recipe ({', '.join(recipe_names())})")
     file = msgspec.convert(yaml.safe_load(path.read_text('utf-8-sig')), _RecipeFile)
-    if file.extends and file.extends not in recipe_names():
+    if file.extends and file.extends.lower() not in recipe_names():
         raise BadInput(f'{name} extends {file.extends}, not one of {", ".join(recipe_names())}')
     settings = _merged(_settings(file.extends, run) if file.extends else {}, file.settings)
     for override in file.overrides:

@@ -9,12 +9,12 @@ overrides:
   - when: {kind: scene}
     set:
       inputs: {rgb: {size: [160, 128]}, depth: {size: [160, 128], encoding: plain}}
-      epochs: 8
+      epochs: 6
       augmentation: {min_area: 0.8, flip: true}
   - when: {kind: object}
     set:
       inputs: {rgb: {size: [64, 64]}, depth: {size: [64, 64], encoding: plain}}
-      epochs: 4
+      epochs: 3
       batch_size: 64
       augmentation: {min_area: 0.8, flip: true}
   - when: {kind: pose}
@@ -22,7 +22,7 @@ overrides:
       inputs:
         rgb: {size: [64, 64], crop: square}
         depth: {size: [64, 64], crop: square, encoding: plain}
-      epochs: 4
+      epochs: 5
       batch_size: 64
 
   - when: {method: finetune}
