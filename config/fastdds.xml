@@ -1,7 +1,7 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <!--
   Fast DDS's default shared-memory segment, 512 KB, is smaller than one image, so best-effort
-  images are mostly lost. The sender's segment is the one that counts: start the camera driver with
+  images are often lost. The sender's segment is the one that counts: start the camera driver with
   FASTRTPS_DEFAULT_PROFILES_FILE set to this file.
 -->
 <profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">

@@ -79,7 +79,7 @@ def _shots(node: Node, caller: Caller) -> Iterator[Round]:
         for shot in shots:
             frame = replace(shot.frame, stamp=time.time_ns(), frame_id='camera')
             player.publish(camera_messages(frame))
-            time.sleep(0.3)  # So that the latency is the node's, not the images' time in transit.
+            player.wait_for_delivery()
             now = time_from(frame.stamp)
             exchanges = [Exchange.ask(caller, each, not_before=now) for each in shot.questions]
             yield shot.title, frame.color, exchanges
@@ -87,9 +87,11 @@ def _shots(node: Node, caller: Caller) -> Iterator[Round]:
 
 def _bag(node: Node, caller: Caller, bag: CameraBag) -> Iterator[Round]:
     """A round of questions for each second of the bag, and one at its end."""
+    player = BagPlayer(node, NAMESPACE, bag)
     colors: deque[Any] = deque(maxlen=HISTORY)
 
     def ask() -> Round:
+        player.wait_for_delivery()
         exchanges = [Exchange.ask(caller, question) for question in ABOUT_A_BAG]
         used = [stamp_of(exchange.reply) for exchange in exchanges if exchange.reply.hypotheses]
         image = next((image for image in colors if [stamp_of(image)] == used[:1]), colors[-1])
@@ -99,7 +101,6 @@ def _bag(node: Node, caller: Caller, bag: CameraBag) -> Iterator[Round]:
             color = np.zeros((3, 4, 3), np.uint8)
         return f'stamp {stamp_of(image) / SECOND:.3f}', color, exchanges
 
-    player = BagPlayer(node, NAMESPACE, bag)
     with player:
         player.wait_for_listener()
         due = time.monotonic() + 1

@@ -29,9 +29,9 @@ def tile(title: str, color: np.ndarray, exchanges: Sequence[Exchange]) -> Image.
             continue
         box = question.box.scaled(scale, scale)
         draw.rectangle((box.x, box.y, box.x + box.width, box.y + box.height), outline=ink, width=2)
-        draw.text(
-            (box.x + 4, box.y + 2), str(number), ink, font, stroke_width=2, stroke_fill='black'
-        )
+        taken = sum(earlier.question.box == question.box for earlier in exchanges[: number - 1])
+        corner = box.x + 4 + 14 * taken, box.y + 2
+        draw.text(corner, str(number), ink, font, stroke_width=2, stroke_fill='black')
         if (rotation := exchange.rotation) is not None:
             tips = box.center + 0.6 * max(box.width, box.height) * rotation[:2].T
             for tip, axis_ink in zip(tips, AXES, strict=True):

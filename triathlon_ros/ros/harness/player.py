@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from rclpy.duration import Duration
 from rclpy.node import Node
 from rclpy.qos import QoSProfile
 from sensor_msgs.msg import CameraInfo, Image
@@ -65,6 +66,12 @@ class Player:
             time.sleep(0.02)
         # The other side learns of the match a moment later, and drops what comes before.
         time.sleep(0.2)
+
+    def wait_for_delivery(self) -> None:
+        """What an overflowing transport lost is sent again only at the next heartbeat, 3 s on."""
+        for publisher in self._publishers.values():
+            if not publisher.wait_for_all_acked(Duration(seconds=MATCH_TIMEOUT)):
+                raise Overdue(f'the messages on {publisher.topic_name} did not arrive')
 
     def publish(self, messages: Mapping[str, Any]) -> None:
         for name, message in messages.items():
