@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from support.pictures import make_frame, save_frame
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.datasets.sample import check_samples
-from triathlon_ros.errors import BadData
+from triathlon_ros.errors import BadData, TriathlonError
 
 
 def test_washington_has_ten_trials_and_16_bit_depth(data):
@@ -26,6 +26,22 @@ def test_washington_has_ten_trials_and_16_bit_depth(data):
     assert len(read_dataset(data / 'rod_sample/rgbd-dataset', 'object').test) == len(trials[0].test)
     with pytest.raises(BadData, match='no trial 11'):
         read_dataset(data / 'rod_sample', 'object', 11)
+
+
+@pytest.mark.parametrize('damage', ['lost colour', 'other size', 'cut list'])
+def test_a_damaged_washington_download_is_named(tmp_path, damage):
+    for instance in ('cup/cup_1', 'cup/cup_2', 'pen/pen_1', 'pen/pen_2'):
+        color, depth = (tmp_path / f'{instance}/a_{part}.png' for part in ('crop', 'depthcrop'))
+        save_frame(make_frame(0, (64, 64)), color, depth)
+    held_out = 'cup_1' if damage == 'cut list' else 'cup_1\npen_1'
+    (tmp_path / 'testinstance_ids.txt').write_text(f'****** trial 1 ******\n{held_out}')
+    if damage == 'lost colour':
+        color.unlink()
+    if damage == 'other size':
+        save_frame(make_frame(0, (32, 32)), tmp_path / 'unused.png', depth)
+    cause = {'lost colour': 'a_crop.png is missing', 'other size': 'sizes', 'cut list': 'no pen'}
+    with pytest.raises(TriathlonError, match=cause[damage]):
+        check_samples(read_dataset(tmp_path, 'object').train, with_depth=True)
 
 
 def test_original_linemod_frames_the_object(data):

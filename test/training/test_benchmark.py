@@ -7,7 +7,7 @@ import pytest
 from support.bags import FIXTURES
 from support.datasets import write_bop, write_index
 from triathlon_ros.benchmark import execution
-from triathlon_ros.methods import method_names
+from triathlon_ros.methods import method_class, method_names
 from triathlon_ros.training.recipe import load_recipe
 
 
@@ -64,7 +64,36 @@ def test_a_killed_grid_resumes_and_reports(cli, grid, tmp_path, monkeypatch):
     )
     events = next((out / 'scene-rgb-bat-seed0/tensorboard').iterdir())
     assert b'mask_bits_flipped' in events.read_bytes()
-    assert 'another recipe' in cli(*words, '--recipe', 'quick')[2]
+
+
+def test_runs_that_are_not_comparable_never_share_a_folder(cli, grid, recipe):
+    assert cli(*grid, '--methods', 'frozen')[0] == 0
+    index = grid[2] / 'index.csv'
+    for file, old, new, cause in [
+        (recipe, 'epochs: 2', 'epochs: 3', 'another recipe'),
+        (index, ',test', ',train', 'other data'),
+    ]:
+        text = file.read_text()
+        file.write_text(text.replace(old, new, 1))
+        assert cause in cli(*grid, '--methods', 'lora')[2]
+        file.write_text(text)
+
+
+def test_a_method_that_cannot_be_saved_fails_alone(cli, grid, tmp_path, monkeypatch):
+    monkeypatch.delattr(method_class('lora'), 'edits')
+    code, _, log = cli(*grid, '--methods', 'lora', 'frozen')
+    assert code == 1 and 'edits() gives nothing' in log and 'lora-seed0: epoch' not in log
+    assert [row['method'] for row in table(tmp_path / 'runs/accuracies.csv')] == ['frozen']
+
+
+def test_the_real_samples_run_as_downloaded(cli, data, recipe, tmp_path):
+    words = 'benchmark', '--recipe', recipe, '--out', tmp_path, '--object', data / 'rod_sample'
+    frozen = '--methods', 'frozen', '--settings', 'depth', '--trials', 1, 2
+    assert cli(*words, *frozen, '--pose', data / 'linemod_original')[0] == 0
+    rows = table(tmp_path / 'accuracies.csv')
+    assert [(row['task'], row['trials']) for row in rows] == [('object', '1 2'), ('pose', '1')]
+    assert cli(*words, '--methods', 'lora', '--settings', 'depth')[0] == 0
+    assert 'other trials' in table(tmp_path / 'scores.csv')[1]['note']
 
 
 def test_runs_go_through_submitit(cli, grid, tmp_path):

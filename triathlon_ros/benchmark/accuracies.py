@@ -29,6 +29,8 @@ def read_accuracies(path: Path) -> list[Accuracy]:
         if key in found:
             raise BadData(f'{row.place} repeats {", ".join(key)}; give one mean over the seeds')
         overhead = _number(row, 'overhead') / (100 if row['overhead'].endswith('%') else 1)
+        if overhead > 1:
+            raise BadData(f'{row.place}: overhead is a share of the backbone, 0 to 1, or has a %')
         found[key] = Accuracy(method, setting, task, _number(row, 'accuracy'), overhead)
     if not found:
         raise BadData(f'{path} has no rows')

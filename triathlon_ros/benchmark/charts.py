@@ -29,7 +29,8 @@ def accuracy_against_size(results: Sequence[Result]) -> str:
             'alpha': 0.8,
         }
         axes.errorbar(row['bytes'] / 1e6, row['accuracy'], spread, label=_name(result), **style)
-    axes.set(xlabel='task file (MB)', ylabel='accuracy (%)')
+    sizes = [result.runs[0].bytes / 1e6 for result in results]
+    axes.set(xlim=(min(sizes) / 4, max(sizes) * 4), xlabel='task file (MB)', ylabel='accuracy (%)')
     axes.grid(alpha=0.3)
     figure.legend(loc='outside right', fontsize=7, frameon=False, ncols=1 + len(results) // 15)
     return _uri(figure)

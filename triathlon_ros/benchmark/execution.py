@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import traceback
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import Any
 from triathlon_ros.benchmark.grid import Run
 from triathlon_ros.benchmark.run_folder import RunMetrics
 from triathlon_ros.engines import create_engine
-from triathlon_ros.errors import BadInput
+from triathlon_ros.errors import BadInput, TriathlonError
 from triathlon_ros.methods import method_class
 from triathlon_ros.runner import TaskRunner
 from triathlon_ros.tasks.backbone import Backbone, load_backbone
@@ -35,10 +36,11 @@ class Executor:
 
     def __call__(self, run: Run) -> None:
         backbone = load_backbone(self.backbone)
-        run.folder.write(run.config)
-        if not run.folder.task_file.exists():
-            self._train(run, backbone)
-        run.folder.write(self._measure(run, backbone))
+        with run.folder.claimed():
+            if not run.folder.task_file.exists():
+                run.folder.write(run.config)
+                self._train(run, backbone)
+            run.folder.write(self._measure(run, backbone))
 
     def checkpoint(self, run: Run) -> Any:
         """What submitit queues again after a time limit or a pre-emption."""
@@ -82,6 +84,16 @@ class Executor:
         )
 
 
+def run_here(executor: Executor, runs: Sequence[Run]) -> None:
+    """One after another. A run that fails doesn't cost the others."""
+    for run in runs:
+        try:
+            executor(run)
+        except Exception as error:
+            cause = error if isinstance(error, TriathlonError) else traceback.format_exc()
+            print(f'{run.folder.path.name}: {cause}', file=sys.stderr)
+
+
 def run_on_cluster(
     executor: Executor, runs: Sequence[Run], logs: Path, cluster: str, options: dict[str, Any]
 ) -> None:
@@ -98,6 +110,5 @@ def run_on_cluster(
     except (RuntimeError, NameError, AssertionError, ValueError) as error:
         raise BadInput(f"the runs can't be submitted: {error}") from None
     print(f'submitted {len(jobs)} runs; their logs are in {logs}', file=sys.stderr)
-    failed = [run.folder.path.name for run, job in zip(runs, jobs, strict=True) if job.exception()]
-    if failed:
-        raise BadInput(f'these runs failed, and {logs} says why: {", ".join(failed)}')
+    for job in jobs:
+        job.wait()

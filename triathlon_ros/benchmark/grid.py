@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import itertools
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
+import msgspec
+
 from triathlon_ros import __version__
-from triathlon_ros.benchmark.run_folder import RunConfig, RunFolder, finished_runs
+from triathlon_ros.benchmark.run_folder import RunConfig, RunFolder, begun_runs
 from triathlon_ros.datasets.sample import Dataset, check_samples
 from triathlon_ros.errors import BadData, BadInput
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.training.job import Job
-from triathlon_ros.training.recipe import load_recipe
+from triathlon_ros.training.recipe import Recipe, load_recipe
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Grid:
     methods: Sequence[str]
     settings: Sequence[str]
     seeds: Sequence[int]
-    trial: int = 1
+    trials: Sequence[int] = (1,)
 
     def without_depth(self) -> list[str]:
         """The tasks that can run only in the setting rgb."""
@@ -45,57 +47,69 @@ class Grid:
 
     def pending(self, backbone: Backbone) -> list[Run]:
         """The unfinished runs, with their data checked."""
-        colour_only = self.without_depth()
-        cells = itertools.product(self.seeds, self.settings, self.datasets, self.methods)
-        runs = [
-            self._run(backbone, seed, setting, task, method)
-            for seed, setting, task, method in dict.fromkeys(cells)
-            if setting == 'rgb' or task not in colour_only
-        ]
-        self._refuse_mixing(runs)
+        digests = {task: dataset.digest() for task, dataset in self.datasets.items()}
+        self._refuse_mixing(backbone, digests)
+        runs = [self._run(*cell, backbone, digests) for cell in dict.fromkeys(self._cells())]
+        if not runs:
+            raise BadData('no run fits this selection: data without depth needs the setting rgb')
         pending = [run for run in runs if run.folder.metrics() is None]
         for task, dataset in self.datasets.items():
             if settings := {run.job.modality for run in pending if run.job.kind == task}:
-                if not dataset.test:
-                    raise BadData(f'{dataset.path} has no test split')
                 check_samples(dataset.train + dataset.test, with_depth=settings != {'rgb'})
         return pending
 
-    def _run(self, backbone: Backbone, seed: int, setting: str, task: str, method: str) -> Run:
+    def _cells(self) -> Iterator[tuple[int, str, str, int, str]]:
+        colour_only = self.without_depth()
+        for seed, setting, task in itertools.product(self.seeds, self.settings, self.datasets):
+            if setting == 'rgb' or task not in colour_only:
+                trials = self.trials if self.datasets[task].trials else [1]
+                yield from itertools.product([seed], [setting], [task], trials, self.methods)
+
+    def _run(
+        self,
+        seed: int,
+        setting: str,
+        task: str,
+        trial: int,
+        method: str,
+        backbone: Backbone,
+        digests: dict[str, str],
+    ) -> Run:
+        dataset = self.datasets[task].in_trial(trial)
+        if not dataset.test:
+            raise BadData(f'{dataset.path} has no test split')
         recipe = load_recipe(self.recipe, task, setting, method)
-        job = Job(self.datasets[task], task, method, setting, recipe, seed)
-        versions = {name: version(name) for name in ('torch', 'numpy', 'onnxruntime')}
+        job = Job(dataset, task, method, setting, recipe, seed)
         config = RunConfig(
             recipe=Path(self.recipe).stem,
             method=method,
             setting=setting,
             task=task,
             seed=seed,
-            trial=self.trial if job.dataset.trials else 1,
-            fingerprint=job.fingerprint(backbone.id.sha256),
+            trial=trial,
+            data_sha256=digests[task],
+            backbone_sha256=backbone.id.sha256,
             training=job.record(),
             versions={
                 'triathlon_ros': __version__,
                 'python': platform.python_version(),
-                **versions,
+                **{name: version(name) for name in ('torch', 'numpy', 'onnxruntime')},
             },
         )
-        trial = f'-trial{config.trial}' if job.dataset.trials else ''
-        return Run(
-            job, config, RunFolder(self.out / f'{task}-{setting}-{method}{trial}-seed{seed}')
-        )
+        name = f'{task}-{setting}-{method}' + f'-trial{trial}' * bool(dataset.trials)
+        return Run(job, config, RunFolder(self.out / f'{name}-seed{seed}'))
 
-    def _refuse_mixing(self, runs: list[Run]) -> None:
+    def _refuse_mixing(self, backbone: Backbone, digests: dict[str, str]) -> None:
         """One folder makes one table, so its runs must be comparable."""
-        finished = [config for config, _ in finished_runs(self.out)]
-        for run in runs:
-            ours, earlier = run.config, run.folder.config()
-            if (earlier and earlier.fingerprint != ours.fingerprint) or any(
-                other.recipe != ours.recipe
-                or (other.task == ours.task and other.training['data'] != ours.training['data'])
-                for other in finished
-            ):
-                raise BadInput(
-                    f'{self.out} holds runs with another recipe or other data than '
-                    f'{run.folder.path.name} would have; choose another --out'
-                )
+        for name, other in begun_runs(self.out).items():
+            recipe = load_recipe(self.recipe, other.task, other.setting, other.method)
+            differences = {
+                'another recipe': recipe != msgspec.convert(other.training['recipe'], Recipe),
+                'other data': digests.get(other.task, other.data_sha256) != other.data_sha256,
+                'another backbone': backbone.id.sha256 != other.backbone_sha256,
+            }
+            for difference, differs in differences.items():
+                if differs:
+                    raise BadInput(
+                        f'{self.out / name} was run with {difference}; choose another --out'
+                    )

@@ -9,9 +9,8 @@ import jinja2
 from triathlon_ros.atomic import replacing
 from triathlon_ros.benchmark import charts
 from triathlon_ros.benchmark.accuracies import THESIS, read_accuracies
-from triathlon_ros.benchmark.results import pool, score_rows, write_csv
+from triathlon_ros.benchmark.results import pool, score_rows, scores_of, write_csv
 from triathlon_ros.benchmark.run_folder import finished_runs
-from triathlon_ros.benchmark.scores import score_table
 from triathlon_ros.errors import BadData
 
 TEMPLATE = Path(__file__).parent / 'report.html.jinja'
@@ -23,7 +22,7 @@ def write_report(out: Path) -> Path:
         raise BadData(f'{out} holds no finished run; name data with --object, --pose or --scene')
     results = pool(runs)
     rows = [result.row() for result in results]
-    scores = score_rows(score_table([result.accuracy for result in results]))
+    scores = score_rows(scores_of(results))
     write_csv(out / 'accuracies.csv', rows)
     write_csv(out / 'scores.csv', scores)
 

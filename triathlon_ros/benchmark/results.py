@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
@@ -14,9 +14,11 @@ import numpy as np
 from triathlon_ros.atomic import replacing
 from triathlon_ros.benchmark.accuracies import Accuracy
 from triathlon_ros.benchmark.run_folder import RunConfig, RunMetrics
-from triathlon_ros.benchmark.scores import Scores
+from triathlon_ros.benchmark.scores import CEILING, FLOOR, Scores, score_table
 from triathlon_ros.tasks.task import MODALITIES
 from triathlon_ros.training.metrics import interval
+
+UNEVEN = 'not comparable: a baseline has other trials'
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +27,7 @@ class Result:
     setting: str
     task: str
     runs: list[RunMetrics]
+    trials: list[int]
 
     @property
     def accuracy(self) -> Accuracy:
@@ -47,17 +50,40 @@ class Result:
             'high': high,
             'samples': samples,
             'runs': len(values),
+            'trials': ' '.join(map(str, self.trials)),
             'deviation': round(stdev(values), 2) if len(values) > 1 else None,
             'bytes': self.runs[0].bytes,
         }
 
 
 def pool(runs: Sequence[tuple[RunConfig, RunMetrics]]) -> list[Result]:
-    groups: dict[tuple[str, str, str], list[RunMetrics]] = {}
+    groups: dict[tuple[str, str, str], list[tuple[RunConfig, RunMetrics]]] = {}
     for config, metrics in runs:
-        groups.setdefault((config.method, config.setting, config.task), []).append(metrics)
-    results = [Result(*key, group) for key, group in groups.items()]
+        groups.setdefault((config.method, config.setting, config.task), []).append(
+            (config, metrics)
+        )
+    results = [
+        Result(*key, [metrics for _, metrics in group], sorted({c.trial for c, _ in group}))
+        for key, group in groups.items()
+    ]
     return sorted(results, key=lambda r: (list(MODALITIES).index(r.setting), r.method, r.task))
+
+
+def scores_of(results: Sequence[Result]) -> list[Scores]:
+    """The scores, with a note wherever a method has other trials than its baselines."""
+    trials = {(r.method, r.setting, r.task): r.trials for r in results}
+    uneven = {
+        (r.method, r.setting)
+        for r in results
+        for baseline in (CEILING, FLOOR)
+        if trials.get((baseline, r.setting, r.task), r.trials) != r.trials
+    }
+    return [
+        replace(row, note='; '.join(filter(None, [row.note, UNEVEN])))
+        if (row.method, row.setting) in uneven
+        else row
+        for row in score_table([result.accuracy for result in results])
+    ]
 
 
 def score_rows(scores: Sequence[Scores]) -> list[dict[str, Any]]:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -24,7 +27,8 @@ class RunConfig(Struct, frozen=True, kw_only=True):
     task: str
     seed: int
     trial: int
-    fingerprint: str  # of the recipe's settings, the training samples and the backbone
+    data_sha256: str
+    backbone_sha256: str
     training: dict[str, Any]
     versions: dict[str, str]
 
@@ -53,6 +57,16 @@ class RunFolder:
     def task_file(self) -> Path:
         return self.path / 'task.safetensors'
 
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Wait for any other process in this folder: a repeated command may meet running jobs."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with (self.path / '.lock').open('w') as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            for left_by_a_kill in self.path.glob('.*.partial'):
+                left_by_a_kill.unlink()
+            yield
+
     def config(self) -> RunConfig | None:
         versioned = self._read('config.json', _Versioned)
         if versioned and versioned.format_version != FORMAT_VERSION:
@@ -66,12 +80,16 @@ class RunFolder:
 
     def write(self, content: RunConfig | RunMetrics) -> None:
         name = 'config.json' if isinstance(content, RunConfig) else 'metrics.json'
-        self.path.mkdir(parents=True, exist_ok=True)
         with replacing(self.path / name) as temporary:
             temporary.write_bytes(msgspec.json.format(msgspec.json.encode(content)))
 
     def _read(self, name: str, shape: type[T]) -> T | None:
         return read_json(self.path / name, shape) if (self.path / name).exists() else None
+
+
+def begun_runs(out: Path) -> dict[str, RunConfig]:
+    folders = [RunFolder(file.parent) for file in sorted(out.glob('*/config.json'))]
+    return {folder.path.name: config for folder in folders if (config := folder.config())}
 
 
 def finished_runs(out: Path) -> list[tuple[RunConfig, RunMetrics]]:

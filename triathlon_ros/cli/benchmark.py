@@ -6,6 +6,7 @@ import argparse
 import sys
 from pathlib import Path
 
+from triathlon_ros.benchmark.run_folder import finished_runs
 from triathlon_ros.cli import options
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.errors import BadInput
@@ -27,12 +28,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add('--methods', nargs='+', choices=method_names(), default=method_names(), help='default: all')
     add('--settings', nargs='+', choices=MODALITIES, default=list(MODALITIES), help='default: all')
     add('--seeds', nargs='+', type=options.between(int, 0, 2**32 - 1), default=[0], metavar='N')
-    options.add_trial(parser)
+    add('--trials', nargs='+', type=int, default=[1], metavar='N', help="Washington's splits, 1-10")
     add(
         '--launcher',
         choices=['local', *CLUSTERS],
         default='local',
-        help='local: one run after another; slurm: a job each; processes: all at once, here',
+        help='local: one run after another; slurm: a job each; processes: all at once, on this CPU',
     )
     add(
         '--submit',
@@ -48,21 +49,22 @@ def run(args: argparse.Namespace) -> None:
     from triathlon_ros.benchmark.report import write_report
 
     out = (args.out or Path('runs') / Path(args.recipe).stem).resolve()
-    if any(getattr(args, task) for task in KINDS):
-        _finish_runs(args, out)
-    print(f'wrote {write_report(out)}, with accuracies.csv and scores.csv')
+    failed = _finish_runs(args, out) if any(getattr(args, task) for task in KINDS) else []
+    if not failed or finished_runs(out):
+        print(f'wrote {write_report(out)}, with accuracies.csv and scores.csv')
+    if failed:
+        raise BadInput(f'these runs failed: {", ".join(failed)}')
 
 
-def _finish_runs(args: argparse.Namespace, out: Path) -> None:
-    from triathlon_ros.benchmark.execution import Executor, run_on_cluster
+def _finish_runs(args: argparse.Namespace, out: Path) -> list[str]:
+    """The names of the runs that failed."""
+    from triathlon_ros.benchmark.execution import Executor, run_here, run_on_cluster
     from triathlon_ros.benchmark.grid import Grid
 
     datasets = {
-        task: read_dataset(path.resolve(), task, args.trial if task == 'object' else 1)
-        for task in KINDS
-        if (path := getattr(args, task))
+        task: read_dataset(path.resolve(), task) for task in KINDS if (path := getattr(args, task))
     }
-    grid = Grid(out, args.recipe, datasets, args.methods, args.settings, args.seeds, args.trial)
+    grid = Grid(out, args.recipe, datasets, args.methods, args.settings, args.seeds, args.trials)
     if set(args.settings) != {'rgb'}:
         for task in grid.without_depth():
             print(f'the {task} data has no depth, so it runs only as rgb', file=sys.stderr)
@@ -70,11 +72,11 @@ def _finish_runs(args: argparse.Namespace, out: Path) -> None:
     print(f'{len(runs)} runs to do', file=sys.stderr)
     executor = Executor(args.device, args.backbone and args.backbone.resolve())
     if args.launcher == 'local':
-        for each in runs:
-            executor(each)
+        run_here(executor, runs)
     elif runs:
         if not all('=' in pair for pair in args.submit):
             raise BadInput('--submit takes KEY=VALUE pairs')
         pairs = (pair.split('=', 1) for pair in args.submit)
         settings = {key: int(value) if value.isdigit() else value for key, value in pairs}
         run_on_cluster(executor, runs, out / 'logs', CLUSTERS[args.launcher], settings)
+    return [each.folder.path.name for each in runs if each.folder.metrics() is None]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +23,7 @@ CAMERA = Intrinsics(572.4114, 573.57043, 325.2611, 242.04899)
 WINDOW = 0.2
 CENTIMETRE = 0.01
 TEST_EVERY = 5
+MIN_GROUPS = 5
 
 
 def matches(folder: Path) -> bool:
@@ -28,20 +31,30 @@ def matches(folder: Path) -> bool:
 
 
 def read(folder: Path) -> Dataset:
-    return read_frames(folder, COLORS, _sample)
+    return read_frames(folder, (COLORS, '*/data/depth*.dpt'), _sample)
 
 
-def read_frames(folder: Path, pattern: str, sample: Callable[[Path, int], Sample]) -> Dataset:
-    """The thesis's split: of the numbered colour files, 4, 9, 14 and so on are for testing."""
-    numbered = sorted(
-        (path.parent, int(digits[0]), path)
+def read_frames(
+    folder: Path, patterns: Sequence[str], sample: Callable[[Path, int, str], Sample]
+) -> Dataset:
+    """The thesis's split: of each object's frames, 4, 9, 14 and so on are for testing.
+
+    A frame is listed if any of `patterns` finds a file of it, so that a lost one is noticed.
+    """
+    frames = {
+        (path.parent, int(digits[0]))
+        for pattern in patterns
         for path in folder.glob(pattern)
         if (digits := re.findall(r'\d+', path.name))
-    )
+    }
+    counts = Counter(place for place, _ in frames)
     dataset = Dataset(folder, [], [])
-    for _, number, path in numbered:
+    for place, number in sorted(frames):
+        # A short video needs shorter stretches, or none could be spared for validation.
+        stretch = min(FRAMES_A_GROUP, math.ceil(counts[place] / MIN_GROUPS))
+        group = f'{place.relative_to(folder)}/{number // stretch}'
         is_test = number % TEST_EVERY == TEST_EVERY - 1
-        (dataset.test if is_test else dataset.train).append(sample(path, number))
+        (dataset.test if is_test else dataset.train).append(sample(place, number, group))
     return dataset
 
 
@@ -52,17 +65,18 @@ def read_rotation(path: Path) -> np.ndarray:
     return rotation
 
 
-def _sample(color: Path, number: int) -> Sample:
-    folder, label = color.parent, color.parents[1].name
+def _sample(folder: Path, number: int, group: str) -> Sample:
     center = _read_numbers(folder / f'tra{number}.tra', 3) * CENTIMETRE
     if center[2] <= 0:
         raise BadData(f'{folder}/tra{number}.tra puts the object behind the camera')
-    u, v, _ = CAMERA.matrix() @ center / center[2]
-    side = WINDOW * CAMERA.fx / center[2]
+    u, v, _ = (CAMERA.matrix() @ center / center[2]).tolist()
+    side = WINDOW * CAMERA.fx / float(center[2])
     return Sample(
-        ImageFiles(color, folder / f'depth{number}.dpt', CAMERA),
-        label,
-        f'{label}/{number // FRAMES_A_GROUP}',
+        ImageFiles(
+            folder / f'color{number}.jpg', folder / f'depth{number}.dpt', CAMERA, same_size=True
+        ),
+        folder.parent.name,
+        group,
         Box(u, v, 1, 1).resized(side, side),
         read_rotation(folder / f'rot{number}.rot'),
     )

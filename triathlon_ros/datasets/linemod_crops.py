@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from triathlon_ros.datasets.linemod import WINDOW, read_frames, read_rotation
-from triathlon_ros.datasets.sample import FRAMES_A_GROUP, Dataset, ImageFiles, Sample
+from triathlon_ros.datasets.sample import Dataset, ImageFiles, Sample
 from triathlon_ros.frames.frame import Intrinsics
 
 LAYOUT = 'LineMOD crops: OBJECT/real_NNNN_img.png, real_NNNN_dpt.png and rotN.rot'
@@ -20,14 +20,14 @@ def matches(folder: Path) -> bool:
 
 
 def read(folder: Path) -> Dataset:
-    return read_frames(folder, COLORS, _sample)
+    return read_frames(folder, (COLORS, '*/real_*_dpt.png'), _sample)
 
 
-def _sample(color: Path, number: int) -> Sample:
-    label = color.parent.name
+def _sample(folder: Path, number: int, group: str) -> Sample:
+    color, depth = (folder / f'real_{number:04d}_{part}.png' for part in ('img', 'dpt'))
     return Sample(
-        ImageFiles(color, color.with_name(color.name.replace('_img', '_dpt')), CENTERED),
-        label,
-        f'{label}/{number // FRAMES_A_GROUP}',
-        rotation=read_rotation(color.with_name(f'rot{number}.rot')),
+        ImageFiles(color, depth, CENTERED, same_size=True),
+        folder.name,
+        group,
+        rotation=read_rotation(folder / f'rot{number}.rot'),
     )

@@ -88,4 +88,6 @@ def _splits(path: Path, count: int) -> list[list[int]]:
         raise BadData(f'{path} is corrupt or truncated ({error})') from None
     if not all(1 <= number <= count for split in splits for number in split):
         raise BadData(f'{path} should number the frames from 1 to {count}')
+    if len(shared := np.intersect1d(*splits)):
+        raise BadData(f'{path} has frame {shared[0]} in both splits')
     return [(split - 1).tolist() for split in splits]

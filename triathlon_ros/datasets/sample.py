@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
+import msgspec
 import numpy as np
 
 from triathlon_ros.errors import BadData, BadInput
@@ -33,6 +35,7 @@ class ImageFiles:
     depth: Path | None = None
     intrinsics: Intrinsics | None = None
     depth_unit: float = MILLIMETRE
+    same_size: bool = False  # where the layout promises it
 
     @property
     def has_depth(self) -> bool:
@@ -42,6 +45,8 @@ class ImageFiles:
         color = read_color(self.color)
         depth = read_depth(self.depth, self.depth_unit) if self.depth and with_depth else None
         try:
+            if self.same_size and depth is not None and depth.shape != color.shape[:2]:
+                raise BadInput('their sizes differ')
             return Frame(color, depth, self.intrinsics)
         except BadInput as error:
             raise BadInput(f'{self.color} and {self.depth} do not match: {error}') from None
@@ -82,6 +87,18 @@ class Dataset:
     symmetries: dict[str, Symmetry] = field(default_factory=dict)  # by label
     # Where there are several official splits: the groups that each holds out for testing.
     trials: tuple[frozenset[str], ...] = ()
+
+    def digest(self) -> str:
+        """Of the samples and how they are split. It is the same in every trial and any folder."""
+        listed = sorted(
+            msgspec.json.encode(
+                [s.label, s.group, s.box, Path(str(s.source)).name, '' if self.trials else split]
+            )
+            for split, samples in (('train', self.train), ('test', self.test))
+            for s in samples
+        )
+        held_out = msgspec.json.encode([sorted(groups) for groups in self.trials])
+        return hashlib.sha256(b''.join([*listed, held_out])).hexdigest()
 
     def in_trial(self, number: int) -> Dataset:
         if not 1 <= number <= max(len(self.trials), 1):

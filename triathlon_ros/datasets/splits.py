@@ -44,7 +44,10 @@ def split_by_group(samples: list[Sample], share: float) -> tuple[list[Sample], l
                 held += groups[name]
                 chosen.add(name)
     if not chosen:
-        raise BadData('no group can be spared for validation; give each label at least two groups')
+        raise BadData(
+            f'no group of the data with {samples[0].source} can be spared for validation; '
+            'give each label at least two groups'
+        )
     return (
         [sample for sample in samples if sample.group not in chosen],
         [sample for sample in samples if sample.group in chosen],

@@ -32,3 +32,11 @@ class AdaptedConv(nn.Module):
     def edits(self) -> dict[str, Tensor]:
         """What was learned, as the edits that `tasks.folding` lists."""
         return {}
+
+    def bits(self) -> int:
+        """What it learns takes 32 bits a number, but one for each of a mask's scores."""
+        masked = 'mask' in self.edits()
+        return sum(
+            parameter.numel() * (1 if masked and parameter.shape == self.base.shape else 32)
+            for parameter in self.parameters()
+        )

@@ -22,8 +22,9 @@ def mixed(outputs: dict[str, Tensor], shares: dict[str, float]) -> Tensor:
     return torch.stack([share * outputs[name] for name, share in shares.items()]).sum(dim=0)
 
 
-def equal_shares(outputs: dict[str, Tensor]) -> dict[str, float]:
-    return dict.fromkeys(outputs, 1 / len(outputs))
+def whole_shares(outputs: dict[str, Tensor]) -> dict[str, float]:
+    """The plain sum, which is what one head on the joined features gives."""
+    return dict.fromkeys(outputs, 1.0)
 
 
 def fit_shares(

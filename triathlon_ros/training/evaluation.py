@@ -115,6 +115,7 @@ def summarize(outcomes: Sequence[Outcome]) -> dict[str, Any]:
         'calibration_error': metrics.calibration_error(
             scores, np.array([outcome.predicted == outcome.truth for outcome in own])
         ),
+        'too_little_depth': sum(outcome.answer is None for outcome in own),
         'own_refused': metrics.percent(refused),
         'accuracy_when_recognized': None if refused.all() else metrics.percent(correct[~refused]),
         'strangers': len(strangers),

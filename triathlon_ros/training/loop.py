@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from triathlon_ros.errors import BadInput
 from triathlon_ros.training.batches import batches, in_order
-from triathlon_ros.training.calibration import equal_shares, mixed
+from triathlon_ros.training.calibration import mixed, whole_shares
 from triathlon_ros.training.distillation import Distillation
 from triathlon_ros.training.examples import Examples
 from triathlon_ros.training.network import TaskNetwork
@@ -69,7 +69,7 @@ class Loop:
             features = self.network.features(batch)
         outputs = self.network(features)
         if self.recipe.fusion == 'joint':
-            outputs = {'all': mixed(outputs, equal_shares(outputs))}
+            outputs = {'all': mixed(outputs, whole_shares(outputs))}
         loss = torch.stack([self.objective.loss(each, batch) for each in outputs.values()]).sum()
         if self.distillation:
             loss = loss + self.distillation(features, epoch, batch['index'])

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from triathlon_ros.methods._base import AdaptedConv
-from triathlon_ros.methods._masked import MaskedConv
 from triathlon_ros.tasks.backbone import Backbone
+from triathlon_ros.tasks.folding import check_stream
 from triathlon_ros.tasks.resnet import (
     CONVS,
     FEATURES,
@@ -56,12 +56,15 @@ class AdaptedStream(nn.Module):
 
     def overhead(self) -> float:
         """The benchmark's r: the bits that a task learns, as a share of the backbone's."""
-        bits = sum(
-            parameter.numel() * (1 if name.endswith('.scores') else 32)
-            for name, parameter in self.named_parameters()
-            if parameter.requires_grad
-        )
+        bits = sum(adapted.bits() for adapted, _ in self.layers.values())
+        bits += sum(32 * p.numel() for p in self.norms.parameters() if p.requires_grad)
         return bits / (32 * PARAMETERS)
+
+    def check_export(self) -> None:
+        """Raise ValueError for a new method whose result couldn't be saved, before it trains."""
+        if any(adapted.bits() and not adapted.edits() for adapted, _ in self.layers.values()):
+            raise ValueError('it has parameters, but its edits() gives nothing')
+        check_stream(self.export())
 
     def export(self) -> dict[str, np.ndarray]:
         tensors: dict[str, Tensor] = {}
@@ -107,9 +110,10 @@ class TaskNetwork(nn.Module):
 
     def flipped_share(self) -> float | None:
         """The share of mask bits that training has flipped; None without masks."""
-        scores = [module.scores for module in self.modules() if isinstance(module, MaskedConv)]
-        bits = sum(layer.numel() for layer in scores)
-        return sum(int((layer <= 0).sum()) for layer in scores) / bits if bits else None
+        edits = (module.edits() for module in self.modules() if isinstance(module, AdaptedConv))
+        masks = [each['mask'] for each in edits if 'mask' in each]
+        bits = sum(mask.numel() for mask in masks)
+        return 1 - sum(int(mask.count_nonzero()) for mask in masks) / bits if bits else None
 
 
 def _array(tensor: Tensor) -> np.ndarray:

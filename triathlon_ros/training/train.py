@@ -15,7 +15,7 @@ from triathlon_ros import __version__
 from triathlon_ros.datasets.sample import check_samples
 from triathlon_ros.datasets.splits import split_by_group
 from triathlon_ros.engines import resolve_device
-from triathlon_ros.errors import BadData
+from triathlon_ros.errors import BadData, BadInput
 from triathlon_ros.frames.files import read_color
 from triathlon_ros.methods import method_class
 from triathlon_ros.tasks.backbone import Backbone
@@ -23,13 +23,13 @@ from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.task import Task, TaskInfo
 from triathlon_ros.tasks.task_file import write_task
 from triathlon_ros.training.backgrounds import Backgrounds
-from triathlon_ros.training.calibration import calibrate, equal_shares, fit_shares, mixed
+from triathlon_ros.training.calibration import calibrate, fit_shares, mixed, whole_shares
 from triathlon_ros.training.checkpoint import Checkpoint
 from triathlon_ros.training.distillation import Distillation, embed_views
 from triathlon_ros.training.examples import Examples
 from triathlon_ros.training.job import Job
 from triathlon_ros.training.loop import Loop, steps_an_epoch
-from triathlon_ros.training.network import TaskNetwork
+from triathlon_ros.training.network import AdaptedStream, TaskNetwork
 from triathlon_ros.training.objectives import OBJECTIVES
 
 
@@ -59,6 +59,7 @@ def train(
 ) -> Task:
     """Train, or go on from `OUT.checkpoint`, and write the task to `out`."""
     target = torch.device(resolve_device(device))
+    _check_method(job.method, backbone)
     job, examples, validation = _prepare(job)
     recipe, streams = job.recipe, list(job.inputs)
     checkpoint = Checkpoint(Path(f'{out}.checkpoint'), job.fingerprint(backbone.id.sha256))
@@ -83,13 +84,20 @@ def train(
         loss = loop.train_epoch(examples, epoch, quiet)
         checkpoint.write(epochs_done=epoch + 1, loop=loop.state(), teacher=targets)
         predicted, truth = loop.predict(validation)
-        accuracy = _percent(objective.correct(mixed(predicted, equal_shares(predicted)), truth))
+        accuracy = _percent(objective.correct(mixed(predicted, whole_shares(predicted)), truth))
         on_epoch(EpochReport(epoch + 1, recipe.epochs, loss, accuracy, network.flipped_share()))
 
     task = _finish(out.stem, job, backbone, loop, examples, validation)
     write_task(task, out)
     checkpoint.path.unlink()
     return task
+
+
+def _check_method(name: str, backbone: Backbone) -> None:
+    try:
+        AdaptedStream(backbone, method_class(name)).check_export()
+    except ValueError as error:
+        raise BadInput(f"the method {name} can't be saved: {error}") from None
 
 
 def _prepare(job: Job) -> tuple[Job, Examples, Examples]:
@@ -129,7 +137,7 @@ def _finish(
         harder = replace(examples, samples=validation.samples, strangers=0, views=None)
         outputs, truth = loop.predict(harder, recipe.calibration_views)
 
-    heads = {job.modality: equal_shares(outputs)}
+    heads = {job.modality: whole_shares(outputs)}
     if recipe.fusion == 'late' and len(outputs) > 1:
         heads = {job.modality: fit_shares(objective, outputs, truth)}
         heads |= {stream: {stream: 1.0} for stream in outputs}
