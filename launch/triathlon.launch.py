@@ -6,6 +6,7 @@ from pathlib import Path
 
 import yaml
 from launch.actions import DeclareLaunchArgument, OpaqueFunction
+from launch.events.process import ProcessExited
 from launch.substitutions import LaunchConfiguration, PathJoinSubstitution
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
@@ -80,5 +81,12 @@ def _node(context: LaunchContext) -> list[Node]:
             parameters=[params_file, parameters],
             remappings=[(TOPICS[argument], topic) for argument, topic in given(TOPICS).items()],
             output='screen',
+            on_exit=_fail_with_the_node,
         )
     ]
+
+
+def _fail_with_the_node(event: ProcessExited, context: LaunchContext) -> None:
+    # Otherwise `ros2 launch` exits 0, and a supervisor takes the failure for success.
+    if event.returncode and not context.is_shutdown:
+        raise RuntimeError(f'triathlon_node exited with {event.returncode}; its log says why')

@@ -69,5 +69,6 @@ class TaskRunner:
         if valid < MIN_VALID_DEPTH:
             raise MissingDepth(
                 f'{needs}, but only {valid:.0%} of the depth pixels are valid (the least is '
-                f'{MIN_VALID_DEPTH:.0%}); the target may be too near, too far or shiny'
+                f'{MIN_VALID_DEPTH:.0%}); the target may be too near, too far or shiny, '
+                'or the depth in another unit'
             )

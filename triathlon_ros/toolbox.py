@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from triathlon_ros.engines import create_engine
-from triathlon_ros.errors import UnknownTask
+from triathlon_ros.errors import BadTaskFile, UnknownTask
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.runner import TaskRunner
 from triathlon_ros.tasks.answer import Answer
@@ -47,7 +47,7 @@ class Toolbox:
     def defaults(self) -> dict[str, str]:
         """The name of the task that answers for each kind when none is named."""
         with self._lock:
-            return dict(self._defaults)
+            return {k: name for k, name in self._defaults.items() if self._serves(name, k)}
 
     def load(self, source: str | Path) -> Task:
         """Add a task, or replace the one of the same name. On failure nothing changes."""
@@ -55,9 +55,13 @@ class Toolbox:
         runner = TaskRunner(task, self._backbone, self.engine)
         name, kind = task.name, task.info.kind
         with self._lock:
+            if name in self._runners and not self._serves(name, kind):
+                raise BadTaskFile(
+                    f"the new task '{name}' is of kind {kind}, and the loaded one is not; "
+                    'rename the file, or unload that one first'
+                )
             self._runners[name] = runner
-            if self._defaults.get(kind) != name:
-                self._forget_default(name)
+            # A default keeps its place while unloaded: callers don't expect another's labels.
             if name == kind or kind not in self._defaults:
                 self._defaults[kind] = name
         return task
@@ -66,8 +70,6 @@ class Toolbox:
         with self._lock:
             self._named(name)
             del self._runners[name]
-            # No other task steps in: callers would get its labels without having asked for them.
-            self._forget_default(name)
 
     def runners(self) -> list[TaskRunner]:
         with self._lock:
@@ -77,7 +79,7 @@ class Toolbox:
         """The task called `name`, which must be of `kind`; without a name, that kind's default."""
         with self._lock:
             if kind and not name:
-                if kind not in self._defaults:
+                if not self._serves(self._defaults.get(kind, ''), kind):
                     raise UnknownTask(f'there is no default {kind} task; {self._loaded()}')
                 name = self._defaults[kind]
             runner = self._named(name)
@@ -108,5 +110,5 @@ class Toolbox:
         names = [f'{name} ({runner.task.info.kind})' for name, runner in self._runners.items()]
         return f'loaded: {", ".join(names) or "none"}'
 
-    def _forget_default(self, name: str) -> None:
-        self._defaults = {kind: task for kind, task in self._defaults.items() if task != name}
+    def _serves(self, name: str, kind: str) -> bool:
+        return name in self._runners and self._runners[name].task.info.kind == kind

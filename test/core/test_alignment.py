@@ -10,6 +10,8 @@ from support.pictures import make_frame
 from triathlon_ros import Frame, Intrinsics
 from triathlon_ros.camera.bag import CameraBag
 from triathlon_ros.camera.capture import Capture, Depth, Needs, Rig
+from triathlon_ros.camera.feed import CameraFeed, FeedSettings
+from triathlon_ros.camera.presets import GENERIC
 from triathlon_ros.errors import BadFrame, BadInput
 from triathlon_ros.frames.registration import Transform
 
@@ -50,6 +52,39 @@ def test_unaligned_depth_is_refused_with_the_driver_s_option(depth_frame, cause)
     with pytest.raises(BadFrame, match=f'{cause}.*align_depth.enable'):
         capture(depth_frame).frame(BOTH)
     assert capture(depth_frame).frame(Needs(Depth.OPTIONAL)).depth is None
+
+
+@pytest.mark.parametrize('name', ['color_info', 'depth_info'])
+def test_a_useless_camera_info_proves_nothing(name):
+    with pytest.raises(BadFrame, match=r"alignment can't be checked.*intrinsics"):
+        capture(FRAME, **{name: wire.info_message(FRAME, [0] * 9)}).frame(BOTH)
+
+
+def test_an_image_without_a_frame_id_has_its_camera_info_s():
+    info = wire.info_message(replace(FRAME, frame_id='depth_optical'))
+    with pytest.raises(BadFrame, match='depth_optical'):
+        capture(replace(FRAME, frame_id=''), depth_info=info).frame(BOTH)
+
+
+def newest(messages, needs, topics, **settings):
+    feed = CameraFeed(FeedSettings(topics=GENERIC.topics() | topics, **settings))
+    for name, message in messages.items():
+        feed.add(name, message, 0)
+    return feed.newest(needs, 0).frame(needs)
+
+
+def test_one_camera_info_for_both_images_cannot_register_depth():
+    topics = {'depth/camera_info': 'color/camera_info'}
+    with pytest.raises(BadFrame, match='topic of its own'):
+        newest(wire.camera(FRAME), BOTH, topics, rig=IDENTITY)
+
+
+@pytest.mark.parametrize(('topic', 'fx'), [('/eye/image_rect', 99), ('/direct/image_raw', 128)])
+def test_a_rectified_image_has_the_projection_matrix_s_intrinsics(topic, fx):
+    messages = wire.camera(FRAME)
+    messages['color/camera_info'].p[:] = [99, 0, 80, 0, 0, 99, 60, 0, 0, 0, 1, 0]
+    frame = newest(messages, Needs(Depth.UNUSED, intrinsics=True), {'color/image': topic})
+    assert frame.intrinsics.fx == fx
 
 
 def test_registration_puts_a_ball_where_the_colour_camera_sees_it():

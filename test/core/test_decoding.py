@@ -17,7 +17,7 @@ from triathlon_ros.frames.rvl import decode_rvl
 
 FRAME = make_frame()
 LAYOUTS = [{}, {'padding': 5}, {'padding': 2, 'big_endian': True}]
-BAD = {name: case for name, case in wire.bad_images(FRAME).items() if name != 'no valid depth'}
+BAD = {name: case for name, case in wire.bad_images(FRAME).items() if case[2] != 'valid'}
 
 
 def depth_of(message):

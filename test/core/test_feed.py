@@ -110,6 +110,22 @@ def test_not_before_holds_when_the_camera_s_clock_is_wrong(offset):
             feed.stamps(start + 40, COLOR, not_before=stamp + 1)
 
 
+@pytest.mark.parametrize('lead', [300, 2000, 50_000])
+def test_a_clock_that_is_a_little_ahead_passes_no_old_frame(lead):
+    feed = Feed()
+    feed.put('color', 5000 + lead, now=5000, node_time=5000)
+    with pytest.raises(NoFrame, match=rf'not_before.*\+{lead / 1000:.3f} s'):
+        feed.stamps(5250, COLOR, not_before=5000 + lead - 50)
+
+
+def test_a_frozen_picture_is_never_new():
+    feed = Feed()
+    for time in range(5000, 15000, 500):
+        feed.put('color', 5000, now=time, node_time=time)
+    with pytest.raises(NoFrame, match='not_before'):
+        feed.stamps(14500, COLOR, not_before=14000)
+
+
 def test_a_late_image_counts_from_its_stamp_not_its_arrival():
     feed = Feed()
     feed.put('color', 5000, now=5400, node_time=5400)

@@ -54,7 +54,7 @@ def test_a_real_ros_1_bag_needs_a_wider_skew_and_registration(replay, data):
     code, [line] = replay(bag)
     assert code == 1 and '+0.102 s' in line['message']
     assert 'not aligned' in replay(bag, '--max-skew', 0.15)[1][0]['message']
-    code, [line] = replay(bag, '--max-skew', 0.15, '--depth-to-color', 0.0143, 0, 0, 0, 0, 0, 1)
+    code, [line] = replay(bag, '--max-skew', 0.15, '--depth-to-color', '0.0143,0,0,0,0,0,1')
     assert (code, line['status'], line['modality']) == (0, 'OK', 'rgbd')
 
 

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ from triathlon_ros.errors import (
     BadTaskFile,
     MissingDepth,
     MissingIntrinsics,
+    TriathlonError,
     UnknownTask,
 )
 from triathlon_ros.tasks.catalog import find_task_within
@@ -74,6 +76,16 @@ def test_loading_replacing_and_unloading_leave_other_tasks_bit_identical(
         toolbox.classify_object(FRAME)
 
 
+def test_a_load_never_changes_what_a_default_call_means(small_tasks, tmp_path):
+    toolbox = Toolbox([small_tasks, 'imagenet'], 'cpu')
+    toolbox.unload('object')
+    toolbox.load('imagenet')
+    assert 'object' not in toolbox.defaults
+    with pytest.raises(TriathlonError, match='of kind pose'):
+        toolbox.load(shutil.copy(small_tasks / 'pose.safetensors', tmp_path / 'scene.safetensors'))
+    assert toolbox.classify_scene(FRAME).hypotheses
+
+
 def test_a_wrong_question_names_its_fault(toolbox):
     with pytest.raises(UnknownTask, match=r"'mug'.*scene"):
         toolbox.classify_object(FRAME, task='mug')
@@ -87,7 +99,7 @@ def test_a_wrong_question_names_its_fault(toolbox):
         toolbox.estimate_pose(Frame(FRAME.color))
 
 
-@pytest.mark.parametrize('depth', [None, np.zeros((120, 160))])
+@pytest.mark.parametrize('depth', [None, np.zeros((120, 160)), FRAME.depth * 1000])
 def test_missing_depth_is_never_made_up(toolbox, depth):
     with pytest.raises(MissingDepth, match='needs depth'):
         toolbox.classify_scene(Frame(FRAME.color, depth))

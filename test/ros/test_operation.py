@@ -87,6 +87,8 @@ def test_a_signal_during_start_up_is_as_clean():
         ('max_frame_age', -1.0),
         ('max_requests', 'many'),
         ('depth_to_color', [1.0, 2.0]),
+        ('max_frame_agee', 0.1),
+        ('use_sim_time', 'maybe'),
         ('task_folders', '/no/such/folder'),
     ],
 )

@@ -1,3 +1,4 @@
+import signal
 import time
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from support.pictures import make_frame
 from support.tasks import scores
 from triathlon_ros.camera.presets import INPUTS, PRESETS
 from triathlon_ros.frames.decoding import stamp_of
+from triathlon_ros.frames.registration import Transform, register
 from triathlon_ros.ros.conversions import time_from
 from triathlon_ros.ros.harness.caller import status_name
 from triathlon_ros.ros.harness.player import Player
@@ -71,11 +73,12 @@ def test_bad_raw_images(robot, player):
 
 
 @pytest.mark.parametrize('value', [0, np.nan])
-def test_unusable_intrinsics_stop_only_the_pose(robot, player, value):
+def test_unusable_intrinsics_stop_what_depends_on_them(robot, player, value):
     info = wire.info_message(FRAME, [value] * 9)
     with streaming(player, lambda: wire.camera(now(FRAME)) | dict.fromkeys(INFOS, info)):
         assert 'intrinsics' in robot.until('BAD_FRAME', 'pose').status.message
-        robot.until('OK', 'scene')
+        assert 'intrinsics' in robot.until('BAD_FRAME', 'scene').status.message
+        robot.until('OK', 'object')
     with streaming(player, lambda: wire.camera(now(FRAME))):
         robot.until('OK', 'pose')
 
@@ -114,6 +117,43 @@ def test_late_camera_info(robot):
             infos.publish(as_ros(wire.camera(FRAME)))
             robot.until('OK', 'pose')
             robot.until('OK', 'scene')
+
+
+def test_a_restarted_driver_must_prove_its_alignment_again(robot):
+    with robot.player() as first, streaming(first, lambda: wire.camera(now(FRAME))):
+        robot.until('OK')
+    time.sleep(0.3)
+    with robot.player() as second:
+        second.wait_for_listener()
+        with streaming(second, lambda: {n: wire.camera(now(FRAME))[n] for n in IMAGES}):
+            eventually(lambda: robot.ask('scene').status.message, lambda text: 'CameraInfo' in text)
+        assert status_name(robot.show(second, wire.camera(now(FRAME)))) == 'OK'
+
+
+def test_a_frame_that_queued_while_the_node_stood_still_is_stale(robot, player):
+    robot.show(player, wire.camera(now(FRAME)))
+    robot.server.process.send_signal(signal.SIGSTOP)
+    player.publish(as_ros(wire.camera(now(FRAME))))
+    time.sleep(1.5)
+    robot.server.process.send_signal(signal.SIGCONT)
+    time.sleep(0.2)
+    assert status_name(robot.ask('object')) == 'STALE_FRAME'
+
+
+def test_unaligned_depth_is_registered_with_the_transform(node, small_tasks, toolbox):
+    # A narrower lens beside the colour camera, under the same frame name.
+    lens, values = replace(FRAME.intrinsics, fx=150, fy=150), [0.05, 0, 0, 0, 0, 0, 1]
+    depth = register(FRAME.depth, lens, Transform.from_values(values), FRAME.intrinsics, FRAME.size)
+    expected = scores(toolbox.classify_scene(replace(FRAME, depth=depth)))
+    assert expected != pytest.approx(scores(toolbox.classify_scene(FRAME)), abs=1e-4)
+    with (
+        Robot(node, tasks=small_tasks, depth_to_color=','.join(map(str, values))) as robot,
+        robot.player() as player,
+    ):
+        player.wait_for_listener()
+        info = {'depth/camera_info': wire.info_message(replace(FRAME, intrinsics=lens))}
+        reply = robot.show(player, wire.camera(now(FRAME)) | info)
+        assert scores(reply) == pytest.approx(expected, abs=1e-6)
 
 
 @pytest.mark.parametrize('offset', [5 * HOUR, -5 * HOUR, None], ids=['ahead', 'behind', 'zero'])

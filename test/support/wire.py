@@ -22,13 +22,14 @@ Time, Header, Image, CompressedImage, CameraInfo, Roi = (
         'sensor_msgs/msg/RegionOfInterest',
     )
 )
-EXACT_COLORS = ['rgb8', 'bgr8', 'rgba8', 'bgra8', 'png']
+EXACT_COLORS = ['rgb8', 'bgr8', 'rgba8', 'bgra8', '8UC3', '8UC4', 'png']
 LOSSY_COLORS = [
     *['yuv422', 'yuv422_yuy2', 'uyvy', 'yuyv', 'jpeg'],
     *['bayer_rggb8', 'bayer_bggr8', 'bayer_gbrg8', 'bayer_grbg8'],
 ]
 EXACT_DEPTHS = ['16UC1', 'mono16', '32FC1', '16UC1 png', '16UC1 rvl', '16UC1 ', 'plain png']
 LOSSY_DEPTHS = ['32FC1 png', '32FC1 rvl']
+ORDERS = {'8UC3': 'bgr', '8UC4': 'bgra'}
 
 
 def header(stamp=0, frame_id='camera'):
@@ -74,7 +75,7 @@ def color_message(frame, form='rgb8', **layout):
         pixels = rgb[..., 1]
     else:
         rgba = np.dstack([rgb, np.full(rgb.shape[:2], 7, np.uint8)])
-        pixels = rgba[..., ['rgba'.index(letter) for letter in form[:-1]]]
+        pixels = rgba[..., ['rgba'.index(letter) for letter in ORDERS.get(form, form[:-1])]]
     return raw(pixels, form, head, **layout)
 
 
@@ -145,6 +146,8 @@ def bad_images(frame):
     packed_color, png_depth = color_message(frame, 'png'), depth_message(frame, '16UC1 png')
     rvl_depth, head = depth_message(frame, '16UC1 rvl'), color.header
     huge_png = png(np.zeros((1, 9000), np.uint8))
+    jpeg = color_message(frame, 'jpeg')
+    huge_jpeg = cv2.imencode('.jpg', np.zeros((8, 9000), np.uint8))[1].tobytes()
     huge_rvl = bytes(12) + struct.pack('<III', 60000, 60000, 0)
     colors = {
         'truncated': (replace(color, data=color.data[:-1]), 'truncated'),
@@ -154,11 +157,14 @@ def bad_images(frame):
         'unknown': (replace(color, encoding='rgb9'), 'rgb9'),
         'cut png': (replace(packed_color, data=packed_color.data[:300]), 'corrupt'),
         'not a png': (packed(b'hello', 'png', head), 'corrupt'),
+        'cut jpeg': (replace(jpeg, data=jpeg.data[:-500]), 'truncated'),
+        'huge jpeg': (packed(huge_jpeg, 'jpeg', head), '8K'),
         'huge png': (packed(huge_png, 'mono8; png compressed ', head), '8K'),
     }
     depths = {
         '8-bit depth': (replace(depth, encoding='8UC1'), '8UC1'),
         'no valid depth': (replace(depth, data=np.zeros_like(depth.data)), 'valid'),
+        'saturated': (replace(depth, data=np.full_like(depth.data, 255)), 'valid'),
         'cut depth png': (replace(png_depth, data=png_depth.data[:200]), 'corrupt'),
         'cut rvl': (replace(rvl_depth, data=rvl_depth.data[:200]), 'RVL'),
         'huge rvl': (packed(huge_rvl, '16UC1; compressedDepth rvl', head), '8K'),

@@ -54,6 +54,7 @@ class Capture:
     color_info: Message | None = None
     depth_info: Message | None = None
     rig: Rig = Rig()
+    rectified: bool = False  # the colour image
 
     def frame(self, needs: Needs) -> Frame:
         """Decode what is needed. A fault in anything else doesn't stand in the way."""
@@ -71,7 +72,7 @@ class Capture:
         if needs.intrinsics:
             if self.color_info is None:
                 raise MissingIntrinsics("this task needs the colour camera's CameraInfo")
-            intrinsics = intrinsics_for(self.color_info, size)
+            intrinsics = intrinsics_for(self.color_info, size, self.rectified)
         depth = None
         if needs.depth is Depth.REQUIRED:
             depth = self._aligned_depth(size)
@@ -85,42 +86,49 @@ class Capture:
             raise MissingDepth('this task needs depth, and the frame has none')
         depth = decode_depth(self.depth)
         size = depth.shape[1], depth.shape[0]
-        cameras = _usable(self.color_info, color_size), _usable(self.depth_info, size)
-        cause = self._misalignment(color_size, size, *cameras)
+        cameras = self._cameras(color_size, size)
+        cause = self._misalignment(color_size, size, cameras)
         transform = self.rig.depth_to_color
         # A user who gives a transform says that depth isn't aligned; only proof overrules that.
-        if not cause and (transform is None or all(cameras)):
+        if not cause and (transform is None or cameras):
             return depth
         if transform is None:
             raise BadFrame(
                 f'depth is not aligned to colour ({cause}); {self.rig.how_to_align}, '
                 'or set depth_to_color to have it registered here'
             )
-        if self.color_info is None or self.depth_info is None:
+        if cameras is None:
             raise BadFrame(
                 "depth_to_color is set, but registering depth needs both cameras' CameraInfo; "
-                f'publish them, or {self.rig.how_to_align}'
+                f'publish each on a topic of its own, or {self.rig.how_to_align}'
             )
-        depth_camera = intrinsics_for(self.depth_info, size)
-        color_camera = intrinsics_for(self.color_info, color_size)
-        return register(depth, depth_camera, transform, color_camera, color_size)
+        color_camera = intrinsics_for(self.color_info, color_size, self.rectified)
+        return register(depth, cameras[1], transform, color_camera, color_size)
+
+    def _cameras(
+        self, color_size: tuple[int, int], depth_size: tuple[int, int]
+    ) -> tuple[Intrinsics, Intrinsics] | None:
+        """Colour's and depth's, if both publish a CameraInfo."""
+        if self.color_info is None or self.depth_info is None:
+            return None
+        color = _checked('colour', self.color_info, color_size)
+        return color, _checked('depth', self.depth_info, depth_size)
 
     def _misalignment(
         self,
         color_size: tuple[int, int],
         depth_size: tuple[int, int],
-        color_camera: Intrinsics | None,
-        depth_camera: Intrinsics | None,
+        cameras: tuple[Intrinsics, Intrinsics] | None,
     ) -> str:
         """The evidence that depth shows another view than colour; empty if there is none."""
-        color_id, depth_id = (
-            image.header.frame_id.lstrip('/') for image in (self.color, self.depth) if image
-        )
+        color_id = _frame_id(self.color, self.color_info)
+        depth_id = _frame_id(self.depth, self.depth_info)
         if color_id and depth_id and color_id != depth_id:
             return f"its frame is '{depth_id[:80]}', and colour's is '{color_id[:80]}'"
         if not same_aspect(color_size, depth_size):
             return 'it is {}x{}, and colour is {}x{}'.format(*depth_size, *color_size)
-        if color_camera and depth_camera:
+        if cameras:
+            color_camera, depth_camera = cameras
             scaled = depth_camera.scaled(*np.divide(color_size, depth_size))
             if np.abs(scaled.matrix() - color_camera.matrix()).max() > SAME_VIEW * color_size[0]:
                 return (
@@ -130,7 +138,12 @@ class Capture:
         return ''
 
 
-def _usable(info: Message | None, size: tuple[int, int]) -> Intrinsics | None:
-    with suppress(BadInput):
-        return None if info is None else intrinsics_for(info, size)
-    return None
+def _checked(stream: str, info: Message, size: tuple[int, int]) -> Intrinsics:
+    try:
+        return intrinsics_for(info, size)
+    except BadInput as error:
+        raise BadFrame(f"alignment can't be checked, because for {stream} {error}") from None
+
+
+def _frame_id(image: Message, info: Message | None) -> str:
+    return (image.header.frame_id or (info.header.frame_id if info else '')).lstrip('/')

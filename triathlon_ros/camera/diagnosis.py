@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from triathlon_ros.camera.capture import Depth, Needs
 from triathlon_ros.camera.check import check_camera
-from triathlon_ros.camera.feed import MAX_DELAY, MAX_SKEW, CameraFeed, FeedSettings, rate_of
+from triathlon_ros.camera.feed import MAX_LEAD, MAX_SKEW, CameraFeed, FeedSettings, rate_of
 from triathlon_ros.camera.presets import GENERIC, PRESETS
 from triathlon_ros.camera.survey import base_topic
 from triathlon_ros.frames.decoding import SECOND, Message, encoding_of, is_compressed
@@ -23,6 +23,7 @@ LAUNCH_ARGUMENTS = {
     'depth/image': 'depth_topic',
     'depth/camera_info': 'depth_info_topic',
 }
+REALSENSE_RAW, REALSENSE_ALIGNED = '/depth/image_rect_raw', '/aligned_depth_to_color/image_raw'
 # Beyond this, colour and depth of a moving robot show different things.
 MAX_ADVISED_SKEW = 0.3
 
@@ -57,6 +58,8 @@ def diagnose(
 ) -> Diagnosis:
     camera = _camera_name(topics['color/image'])
     preset = PRESETS.get(camera, GENERIC)
+    if 'depth/image' not in topics and (unusable := _unusable_depth(heard, topics['color/image'])):
+        topics = topics | {'depth/image': unusable}
     settings = replace(
         settings,
         max_frame_age=math.inf,
@@ -106,6 +109,12 @@ def _problems(feed: CameraFeed, now: int) -> list[str]:
     return check_camera(feed, needs, lambda: now).problems
 
 
+def _unusable_depth(heard: Heard, color_topic: str) -> str | None:
+    """A topic that is named like depth, but is silent or has an unknown encoding."""
+    named = (topic for topic in heard.images if 'depth' in topic.lower() and topic != color_topic)
+    return min(named, default=None)
+
+
 def _camera_name(color_topic: str) -> str:
     return next((name for name, p in PRESETS.items() if p.color == base_topic(color_topic)), '')
 
@@ -121,6 +130,10 @@ def _topic_arguments(
         if image is None:
             continue
         base = base_topic(image)
+        if base.endswith(REALSENSE_RAW) and not keep_depth:
+            # A RealSense under another name: aligned depth will come beside the raw one.
+            aligned = image.replace(REALSENSE_RAW, REALSENSE_ALIGNED)
+            image, base, info = aligned, base_topic(aligned), None
         if base != default and stream == 'depth' and default.startswith('/') and not keep_depth:
             # Once alignment is on, the driver publishes where its preset listens.
             continue
@@ -136,8 +149,8 @@ def _topic_arguments(
 def _clock_notes(color: Arrival) -> list[str]:
     if color.stamp == 0:
         return ['The camera stamps its images zero, so they are paired by arrival.']
-    if abs(offset := color.stamp - color.node_time) > MAX_DELAY:
-        return [f"The camera's clock is {offset / SECOND:+.0f} s from this machine's."]
+    if not -SECOND < (offset := color.stamp - color.node_time) < MAX_LEAD:
+        return [f"The camera's stamps are {offset / SECOND:+.1f} s from this machine's clock."]
     return []
 
 

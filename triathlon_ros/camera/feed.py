@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ from triathlon_ros.frames.pairing import HISTORY, PATIENCE, Arrival, Pairing
 MAX_SKEW = 0.05
 # A stamp within these bounds of its arrival is taken to be on the node's clock.
 MAX_LEAD, MAX_DELAY = SECOND // 10, 5 * SECOND
+# A not_before this far ahead may be a wait on the node's clock, not a time on the camera's.
+MAX_WAIT = 120 * SECOND
 AWAITING_DEPTH = 'the newest colour image is waiting for its depth'
 
 
@@ -59,6 +62,10 @@ class CameraFeed:
                 self._infos[name] = message
         return arrival
 
+    def forget_info(self, name: str) -> None:
+        with self._lock:
+            self._infos.pop(name, None)
+
     def newest(self, needs: Needs, now: int, not_before: int = 0) -> Capture:
         with self._lock:
             color, depth = self._fresh('color/image', self._pairing.colors, now), None
@@ -71,7 +78,11 @@ class CameraFeed:
             elif needs.depth is Depth.OPTIONAL and 'depth/image' in self.advertised:
                 color, depth = self._with_depth_if_prompt(now)
             if not_before and (early := not_before - _captured(color, not_before)) > 0:
-                raise NoFrame(f'the newest frame is {early / SECOND:.3f} s short of not_before')
+                lead = (color.stamp - color.node_time) / SECOND
+                clock = f"; its stamp was {lead:+.3f} s from the node's clock" * bool(color.stamp)
+                raise NoFrame(
+                    f'the newest frame is {early / SECOND:.3f} s short of not_before{clock}'
+                )
             return self._capture(needs, color, depth)
 
     def around(self, color: Arrival, needs: Needs) -> Capture:
@@ -119,12 +130,15 @@ class CameraFeed:
                     'to check that depth is aligned to colour'
                 )
             depth = None
+        # Compared with itself, one CameraInfo would prove any depth aligned.
+        is_shared = topics['color/camera_info'] == topics['depth/camera_info']
         return Capture(
             color.message,
             depth.message if depth else None,
             infos.get('color/camera_info'),
-            infos.get('depth/camera_info'),
+            None if is_shared else infos.get('depth/camera_info'),
             self._settings.rig,
+            rectified='rect' in re.split('[/_]', topics['color/image']),
         )
 
     def _too_old(self, arrived: int, now: int) -> bool:
@@ -173,8 +187,10 @@ def _captured(color: Arrival, not_before: int) -> int:
     A camera whose clock is hours ahead must not pass an old picture off as new. Its arrival then
     stands in for the stamp, unless the caller evidently counts in the camera's own time.
     """
-    on_node_clock = -MAX_LEAD <= color.node_time - color.stamp <= MAX_DELAY
-    in_camera_time = abs(not_before - color.stamp) < abs(not_before - color.node_time)
+    lead = color.stamp - color.node_time
+    on_node_clock = -MAX_DELAY <= lead <= MAX_LEAD
+    is_nearer = abs(not_before - color.stamp) < abs(not_before - color.node_time)
+    in_camera_time = is_nearer and not 0 < lead < MAX_WAIT
     return color.stamp if color.stamp and (on_node_clock or in_camera_time) else color.node_time
 
 

@@ -7,7 +7,13 @@ from pathlib import PurePosixPath
 
 from triathlon_ros.camera.presets import PRESETS
 from triathlon_ros.errors import BadData
-from triathlon_ros.frames.decoding import DEPTH_ENCODINGS, Message, encoding_of, is_compressed
+from triathlon_ros.frames.decoding import (
+    COLOR_ENCODINGS,
+    DEPTH_ENCODINGS,
+    Message,
+    encoding_of,
+    is_compressed,
+)
 
 IMAGE_TYPES = ('sensor_msgs/msg/Image', 'sensor_msgs/msg/CompressedImage')
 INFO_TYPE = 'sensor_msgs/msg/CameraInfo'
@@ -33,9 +39,11 @@ def choose_topics(
         )
 
     def doubt(topic: str) -> tuple[bool, ...]:
+        image, encoding = images[topic], encoding_of(images[topic])
         return (
+            not is_compressed(image) and encoding not in (*COLOR_ENCODINGS, *DEPTH_ENCODINGS),
             any(word in topic.lower() for word in LOOKALIKES),
-            encoding_of(images[topic]) == 'mono8',
+            encoding in ('mono8', '8UC1'),
         )
 
     def effort(topic: str) -> tuple[bool, bool, str]:

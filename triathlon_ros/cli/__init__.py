@@ -43,8 +43,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:
         if error.name not in EXTRAS:
             raise
+        extra = EXTRAS[error.name]
         return _fail(
-            f'this needs {error.name}; in the checkout, run: pip install ".[{EXTRAS[error.name]}]"'
+            f'this needs {error.name}; install it, or triathlon_ros with the extra [{extra}]'
         )
     except KeyboardInterrupt:
         _fail('interrupted')

@@ -63,9 +63,13 @@ def between(convert: Callable[[str], Number], low: Number, high: Number) -> Call
     return number
 
 
+def numbers(text: str) -> list[float]:
+    return [float(word) for word in text.replace(',', ' ').split()]
+
+
 def four_numbers(text: str) -> tuple[float, float, float, float]:
     try:
-        a, b, c, d = map(float, text.replace(',', ' ').split())
+        a, b, c, d = numbers(text)
     except ValueError:
         raise argparse.ArgumentTypeError(f"'{text}' is not four numbers with commas") from None
     return a, b, c, d
@@ -91,10 +95,9 @@ def add_camera(parser: argparse.ArgumentParser) -> None:
     )
     add(
         '--depth-to-color',
-        type=float,
-        nargs=7,
-        metavar=('X', 'Y', 'Z', 'QX', 'QY', 'QZ', 'QW'),
-        help='register depth with this transform',
+        type=numbers,
+        metavar='X,Y,Z,QX,QY,QZ,QW',
+        help='register depth with this transform; join it with = if X is negative',
     )
 
 

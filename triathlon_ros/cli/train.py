@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
@@ -49,6 +50,10 @@ def run(args: argparse.Namespace) -> None:
     from triathlon_ros.training.train import train
 
     out.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(out.parent, os.W_OK):
+        raise BadInput(f"{out.parent} can't be written to")
+    if Path(f'{out}.checkpoint').exists():
+        print(f'resuming from {out}.checkpoint', file=sys.stderr)
     print(
         f'{job.kind}, {job.modality}, {job.method}: '
         f'{len(job.dataset.train)} samples of {len(job.labels)} labels',
@@ -68,6 +73,8 @@ def _job(args: argparse.Namespace) -> Job:
     recipe = load_recipe(args.recipe, args.kind, modality, args.method)
     if args.epochs:
         recipe = msgspec.structs.replace(recipe, epochs=args.epochs, min_steps=0)
+    if args.backgrounds and not any(sample.mask for sample in dataset.train):
+        raise BadInput(f'--backgrounds needs object masks, and {args.data} has none')
     photos = training_photos(args.backgrounds) if args.backgrounds else ()
     return Job(
         dataset, args.kind, args.method, modality, recipe, args.seed, photos, args.description

@@ -9,10 +9,11 @@ from triathlon_ros.frames.decoding import Message
 from triathlon_ros.frames.frame import Intrinsics, same_aspect
 
 
-def intrinsics_for(info: Message, size: tuple[int, int]) -> Intrinsics:
+def intrinsics_for(info: Message, size: tuple[int, int], rectified: bool = False) -> Intrinsics:
     """In the pixels of an image of this size, which may be binned or scaled."""
-    # ROS 1 spells the matrix in upper case.
-    intrinsics = Intrinsics.from_matrix(info.k if hasattr(info, 'k') else info.K)
+    # ROS 1 spells the matrices in upper case.
+    k, p = (info.k, info.p) if hasattr(info, 'k') else (info.K, info.P)
+    intrinsics = Intrinsics.from_matrix([*p[:3], *p[4:7], *p[8:11]] if rectified and p[0] else k)
     covered, roi = (info.width or size[0], info.height or size[1]), info.roi
     if roi.width and roi.height:
         covered = roi.width, roi.height

@@ -10,7 +10,6 @@ from triathlon_ros.frames.frame import Box, Frame
 
 # ImageNet's mean colour, which a network sees as zero.
 OUTSIDE_COLOR = (124, 116, 104)
-MAX_DEPTH = 100.0
 
 
 def crop_color(frame: Frame, window: Box, size: tuple[int, int]) -> np.ndarray:
@@ -26,7 +25,7 @@ def crop_depth(frame: Frame, window: Box, size: tuple[int, int]) -> np.ndarray:
     crop = np.zeros((size[1], size[0]), np.float32)
     source, target = _overlap(depth, window, crop)
     weight = _resize((source > 0).astype(np.float32), target)
-    total = _resize(np.minimum(source, MAX_DEPTH), target)
+    total = _resize(source, target)
     np.divide(total, weight, out=target, where=weight > 0.01)
     return crop
 

@@ -22,6 +22,10 @@ COLOR_ENCODINGS: dict[str, tuple[int, int | None]] = {
     'rgba8': (4, cv2.COLOR_RGBA2RGB),
     'bgra8': (4, cv2.COLOR_BGRA2RGB),
     'mono8': (1, cv2.COLOR_GRAY2RGB),
+    # cv_bridge's names for an OpenCV image that was given no encoding.
+    '8UC3': (3, cv2.COLOR_BGR2RGB),
+    '8UC4': (4, cv2.COLOR_BGRA2RGB),
+    '8UC1': (1, cv2.COLOR_GRAY2RGB),
     'yuv422': (2, cv2.COLOR_YUV2RGB_UYVY),
     'uyvy': (2, cv2.COLOR_YUV2RGB_UYVY),
     'yuv422_yuy2': (2, cv2.COLOR_YUV2RGB_YUY2),

@@ -27,6 +27,8 @@ def opened(source: Path | bytes, formats: list[str] | None = None) -> Iterator[I
             yield image
     except FileNotFoundError:
         raise BadInput(f'{name} is missing') from None
+    except (IsADirectoryError, PermissionError) as error:
+        raise BadInput(f"{name} can't be read: {error.strerror}") from None
     except Image.DecompressionBombError:
         raise BadInput(f'{name} is above the limit of 8192x4320 (8K)') from None
     except Image.UnidentifiedImageError:

@@ -13,6 +13,8 @@ from triathlon_ros.errors import BadInput
 MAX_SIDE = 8192
 MAX_PIXELS = 8192 * 4320
 ASPECT_TOLERANCE = 0.02
+# Metres. Beyond it lie a saturated 16-bit value, and millimetres that were taken for metres.
+MAX_DEPTH = 65.0
 
 
 def check_size(width: int, height: int) -> None:
@@ -99,7 +101,7 @@ class Frame:
     """One view of the world.
 
     `color` is RGB uint8. `depth` is in metres and aligned to colour, at any resolution; zero, NaN
-    and infinities mean no reading. `intrinsics` are in colour pixels, `stamp` in nanoseconds.
+    and 65 m or more mean no reading. `intrinsics` are in colour pixels, `stamp` in nanoseconds.
     """
 
     color: np.ndarray
@@ -109,6 +111,9 @@ class Frame:
     frame_id: str = ''
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, 'color', np.asarray(self.color))
+        if not isinstance(self.intrinsics, Intrinsics | None):
+            raise BadInput('intrinsics must be Intrinsics(fx, fy, cx, cy)')
         if self.color.dtype != np.uint8 or self.color.shape[2:] != (3,):
             raise BadInput(
                 f'colour must be uint8 of shape (height, width, 3), '
@@ -116,7 +121,7 @@ class Frame:
             )
         check_size(*self.size)
         if self.depth is not None:
-            object.__setattr__(self, 'depth', self._checked_depth(self.depth))
+            object.__setattr__(self, 'depth', self._checked_depth(np.asarray(self.depth)))
 
     def _checked_depth(self, depth: np.ndarray) -> np.ndarray:
         if depth.dtype.kind != 'f' or depth.ndim != 2:
@@ -131,7 +136,7 @@ class Frame:
                 f'depth is {width}x{height} and colour is {self.size[0]}x{self.size[1]}, '
                 'so they do not show the same view; align depth to colour'
             )
-        return np.where(np.isfinite(depth) & (depth > 0), depth, 0).astype(np.float32, copy=False)
+        return np.where((depth > 0) & (depth < MAX_DEPTH), depth, 0).astype(np.float32, copy=False)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -149,6 +154,8 @@ class Frame:
         """
         if box is None:
             return self.whole
+        if not isinstance(box, Box):
+            raise BadInput('a box must be Box(x, y, width, height)')
         width, height = self.size
         if not (box.width >= 1 and box.height >= 1):
             raise BadInput(f'the box {box} is empty; give it a width and a height')

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from triathlon_ros.frames.decoding import SECOND
@@ -81,4 +81,7 @@ def _add(arrival: Arrival, own: deque[Arrival], other: deque[Arrival]) -> None:
         while other and other[0].arrived < own[-1].arrived:
             other.popleft()
         own.clear()
+    if own and arrival.stamp == own[-1].stamp != 0:
+        # The same picture again was captured no later than the first time.
+        arrival = replace(arrival, node_time=own[-1].node_time)
     own.append(arrival)

@@ -9,6 +9,7 @@ from typing import Any
 from rclpy.node import Node
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
+from triathlon_ros.camera.arrival_clock import ArrivalClock
 from triathlon_ros.camera.feed import CameraFeed, FeedSettings
 from triathlon_ros.camera.presets import info_topic
 from triathlon_ros.camera.survey import base_topic
@@ -25,12 +26,16 @@ class CameraInput:
                 parameters.max_frame_age, parameters.max_skew, parameters.rig(), self.topics
             )
         )
+        self._arrivals = ArrivalClock(time.monotonic_ns())
+        self._just_heard: set[str] = set()
 
         def receiver(name: str) -> Callable[[Any], None]:
             def receive(message: Any) -> None:
-                self.feed.add(
-                    name, message, time.monotonic_ns(), node.get_clock().now().nanoseconds
-                )
+                now = time.monotonic_ns()
+                waited = self._arrivals.possible_wait(now)
+                node_time = node.get_clock().now().nanoseconds
+                self.feed.add(name, message, now - waited, node_time - waited)
+                self._just_heard.add(name)
                 on_message()
 
             return receive
@@ -42,8 +47,12 @@ class CameraInput:
         self.follow_publishers()
 
     def follow_publishers(self) -> None:
-        for subscription in self._subscriptions.values():
-            subscription.follow()
+        self._arrivals.tick(time.monotonic_ns())
+        for name, subscription in self._subscriptions.items():
+            if subscription.follow() and name not in self._just_heard:
+                # A restarted driver may have other intrinsics, or no longer align its depth.
+                self.feed.forget_info(name)
+        self._just_heard.clear()
         self.feed.advertised = frozenset(
             name for name, subscription in self._subscriptions.items() if subscription.has_publisher
         )

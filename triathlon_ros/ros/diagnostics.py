@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -43,6 +44,9 @@ class Diagnostics:
         setup, camera = self._runtime.active()
         toolbox, limit = setup.toolbox, setup.parameters.max_requests
         needs = {Needs.of(runner) for runner in toolbox.runners()} or {Needs(Depth.UNUSED)}
+        if 'depth/image' in camera.feed.advertised:
+            # A pose does without depth, but the user should hear why it has no position.
+            needs |= {replace(n, depth=Depth.REQUIRED) for n in needs if n.depth is Depth.OPTIONAL}
         check = await self._runtime.loader.run(
             partial(check_camera, camera.feed, needs, time.monotonic_ns), limit
         )

@@ -8,6 +8,7 @@ import time
 import traceback
 
 import rclpy
+from rclpy.exceptions import ParameterException
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.lifecycle import TransitionCallbackReturn
 from rclpy.logging import get_logger
@@ -27,7 +28,7 @@ def main() -> int:
     executor = SingleThreadedExecutor()
     try:
         node = TriathlonNode(executor)
-    except TriathlonError as error:
+    except (TriathlonError, ParameterException) as error:
         get_logger('triathlon').fatal(str(error))
         return 1
     steps = (node.trigger_configure, node.trigger_activate) if node.autostart else ()

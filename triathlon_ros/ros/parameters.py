@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -121,6 +122,10 @@ NAMES = tuple(name for name, _, _ in _RULES)
 
 
 def declare_parameters(node: Node) -> None:
+    # Only near misses: a parameter file under /** may hold other nodes' names.
+    for given in node._parameter_overrides.keys() - NAMES:
+        if meant := difflib.get_close_matches(given.lower(), NAMES, n=1, cutoff=0.9):
+            raise BadInput(f'there is no parameter {given}; did you mean {meant[0]}?')
     for name, default, rule in _RULES:
         # Dynamic, so that 2 does for 2.0, and one string for a list.
         descriptor = ParameterDescriptor(

@@ -53,6 +53,7 @@ class Perception:
             return runner.answer(capture.frame(needs), box)
 
         if given is None:
+            camera.follow_publishers()
             await self._wait_for_frame(needs, not_before)
         start = time.monotonic()
         work = from_camera if given is None else partial(from_request, given)

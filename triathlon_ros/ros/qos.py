@@ -37,14 +37,21 @@ class MatchingSubscription:
         self._node, self._type, self._topic = node, message_type, topic
         self._callback, self._latched = callback, latched
         self._subscriptions: dict[Policies, Subscription] = {}
-        self.has_publisher = False
+        self._publishers: set[bytes] = set()
         self.follow()
 
-    def follow(self) -> None:
-        offers = [info.qos_profile for info in self._node.get_publishers_info_by_topic(self._topic)]
-        self.has_publisher = bool(offers)
+    @property
+    def has_publisher(self) -> bool:
+        return bool(self._publishers)
+
+    def follow(self) -> bool:
+        """Whether a publisher has come since the last call."""
+        publishers = self._node.get_publishers_info_by_topic(self._topic)
+        offers = [each.qos_profile for each in publishers]
+        known, self._publishers = self._publishers, {bytes(p.endpoint_gid) for p in publishers}
         if offers or not self._subscriptions:
             self._keep_only(self._policies(offers))
+        return bool(self._publishers - known)
 
     def close(self) -> None:
         self._keep_only(set())

@@ -33,5 +33,8 @@ class Checkpoint:
         return saved
 
     def write(self, **contents: Any) -> None:
-        with replacing(self.path) as temporary:
-            torch.save({'fingerprint': self.fingerprint, **contents}, temporary)
+        try:
+            with replacing(self.path) as temporary, temporary.open('wb') as file:
+                torch.save({'fingerprint': self.fingerprint, **contents}, file)
+        except RuntimeError as error:  # What torch makes of a full disk.
+            raise BadInput(f"{self.path} can't be written: {error.__context__ or error}") from None
