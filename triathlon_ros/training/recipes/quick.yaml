@@ -8,7 +8,7 @@ settings:
 overrides:
   - when: {kind: scene}
     set:
-      inputs: {rgb: {size: [160, 128]}, depth: {size: [160, 128], encoding: plain}}
+      inputs: {rgb: {size: [128, 96]}, depth: {size: [128, 96], encoding: plain}}
       epochs: 6
       augmentation: {min_area: 0.8, flip: true}
   - when: {kind: object}
@@ -22,7 +22,7 @@ overrides:
       inputs:
         rgb: {size: [64, 64], crop: square}
         depth: {size: [64, 64], crop: square, encoding: plain}
-      epochs: 5
+      epochs: 4
       batch_size: 64
 
   - when: {method: finetune}
