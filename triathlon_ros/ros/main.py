@@ -15,6 +15,7 @@ from rclpy.logging import get_logger
 from rclpy.signals import SignalHandlerOptions
 
 from triathlon_ros.errors import TriathlonError
+from triathlon_ros.ros.memory import use_one_heap
 from triathlon_ros.ros.node import TriathlonNode
 
 # After a signal, time for the calls in flight to get their replies.
@@ -22,6 +23,7 @@ DRAIN = 0.3
 
 
 def main() -> int:
+    use_one_heap()
     # rclpy's own handlers would shut the context down under a running callback.
     rclpy.init(args=sys.argv, signal_handler_options=SignalHandlerOptions.NO)
     # With more threads, rclpy's executor takes a whole core and drops most images.

@@ -15,10 +15,11 @@ from rclpy.parameter import Parameter
 from triathlon_ros.errors import BadInput, TriathlonError
 from triathlon_ros.ros.camera_input import CameraInput
 from triathlon_ros.ros.diagnostics import Diagnostics
+from triathlon_ros.ros.memory import TRIM_PERIOD, release_memory, trim
 from triathlon_ros.ros.parameters import NAMES, Parameters, declare_parameters, parameter_values
 from triathlon_ros.ros.perception import Perception
 from triathlon_ros.ros.replies import Replies
-from triathlon_ros.ros.runtime import Configured, Runtime, release_memory
+from triathlon_ros.ros.runtime import Configured, Runtime
 from triathlon_ros.ros.task_services import TaskServices
 from triathlon_ros.tasks.catalog import task_folder
 from triathlon_ros.toolbox import Toolbox
@@ -44,7 +45,9 @@ class TriathlonNode(LifecycleNode):
         TaskServices(self.runtime, replies, self.get_logger())
         Diagnostics(self, self.runtime, perception.latencies)
         # On a steady clock, since simulated time can stand still.
-        self.create_timer(TICK, self._tick, clock=Clock(clock_type=ClockType.STEADY_TIME))
+        steady = Clock(clock_type=ClockType.STEADY_TIME)
+        self.create_timer(TICK, self._tick, clock=steady)
+        self.create_timer(TRIM_PERIOD, trim, clock=steady)
         executor.add_node(self)
 
     def on_configure(self, state: LifecycleState) -> TransitionCallbackReturn:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import gc
 from dataclasses import dataclass
 
 from rclpy.executors import Executor
@@ -46,10 +44,3 @@ class Runtime:
     def close(self) -> None:
         self.engine.close()
         self.loader.close()
-
-
-def release_memory() -> None:
-    """Hand a dropped task's memory back. glibc would keep it, and each swap would add more."""
-    gc.collect()
-    if trim := getattr(ctypes.CDLL(None), 'malloc_trim', None):
-        trim(0)

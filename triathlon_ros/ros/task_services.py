@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from triathlon_ros.ros.conversions import description_of
+from triathlon_ros.ros.memory import release_memory
 from triathlon_ros.ros.replies import Replies
-from triathlon_ros.ros.runtime import Runtime, release_memory
+from triathlon_ros.ros.runtime import Runtime
 from triathlon_ros.srv import ListTasks, LoadTask, UnloadTask
 from triathlon_ros.tasks.catalog import find_task_within, task_folder
 from triathlon_ros.tasks.task import Task
