@@ -29,7 +29,8 @@ if(BUILD_TESTING)
   find_package(ament_cmake_pytest REQUIRED)
   foreach(suite core training ros)
     # Not run from the source folder, whose triathlon_ros has no msg or srv.
-    ament_add_pytest_test(${suite} test/${suite}
+    # On a busy machine, torch's threads spend most of a tiny step waiting for each other.
+    ament_add_pytest_test(${suite} test/${suite} ENV OMP_NUM_THREADS=1
       WORKING_DIRECTORY "${PROJECT_BINARY_DIR}" TIMEOUT 1200)
   endforeach()
 endif()

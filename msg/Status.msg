@@ -1,5 +1,5 @@
 uint8 OK=0
-uint8 UNRECOGNIZED=1    # answered, but none of the task's classes fits
+uint8 UNRECOGNIZED=1    # answered, but none of the task's classes fits, whatever the best score
 uint8 NO_FRAME=2        # nothing received yet, or nothing after not_before in time
 uint8 STALE_FRAME=3     # the camera stopped
 uint8 BAD_REQUEST=4

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from triathlon_ros.engines import Engine
@@ -13,6 +11,7 @@ from triathlon_ros.frames.crop import depth_inside
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.tasks.answer import Answer
 from triathlon_ros.tasks.backbone import Backbone
+from triathlon_ros.tasks.clusters import nearest_distance
 from triathlon_ros.tasks.folding import fold
 from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.task import MODALITIES, Task
@@ -53,13 +52,23 @@ class TaskRunner:
             # Nothing was seen, so no label gets any probability.
             outputs = np.zeros_like(head.bias)
             outputs[len(task.info.labels)] = 1e4
-            return replace(self.kind.answer(task, modality, outputs, frame, box), refusal=BLANK)
+            return self.kind.answer(task, modality, outputs, frame, box, BLANK)
 
-        features = [self._streams[name](spec.prepare(frame, box)) for name, spec in specs.items()]
-        outputs = head(np.concatenate(features))
+        features = {name: self._streams[name](s.prepare(frame, box)) for name, s in specs.items()}
+        outputs = head(np.concatenate(list(features.values())))
         if not np.isfinite(outputs).all():
             raise FloatingPointError(f"the task '{task.name}' gave outputs that are not finite")
-        return self.kind.answer(task, modality, outputs, frame, box)
+        refusal = self._refusal_by_distance(features, modality)
+        return self.kind.answer(task, modality, outputs, frame, box, refusal)
+
+    def _refusal_by_distance(self, features: dict[str, np.ndarray], modality: str) -> str:
+        limit = self.task.info.calibration[modality].max_distance
+        if not limit or (distance := nearest_distance(self.task.clusters, features)) <= limit:
+            return ''
+        return (
+            f"this is unlike anything that the task '{self.task.name}' was trained on: "
+            f'its distance to the nearest label is {distance:.2f}, above {limit:.2f}'
+        )
 
     def _check_depth(self, frame: Frame, box: Box) -> None:
         needs = f"the task '{self.task.name}' needs depth"

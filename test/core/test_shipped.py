@@ -44,4 +44,11 @@ def test_a_useless_picture_is_never_a_confident_answer(toolbox, name, level, noi
 def test_accuracy_on_part_of_the_test_split(toolbox, data, name, folder, step, least):
     samples = read_dataset(data / folder, name).test[::step]
     outcomes = list(outcomes_of(toolbox.runner(name), samples, Conditions()))
-    assert summarize(outcomes)['accuracy'] >= least
+    summary = summarize(outcomes)
+    assert summary['accuracy'] >= least and summary['own_refused'] < 8
+
+
+def test_pose_refuses_other_objects_in_another_arrangement(toolbox, data):
+    samples = read_dataset(data / 'lmo_frames', 'pose').test
+    summary = summarize(list(outcomes_of(toolbox.runner('pose'), samples, Conditions())))
+    assert summary['strangers_refused'] >= 90 and summary['own_refused'] <= 5

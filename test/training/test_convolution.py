@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from triathlon_ros.methods._convolution import as_matrix_product
+from triathlon_ros.methods._convolution import as_matrix_product, convolve
 from triathlon_ros.methods._winograd import Winograd
 from triathlon_ros.tasks.resnet import Conv
 
@@ -26,5 +26,21 @@ def test_winograd_gives_the_convolution_and_its_gradients(size):
     found, expected = (
         [output, *torch.autograd.grad(output, (x, weights), upstream)]
         for output in (Winograd.apply(x, weights), functional.conv2d(x, weights, padding=1))
+    )
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize('side', [2, 9])
+@pytest.mark.parametrize('stride', [1, 2])
+def test_each_way_passes_the_gradient_through_a_frozen_kernel(side, stride):
+    conv, generator = Conv('', '', 8, 48, 3, stride), torch.Generator().manual_seed(0)
+    x, weights = (
+        torch.randn(shape, generator=generator).contiguous(memory_format=torch.channels_last)
+        for shape in ((2, 8, side, side), conv.shape)
+    )
+    x.requires_grad_()
+    found, expected = (
+        torch.autograd.grad(output.square().mean(), x)
+        for output in (convolve(x, weights, conv), functional.conv2d(x, weights, None, stride, 1))
     )
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)

@@ -30,9 +30,10 @@ def test_a_new_task_learns_and_leaves_the_others_bit_identical(cli, recipe, smal
     for modality in ('rgbd', 'rgb', 'depth'):
         report = json.loads(cli('eval', out, data, '--modality', modality, '--json')[1])
         assert (report['samples'], report['accuracy']) == (4, 100)
-    assert 2.9e6 < out.stat().st_size < 3.1e6
+    assert 2.9e6 < out.stat().st_size < 3.2e6
     assert 'exists' in cli(*words)[2]
     toolbox.load(out)
+    assert not toolbox.tasks['new'].clusters and 'few validation samples' in progress
     assert [toolbox.ask(answer.task, frame) for answer in before] == before
 
 
@@ -53,6 +54,16 @@ def test_each_kind_trains_and_answers(cli, recipe, tmp_path, kind, write, method
     answer = Toolbox(out, 'cpu').ask('task', make_frame())
     assert (answer.modality, len(answer.hypotheses)) == (modality, 2)
     assert (answer.pose is not None) == (kind == 'pose')
+
+
+def test_with_enough_validation_a_task_refuses_the_unfamiliar(cli, recipe, tmp_path):
+    data, out = write_index(tmp_path / 'data', each=110), tmp_path / 'new.safetensors'
+    choices = '--kind', 'scene', '--method', 'frozen', '--modality', 'rgb', '--recipe', recipe
+    assert cli('train', data, '--out', out, *choices)[0] == 0
+    toolbox = Toolbox(out, 'cpu')
+    own = [toolbox.ask('new', s.source.load(False)) for s in read_dataset(data, 'scene').test]
+    assert not any('unlike anything' in answer.refusal for answer in own)
+    assert 'unlike anything' in toolbox.ask('new', make_frame()).refusal
 
 
 def test_a_resumed_run_gives_the_same_bytes_and_another_seed_does_not(backbone, recipe, tmp_path):

@@ -20,6 +20,8 @@ from triathlon_ros.tasks.task_file import SUFFIX
 from triathlon_ros.training.job import Job
 from triathlon_ros.training.recipe import load_recipe, recipe_names
 
+ENOUGH_VALIDATION = 50
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -60,9 +62,16 @@ def run(args: argparse.Namespace) -> None:
         file=sys.stderr,
     )
     task = train(job, backbone, out, args.device, lambda r: print(r, file=sys.stderr), quiet=False)
+    held_out = task.info.training['validation_samples']
+    if held_out < ENOUGH_VALIDATION:
+        print(
+            f'warning: with so few validation samples ({held_out}; it takes {ENOUGH_VALIDATION}), '
+            'the task may refuse its own classes, or accept other things. Add pictures.',
+            file=sys.stderr,
+        )
     print(
         f'wrote {out} ({out.stat().st_size / 1e6:.1f} MB): {task.info.accuracy[job.modality]:.1f}% '
-        f'on {task.info.training["validation_samples"]} validation samples'
+        f'on {held_out} validation samples'
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -11,6 +11,7 @@ from msgspec import Meta
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.tasks.backbone import BackboneId
+from triathlon_ros.tasks.clusters import Clusters
 from triathlon_ros.tasks.symmetry import Symmetry
 
 # The streams whose features a modality's head reads, in order.
@@ -30,6 +31,7 @@ class Calibration:
     temperature: Annotated[float, Meta(gt=0)] = 1.0
     min_score: Annotated[float, Meta(ge=0, le=1)] = 0.0  # below it, nothing is recognised
     error_scale: Annotated[float, Meta(gt=0)] = 1.0  # from a pose's expected error to its bound
+    max_distance: Annotated[float, Meta(gt=0)] | None = None  # from the nearest label's cluster
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Task:
     info: TaskInfo
     streams: dict[str, dict[str, np.ndarray]]
     heads: dict[str, Head]  # by modality
+    clusters: dict[str, Clusters] = field(default_factory=dict)  # by stream
 
     def tensors(self) -> dict[str, np.ndarray]:
         """Everything, under the names that the file uses."""
@@ -77,6 +80,8 @@ class Task:
         for modality, head in self.heads.items():
             tensors[f'head.{modality}.weight'] = head.weight
             tensors[f'head.{modality}.bias'] = head.bias
+        for stream, clusters in self.clusters.items():
+            tensors |= {f'clusters.{stream}.{part}': x for part, x in asdict(clusters).items()}
         return tensors
 
     def reads_depth(self, modality: str | None = None) -> bool:

@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from triathlon_ros.atomic import replacing
 from triathlon_ros.errors import BadTaskFile
+from triathlon_ros.tasks.clusters import Clusters
 from triathlon_ros.tasks.folding import Tensors, below, check_stream
 from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.resnet import FEATURES
@@ -90,7 +91,8 @@ def _assemble(name: str, info_json: bytes, tensors: Tensors) -> Task:
     streams = {stream: below(f'stream.{stream}', tensors) for stream in info.inputs}
     for stream in streams.values():
         check_stream(stream)
-    task = Task(name, info, streams, {m: _head(m, info, tensors) for m in info.calibration})
+    heads = {modality: _head(modality, info, tensors) for modality in info.calibration}
+    task = Task(name, info, streams, heads, _clusters(info, tensors))
     if strays := tensors.keys() - task.tensors().keys():
         raise ValueError(f'{min(strays)} is no part of a task')
     return task
@@ -105,3 +107,23 @@ def _head(modality: str, info: TaskInfo, tensors: Tensors) -> Head:
     if {part: tensor.shape for part, tensor in parts.items()} != shapes:
         raise ValueError(f'the {modality} head should have the shapes {shapes}')
     return Head(**parts)
+
+
+def _clusters(info: TaskInfo, tensors: Tensors) -> dict[str, Clusters]:
+    if not any(calibration.max_distance for calibration in info.calibration.values()):
+        return {}
+    clusters = {}
+    for stream in info.inputs:
+        parts = below(f'clusters.{stream}', tensors)
+        axes = parts['axes'].size // FEATURES if 'axes' in parts else 0
+        shapes = {
+            'centers': (len(info.labels), FEATURES),
+            'axes': (axes, FEATURES),
+            'variances': (axes + 1,),
+        }
+        if {part: tensor.shape for part, tensor in parts.items()} != shapes:
+            raise ValueError(f"the {stream} stream's clusters should have the shapes {shapes}")
+        if parts['variances'].min() <= 0:
+            raise ValueError(f'clusters.{stream}.variances should be positive')
+        clusters[stream] = Clusters(**parts)
+    return clusters

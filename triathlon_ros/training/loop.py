@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,13 @@ from triathlon_ros.training.objectives import LabelObjective
 from triathlon_ros.training.optimizers import create_optimizer, rate_factor
 from triathlon_ros.training.precision import mixed_precision
 from triathlon_ros.training.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Predictions:
+    features: dict[str, Tensor]  # by stream
+    outputs: dict[str, Tensor]  # by stream
+    truth: dict[str, Tensor]
 
 
 class Loop:
@@ -83,17 +91,15 @@ class Loop:
         return loss.detach()
 
     @torch.no_grad()
-    def predict(
-        self, examples: Examples, views: int = 1
-    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        """Each stream's outputs, and the truth."""
+    def predict(self, examples: Examples, views: int = 1) -> Predictions:
         self._modules.eval()
-        outputs, truths = [], []
+        parts, truths = [], []
         keys = in_order(len(examples), views, self.recipe.batch_size)
         for batch in batches(examples, keys, self.device):
-            outputs.append(self.network(self.network.features(batch)))
+            parts.append(self.network.features(batch))
             truths.append({name: batch[name] for name in ('label', 'rotation')})
-        return _joined(outputs), _joined(truths)
+        features = _joined(parts)
+        return Predictions(features, self.network(features), _joined(truths))
 
     def state(self) -> dict[str, Any]:
         return {

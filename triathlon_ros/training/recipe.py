@@ -69,6 +69,7 @@ class Recipe(_Section, frozen=True):
     strangers: Share = 0.0
     validation_share: Annotated[float, Meta(gt=0, le=0.5)] = 0.1
     calibration_views: Annotated[int, Meta(ge=0)] = 0
+    unfamiliar_share: Annotated[float, Meta(ge=0, le=0.5)] = 0.0
     augmentation: Augmentation = Augmentation()
     teacher: Teacher | None = None
 

@@ -9,9 +9,7 @@ from pathlib import Path
 
 import msgspec
 import torch
-from torch import Tensor
 
-from triathlon_ros import __version__
 from triathlon_ros.datasets.sample import check_samples
 from triathlon_ros.datasets.splits import split_by_group
 from triathlon_ros.engines import resolve_device
@@ -20,13 +18,14 @@ from triathlon_ros.frames.files import read_color
 from triathlon_ros.methods import method_class
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.kinds import KINDS
-from triathlon_ros.tasks.task import Task, TaskInfo
+from triathlon_ros.tasks.task import Task
 from triathlon_ros.tasks.task_file import write_task
 from triathlon_ros.training.backgrounds import Backgrounds
-from triathlon_ros.training.calibration import calibrate, fit_shares, mixed, whole_shares
+from triathlon_ros.training.calibration import whole_shares
 from triathlon_ros.training.checkpoint import Checkpoint
 from triathlon_ros.training.distillation import Distillation, embed_views
 from triathlon_ros.training.examples import Examples
+from triathlon_ros.training.finishing import finish, percent_correct
 from triathlon_ros.training.job import Job
 from triathlon_ros.training.loop import Loop, steps_an_epoch
 from triathlon_ros.training.network import AdaptedStream, TaskNetwork
@@ -83,11 +82,11 @@ def train(
     for epoch in range(saved['epochs_done'] if saved else 0, recipe.epochs):
         loss = loop.train_epoch(examples, epoch, quiet)
         checkpoint.write(epochs_done=epoch + 1, loop=loop.state(), teacher=targets)
-        predicted, truth = loop.predict(validation)
-        accuracy = _percent(objective.correct(mixed(predicted, whole_shares(predicted)), truth))
+        predicted = loop.predict(validation)
+        accuracy = percent_correct(objective, predicted, whole_shares(predicted.outputs))
         on_epoch(EpochReport(epoch + 1, recipe.epochs, loss, accuracy, network.flipped_share()))
 
-    task = _finish(out.stem, job, backbone, loop, examples, validation)
+    task = finish(out.stem, job, backbone, loop, examples, validation)
     write_task(task, out)
     checkpoint.path.unlink()
     return task
@@ -125,46 +124,3 @@ def _prepare(job: Job) -> tuple[Job, Examples, Examples]:
     )
     job = replace(job, recipe=msgspec.structs.replace(recipe, epochs=epochs))
     return job, examples, Examples(held_out, job.labels, inputs)
-
-
-def _finish(
-    name: str, job: Job, backbone: Backbone, loop: Loop, examples: Examples, validation: Examples
-) -> Task:
-    recipe, objective = job.recipe, loop.objective
-    outputs, truth = clean, clean_truth = loop.predict(validation)
-    if recipe.calibration_views:
-        # Validation shot on the training table is far easier than a robot's day.
-        harder = replace(examples, samples=validation.samples, strangers=0, views=None)
-        outputs, truth = loop.predict(harder, recipe.calibration_views)
-
-    heads = {job.modality: whole_shares(outputs)}
-    if recipe.fusion == 'late' and len(outputs) > 1:
-        heads = {job.modality: fit_shares(objective, outputs, truth)}
-        heads |= {stream: {stream: 1.0} for stream in outputs}
-    info = TaskInfo(
-        kind=job.kind,
-        method=job.method,
-        labels=job.labels,
-        modality=job.modality,
-        inputs=job.inputs,
-        backbone=backbone.id,
-        calibration={m: calibrate(objective, mixed(outputs, s), truth) for m, s in heads.items()},
-        rotation_form=recipe.rotation_form,
-        symmetries={k: v for k, v in job.dataset.symmetries.items() if k in job.labels},
-        description=job.description,
-        training={
-            **job.record(),
-            'samples': len(examples.samples),
-            'validation_samples': len(validation),
-            'version': __version__,
-        },
-        accuracy={
-            m: _percent(objective.correct(mixed(clean, s), clean_truth)) for m, s in heads.items()
-        },
-    )
-    exported = {modality: loop.network.export_head(shares) for modality, shares in heads.items()}
-    return Task(name, info, loop.network.export_streams(), exported)
-
-
-def _percent(correct: Tensor) -> float:
-    return round(100 * float(correct.float().mean()), 2)

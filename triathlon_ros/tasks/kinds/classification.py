@@ -27,15 +27,16 @@ class Classification:
         return labels + 1
 
     def answer(
-        self, task: Task, modality: str, outputs: np.ndarray, frame: Frame, box: Box
+        self, task: Task, modality: str, outputs: np.ndarray, frame: Frame, box: Box, refusal: str
     ) -> Answer:
+        """`refusal` is a reason not to recognise anything, if one is known already."""
         labels, calibration = task.info.labels, task.info.calibration[modality]
         # "None of them" takes its share, so the labels' scores can sum to less than 1.
         scores = softmax(outputs[: len(labels) + 1].astype(float) / calibration.temperature)[:-1]
         order = np.argsort(-scores, kind='stable')[:MAX_HYPOTHESES]
         hypotheses = tuple(Hypothesis(labels[index], float(scores[index])) for index in order)
-        best, refusal = hypotheses[0], ''
-        if best.score < calibration.min_score:
+        best = hypotheses[0]
+        if not refusal and best.score < calibration.min_score:
             refusal = (
                 f"no label of the task '{task.name}' fits: the best, {best.label}, "
                 f'scores {best.score:.2f}, below {calibration.min_score:.2f}'

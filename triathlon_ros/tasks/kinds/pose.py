@@ -29,11 +29,11 @@ class PoseEstimation(Classification):
         return labels + 1 + math.prod(rotation_slots(labels, rotation_form))
 
     def answer(
-        self, task: Task, modality: str, outputs: np.ndarray, frame: Frame, box: Box
+        self, task: Task, modality: str, outputs: np.ndarray, frame: Frame, box: Box, refusal: str
     ) -> Answer:
         if frame.intrinsics is None:
             raise MissingIntrinsics("a pose needs the colour camera's intrinsics")
-        answer = super().answer(task, modality, outputs, frame, box)
+        answer = super().answer(task, modality, outputs, frame, box, refusal)
         info, labels = task.info, len(task.info.labels)
         slots = outputs[labels + 1 :].reshape(rotation_slots(labels, info.rotation_form))
         slot = slots[np.argmax(outputs[:labels]) % len(slots)].astype(float)

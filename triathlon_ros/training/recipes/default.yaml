@@ -7,6 +7,7 @@ settings:
   norm: {algorithm: adam, rate: 1.0e-3}
   adapter: {algorithm: adam, rate: 3.0e-4}
   fusion: late
+  unfamiliar_share: 0.02
 
 overrides:
   - when: {kind: scene}
