@@ -57,9 +57,9 @@ class NodeProcess:
             raise TriathlonError(f'the node never logged {text!r}:\n{self.log}')
 
     def memory(self) -> float:
-        """Resident megabytes."""
+        """Resident megabytes, less libraries' code, which the kernel pages out as it likes."""
         status = Path(f'/proc/{self.process.pid}/status').read_text()
-        return int(re.findall(r'VmRSS:\s*(\d+)', status)[0]) / 1024
+        return int(re.findall(r'RssAnon:\s*(\d+)', status)[0]) / 1024
 
     def wait(self, timeout: float = START_TIMEOUT) -> int:
         try:
