@@ -30,7 +30,7 @@ def test_a_new_task_learns_and_leaves_the_others_bit_identical(cli, recipe, smal
     for modality in ('rgbd', 'rgb', 'depth'):
         report = json.loads(cli('eval', out, data, '--modality', modality, '--json')[1])
         assert (report['samples'], report['accuracy']) == (4, 100)
-    assert 2.9e6 < out.stat().st_size < 3.2e6
+    assert 2.9e6 < out.stat().st_size < 3.1e6
     assert 'exists' in cli(*words)[2]
     toolbox.load(out)
     assert not toolbox.tasks['new'].clusters and 'few validation samples' in progress

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-STEP, TILE = 4, 6
+STEP = 4
 
 
 def _both_axes(rows: list[list[float]]) -> Tensor:

@@ -14,7 +14,7 @@ import numpy as np
 
 from triathlon_ros.tasks.resnet import FEATURES
 
-# On validation data, 16 axes refused fewer strangers, and 256 no more over the three tasks.
+# docs/recipes.md compares this with 16 and 256.
 MAX_AXES = 64
 SAMPLES_AN_AXIS = 4
 MIN_VARIANCE = 1e-8

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -81,7 +81,8 @@ class Task:
             tensors[f'head.{modality}.weight'] = head.weight
             tensors[f'head.{modality}.bias'] = head.bias
         for stream, clusters in self.clusters.items():
-            tensors |= {f'clusters.{stream}.{part}': x for part, x in asdict(clusters).items()}
+            for part in fields(clusters):
+                tensors[f'clusters.{stream}.{part.name}'] = getattr(clusters, part.name)
         return tensors
 
     def reads_depth(self, modality: str | None = None) -> bool:

@@ -66,6 +66,10 @@ class Examples:
             example[stream] = spec.normalize(picture)
         return example
 
+    def of(self, samples: Sequence[Sample]) -> Examples:
+        """These samples alone, augmented the same way, and anew in each epoch."""
+        return replace(self, samples=samples, strangers=0, views=None)
+
     def view(self, key: Key) -> View:
         """What is in the picture and how it is framed, before any flaw of the camera."""
         epoch, index = key

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -30,7 +29,7 @@ def fit_clusters(loop: Loop, examples: Examples) -> dict[str, Clusters]:
         by_label[examples.samples[index].label].append(examples.samples[index])
     each = max(math.ceil(CLUSTER_VIEWS / len(by_label)), MIN_SAMPLES_A_LABEL)
     chosen = [sample for samples in by_label.values() for sample in samples[:each]]
-    seen = varied(loop, replace(examples, samples=chosen, strangers=0, views=None), CLUSTER_VIEWS)
+    seen = varied(loop, examples.of(chosen), CLUSTER_VIEWS)
     labels = seen.truth['label'].cpu().numpy()
     return {
         stream: Clusters.fit(features.cpu().numpy(), labels, len(by_label))

@@ -12,6 +12,7 @@ from triathlon_ros.training.examples import Examples
 from triathlon_ros.training.familiarity import fit_clusters, max_distance, varied
 from triathlon_ros.training.job import Job
 from triathlon_ros.training.loop import Loop, Predictions
+from triathlon_ros.training.metrics import percent
 from triathlon_ros.training.objectives import LabelObjective
 
 # Enough for a threshold that only one view in fifty passes.
@@ -23,7 +24,7 @@ def finish(
 ) -> Task:
     recipe, objective = job.recipe, loop.objective
     # Validation shot on the training table is far easier than a robot's day.
-    harder = replace(examples, samples=validation.samples, strangers=0, views=None)
+    harder = examples.of(validation.samples)
     fitted_on = clean = loop.predict(validation)
     if recipe.calibration_views:
         fitted_on = loop.predict(harder, recipe.calibration_views)
@@ -70,4 +71,4 @@ def percent_correct(
     objective: LabelObjective, predicted: Predictions, shares: dict[str, float]
 ) -> float:
     correct = objective.correct(mixed(predicted.outputs, shares), predicted.truth)
-    return round(100 * float(correct.float().mean()), 2)
+    return percent(correct.tolist())
