@@ -29,13 +29,8 @@ class TaskRunner:
             )
         self.task = task
         self.kind = KINDS[task.info.kind]
-        self._streams = {}
-        for name, spec in task.info.inputs.items():
-            stream = engine.load(fold(task.streams[name], backbone), spec.size)
-            # The first pass allocates and picks kernels; no request should wait for that.
-            if not np.isfinite(stream(np.zeros((3, *spec.size[::-1]), np.float32))).all():
-                raise BadTaskFile(f"the task '{task.name}' is damaged: its {name} stream overflows")
-            self._streams[name] = stream
+        self._engine = engine
+        self._streams = {name: engine.load(task.streams[name], spec.size) for name, spec in task.info.inputs.items()}
 
     def answer(self, frame: Frame, box: Box | None = None, modality: str | None = None) -> Answer:
         task = self.task
@@ -54,7 +49,7 @@ class TaskRunner:
             outputs[len(task.info.labels)] = 1e4
             return self.kind.answer(task, modality, outputs, frame, box, BLANK)
 
-        features = {name: self._streams[name](s.prepare(frame, box)) for name, s in specs.items()}
+        features = dict(zip(specs, self._engine.run([self._streams[n] for n in specs], [s.prepare(frame, box) for s in specs.values()])))
         outputs = head(np.concatenate(list(features.values())))
         if not np.isfinite(outputs).all():
             raise FloatingPointError(f"the task '{task.name}' gave outputs that are not finite")

@@ -31,8 +31,8 @@ class Toolbox:
         backbone: str | Path | None = None,
     ) -> None:
         files = find_tasks([tasks] if isinstance(tasks, str | Path) else tasks)
-        self.engine = create_engine(device)
         self._backbone = load_backbone(backbone)
+        self.engine = create_engine(device, self._backbone)
         self._lock = threading.Lock()
         self._runners: dict[str, TaskRunner] = {}
         self._defaults: dict[str, str] = {}

@@ -1,6 +1,7 @@
 """The contract that every method keeps. A new file in methods/ is held to it too."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,7 +11,6 @@ from support.tasks import make_task
 from triathlon_ros.engines.onnx_engine import OnnxEngine
 from triathlon_ros.engines.torch_engine import TorchEngine
 from triathlon_ros.methods import method_class, method_names
-from triathlon_ros.tasks.folding import fold
 from triathlon_ros.tasks.resnet import CONVS
 from triathlon_ros.tasks.task_file import read_task, write_task
 from triathlon_ros.training.network import AdaptedStream
@@ -19,9 +19,8 @@ IMAGES = torch.randn(6, 3, 48, 64, generator=torch.Generator().manual_seed(0))
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason='there is no GPU')
 ENGINES = [
     pytest.param(OnnxEngine, 1e-3, id='onnx'),
-    pytest.param(lambda: TorchEngine('cpu'), 1e-3, id='torch'),
-    # Convolutions on recent cards round to TF32.
-    pytest.param(lambda: TorchEngine('cuda'), 2e-2, id='cuda', marks=needs_gpu),
+    pytest.param(partial(TorchEngine, device='cpu'), 1e-3, id='torch'),
+    pytest.param(partial(TorchEngine, device='cuda'), 2e-2, id='cuda', marks=needs_gpu),
 ]
 
 
@@ -47,11 +46,15 @@ def trained(method, backbone):
     return stream.eval()
 
 
+def features_of(edits, engine):
+    return engine.run([engine.load(edits, (64, 48))], [IMAGES[0].numpy()])[0]
+
+
 def test_the_folded_backbone_is_torchvision_s_resnet(backbone):
     resnet = pytest.importorskip('torchvision').models.resnet18().eval()
     resnet.load_state_dict({name: torch.tensor(array) for name, array in backbone.tensors.items()})
     resnet.fc = torch.nn.Identity()
-    features = OnnxEngine().load(fold({}, backbone), (64, 48))(IMAGES[0].numpy())
+    features = features_of({}, OnnxEngine(backbone))
     np.testing.assert_allclose(features, resnet(IMAGES[:1])[0].detach(), atol=1e-4)
 
 
@@ -75,9 +78,15 @@ def test_every_parameter_gets_a_gradient_and_the_backbone_stays(trained, backbon
 def test_saved_and_folded_equals_trained(trained, backbone, tmp_path, engine, tolerance):
     path = tmp_path / 'task.safetensors'
     write_task(replace(make_task(backbone), streams={'rgb': trained.export()}), path)
-    features = engine().load(fold(read_task(path).streams['rgb'], backbone), (64, 48))
+    features = features_of(read_task(path).streams['rgb'], engine(backbone))
     expected = trained(IMAGES[:1])[0].detach().numpy()
-    assert np.abs(features(IMAGES[0].numpy()) - expected).max() < tolerance * expected.max()
+    assert np.abs(features - expected).max() < tolerance * expected.max()
+
+
+def test_a_stream_started_from_a_file_is_the_one_that_was_saved(trained, method, backbone):
+    resumed = AdaptedStream(backbone, method)
+    resumed.start_from(trained.export())
+    torch.testing.assert_close(resumed.eval()(IMAGES), trained(IMAGES), rtol=1e-2, atol=1e-2)
 
 
 def test_frozen_leaves_batch_norm_alone(backbone):

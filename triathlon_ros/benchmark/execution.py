@@ -21,7 +21,8 @@ from triathlon_ros.tasks.task_file import read_task
 from triathlon_ros.training.evaluation import Conditions, outcomes_of, summarize
 from triathlon_ros.training.metrics import percent
 from triathlon_ros.training.network import AdaptedStream
-from triathlon_ros.training.train import EpochReport, train
+from triathlon_ros.training.epochs import EpochReport
+from triathlon_ros.training.train import train
 
 CURVE_DEGREES = 45
 MAX_REQUEUES = 20
@@ -66,7 +67,7 @@ class Executor:
 
     def _measure(self, run: Run, backbone: Backbone) -> RunMetrics:
         task = read_task(run.folder.task_file)
-        runner = TaskRunner(task, backbone, create_engine(self.device))
+        runner = TaskRunner(task, backbone, create_engine(self.device, backbone))
         outcomes = list(outcomes_of(runner, run.job.dataset.test, Conditions()))
         own = [outcome for outcome in outcomes if outcome.truth]
         labels, pairs = list(task.info.labels), Counter((o.truth, o.predicted) for o in own)

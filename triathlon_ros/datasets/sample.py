@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
@@ -111,7 +111,9 @@ class Dataset:
         return replace(self, train=train, test=test)
 
 
-def check_samples(samples: Iterable[Sample], with_depth: bool) -> None:
+def checked_frames(
+    samples: Iterable[Sample], with_depth: bool
+) -> Iterator[tuple[FrameSource, Frame]]:
     """Decode every file once, so that a bad one is named now and not an hour into training."""
     source, frame = None, None
     for sample in samples:
@@ -119,5 +121,11 @@ def check_samples(samples: Iterable[Sample], with_depth: bool) -> None:
             raise BadData(f'{sample.source} has no depth; use the modality rgb')
         if frame is None or sample.source != source:
             source, frame = sample.source, sample.source.load(with_depth)
+            yield source, frame
         sample.box_in(frame)
         sample.silhouette(frame)
+
+
+def check_samples(samples: Iterable[Sample], with_depth: bool) -> None:
+    for _ in checked_frames(samples, with_depth):
+        pass

@@ -1,28 +1,34 @@
-"""Engines run folded weights. They know nothing of tasks or methods."""
+"""Engines run streams on one backbone. They know nothing of tasks or methods."""
 
 from __future__ import annotations
 
 import ctypes
 import importlib.util
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
 from triathlon_ros.errors import BadInput
-from triathlon_ros.tasks.folding import FoldedWeights
+from triathlon_ros.tasks.backbone import Backbone
+from triathlon_ros.tasks.folding import Tensors
 
 DEVICES = ('auto', 'cpu', 'cuda')
 
-# From one prepared image (3 x height x width) to its 512 pooled features.
-Stream = Callable[[np.ndarray], np.ndarray]
+Size = tuple[int, int]  # width, height
+Stream = Any  # Only the engine that made it looks inside.
 
 
 class Engine(Protocol):
+    """Any thread may call it."""
+
     description: str
 
-    def load(self, weights: FoldedWeights, size: tuple[int, int]) -> Stream:
-        """A stream for images of this width and height. Dropping it frees its memory."""
+    def load(self, edits: Tensors, size: Size, int8_ranges: np.ndarray | None = None) -> Stream:
+        """With ranges, an engine may run the stream in int8. Dropping it frees its memory."""
+
+    def run(self, streams: Sequence[Stream], images: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """From a prepared image (3 x height x width) for each stream to its 512 features."""
 
 
 def resolve_device(device: str) -> str:
@@ -36,14 +42,14 @@ def resolve_device(device: str) -> str:
     return 'cpu' if obstacle else 'cuda'
 
 
-def create_engine(device: str) -> Engine:
+def create_engine(device: str, backbone: Backbone) -> Engine:
     if resolve_device(device) == 'cuda':
         from triathlon_ros.engines.torch_engine import TorchEngine
 
-        return TorchEngine('cuda')
+        return TorchEngine(backbone, 'cuda')
     from triathlon_ros.engines.onnx_engine import OnnxEngine
 
-    return OnnxEngine()
+    return OnnxEngine(backbone)
 
 
 def _cuda_obstacle() -> str:

@@ -11,8 +11,8 @@ import onnxruntime
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from triathlon_ros.engines import Stream
-from triathlon_ros.tasks.folding import FoldedWeights
-from triathlon_ros.tasks.resnet import FEATURES, Conv, feature_map
+from triathlon_ros.tasks.folding import FoldedWeights, fold
+from triathlon_ros.tasks.resnet import FEATURES, Conv, stage_maps
 
 # Old enough for every ONNX Runtime that installs on Python 3.10.
 OPSET, IR_VERSION = 13, 8
@@ -21,12 +21,17 @@ MAX_THREADS = 4
 
 
 class OnnxEngine:
-    def __init__(self) -> None:
+    def __init__(self, backbone) -> None:
+        self._backbone = backbone
         cores = os.sched_getaffinity(0) if hasattr(os, 'sched_getaffinity') else range(MAX_THREADS)
         self._threads = min(len(cores), MAX_THREADS)
         self.description = f'cpu (ONNX Runtime {onnxruntime.__version__}, {self._threads} threads)'
 
-    def load(self, weights: FoldedWeights, size: tuple[int, int]) -> Stream:
+    def run(self, streams, images):
+        return [s(i) for s, i in zip(streams, images)]
+
+    def load(self, edits, size, int8_ranges=None) -> Stream:
+        weights = fold(edits, self._backbone)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self._threads
         # Each session has its own threads; one that spun on would slow the next stream's pass.
@@ -58,7 +63,7 @@ def _model(weights: FoldedWeights, size: tuple[int, int]) -> bytes:
         return node('Conv', x, *names, strides=[conv.stride] * 2, pads=[conv.padding] * 4)
 
     max_pool = partial(node, 'MaxPool', kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-    last = feature_map('image', convolve, partial(node, 'Relu'), partial(node, 'Add'), max_pool)
+    last = stage_maps('image', convolve, lambda c, x, s: node('Relu', node('Add', convolve(c, x), s) if s else convolve(c, x)), max_pool)[-1]
     pooled = node('GlobalAveragePool', last)
     graph = helper.make_graph(
         nodes,

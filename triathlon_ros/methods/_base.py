@@ -33,6 +33,11 @@ class AdaptedConv(nn.Module):
         """What was learned, as the edits that `tasks.folding` lists."""
         return {}
 
+    def start_from(self, edits: dict[str, Tensor]) -> None:
+        """Take up what `edits` gave, to train on from there. Only hallucination needs it."""
+        if edits:
+            raise NotImplementedError
+
     def bits(self) -> int:
         """What it learns takes 32 bits a number, but one for each of a mask's scores."""
         masked = 'mask' in self.edits()

@@ -9,6 +9,10 @@ from torch import Tensor, nn
 
 from triathlon_ros.methods._base import AdaptedConv
 
+# A file keeps only a score's sign. This is about the size that training leaves scores at; much
+# smaller ones would all flip in the first steps.
+RESUMED_SCORE = 0.01
+
 
 class _StraightThrough(torch.autograd.Function):
     """The masked weight, with the threshold's gradient taken as 1.
@@ -49,3 +53,7 @@ class MaskedConv(AdaptedConv):
 
     def edits(self) -> dict[str, Tensor]:
         return {'mask': self.scores > 0, 'coefficients': self.coefficients()}
+
+    def start_from(self, edits: dict[str, Tensor]) -> None:
+        sizes = torch.empty_like(self.scores).uniform_(RESUMED_SCORE / 100, RESUMED_SCORE)
+        self.scores.data = torch.where(edits['mask'], sizes, -sizes)

@@ -16,3 +16,7 @@ class Method(MaskedConv):
     def coefficients(self) -> Tensor:
         k1, k2, k3 = self.k
         return torch.stack([torch.ones_like(k1), k1, k3, k2])
+
+    def start_from(self, edits: dict[str, Tensor]) -> None:
+        super().start_from(edits)
+        self.k.data = edits['coefficients'][[1, 3, 2]]

@@ -16,3 +16,6 @@ class Method(AdaptedConv):
 
     def edits(self) -> dict[str, Tensor]:
         return {'weight': self.weight}
+
+    def start_from(self, edits: dict[str, Tensor]) -> None:
+        self.weight.data = edits['weight']

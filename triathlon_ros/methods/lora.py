@@ -21,3 +21,6 @@ class Method(AdaptedConv):
 
     def edits(self) -> dict[str, Tensor]:
         return {'up': self.up, 'down': self.down}
+
+    def start_from(self, edits: dict[str, Tensor]) -> None:
+        self.up.data, self.down.data = edits['up'], edits['down']

@@ -20,3 +20,6 @@ class Method(AdaptedConv):
 
     def edits(self) -> dict[str, Tensor]:
         return {'center': self.adapter.weight.flatten(1)}
+
+    def start_from(self, edits: dict[str, Tensor]) -> None:
+        self.adapter.weight.data = edits['center'][..., None, None]

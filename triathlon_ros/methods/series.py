@@ -9,6 +9,7 @@ from triathlon_ros.tasks.resnet import Conv
 
 class Method(AdaptedConv):
     adapts_stem = False
+    keeps_statistics = False
 
     def __init__(self, conv: Conv, base: Tensor) -> None:
         super().__init__(conv, base)
@@ -25,3 +26,16 @@ class Method(AdaptedConv):
         scale = norm.weight * torch.rsqrt(norm.get_buffer('running_var') + norm.eps)
         shift = norm.bias - norm.get_buffer('running_mean') * scale
         return {'mix': adapter * scale, 'shift': adapter @ shift}
+
+    def start_from(self, edits: dict[str, Tensor]) -> None:
+        # The file has the statistics folded into the adapter, so this BatchNorm stays at 0 and 1.
+        self.keeps_statistics = True
+        mix, shift = edits['mix'], edits['shift']
+        self.adapter.weight.data = mix[..., None, None]
+        self.norm.bias.data = torch.linalg.pinv(mix, rtol=1e-4) @ shift
+        self.train(self.training)
+
+    def train(self, mode: bool = True) -> 'Method':
+        super().train(mode)
+        self.norm.train(mode and not self.keeps_statistics)
+        return self

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,14 +23,15 @@ from triathlon_ros.tasks.resnet import CONVS, NORM_EPSILON, NORM_TENSORS, Conv
 
 Tensors = Mapping[str, np.ndarray]
 FoldedWeights = dict[str, tuple[np.ndarray, np.ndarray]]  # convolution: weight, bias
+UNCHANGED = np.array([1, 0, 0, 0], np.float32)
 
 
 def fold(stream: Tensors, backbone: Backbone) -> FoldedWeights:
+    return {conv.name: fold_conv(conv, stream, backbone) for conv in CONVS}
+
+
+def fold_conv(conv: Conv, stream: Tensors, backbone: Backbone) -> tuple[np.ndarray, np.ndarray]:
     tensors = {**backbone.tensors, **stream}
-    return {conv.name: _fold_conv(conv, tensors) for conv in CONVS}
-
-
-def _fold_conv(conv: Conv, tensors: Tensors) -> tuple[np.ndarray, np.ndarray]:
     edits = below(conv.name, tensors)
     weight = edits['weight'].reshape(conv.outputs, -1).astype(np.float32)
     bias = np.zeros(conv.outputs, np.float32)
@@ -45,10 +47,37 @@ def _fold_conv(conv: Conv, tensors: Tensors) -> tuple[np.ndarray, np.ndarray]:
         weight += edits['mix'] @ weight
         bias = edits['shift']
 
+    scale, offset = _norm_terms(conv, tensors)
+    weight *= scale[:, None]
+    return weight.reshape(conv.shape), bias * scale + offset
+
+
+def _norm_terms(conv: Conv, tensors: Tensors) -> tuple[np.ndarray, np.ndarray]:
     gain, offset, mean, variance = (tensors[f'{conv.norm}.{part}'] for part in NORM_TENSORS)
     scale = gain / np.sqrt(variance + np.float32(NORM_EPSILON))
-    weight *= scale[:, None]
-    return weight.reshape(conv.shape), ((bias - mean) * scale + offset).astype(np.float32)
+    return scale.astype(np.float32), (offset - mean * scale).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class MaskedTerms:
+    """A convolution that is folded but for its mask, and so is still small."""
+
+    mask: np.ndarray  # packed
+    coefficients: np.ndarray  # a, b, c, d for each output channel, with BatchNorm in them
+    bias: np.ndarray
+
+
+def masked_terms(stream: Tensors, backbone: Backbone) -> dict[str, MaskedTerms] | None:
+    """By convolution. None for a stream with other edits than masks and BatchNorm."""
+    if any(below(conv.name, stream).keys() - {'mask', 'coefficients'} for conv in CONVS):
+        return None
+    terms, tensors = {}, {**backbone.tensors, **stream}
+    for conv in CONVS:
+        scale, offset = _norm_terms(conv, tensors)
+        mask = stream.get(f'{conv.name}.mask', np.zeros(math.prod(conv.shape) // 8, np.uint8))
+        coefficients = stream.get(f'{conv.name}.coefficients', UNCHANGED)
+        terms[conv.name] = MaskedTerms(mask, np.outer(coefficients, scale), offset)
+    return terms
 
 
 def check_stream(stream: Tensors) -> None:

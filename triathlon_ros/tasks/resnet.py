@@ -59,16 +59,20 @@ PARAMETERS = sum(math.prod(conv.shape) + 2 * conv.outputs for conv in CONVS)
 T = TypeVar('T')
 
 
-def feature_map(
+def stage_maps(
     image: T,
     convolve: Callable[[Conv, T], T],
-    relu: Callable[[T], T],
-    add: Callable[[T, T], T],
+    activate: Callable[[Conv, T, T | None], T],
     max_pool: Callable[[T], T],
-) -> T:
-    """The folded network up to its last activation, in an engine's own operations."""
-    x = max_pool(relu(convolve(STEM, image)))
+) -> list[T]:
+    """The output of each of the four stages, in the caller's own operations.
+
+    `activate` convolves, adds its third argument if there is one, and applies ReLU. Engines have
+    single kernels for that.
+    """
+    x, maps = max_pool(activate(STEM, image, None)), []
     for block in BLOCKS:
-        residual = convolve(block.second, relu(convolve(block.first, x)))
-        x = relu(add(residual, convolve(block.shortcut, x) if block.shortcut else x))
-    return x
+        inner = activate(block.first, x, None)
+        x = activate(block.second, inner, convolve(block.shortcut, x) if block.shortcut else x)
+        maps.append(x)
+    return maps[1::2]

@@ -19,6 +19,7 @@ MODALITIES: dict[str, tuple[str, ...]] = {
     'rgb': ('rgb',),
     'depth': ('depth',),
     'rgbd': ('rgb', 'depth'),
+    'hallucinated': ('rgb', 'hallucination'),
 }
 
 RotationForm = Literal['6d', 'quaternion']

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import cv2
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
 
-from triathlon_ros.training.examples import Key
+from triathlon_ros.training.examples import Examples, Key
 
 MAX_WORKERS = 12
 
 
 def batches(
-    examples: Any, keys: Sequence[list[Key]], device: torch.device
+    examples: Any, keys: Iterable[list[Key]], device: torch.device
 ) -> Iterator[dict[str, Tensor]]:
     if device.type == 'cpu':
         # Loading beside the network would stall its threads, so the two take turns on all cores.
@@ -26,8 +28,16 @@ def batches(
                 yield default_collate(list(pool.map(examples.__getitem__, part)))
         return
     workers = min(len(os.sched_getaffinity(0)) - 1, MAX_WORKERS)
+    # Set before the workers fork: OpenCV's threads don't survive a fork, and each has one core.
+    cv2.setNumThreads(0)
     for batch in DataLoader(examples, batch_sampler=keys, num_workers=workers, pin_memory=True):
         yield {name: value.to(device, non_blocking=True) for name, value in batch.items()}
+
+
+def shuffled(examples: Examples, epoch: int, steps: int) -> list[list[Key]]:
+    order = np.random.default_rng([examples.seed, epoch]).permutation(len(examples))
+    # Batches of equal size: a last one of two images would upset BatchNorm.
+    return [[(epoch, index) for index in part.tolist()] for part in np.array_split(order, steps)]
 
 
 def in_order(count: int, epochs: int, batch_size: int) -> list[list[Key]]:

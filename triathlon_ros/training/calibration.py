@@ -11,7 +11,7 @@ from triathlon_ros.tasks.task import Calibration
 from triathlon_ros.training.objectives import LabelObjective
 
 TEMPERATURES = np.geomspace(0.2, 10, 120)
-DEPTH_SHARES = (0.5, 0.4, 0.6, 0.3, 0.2)
+SECOND_SHARES = (0.5, 0.4, 0.6, 0.3, 0.2)
 OWN_REFUSED = 0.03
 # Easy validation data would push the threshold to 1, and then every harder picture is refused.
 MAX_MIN_SCORE = 0.8
@@ -35,7 +35,8 @@ def fit_shares(
     def surprise(shares: dict[str, float]) -> float:
         return _best_temperature(objective.logits(mixed(outputs, shares)), truth['label'])[0]
 
-    return min(({'rgb': 1 - share, 'depth': share} for share in DEPTH_SHARES), key=surprise)
+    color, other = outputs
+    return min(({color: 1 - share, other: share} for share in SECOND_SHARES), key=surprise)
 
 
 def calibrate(objective: LabelObjective, outputs: Tensor, truth: dict[str, Tensor]) -> Calibration:

@@ -8,7 +8,6 @@ import numpy as np
 
 from triathlon_ros.datasets.sample import Sample
 from triathlon_ros.tasks.clusters import Clusters, nearest_distance
-from triathlon_ros.tasks.task import MODALITIES
 from triathlon_ros.training.examples import Examples
 from triathlon_ros.training.loop import Loop, Predictions
 
@@ -38,10 +37,9 @@ def fit_clusters(loop: Loop, examples: Examples) -> dict[str, Clusters]:
 
 
 def max_distance(
-    clusters: dict[str, Clusters], views: Predictions, modality: str, share: float
+    clusters: dict[str, Clusters], views: Predictions, streams: list[str], share: float
 ) -> float:
     """The distance that only `share` of these views exceed."""
-    streams = MODALITIES[modality]
     distances = [
         nearest_distance(clusters, dict(zip(streams, view, strict=True)))
         for view in zip(*(views.features[stream].cpu().numpy() for stream in streams), strict=True)

@@ -25,6 +25,7 @@ class Job:
     seed: int = 0
     backgrounds: tuple[Path, ...] = ()
     description: str = ''
+    hallucinate: bool = False
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -42,10 +43,11 @@ class Job:
             'data': (data if data.is_dir() else data.parent).name,
             'background_photos': len(self.backgrounds),
             'seed': self.seed,
-            'recipe': msgspec.json.decode(msgspec.json.encode(self.recipe)),
+            'recipe': self.recipe.record(),
         }
 
-    def fingerprint(self, backbone_sha256: str) -> str:
+    def fingerprint(self, start_sha256: str) -> str:
+        """`start_sha256` is of the weights that training starts from."""
         samples = [(s.label, s.group, s.box, Path(str(s.source)).name) for s in self.dataset.train]
-        facts = [self.kind, self.method, self.modality, self.record(), backbone_sha256, samples]
+        facts = [self.kind, self.method, self.modality, self.record(), start_sha256, samples]
         return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
+from tqdm import trange
 
 from triathlon_ros.errors import BadInput
-from triathlon_ros.training.batches import batches, in_order
+from triathlon_ros.training.batches import batches, in_order, shuffled
 from triathlon_ros.training.calibration import mixed, whole_shares
-from triathlon_ros.training.distillation import Distillation
 from triathlon_ros.training.examples import Examples
-from triathlon_ros.training.network import TaskNetwork
+from triathlon_ros.training.network import TaskNetwork, pooled
 from triathlon_ros.training.objectives import LabelObjective
 from triathlon_ros.training.optimizers import create_optimizer, rate_factor
 from triathlon_ros.training.precision import mixed_precision
 from triathlon_ros.training.recipe import Recipe
+from triathlon_ros.training.step import Blend, Step
 
 
 @dataclass(frozen=True)
@@ -31,58 +32,66 @@ class Predictions:
 
 
 class Loop:
+    """Each of the `guides` turns a `Step` into one more loss."""
+
     def __init__(
         self,
         network: TaskNetwork,
         objective: LabelObjective,
-        distillation: Distillation | None,
+        guides: list[nn.Module],
         recipe: Recipe,
         device: torch.device,
+        max_gradient: float | None = None,
     ) -> None:
-        self.network, self.objective, self.distillation = network, objective, distillation
-        self.recipe, self.device = recipe, device
-        extras = [distillation] if distillation else []
-        self._modules = nn.ModuleList([network, *extras]).to(device)
+        self.network, self.objective, self.recipe, self.device = network, objective, recipe, device
+        self._guides, self._max_gradient = guides, max_gradient
+        self._modules = nn.ModuleList([network, *guides]).to(device)
         self._modules.to(memory_format=torch.channels_last)
-
-        def of_streams(part: str) -> list[nn.Module]:
-            return [stream.get_submodule(part) for stream in network.streams.values()]
-
+        streams = network.adapted.values()
         self._optimizers = [
-            *create_optimizer(recipe.head, [network.heads, *extras]),
-            *create_optimizer(recipe.norm, of_streams('norms')),
-            *create_optimizer(recipe.adapter, of_streams('convs')),
+            *create_optimizer(recipe.head, [network.heads, *guides]),
+            *create_optimizer(recipe.norm, [stream.norms for stream in streams]),
+            *create_optimizer(recipe.adapter, [stream.convs for stream in streams]),
         ]
         self._scaler = torch.GradScaler(device.type, enabled=device.type == 'cuda')
 
-    def train_epoch(self, examples: Examples, epoch: int, quiet: bool) -> float:
-        """The mean loss."""
-        self._modules.train()
-        order = np.random.default_rng([examples.seed, epoch]).permutation(len(examples))
-        # Batches of equal size: a last one of two images would upset BatchNorm.
-        parts = np.array_split(order, steps_an_epoch(len(examples), self.recipe))
-        keys = [[(epoch, index) for index in part.tolist()] for part in parts]
-        title = f'epoch {epoch + 1}/{self.recipe.epochs}'
-        total = torch.zeros((), device=self.device)
+    def train(self, examples: Examples, first_epoch: int, quiet: bool) -> Iterator[float]:
+        """Yields each epoch's mean loss."""
+        epochs = range(first_epoch, self.recipe.epochs)
+        steps = steps_an_epoch(len(examples), self.recipe)
+        # One loader for all epochs: on a GPU, starting its workers takes longer than an epoch.
+        keys = (part for epoch in epochs for part in shuffled(examples, epoch, steps))
         loader = batches(examples, keys, self.device)
-        for step, batch in enumerate(tqdm(loader, title, len(keys), leave=False, disable=quiet)):
-            progress = (epoch + (step + 0.5) / len(keys)) / self.recipe.epochs
-            total += self._step(batch, epoch, rate_factor(self.recipe, progress))
-        if not total.isfinite():
-            raise BadInput(f"training diverged in {title}; lower the recipe's rates")
-        return float(total) / len(keys)
+        for epoch in epochs:
+            self._modules.train()
+            title = f'epoch {epoch + 1}/{self.recipe.epochs}'
+            total = torch.zeros((), device=self.device)
+            for step in trange(steps, desc=title, leave=False, disable=quiet):
+                rng = np.random.default_rng([examples.seed, epoch, step, 2])
+                blend = Blend(rng.uniform(0.5, 1) if rng.random() < self.recipe.mixup else 1)
+                factor = rate_factor(self.recipe, (epoch + (step + 0.5) / steps) / epochs.stop)
+                total += self.step(next(loader), epoch, factor, blend)
+            if not total.isfinite():
+                raise BadInput(f"training diverged in {title}; lower the recipe's rates")
+            yield float(total) / steps
 
-    def _step(self, batch: dict[str, Tensor], epoch: int, factor: float) -> Tensor:
+    def step(self, batch: dict[str, Tensor], epoch: int, factor: float, blend: Blend) -> Tensor:
+        batch = {name: blend.of(value) if value.ndim == 4 else value for name, value in batch.items()}
         with mixed_precision(self.device):
-            features = self.network.features(batch)
-        outputs = self.network(features)
+            stages = self.network.stages(batch)
+        features = {name: pooled(maps) for name, maps in stages.items()}
+        step = Step(epoch, batch, blend, stages, features, self.network(features), self.objective)
+        heads = list(step.outputs.values())
         if self.recipe.fusion == 'joint':
-            outputs = {'all': mixed(outputs, whole_shares(outputs))}
-        loss = torch.stack([self.objective.loss(each, batch) for each in outputs.values()]).sum()
-        if self.distillation:
-            loss = loss + self.distillation(features, epoch, batch['index'])
+            heads = [mixed(step.outputs, whole_shares(step.outputs))]
+        losses = [*map(step.task_loss, heads), *(guide(step) for guide in self._guides)]
+        loss = torch.stack(losses).sum()
 
         self._scaler.scale(loss).backward()
+        if self._max_gradient:
+            for optimizer in self._optimizers:
+                self._scaler.unscale_(optimizer)
+            nn.utils.clip_grad_norm_(self._modules.parameters(), self._max_gradient)
         for optimizer in self._optimizers:
             optimizer.param_groups[0]['lr'] = optimizer.defaults['lr'] * factor
             self._scaler.step(optimizer)
@@ -96,7 +105,7 @@ class Loop:
         parts, truths = [], []
         keys = in_order(len(examples), views, self.recipe.batch_size)
         for batch in batches(examples, keys, self.device):
-            parts.append(self.network.features(batch))
+            parts.append({name: pooled(m) for name, m in self.network.stages(batch).items()})
             truths.append({name: batch[name] for name in ('label', 'rotation')})
         features = _joined(parts)
         return Predictions(features, self.network(features), _joined(truths))

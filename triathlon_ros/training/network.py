@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from triathlon_ros.methods._base import AdaptedConv
 from triathlon_ros.tasks.backbone import Backbone
-from triathlon_ros.tasks.folding import check_stream
+from triathlon_ros.tasks.folding import Tensors, below, check_stream, fold
 from triathlon_ros.tasks.resnet import (
     CONVS,
     FEATURES,
@@ -17,12 +17,49 @@ from triathlon_ros.tasks.resnet import (
     PARAMETERS,
     STEM,
     Conv,
-    feature_map,
+    stage_maps,
 )
 from triathlon_ros.tasks.task import Head
 
 
-class AdaptedStream(nn.Module):
+class Stream(nn.Module):
+    def convolve(self, conv: Conv, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def activate(self, conv: Conv, x: Tensor, skip: Tensor | None) -> Tensor:
+        return (self.convolve(conv, x) if skip is None else self.convolve(conv, x) + skip).relu_()
+
+    def stages(self, images: Tensor) -> list[Tensor]:
+        images = images.contiguous(memory_format=torch.channels_last)
+        return stage_maps(images, self.convolve, self.activate, nn.MaxPool2d(3, 2, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return pooled(self.stages(images))
+
+
+def pooled(stages: list[Tensor]) -> Tensor:
+    return stages[-1].mean(dim=(2, 3)).float()
+
+
+class FinishedStream(Stream):
+    """A task file's stream, folded. It learns nothing."""
+
+    def __init__(self, stream: Tensors, backbone: Backbone) -> None:
+        super().__init__()
+        for conv, (weight, bias) in zip(CONVS, fold(stream, backbone).values(), strict=True):
+            for part, values in (('weight', weight), ('bias', bias)):
+                self.register_buffer(_buffer(conv, part), torch.from_numpy(values), persistent=False)
+
+    def convolve(self, conv: Conv, x: Tensor) -> Tensor:
+        weight, bias = (self.get_buffer(_buffer(conv, part)) for part in ('weight', 'bias'))
+        return functional.conv2d(x, weight, bias, conv.stride, conv.padding)
+
+
+def _buffer(conv: Conv, part: str) -> str:
+    return f'{conv.name}.{part}'.replace('.', '_')
+
+
+class AdaptedStream(Stream):
     def __init__(self, backbone: Backbone, method: type[AdaptedConv]) -> None:
         super().__init__()
         self.owns_batch_norm = method.owns_batch_norm
@@ -43,16 +80,19 @@ class AdaptedStream(nn.Module):
         self.norms.train(mode and self.owns_batch_norm)
         return self
 
-    def forward(self, images: Tensor) -> Tensor:
-        def convolve(conv: Conv, x: Tensor) -> Tensor:
-            adapted, norm = self.layers[conv]
-            return norm(adapted(x))
+    def convolve(self, conv: Conv, x: Tensor) -> Tensor:
+        adapted, norm = self.layers[conv]
+        return norm(adapted(x))
 
-        def max_pool(x: Tensor) -> Tensor:
-            return functional.max_pool2d(x, 3, 2, 1)
-
-        images = images.contiguous(memory_format=torch.channels_last)
-        return feature_map(images, convolve, torch.relu_, torch.add, max_pool).mean(dim=(2, 3))
+    def start_from(self, stream: Tensors) -> None:
+        """Take up what `export` gave."""
+        for conv, (adapted, norm) in self.layers.items():
+            edits = {name: torch.tensor(edit) for name, edit in below(conv.name, stream).items()}
+            if 'mask' in edits:
+                edits['mask'] = torch.tensor(np.unpackbits(edits['mask'])).view(conv.shape) > 0
+            adapted.start_from(edits)
+            for part, values in below(conv.norm, stream).items():
+                getattr(norm, part).data = torch.tensor(values)
 
     def overhead(self) -> float:
         """The benchmark's r: the bits that a task learns, as a share of the backbone's."""
@@ -78,27 +118,23 @@ class AdaptedStream(nn.Module):
 class TaskNetwork(nn.Module):
     """A linear head on each stream. Their weighted sum is one head on the joined features."""
 
-    def __init__(
-        self, backbone: Backbone, method: type[AdaptedConv], streams: list[str], outputs: int
-    ) -> None:
+    def __init__(self, streams: dict[str, Stream], outputs: int) -> None:
         super().__init__()
-        self.streams = nn.ModuleDict({name: AdaptedStream(backbone, method) for name in streams})
+        self.streams = nn.ModuleDict(streams)
         self.heads = nn.ModuleDict({name: nn.Linear(FEATURES, outputs) for name in streams})
+        self.adapted = {name: s for name, s in streams.items() if isinstance(s, AdaptedStream)}
+        self._streams = streams
         for head in self.heads.values():
             head.get_parameter('weight').data *= 0.2
 
-    def features(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        return {name: stream(batch[name]).float() for name, stream in self.streams.items()}
+    def stages(self, batch: dict[str, Tensor]) -> dict[str, list[Tensor]]:
+        return {name: stream.stages(batch[name]) for name, stream in self._streams.items()}
 
     def forward(self, features: dict[str, Tensor]) -> dict[str, Tensor]:
         return {name: head(features[name]) for name, head in self.heads.items()}
 
     def export_streams(self) -> dict[str, dict[str, np.ndarray]]:
-        return {
-            name: stream.export()
-            for name, stream in self.streams.items()
-            if isinstance(stream, AdaptedStream)
-        }
+        return {name: stream.export() for name, stream in self.adapted.items()}
 
     def export_head(self, shares: dict[str, float]) -> Head:
         """The head that adds up these shares of the streams' outputs."""

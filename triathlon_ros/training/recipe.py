@@ -49,8 +49,17 @@ class Augmentation(_Section, frozen=True):
 class Teacher(_Section, frozen=True):
     model: str
     size: tuple[Count, Count]
-    views: Count
     weight: Amount
+    views: Count | None = None
+    map_weight: Amount = 0.0
+    label_weight: Amount = 0.0
+
+
+class Hallucination(_Section, frozen=True):
+    start: Literal['depth', 'rgb', 'random', 'backbone'] = 'depth'
+    layer: Annotated[int, Meta(ge=1, le=4)] = 4
+    loss_ratio: Amount = 10.0
+    max_gradient: Annotated[float, Meta(gt=0)] = 10.0
 
 
 class Recipe(_Section, frozen=True):
@@ -72,6 +81,15 @@ class Recipe(_Section, frozen=True):
     unfamiliar_share: Annotated[float, Meta(ge=0, le=0.5)] = 0.0
     augmentation: Augmentation = Augmentation()
     teacher: Teacher | None = None
+    mixup: Share = 0.0
+    int8: bool = False
+    hallucination: Hallucination = Hallucination()
+
+    def record(self) -> dict[str, Any]:
+        """As JSON. A run folder is matched by this, so later settings appear only when used."""
+        unused = {'mixup': 0, 'int8': False, 'hallucination': Hallucination()}
+        settings = msgspec.json.decode(msgspec.json.encode(self))
+        return {k: v for k, v in settings.items() if k not in unused or getattr(self, k) != unused[k]}
 
 
 class _Override(_Section, frozen=True):

@@ -20,8 +20,10 @@ def relit(picture: np.ndarray, strength: float, rng: Generator) -> np.ndarray:
     mix = exposure * balance * (saturation * np.eye(3) + (1 - saturation) * LUMA)
     offset = (1 - contrast) * exposure * float(picture.mean())
     picture = cv2.transform(picture, np.column_stack([contrast * mix, np.full(3, offset)]))
-    noise = rng.standard_normal(picture.shape, np.float32) * np.float32(0.04 * strength)
-    return np.clip(picture + noise * rng.random(dtype=np.float32), 0, 1)
+    # Bytes are ten times as quick to draw as normal floats.
+    noise = np.frombuffer(rng.bytes(picture.size), np.int8).reshape(picture.shape)
+    picture += noise * np.float32(0.07 / 128 * strength * rng.random())
+    return np.clip(picture, 0, 1, out=picture)
 
 
 def blurred(picture: np.ndarray, rng: Generator) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""What `triathlon speed` measures. Only ratios within one run mean much."""

@@ -1,0 +1,86 @@
+"""Run a network's epochs, with reports, from wherever its checkpoint stopped."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from triathlon_ros.training.calibration import whole_shares
+from triathlon_ros.training.checkpoint import Checkpoint
+from triathlon_ros.training.distillation import Distillation
+from triathlon_ros.training.examples import Examples
+from triathlon_ros.training.finishing import percent_correct
+from triathlon_ros.training.job import Job
+from triathlon_ros.training.loop import Loop
+from triathlon_ros.training.network import TaskNetwork
+from triathlon_ros.training.objectives import OBJECTIVES
+from triathlon_ros.training.teacher import TeacherNetwork
+
+# On a GPU, an epoch can take less time than saving and validating it.
+GPU_SECONDS_A_REPORT = 60
+
+
+@dataclass(frozen=True)
+class EpochReport:
+    epoch: int  # from 1
+    epochs: int
+    loss: float
+    accuracy: float  # percent, on validation
+    flipped: float | None  # the share of mask bits
+    stage: str = ''
+
+    def __str__(self) -> str:
+        bits = '' if self.flipped is None else f', {self.flipped:.2%} of mask bits flipped'
+        return (
+            f'{self.stage} epoch {self.epoch}/{self.epochs}: loss {self.loss:.3f}, '
+            f'validation {self.accuracy:.1f}%{bits}'
+        ).lstrip()
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One network's training. A task with hallucination takes two."""
+
+    job: Job
+    examples: Examples
+    validation: Examples
+    checkpoint: Checkpoint
+    device: torch.device
+    on_epoch: Callable[[EpochReport], None]
+    quiet: bool
+    name: str = ''
+
+    def run(
+        self, network: TaskNetwork, guides: list[nn.Module], max_gradient: float | None = None
+    ) -> Loop:
+        job, recipe, saved = self.job, self.job.recipe, self.checkpoint.read()
+        embedded = saved['teacher'] if saved else None
+        if settings := recipe.teacher:
+            teacher = TeacherNetwork(settings, self.device)
+            if embedded is None:
+                embedded = teacher.embed(self.examples, recipe.inputs['rgb'], self.quiet)
+            watching, streams = None if settings.views else teacher, list(network.adapted)
+            with torch.random.fork_rng(devices=[]):
+                torch.manual_seed(job.seed)
+                guides = [*guides, Distillation(settings, watching, embedded, self.examples, streams)]
+        objective = OBJECTIVES[job.kind](job.labels, recipe, job.dataset.symmetries)
+        loop = Loop(network, objective, guides, recipe, self.device, max_gradient)
+        if saved:
+            loop.restore(saved['loop'])
+
+        done, reported = saved['epochs_done'] if saved else 0, time.monotonic()
+        pause = GPU_SECONDS_A_REPORT if self.device.type == 'cuda' else 0
+        for epoch, loss in enumerate(loop.train(self.examples, done, self.quiet), done + 1):
+            if epoch < recipe.epochs and time.monotonic() < reported + pause:
+                continue
+            self.checkpoint.write(epochs_done=epoch, loop=loop.state(), teacher=embedded)
+            predicted = loop.predict(self.validation)
+            accuracy = percent_correct(objective, predicted, whole_shares(predicted.outputs))
+            flipped = network.flipped_share()
+            self.on_epoch(EpochReport(epoch, recipe.epochs, loss, accuracy, flipped, self.name))
+            reported = time.monotonic()
+        return loop

@@ -1,0 +1,96 @@
+"""Modality hallucination (Hoffman, Gupta and Darrell, 2016): a stream that reads colour, and learns
+to give the depth stream's features.
+
+The colour and depth streams are finished, and stay as they are.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from triathlon_ros.frames.inputs import InputSpec
+from triathlon_ros.methods import method_class
+from triathlon_ros.tasks.backbone import Backbone
+from triathlon_ros.tasks.folding import Tensors, below
+from triathlon_ros.tasks.resnet import CONVS
+from triathlon_ros.tasks.task import Task
+from triathlon_ros.training.network import AdaptedStream, FinishedStream, TaskNetwork
+from triathlon_ros.training.precision import mixed_precision
+from triathlon_ros.training.recipe import Hallucination
+from triathlon_ros.training.step import Step
+
+STREAM = 'hallucination'
+# Under a random mask, these give each weight a random sign.
+SIGN_FLIP = np.array([1, 0, -2, 0], np.float32)
+
+
+def hallucination_inputs(task: Task) -> dict[str, InputSpec]:
+    """The new stream sees colour through the depth stream's window, so their maps line up."""
+    color, depth = task.info.inputs['rgb'], task.info.inputs['depth']
+    seen = replace(depth, encoding='color', mean=color.mean, std=color.std)
+    return {'rgb': color, 'depth': depth, STREAM: seen}
+
+
+def hallucinating_network(task: Task, backbone: Backbone, settings: Hallucination) -> TaskNetwork:
+    stream = AdaptedStream(backbone, method_class(task.info.method))
+    if settings.start == 'random':
+        stream.start_from(_scrambled(task.streams['depth']))
+    elif settings.start != 'backbone':
+        stream.start_from(task.streams[settings.start])
+    head = task.heads['rgbd']
+    color = FinishedStream(task.streams['rgb'], backbone)
+    network = TaskNetwork({'rgb': color, STREAM: stream}, len(head.bias))
+    # The mean of the two heads starts as the RGB-D head.
+    halves = dict(zip(('rgb', 'depth'), np.hsplit(2 * head.weight, 2), strict=True))
+    for name, start in (('rgb', 'rgb'), (STREAM, settings.start)):
+        if start in halves:
+            weights = {'weight': torch.tensor(halves[start]), 'bias': torch.tensor(head.bias)}
+            network.heads[name].load_state_dict(weights)
+    return network
+
+
+def _scrambled(stream: Tensors) -> Tensors:
+    """As near to random weights as the stream's method gets."""
+    rng, edits = np.random.default_rng(int(torch.randint(2**31, ()))), {}
+    for conv in CONVS:
+        for name, edit in below(conv.name, stream).items():
+            if name == 'mask':
+                edit = rng.integers(0, 256, edit.shape, np.uint8)
+            elif name == 'coefficients':
+                edit = SIGN_FLIP
+            else:
+                edit = edit * rng.choice(np.float32([-1, 1]), edit.shape)
+            edits[f'{conv.name}.{name}'] = edit
+    return edits
+
+
+class Imitation(nn.Module):
+    """The feature loss, and the task's loss on colour and hallucination together."""
+
+    weight: Tensor
+
+    def __init__(self, task: Task, backbone: Backbone, settings: Hallucination) -> None:
+        super().__init__()
+        self.settings = settings
+        self.depth = FinishedStream(task.streams['depth'], backbone)
+        self.register_buffer('weight', torch.zeros(()))
+
+    def forward(self, step: Step) -> Tensor:
+        together = step.task_loss(torch.stack(list(step.outputs.values())).mean(dim=0))
+        if not self.settings.loss_ratio:
+            return together
+        with mixed_precision(self.weight.device):
+            stages = self.depth.stages(step.batch['depth']), step.stages[STREAM]
+        wanted, own = (maps[self.settings.layer - 1].float().sigmoid() for maps in stages)
+        distance = functional.mse_loss(own, wanted)
+        with torch.no_grad():
+            # Set on the first batch, and kept.
+            largest = torch.stack([together, *map(step.task_loss, step.outputs.values())]).max()
+            fitting = self.settings.loss_ratio * largest / distance.clamp(min=1e-6)
+            self.weight = torch.where(self.weight > 0, self.weight, fitting)
+        return together + self.weight * distance

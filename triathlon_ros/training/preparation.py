@@ -1,0 +1,77 @@
+"""Check a job's data, and cut it into training and validation examples."""
+
+from __future__ import annotations
+
+import math
+import os
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from triathlon_ros.datasets.sample import FrameSource, Sample, checked_frames
+from triathlon_ros.datasets.splits import split_by_group
+from triathlon_ros.errors import BadData
+from triathlon_ros.frames.files import read_color
+from triathlon_ros.frames.frame import Frame
+from triathlon_ros.training.backgrounds import Backgrounds
+from triathlon_ros.training.examples import Examples
+from triathlon_ros.training.job import Job
+from triathlon_ros.training.loop import steps_an_epoch
+
+# Decoding a frame costs as much as augmenting it, so frames are kept, in this share of the memory.
+KEPT_SHARE = 1 / 8
+
+
+@dataclass(frozen=True, eq=False)
+class _Decoded:
+    source: FrameSource
+    frame: Frame
+
+    @property
+    def has_depth(self) -> bool:
+        return self.source.has_depth
+
+    def load(self, with_depth: bool = True) -> Frame:
+        return self.frame
+
+    def __str__(self) -> str:
+        return str(self.source)
+
+
+def prepare(job: Job) -> tuple[Job, Examples, Examples]:
+    """The job comes back with the epochs that will be run."""
+    recipe, inputs = job.recipe, job.inputs
+    if not job.dataset.train:
+        raise BadData(f'{job.dataset.path} has no training samples')
+    samples = _decoded(job.dataset.train, any(spec.reads_depth for spec in inputs.values()))
+    own, held_out = split_by_group(samples, recipe.validation_share)
+    for photo in job.backgrounds:
+        read_color(photo)
+
+    strangers = math.ceil(recipe.strangers * len(own))
+    steps = steps_an_epoch(len(own) + strangers, recipe)
+    epochs = max(recipe.epochs, math.ceil(recipe.min_steps / steps))
+    views = recipe.teacher and recipe.teacher.views
+    examples = Examples(
+        own,
+        job.labels,
+        # A teacher that watches every step needs colour, even to teach depth alone.
+        {'rgb': recipe.inputs['rgb']} | inputs if recipe.teacher and not views else inputs,
+        recipe.augmentation,
+        Backgrounds(job.backgrounds),
+        strangers,
+        job.seed,
+        min(views, epochs) if views else None,
+    )
+    job = replace(job, recipe=msgspec.structs.replace(recipe, epochs=epochs))
+    return job, examples, Examples(held_out, job.labels, inputs)
+
+
+def _decoded(samples: list[Sample], with_depth: bool) -> list[Sample]:
+    room = KEPT_SHARE * os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE')
+    kept: dict[FrameSource, FrameSource] = {}
+    for source, frame in checked_frames(samples, with_depth):
+        room -= frame.color.nbytes + (0 if frame.depth is None else frame.depth.nbytes)
+        if room > 0:
+            kept[source] = _Decoded(source, frame)
+    return [replace(sample, source=kept.get(sample.source, sample.source)) for sample in samples]
