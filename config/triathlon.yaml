@@ -7,6 +7,12 @@
     task_folders: ""
     # auto takes cuda if PyTorch sees a GPU, and otherwise cpu.
     device: auto
+    # auto is int8 on a CPU for the tasks that validated it, and fp16 on a GPU. Or fp32, or int8.
+    precision: auto
+    # Megabytes for the streams that are kept ready on a CPU. 0 keeps the eight most used.
+    memory_budget: 0
+    # true refuses where depth fails. With false, a task that can hallucinate depth answers on.
+    require_depth: false
     # The ResNet-18 weights. With "", they are fetched once and cached.
     backbone: ""
     # false leaves the node unconfigured, for a lifecycle manager.

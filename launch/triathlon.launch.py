@@ -19,6 +19,7 @@ TEXTS = {
     'tasks': 'shipped tasks, task files or folders, with commas between',
     'task_folders': 'folders that load_task may read, with commas between',
     'device': 'auto, cpu or cuda',
+    'precision': 'auto, fp32 or int8',
     'backbone': 'path of the ResNet-18 weights',
     'color_transport': 'raw or compressed',
     'depth_transport': 'raw, compressedDepth or compressed',
@@ -29,6 +30,8 @@ SCALARS = {
     'max_skew': 'seconds between a colour image and its depth',
     'frame_timeout': 'seconds that a request waits for a frame after not_before',
     'max_requests': 'requests that may wait before the node answers BUSY',
+    'memory_budget': 'megabytes for the streams kept ready on a CPU; 0 for eight streams',
+    'require_depth': 'true refuses where depth fails, and never hallucinates it',
     'autostart': 'false leaves the node unconfigured, for a lifecycle manager',
     'use_sim_time': 'true follows /clock',
 }

@@ -7,3 +7,4 @@ string method
 uint64 size          # bytes
 float32 accuracy     # percent on its validation data; NaN if it was never measured
 string description
+bool can_hallucinate # it answers on when depth fails

@@ -1,6 +1,8 @@
-"""One task, folded onto an engine and ready to answer."""
+"""One task, loaded onto an engine and ready to answer."""
 
 from __future__ import annotations
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +14,6 @@ from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.tasks.answer import Answer
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.clusters import nearest_distance
-from triathlon_ros.tasks.folding import fold
 from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.task import MODALITIES, Task
 
@@ -21,35 +22,53 @@ BLANK = 'the image shows no detail: the camera may be covered, dazzled or in the
 
 
 class TaskRunner:
-    def __init__(self, task: Task, backbone: Backbone, engine: Engine) -> None:
-        if task.info.backbone.sha256 != backbone.id.sha256:
-            raise BadTaskFile(
-                f"the task '{task.name}' was made for the backbone {task.info.backbone}, "
-                f'but the one loaded is {backbone.id}'
-            )
-        self.task = task
-        self.kind = KINDS[task.info.kind]
-        self._engine = engine
-        self._streams = {name: engine.load(task.streams[name], spec.size) for name, spec in task.info.inputs.items()}
+    def __init__(
+        self, task: Task, backbone: Backbone, engine: Engine, precision: str = 'auto'
+    ) -> None:
+        task.check_backbone(backbone)
+        self.task, self.kind, self._engine = task, KINDS[task.info.kind], engine
+        inputs = task.info.inputs
+        self._streams = {
+            name: engine.load(task.streams[name], spec.size, task.int8_at(name, precision))
+            for name, spec in inputs.items()
+        }
+        # The first pass allocates and picks kernels; no request should wait for that.
+        for modality in {task.info.modality, 'hallucinated'} & task.heads.keys():
+            sizes = {name: inputs[name].size[::-1] for name in MODALITIES[modality]}
+            grey = {name: np.zeros((3, *size), np.float32) for name, size in sizes.items()}
+            for name, features in self.features(grey).items():
+                if not np.isfinite(features).all():
+                    raise BadTaskFile(
+                        f"the task '{task.name}' is damaged: its {name} stream overflows"
+                    )
+
+    def features(self, images: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """From prepared images. Both are by stream."""
+        streams = [self._streams[name] for name in images]
+        return dict(zip(images, self._engine.run(streams, list(images.values())), strict=True))
 
     def answer(self, frame: Frame, box: Box | None = None, modality: str | None = None) -> Answer:
-        task = self.task
-        modality = task.checked_modality(modality)
+        """Without a `modality`, a task that can hallucinate does so where depth fails."""
+        task, chosen = self.task, self.task.checked_modality(modality)
         if box is not None and not self.kind.takes_box:
             raise BadInput(f"the task '{task.name}' looks at the whole image, and takes no box")
         box = frame.checked_box(box)
-        specs = {name: task.info.inputs[name] for name in MODALITIES[modality]}
-        if task.reads_depth(modality):
-            self._check_depth(frame, box)
+        if not task.reads_depth(chosen) or not (fault := _depth_fault(frame, box)):
+            return self._answer(frame, box, chosen)
+        if not task.hallucinates(modality):
+            raise MissingDepth(f"the task '{task.name}' needs depth, but {fault}")
+        return replace(self._answer(frame, box, 'hallucinated'), depth_fault=fault)
 
-        head = task.heads[modality]
+    def _answer(self, frame: Frame, box: Box, modality: str) -> Answer:
+        task, head = self.task, self.task.heads[modality]
+        specs = {name: task.info.inputs[name] for name in MODALITIES[modality]}
         if any(not spec.reads_depth for spec in specs.values()) and is_blank(frame):
             # Nothing was seen, so no label gets any probability.
             outputs = np.zeros_like(head.bias)
             outputs[len(task.info.labels)] = 1e4
             return self.kind.answer(task, modality, outputs, frame, box, BLANK)
 
-        features = dict(zip(specs, self._engine.run([self._streams[n] for n in specs], [s.prepare(frame, box) for s in specs.values()])))
+        features = self.features({name: spec.prepare(frame, box) for name, spec in specs.items()})
         outputs = head(np.concatenate(list(features.values())))
         if not np.isfinite(outputs).all():
             raise FloatingPointError(f"the task '{task.name}' gave outputs that are not finite")
@@ -65,14 +84,14 @@ class TaskRunner:
             f'its distance to the nearest label is {distance:.2f}, above {limit:.2f}'
         )
 
-    def _check_depth(self, frame: Frame, box: Box) -> None:
-        needs = f"the task '{self.task.name}' needs depth"
-        if frame.depth is None:
-            raise MissingDepth(f'{needs}, and the frame has none')
-        valid = float(np.mean(depth_inside(frame, box) > 0))
-        if valid < MIN_VALID_DEPTH:
-            raise MissingDepth(
-                f'{needs}, but only {valid:.0%} of the depth pixels are valid (the least is '
-                f'{MIN_VALID_DEPTH:.0%}); the target may be too near, too far or shiny, '
-                'or the depth in another unit'
-            )
+
+def _depth_fault(frame: Frame, box: Box) -> str:
+    if frame.depth is None:
+        return 'the frame has no depth'
+    depth = depth_inside(frame, box)
+    if (valid := np.count_nonzero(depth > 0) / depth.size) >= MIN_VALID_DEPTH:
+        return ''
+    return (
+        f'only {valid:.0%} of the depth pixels are valid (the least is {MIN_VALID_DEPTH:.0%}); '
+        'the target may be too near, too far or shiny, or the depth in another unit'
+    )

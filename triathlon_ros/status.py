@@ -5,6 +5,8 @@ from __future__ import annotations
 from triathlon_ros import errors
 from triathlon_ros.tasks.answer import Answer
 
+HALLUCINATING = 'depth is hallucinated from colour: '
+
 _STATUSES: dict[type[Exception], str] = {
     errors.BadFrame: 'BAD_FRAME',
     errors.BadInput: 'BAD_REQUEST',
@@ -20,7 +22,8 @@ _STATUSES: dict[type[Exception], str] = {
 def status_of(outcome: Answer | Exception) -> tuple[str, str]:
     """The status's name and its message."""
     if isinstance(outcome, Answer):
-        return 'OK' if outcome.recognized else 'UNRECOGNIZED', outcome.refusal
+        remarks = outcome.refusal, outcome.depth_fault and HALLUCINATING + outcome.depth_fault
+        return 'OK' if outcome.recognized else 'UNRECOGNIZED', '; '.join(filter(None, remarks))
     if not isinstance(outcome, errors.TriathlonError):
         return 'FAILED', f'{type(outcome).__name__}: {outcome}'
     names = (name for kind, name in _STATUSES.items() if isinstance(outcome, kind))

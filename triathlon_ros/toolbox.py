@@ -22,6 +22,7 @@ class Toolbox:
 
     `tasks` are names of shipped tasks, files or folders. `device` is auto, cpu or cuda.
     `backbone` is the path of the ResNet-18 weights, if they are not the cached default.
+    `precision` and `memory_budget` are as the node's parameters.
     """
 
     def __init__(
@@ -29,10 +30,13 @@ class Toolbox:
         tasks: Iterable[str | Path] | str | Path = SHIPPED,
         device: str = 'auto',
         backbone: str | Path | None = None,
+        precision: str = 'auto',
+        memory_budget: int = 0,
     ) -> None:
         files = find_tasks([tasks] if isinstance(tasks, str | Path) else tasks)
         self._backbone = load_backbone(backbone)
-        self.engine = create_engine(device, self._backbone)
+        self.engine = create_engine(device, self._backbone, precision, memory_budget)
+        self._precision = precision
         self._lock = threading.Lock()
         self._runners: dict[str, TaskRunner] = {}
         self._defaults: dict[str, str] = {}
@@ -52,7 +56,7 @@ class Toolbox:
     def load(self, source: str | Path) -> Task:
         """Add a task, or replace the one of the same name. On failure nothing changes."""
         task = read_task(find_task(source))
-        runner = TaskRunner(task, self._backbone, self.engine)
+        runner = TaskRunner(task, self._backbone, self.engine, self._precision)
         name, kind = task.name, task.info.kind
         with self._lock:
             if name in self._runners and not self._serves(name, kind):

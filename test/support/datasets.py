@@ -18,6 +18,7 @@ settings:
   batch_size: 16
   validation_share: 0.25
   teacher: null
+  int8: false
 """
 
 

@@ -1,6 +1,7 @@
 """Tasks made without training, so without torch."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +10,11 @@ from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.resnet import CONVS, FEATURES
 from triathlon_ros.tasks.task import MODALITIES, Calibration, Head, Task, TaskInfo
 
-INPUTS = {'rgb': InputSpec((64, 48)), 'depth': InputSpec((32, 32), 'plain')}
+INPUTS = {
+    'rgb': InputSpec((64, 48)),
+    'depth': InputSpec((32, 32), 'plain'),
+    'hallucination': InputSpec((32, 32)),
+}
 
 
 def make_task(backbone, kind='object', modality='rgb', seed=0, labels=('a', 'b', 'c'), masks=6):
@@ -32,6 +37,13 @@ def make_task(backbone, kind='object', modality='rgb', seed=0, labels=('a', 'b',
         accuracy={modality: 50.0},
     )
     return Task(kind, info, streams, {modality: Head(weight, np.zeros(outputs, np.float32))})
+
+
+def make_hallucinating_task(backbone, kind='scene'):
+    task, other = make_task(backbone, kind, 'rgbd'), make_task(backbone, kind, 'hallucinated', 1)
+    calibration = task.info.calibration | other.info.calibration
+    info = replace(task.info, inputs=INPUTS, calibration=calibration)
+    return Task(kind, info, other.streams | task.streams, task.heads | other.heads)
 
 
 def scores(answer):

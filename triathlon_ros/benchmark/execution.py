@@ -18,10 +18,10 @@ from triathlon_ros.methods import method_class
 from triathlon_ros.runner import TaskRunner
 from triathlon_ros.tasks.backbone import Backbone, load_backbone
 from triathlon_ros.tasks.task_file import read_task
+from triathlon_ros.training.epochs import EpochReport
 from triathlon_ros.training.evaluation import Conditions, outcomes_of, summarize
 from triathlon_ros.training.metrics import percent
 from triathlon_ros.training.network import AdaptedStream
-from triathlon_ros.training.epochs import EpochReport
 from triathlon_ros.training.train import train
 
 CURVE_DEGREES = 45

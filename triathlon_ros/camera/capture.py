@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 import numpy as np
@@ -12,9 +11,10 @@ from triathlon_ros.camera.presets import GENERIC
 from triathlon_ros.errors import BadFrame, BadInput, MissingDepth, MissingIntrinsics
 from triathlon_ros.frames.camera_info import intrinsics_for
 from triathlon_ros.frames.decoding import Message, decode_color, decode_depth, stamp_of
-from triathlon_ros.frames.frame import Frame, Intrinsics, same_aspect
+from triathlon_ros.frames.frame import Box, Frame, Intrinsics, same_aspect
 from triathlon_ros.frames.registration import Transform, register
 from triathlon_ros.runner import TaskRunner
+from triathlon_ros.tasks.answer import Answer
 
 # Two cameras see alike if their focal lengths and centres agree to this share of the width.
 SAME_VIEW = 0.01
@@ -22,7 +22,8 @@ SAME_VIEW = 0.01
 
 class Depth(Enum):
     UNUSED = auto()
-    OPTIONAL = auto()
+    OPTIONAL = auto()  # for a position
+    PREFERRED = auto()  # hallucinated where it fails
     REQUIRED = auto()
 
 
@@ -35,7 +36,8 @@ class Needs:
     def of(cls, runner: TaskRunner, modality: str | None = None) -> Needs:
         geometry = runner.kind.needs_geometry
         if runner.task.reads_depth(modality):
-            return cls(Depth.REQUIRED, geometry)
+            hallucinates = runner.task.hallucinates(modality)
+            return cls(Depth.PREFERRED if hallucinates else Depth.REQUIRED, geometry)
         return cls(Depth.OPTIONAL if geometry else Depth.UNUSED, geometry)
 
 
@@ -55,17 +57,26 @@ class Capture:
     depth_info: Message | None = None
     rig: Rig = Rig()
     rectified: bool = False  # the colour image
+    no_depth: str = 'the frame has no depth'  # why, if there is none
+
+    def answer(self, runner: TaskRunner, box: Box | None, modality: str | None = None) -> Answer:
+        frame, fault = self.decoded(Needs.of(runner, modality))
+        answer = runner.answer(frame, box, modality)
+        return replace(answer, depth_fault=fault) if fault and answer.depth_fault else answer
 
     def frame(self, needs: Needs) -> Frame:
-        """Decode what is needed. A fault in anything else doesn't stand in the way."""
+        return self.decoded(needs)[0]
+
+    def decoded(self, needs: Needs) -> tuple[Frame, str]:
+        """What is needed, and why depth had to be left out. No other fault stands in the way."""
         try:
-            return self._frame(needs)
+            return self._decoded(needs)
         except BadFrame:
             raise
         except BadInput as error:
             raise BadFrame(str(error)) from None
 
-    def _frame(self, needs: Needs) -> Frame:
+    def _decoded(self, needs: Needs) -> tuple[Frame, str]:
         color = decode_color(self.color)
         size = color.shape[1], color.shape[0]
         intrinsics = None
@@ -73,13 +84,15 @@ class Capture:
             if self.color_info is None:
                 raise MissingIntrinsics("this task needs the colour camera's CameraInfo")
             intrinsics = intrinsics_for(self.color_info, size, self.rectified)
-        depth = None
-        if needs.depth is Depth.REQUIRED:
-            depth = self._aligned_depth(size)
-        elif needs.depth is Depth.OPTIONAL:
-            with suppress(BadInput):
-                depth = self._aligned_depth(size)
-        return Frame(color, depth, intrinsics, stamp_of(self.color), self.color.header.frame_id)
+        depth, fault = None, ''
+        try:
+            depth = None if needs.depth is Depth.UNUSED else self._aligned_depth(size)
+        except BadInput as error:
+            if needs.depth is Depth.REQUIRED:
+                raise
+            fault = self.no_depth if self.depth is None else str(error)
+        header = self.color.header
+        return Frame(color, depth, intrinsics, stamp_of(self.color), header.frame_id), fault
 
     def _aligned_depth(self, color_size: tuple[int, int]) -> np.ndarray:
         if self.depth is None:

@@ -12,6 +12,7 @@ from triathlon_ros.camera.feed import CameraFeed
 from triathlon_ros.errors import TriathlonError
 from triathlon_ros.frames.blank import is_blank
 from triathlon_ros.runner import BLANK, MIN_VALID_DEPTH
+from triathlon_ros.status import HALLUCINATING
 
 
 @dataclass
@@ -24,19 +25,22 @@ class CameraCheck:
 def check_camera(feed: CameraFeed, needs: Iterable[Needs], now: Callable[[], int]) -> CameraCheck:
     check = CameraCheck()
     for need in needs:
-        problem = ''
+        problem, serves = '', False
         try:
-            frame = feed.newest(need, now()).frame(need)
+            frame, problem = feed.newest(need, now()).decoded(need)
         except TriathlonError as error:
             problem = str(error)
         else:
             if frame.depth is not None:
                 check.valid_depth = float(np.mean(frame.depth > 0))
-                if need.depth is Depth.REQUIRED and check.valid_depth < MIN_VALID_DEPTH:
+                if check.valid_depth < MIN_VALID_DEPTH:
                     problem = f'only {check.valid_depth:.0%} of the depth pixels are valid'
+            serves = not problem or need.depth is not Depth.REQUIRED
+            if serves and problem:
+                problem = HALLUCINATING + problem if need.depth is Depth.PREFERRED else ''
             if is_blank(frame):
-                problem = BLANK
-        check.serves_some |= not problem
+                problem, serves = BLANK, False
+        check.serves_some |= serves
         if problem and problem not in check.problems:
             check.problems.append(problem)
     return check

@@ -18,6 +18,8 @@ MAX_SKEW = 0.05
 MAX_LEAD, MAX_DELAY = SECOND // 10, 5 * SECOND
 # A not_before this far ahead may be a wait on the node's clock, not a time on the camera's.
 MAX_WAIT = 120 * SECOND
+# Depth is lost once no pair has come for this long: more than one dropped frame takes at 6 Hz.
+DEPTH_LOST = SECOND * 35 // 100
 AWAITING_DEPTH = 'the newest colour image is waiting for its depth'
 
 
@@ -75,6 +77,8 @@ class CameraFeed:
                 if pair is None:
                     raise self._unpaired(color)
                 color, depth = pair
+            elif needs.depth is Depth.PREFERRED:
+                color, depth = self._pair_unless_lost(now) or (color, None)
             elif needs.depth is Depth.OPTIONAL and 'depth/image' in self.advertised:
                 color, depth = self._with_depth_if_prompt(now)
             if not_before and (early := not_before - _captured(color, not_before)) > 0:
@@ -83,7 +87,7 @@ class CameraFeed:
                 raise NoFrame(
                     f'the newest frame is {early / SECOND:.3f} s short of not_before{clock}'
                 )
-            return self._capture(needs, color, depth)
+            return self._capture(needs, color, depth, now)
 
     def around(self, color: Arrival, needs: Needs) -> Capture:
         """The capture of one particular colour image."""
@@ -91,7 +95,7 @@ class CameraFeed:
             depth = self._pairing.partner(color)
             if needs.depth is Depth.REQUIRED and depth is None:
                 raise self._unpaired(color)
-            return self._capture(needs, color, depth)
+            return self._capture(needs, color, depth, color.arrived)
 
     def health(self, now: int) -> FeedHealth:
         with self._lock:
@@ -104,6 +108,25 @@ class CameraFeed:
         pair = self._pairing.newest_pair(now)
         return None if not pair or self._too_old(min(each.arrived for each in pair), now) else pair
 
+    def _pair_unless_lost(self, now: int) -> tuple[Arrival, Arrival] | None:
+        colors = self._pairing.colors
+        pair = None if self._late_info() else self._fresh_pair(now)
+        if pair:
+            waits = [now - color.arrived for color in colors if color.arrived > pair[0].arrived]
+            # With a slow camera, one image alone may have lost its depth.
+            has_gap = (
+                sum(wait > PATIENCE for wait in waits) > 1 or max(waits, default=0) > DEPTH_LOST
+            )
+            is_lost = has_gap and now - max(each.arrived for each in pair) > DEPTH_LOST
+            return None if is_lost else pair
+        waited = max(
+            now - color.arrived for color in colors if not self._too_old(color.arrived, now)
+        )
+        patience = min(2 * PATIENCE, self._settings.max_frame_age * SECOND / 4)
+        if 'depth/image' in self.advertised and waited <= patience and len(colors) < HISTORY:
+            raise NoFrame(AWAITING_DEPTH)
+        return None
+
     def _with_depth_if_prompt(self, now: int) -> tuple[Arrival, Arrival | None]:
         """The newest colour image that has its depth, or has waited long enough for it."""
         pair, colors = self._fresh_pair(now), self._pairing.colors
@@ -115,20 +138,15 @@ class CameraFeed:
                 return (colors[-1] if self._too_old(color.arrived, now) else color), None
         raise NoFrame(AWAITING_DEPTH)
 
-    def _capture(self, needs: Needs, color: Arrival, depth: Arrival | None) -> Capture:
+    def _capture(self, needs: Needs, color: Arrival, depth: Arrival | None, now: int) -> Capture:
         infos, topics = self._infos, self._settings.topics
         if needs.intrinsics and 'color/camera_info' not in infos:
             raise NoFrame(
                 f'this task needs intrinsics, and nothing has come on {topics["color/camera_info"]}'
             )
-        # Only the two CameraInfos can prove alignment, so wait for them if they are to be had.
-        both = {'color/camera_info', 'depth/camera_info'}
-        if both <= self.advertised and (late := both - infos.keys()):
+        if late := self._late_info():
             if needs.depth is Depth.REQUIRED:
-                raise NoFrame(
-                    f'waiting for a CameraInfo on {topics[min(late)]}, '
-                    'to check that depth is aligned to colour'
-                )
+                raise NoFrame(late)
             depth = None
         # Compared with itself, one CameraInfo would prove any depth aligned.
         is_shared = topics['color/camera_info'] == topics['depth/camera_info']
@@ -139,7 +157,24 @@ class CameraFeed:
             None if is_shared else infos.get('depth/camera_info'),
             self._settings.rig,
             rectified='rect' in re.split('[/_]', topics['color/image']),
+            no_depth='' if depth else self._why_no_depth(color, now),
         )
+
+    def _late_info(self) -> str:
+        """Only the two CameraInfos can prove alignment, so wait for them if they are to be had."""
+        both = {'color/camera_info', 'depth/camera_info'}
+        if both <= self.advertised and (late := both - self._infos.keys()):
+            topic = self._settings.topics[min(late)]
+            return f'waiting for a CameraInfo on {topic}, to check that depth is aligned to colour'
+        return ''
+
+    def _why_no_depth(self, color: Arrival, now: int) -> str:
+        depths, topic = self._pairing.depths, self._settings.topics['depth/image']
+        if not depths:
+            return str(self._silent('depth/image'))
+        if (silence := now - depths[-1].arrived) > DEPTH_LOST:
+            return f'the last image on {topic} came {silence / SECOND:.1f} s ago'
+        return self._late_info() or str(self._unpaired(color))
 
     def _too_old(self, arrived: int, now: int) -> bool:
         return now - arrived > self._settings.max_frame_age * SECOND
@@ -161,7 +196,7 @@ class CameraFeed:
             return NoFrame(f'{topic} has a publisher, but no image has come on it yet')
         advice = 'start the camera, or run `triathlon doctor` to find its topics'
         if name == 'depth/image':
-            advice = f'this task needs aligned depth: {self._settings.rig.how_to_align}'
+            advice = f'for aligned depth, {self._settings.rig.how_to_align}'
         return NoFrame(f'nothing publishes on {topic}; {advice}')
 
     def _unpaired(self, color: Arrival) -> NoFrame:

@@ -11,10 +11,22 @@ from collections.abc import Sequence
 from triathlon_ros import __version__
 from triathlon_ros.errors import TriathlonError
 
-VERBS = ('train', 'eval', 'predict', 'inspect', 'replay', 'doctor', 'benchmark', 'score')
+VERBS = (
+    'train',
+    'eval',
+    'compare',
+    'predict',
+    'inspect',
+    'replay',
+    'doctor',
+    'benchmark',
+    'score',
+    'speed',
+)
 # The pip extra that brings each package which serving does without.
 EXTRAS = {
     **dict.fromkeys(('torch', 'transformers'), 'train'),
+    'torchvision': 'speed',
     **dict.fromkeys(
         ('h5py', 'jinja2', 'matplotlib', 'scipy', 'submitit', 'tensorboard'), 'benchmark'
     ),

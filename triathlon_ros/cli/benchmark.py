@@ -13,7 +13,7 @@ from triathlon_ros.errors import BadInput
 from triathlon_ros.methods import method_names
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.tasks.kinds import KINDS
-from triathlon_ros.tasks.task import MODALITIES
+from triathlon_ros.tasks.task import SENSED
 
 # submitit's name for each launcher that uses it.
 CLUSTERS = {'slurm': 'slurm', 'processes': 'local'}
@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add('--out', type=Path, metavar='FOLDER', help='default: runs/RECIPE')
     add('--recipe', default='thesis', help='thesis (the default), quick, or a YAML file')
     add('--methods', nargs='+', choices=method_names(), default=method_names(), help='default: all')
-    add('--settings', nargs='+', choices=MODALITIES, default=list(MODALITIES), help='default: all')
+    add('--settings', nargs='+', choices=SENSED, default=list(SENSED), help='default: all')
     add('--seeds', nargs='+', type=options.between(int, 0, 2**32 - 1), default=[0], metavar='N')
     add('--trials', nargs='+', type=int, default=[1], metavar='N', help="Washington's splits, 1-10")
     add(

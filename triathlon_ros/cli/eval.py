@@ -9,9 +9,7 @@ from pathlib import Path
 
 from triathlon_ros.cli import options
 from triathlon_ros.cli.output import print_facts
-from triathlon_ros.datasets import read_dataset
-from triathlon_ros.datasets.sample import Sample
-from triathlon_ros.errors import BadData
+from triathlon_ros.datasets import read_test_split
 from triathlon_ros.training.evaluation import Conditions, outcomes_of, summarize
 
 
@@ -37,24 +35,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add('--strangers', type=Path, metavar='DATA', help='more test objects, which it should refuse')
     options.add_trial(parser)
     options.add_json(parser)
-    options.add_machine(parser)
+    options.add_serving(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     runner = options.load_runner(args)
     task = runner.task
     modality = task.checked_modality(args.modality)
-    samples = _test_split(args.data, task.info.kind, args.trial)
+    samples = read_test_split(args.data, task.info.kind, args.trial)
     if args.strangers:
-        samples += [replace(s, label='') for s in _test_split(args.strangers, 'object')]
-    conditions = Conditions(modality, args.box_error, args.depth_holes)
+        samples += [replace(s, label='') for s in read_test_split(args.strangers, 'object')]
+    conditions = Conditions(args.modality, args.box_error, args.depth_holes)
     outcomes = list(outcomes_of(runner, samples, conditions, quiet=not sys.stderr.isatty()))
     facts = {'task': task.name, 'kind': task.info.kind, 'modality': modality}
     print_facts(facts | summarize(outcomes), args.json)
-
-
-def _test_split(path: Path, kind: str, trial: int = 1) -> list[Sample]:
-    samples = read_dataset(path, kind, trial).test
-    if not samples:
-        raise BadData(f'{path} has no test split')
-    return samples

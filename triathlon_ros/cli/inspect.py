@@ -9,7 +9,7 @@ import msgspec
 from triathlon_ros.cli import options
 from triathlon_ros.cli.output import print_facts
 from triathlon_ros.tasks.catalog import find_task
-from triathlon_ros.tasks.task_file import FORMAT_VERSION, read_task
+from triathlon_ros.tasks.task_file import read_task
 
 LABELS_SHOWN = 40
 
@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> None:
     task = read_task(path)
     facts = {
         'name': task.name,
-        'format_version': FORMAT_VERSION,
+        'format_version': task.format_version,
         'bytes': path.stat().st_size,
         'stream_bytes': {
             name: sum(tensor.nbytes for tensor in stream.values())

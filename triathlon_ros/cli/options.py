@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
 from triathlon_ros.camera.capture import Rig
 from triathlon_ros.camera.feed import MAX_SKEW, FeedSettings
 from triathlon_ros.camera.presets import GENERIC
-from triathlon_ros.engines import DEVICES
+from triathlon_ros.engines import DEVICES, PRECISIONS
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.registration import Transform
 from triathlon_ros.runner import TaskRunner
@@ -35,9 +35,22 @@ def add_machine(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_modality(parser: argparse.ArgumentParser, default: str = "the task's own") -> None:
+def add_modality(
+    parser: argparse.ArgumentParser,
+    default: str = "the task's own, or hallucinated where depth fails",
+    choices: Iterable[str] = MODALITIES,
+) -> None:
+    parser.add_argument('--modality', type=str.lower, choices=choices, help=f'default: {default}')
+
+
+def add_serving(parser: argparse.ArgumentParser) -> None:
+    add_machine(parser)
     parser.add_argument(
-        '--modality', type=str.lower, choices=MODALITIES, help=f'default: {default}'
+        '--precision',
+        type=str.lower,
+        choices=PRECISIONS,
+        default='auto',
+        help='default: int8 on a CPU for a task that validated it, and fp16 on a GPU',
     )
 
 
@@ -50,7 +63,7 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 
 def load_runner(args: argparse.Namespace) -> TaskRunner:
-    toolbox = Toolbox([], args.device, args.backbone)
+    toolbox = Toolbox([], args.device, args.backbone, args.precision)
     return toolbox.runner(toolbox.load(args.task).name)
 
 

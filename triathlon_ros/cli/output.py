@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from triathlon_ros.status import status_of
+from triathlon_ros.status import HALLUCINATING, status_of
 from triathlon_ros.tasks.answer import Answer
 
 
@@ -37,6 +37,7 @@ def answer_facts(outcome: Answer | Exception) -> dict[str, Any]:
 
 def answer_text(answer: Answer) -> str:
     lines = [] if answer.recognized else [f'UNRECOGNIZED: {answer.refusal}']
+    lines += [HALLUCINATING + answer.depth_fault] if answer.depth_fault else []
     lines += [f'{hypothesis.score:6.1%}  {hypothesis.label}' for hypothesis in answer.hypotheses]
     if answer.pose and answer.recognized:
         lines.append(

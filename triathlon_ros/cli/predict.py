@@ -29,13 +29,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add('--intrinsics', type=options.four_numbers, metavar='FX,FY,CX,CY', help='a pose needs them')
     options.add_modality(parser)
     options.add_json(parser)
-    options.add_machine(parser)
+    options.add_serving(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     runner = options.load_runner(args)
     task = runner.task
-    if task.reads_depth(args.modality) and not args.depth:
+    if task.reads_depth(args.modality) and not (args.depth or task.hallucinates(args.modality)):
         other = ', or --modality rgb' if 'rgb' in task.heads else ''
         raise BadInput(f"the task '{task.name}' needs depth: pass --depth FILE{other}")
     if runner.kind.needs_geometry and not args.intrinsics:

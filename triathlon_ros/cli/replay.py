@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_box(parser)
     options.add_modality(parser)
     options.add_camera(parser)
-    options.add_machine(parser)
+    options.add_serving(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
 
     bag = CameraBag(args.bag, args.color_topic, args.depth_topic)
     settings = options.feed_settings(args, bag.topics)
-    toolbox = Toolbox(args.tasks, args.device, args.backbone)
+    toolbox = Toolbox(args.tasks, args.device, args.backbone, args.precision)
     # Beside tasks that have the modality, one that lacks it answers in its own.
     modalities = {n: args.modality for n, t in toolbox.tasks.items() if args.modality in t.heads}
     if args.modality and not modalities:
@@ -50,12 +50,11 @@ def run(args: argparse.Namespace) -> int:
         stamp = {'sec': seconds, 'nanosec': nanoseconds}
         for name in toolbox.tasks:
             runner, modality = toolbox.runner(name), modalities.get(name)
-            needs = Needs.of(runner, modality)
+            box = args.box if runner.kind.takes_box else None
             outcome: Answer | Exception
             try:
-                frame = feed.around(color, needs).frame(needs)
-                outcome = runner.answer(
-                    frame, args.box if runner.kind.takes_box else None, modality
+                outcome = feed.around(color, Needs.of(runner, modality)).answer(
+                    runner, box, modality
                 )
             except TriathlonError as error:
                 outcome = error

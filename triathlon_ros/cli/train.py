@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import glob
 import os
 import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -14,9 +17,11 @@ from triathlon_ros.datasets import read_dataset
 from triathlon_ros.datasets.photos import training_photos
 from triathlon_ros.errors import BadInput
 from triathlon_ros.methods import method_names
-from triathlon_ros.tasks.backbone import load_backbone
+from triathlon_ros.tasks.backbone import Backbone, load_backbone
+from triathlon_ros.tasks.catalog import find_task
 from triathlon_ros.tasks.kinds import KINDS
-from triathlon_ros.tasks.task_file import SUFFIX
+from triathlon_ros.tasks.task import MODALITIES, SENSED, Task
+from triathlon_ros.tasks.task_file import SUFFIX, read_task
 from triathlon_ros.training.job import Job
 from triathlon_ros.training.recipe import load_recipe, recipe_names
 
@@ -26,10 +31,13 @@ ENOUGH_VALIDATION = 50
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add('data', type=Path, metavar='DATA', help='a data set; its layout is recognised')
-    add('--kind', type=str.lower, choices=KINDS, required=True)
+    start = parser.add_mutually_exclusive_group(required=True).add_argument
+    start('--kind', type=str.lower, choices=KINDS)
+    start('--from', dest='finished', metavar='TASK', help='an RGB-D task, to add --hallucinate to')
     add('--out', type=Path, required=True, metavar='FILE', help=f'NAME{SUFFIX}')
-    add('--method', type=str.lower, choices=method_names(), default='bat', help='default: bat')
-    options.add_modality(parser, 'rgbd if every sample has depth, else rgb')
+    add('--method', type=str.lower, choices=method_names(), help='default: bat')
+    options.add_modality(parser, 'rgbd if every sample has depth, else rgb', SENSED)
+    add('--hallucinate', action='store_true', help='also learn to answer when depth is lost')
     add('--epochs', type=options.between(int, 1, 100_000), help="default: the recipe's")
     add('--recipe', default='default', help=f'{", ".join(recipe_names())}, or a YAML file')
     add('--seed', type=options.between(int, 0, 2**32 - 1), default=0)
@@ -46,22 +54,23 @@ def run(args: argparse.Namespace) -> None:
         raise BadInput(f'--out must end in {SUFFIX}, as in {out.stem or "NAME"}{SUFFIX}')
     if out.is_dir() or (out.exists() and not args.force):
         raise BadInput(f'{out} exists; choose another name, or pass --force to replace a file')
-    job = _job(args)
+    finished = read_task(find_task(args.finished)) if args.finished else None
     backbone = load_backbone(args.backbone)
+    job = _addition(args, finished, backbone) if finished else _job(args)
 
     from triathlon_ros.training.train import train
 
     out.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(out.parent, os.W_OK):
         raise BadInput(f"{out.parent} can't be written to")
-    if Path(f'{out}.checkpoint').exists():
-        print(f'resuming from {out}.checkpoint', file=sys.stderr)
+    for checkpoint in out.parent.glob(f'{glob.escape(out.name)}*.checkpoint'):
+        print(f'resuming from {checkpoint}', file=sys.stderr)
     print(
         f'{job.kind}, {job.modality}, {job.method}: '
         f'{len(job.dataset.train)} samples of {len(job.labels)} labels',
         file=sys.stderr,
     )
-    task = train(job, backbone, out, args.device, lambda r: print(r, file=sys.stderr), quiet=False)
+    task = train(job, backbone, out, args.device, partial(print, file=sys.stderr), False, finished)
     held_out = task.info.training['validation_samples']
     if held_out < ENOUGH_VALIDATION:
         print(
@@ -73,18 +82,48 @@ def run(args: argparse.Namespace) -> None:
         f'wrote {out} ({out.stat().st_size / 1e6:.1f} MB): {task.info.accuracy[job.modality]:.1f}% '
         f'on {held_out} validation samples'
     )
+    if job.hallucinate:
+        print(f'without depth: {task.info.accuracy["hallucinated"]:.1f}%')
+    for modality, loss in task.info.int8_loss.items():
+        is_default = MODALITIES[modality][-1] in task.info.int8_streams
+        print(
+            f'{modality}: int8 loses {loss:.2f}, so a CPU runs {"int8" if is_default else "fp32"}'
+        )
 
 
 def _job(args: argparse.Namespace) -> Job:
-    dataset = read_dataset(args.data, args.kind, args.trial)
+    dataset, method = read_dataset(args.data, args.kind, args.trial), args.method or 'bat'
     has_depth = all(sample.source.has_depth for sample in dataset.train)
     modality = args.modality or ('rgbd' if has_depth else 'rgb')
-    recipe = load_recipe(args.recipe, args.kind, modality, args.method)
+    if args.hallucinate and modality != 'rgbd':
+        raise BadInput('--hallucinate learns from colour and depth: it needs both for every sample')
+    recipe = load_recipe(args.recipe, args.kind, modality, method)
     if args.epochs:
         recipe = msgspec.structs.replace(recipe, epochs=args.epochs, min_steps=0)
     if args.backgrounds and not any(sample.mask for sample in dataset.train):
         raise BadInput(f'--backgrounds needs object masks, and {args.data} has none')
     photos = training_photos(args.backgrounds) if args.backgrounds else ()
-    return Job(
-        dataset, args.kind, args.method, modality, recipe, args.seed, photos, args.description
-    )
+    details = args.seed, photos, args.description, args.hallucinate
+    return Job(dataset, args.kind, method, modality, recipe, *details)
+
+
+def _addition(args: argparse.Namespace, task: Task, backbone: Backbone) -> Job:
+    """The job that adds hallucination to a finished task."""
+    info = task.info
+    if not args.hallucinate:
+        raise BadInput('--from only adds hallucination to a task; pass --hallucinate with it')
+    if info.modality != 'rgbd':
+        raise BadInput(f"the task '{task.name}' is {info.modality}; hallucination needs rgbd")
+    task.check_backbone(backbone)
+    own = {'kind': info.kind, 'method': info.method, 'modality': info.modality}
+    for name, value in own.items():
+        if getattr(args, name) not in (None, value):
+            raise BadInput(f"the {name} of the task '{task.name}' is {value}; leave out --{name}")
+    job = _job(argparse.Namespace(**vars(args) | own))
+    if job.labels != info.labels:
+        odd = min(set(job.labels) ^ set(info.labels))
+        raise BadInput(f"{args.data} and the task '{task.name}' differ in the label '{odd}'")
+    # Another cut would calibrate the new head on pictures that the colour stream has learned.
+    share = info.training.get('recipe', {}).get('validation_share', job.recipe.validation_share)
+    kept = {'validation_share': share, 'rotation_form': info.rotation_form}
+    return replace(job, recipe=msgspec.structs.replace(job.recipe, **kept))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from triathlon_ros.datasets import bop, coco, index_csv, linemod, linemod_crops, nyu_mat, washington
-from triathlon_ros.datasets.sample import Dataset
+from triathlon_ros.datasets.sample import Dataset, Sample
 from triathlon_ros.errors import BadData
 
 
@@ -26,6 +26,13 @@ READERS: tuple[Reader, ...] = (coco, bop, index_csv, nyu_mat, washington, linemo
 def read_dataset(path: Path, kind: str, trial: int = 1) -> Dataset:
     """`trial` chooses among the official splits of a data set that has several."""
     return _read(path, kind).in_trial(trial)
+
+
+def read_test_split(path: Path, kind: str, trial: int = 1) -> list[Sample]:
+    samples = read_dataset(path, kind, trial).test
+    if not samples:
+        raise BadData(f'{path} has no test split')
+    return samples
 
 
 def _read(path: Path, kind: str) -> Dataset:

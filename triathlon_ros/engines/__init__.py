@@ -12,8 +12,10 @@ import numpy as np
 from triathlon_ros.errors import BadInput
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.folding import Tensors
+from triathlon_ros.tasks.task import Int8Scales
 
 DEVICES = ('auto', 'cpu', 'cuda')
+PRECISIONS = ('auto', 'fp32', 'int8')
 
 Size = tuple[int, int]  # width, height
 Stream = Any  # Only the engine that made it looks inside.
@@ -24,8 +26,8 @@ class Engine(Protocol):
 
     description: str
 
-    def load(self, edits: Tensors, size: Size, int8_ranges: np.ndarray | None = None) -> Stream:
-        """With ranges, an engine may run the stream in int8. Dropping it frees its memory."""
+    def load(self, edits: Tensors, size: Size, int8: Int8Scales | None = None) -> Stream:
+        """With `int8`, an engine may run the stream in int8. Dropping it frees its memory."""
 
     def run(self, streams: Sequence[Stream], images: Sequence[np.ndarray]) -> list[np.ndarray]:
         """From a prepared image (3 x height x width) for each stream to its 512 features."""
@@ -42,14 +44,18 @@ def resolve_device(device: str) -> str:
     return 'cpu' if obstacle else 'cuda'
 
 
-def create_engine(device: str, backbone: Backbone) -> Engine:
+def create_engine(
+    device: str, backbone: Backbone, precision: str = 'auto', memory_budget: int = 0
+) -> Engine:
+    if precision not in PRECISIONS:
+        raise BadInput(f"precision must be one of {', '.join(PRECISIONS)}, not '{precision}'")
     if resolve_device(device) == 'cuda':
         from triathlon_ros.engines.torch_engine import TorchEngine
 
-        return TorchEngine(backbone, 'cuda')
+        return TorchEngine(backbone, 'cuda', half=precision != 'fp32')
     from triathlon_ros.engines.onnx_engine import OnnxEngine
 
-    return OnnxEngine(backbone)
+    return OnnxEngine(backbone, memory_budget)
 
 
 def _cuda_obstacle() -> str:

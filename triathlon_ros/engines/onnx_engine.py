@@ -1,76 +1,125 @@
-"""The CPU engine: one ONNX Runtime session a stream, with the weights as constants."""
+"""The CPU engine. Streams in use have a session each; the others go through a shared one."""
 
 from __future__ import annotations
 
 import os
-from functools import partial
-from typing import Any
+import threading
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import onnxruntime
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnxruntime import InferenceSession
 
-from triathlon_ros.engines import Stream
-from triathlon_ros.tasks.folding import FoldedWeights, fold
-from triathlon_ros.tasks.resnet import FEATURES, Conv, stage_maps
+from triathlon_ros.engines import Size, onnx_ready, onnx_shared
+from triathlon_ros.engines.int8 import Rounding, grids_of, rounded_layers
+from triathlon_ros.engines.residency import Residency, Resident
+from triathlon_ros.tasks.backbone import Backbone
+from triathlon_ros.tasks.folding import Layer, Tensors, is_masked, layers_of
+from triathlon_ros.tasks.resnet import FEATURES, Conv
+from triathlon_ros.tasks.task import Int8Scales
 
-# Old enough for every ONNX Runtime that installs on Python 3.10.
-OPSET, IR_VERSION = 13, 8
 # One small image doesn't keep more threads busy, and a robot has other work for them.
 MAX_THREADS = 4
+# Without a budget in megabytes: as many as the shipped tasks have.
+READY_STREAMS = 8
+INT8_MEGABYTES, FLOAT_MEGABYTES = 13, 48
+
+
+class _Stream(Resident):
+    ready: InferenceSession | None
+
+    def __init__(
+        self, edits: Tensors, backbone: Backbone, size: Size, int8: Int8Scales | None, cost: float
+    ) -> None:
+        super().__init__(cost)
+        self._edits, self._backbone, self._size, self.int8 = edits, backbone, size, int8
+        # An adapter's layers are as large as the backbone, so those are made again when needed.
+        self._kept_layers = layers_of(edits, backbone) if is_masked(edits) else []
+        self._stem: InferenceSession | None = None
+        self._roundings: dict[Conv, Rounding] = {}
+
+    def own_model(self) -> bytes:
+        if self.int8:
+            return onnx_ready.int8_model(self._layers(), self.int8, self._size)
+        return onnx_ready.float_model(self._layers(), self._size)
+
+    def shared_feed(self, image: np.ndarray) -> onnx_shared.Feed:
+        layers = self._layers()
+        if not self.int8:
+            return onnx_shared.float_feed(layers) | {'image': image}
+        if self._stem is None:
+            self._roundings = {conv: each for conv, each, _ in rounded_layers(layers, self.int8)}
+            self._stem = _session(onnx_ready.stem_model(layers[0], self._size), small=True)
+        feed = onnx_shared.int8_feed(
+            layers, self._roundings, grids_of(self.int8.ranges), self._size
+        )
+        return feed | {'stem': self._stem.run(None, {'image': image})[0]}
+
+    def _layers(self) -> list[Layer]:
+        return self._kept_layers or layers_of(self._edits, self._backbone)
 
 
 class OnnxEngine:
-    def __init__(self, backbone) -> None:
-        self._backbone = backbone
-        cores = os.sched_getaffinity(0) if hasattr(os, 'sched_getaffinity') else range(MAX_THREADS)
-        self._threads = min(len(cores), MAX_THREADS)
-        self.description = f'cpu (ONNX Runtime {onnxruntime.__version__}, {self._threads} threads)'
+    """`memory_budget` is the megabytes that the streams' own sessions may take."""
 
-    def run(self, streams, images):
-        return [s(i) for s, i in zip(streams, images)]
+    def __init__(self, backbone: Backbone, memory_budget: int = 0) -> None:
+        self._backbone, self._counts_megabytes = backbone, memory_budget > 0
+        self._residency = Residency(memory_budget or READY_STREAMS)
+        self._lock = threading.Lock()
+        self.description = f'cpu (ONNX Runtime {onnxruntime.__version__}, {thread_count()} threads)'
 
-    def load(self, edits, size, int8_ranges=None) -> Stream:
-        weights = fold(edits, self._backbone)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = self._threads
-        # Each session has its own threads; one that spun on would slow the next stream's pass.
-        options.add_session_config_entry('session.force_spinning_stop', '1')
-        session = onnxruntime.InferenceSession(
-            _model(weights, size), options, providers=['CPUExecutionProvider']
-        )
-        # Kept only to rebuild the session for another provider, and as large as the weights.
-        session._model_bytes = None
+    def load(self, edits: Tensors, size: Size, int8: Int8Scales | None = None) -> _Stream:
+        megabytes = FLOAT_MEGABYTES if int8 is None else INT8_MEGABYTES
+        cost = megabytes if self._counts_megabytes else 1
+        stream = _Stream(edits, self._backbone, size, int8, cost)
+        with self._lock:
+            admitted = self._residency.admit_if_free(stream)
+        if admitted:
+            self._make_ready(stream)
+        return stream
 
-        def run(image: np.ndarray) -> np.ndarray:
-            return session.run(None, {'image': image[None]})[0].reshape(FEATURES)
+    def run(self, streams: Sequence[_Stream], images: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [self._run(*pair) for pair in zip(streams, images, strict=True)]
 
-        return run
+    def _run(self, stream: _Stream, image: np.ndarray) -> np.ndarray:
+        with self._lock:
+            admitted = self._residency.admit_on_use(stream)
+        if admitted:
+            self._make_ready(stream)
+        session, feed = stream.ready, {'image': image[None]}
+        if session is None:
+            session = self._shared_int8 if stream.int8 else self._shared_float
+            feed = stream.shared_feed(image[None])
+        return session.run(None, feed)[0].reshape(FEATURES)
+
+    def _make_ready(self, stream: _Stream) -> None:
+        session = _session(stream.own_model())
+        with self._lock:
+            self._residency.fill(stream, session)
+
+    @cached_property
+    def _shared_float(self) -> InferenceSession:
+        return _session(onnx_shared.float_model())
+
+    @cached_property
+    def _shared_int8(self) -> InferenceSession:
+        return _session(onnx_shared.int8_model())
 
 
-def _model(weights: FoldedWeights, size: tuple[int, int]) -> bytes:
-    nodes: list[NodeProto] = []
-    constants: list[TensorProto] = []
+def thread_count() -> int:
+    cores = os.sched_getaffinity(0) if hasattr(os, 'sched_getaffinity') else range(MAX_THREADS)
+    return min(len(cores), MAX_THREADS)
 
-    def node(operation: str, *inputs: str, **attributes: Any) -> str:
-        output = f'value{len(nodes)}'
-        nodes.append(helper.make_node(operation, inputs, [output], **attributes))
-        return output
 
-    def convolve(conv: Conv, x: str) -> str:
-        names = f'{conv.name}.weight', f'{conv.name}.bias'
-        constants.extend(map(numpy_helper.from_array, weights[conv.name], names))
-        return node('Conv', x, *names, strides=[conv.stride] * 2, pads=[conv.padding] * 4)
-
-    max_pool = partial(node, 'MaxPool', kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-    last = stage_maps('image', convolve, lambda c, x, s: node('Relu', node('Add', convolve(c, x), s) if s else convolve(c, x)), max_pool)[-1]
-    pooled = node('GlobalAveragePool', last)
-    graph = helper.make_graph(
-        nodes,
-        'resnet18',
-        [helper.make_tensor_value_info('image', TensorProto.FLOAT, [1, 3, size[1], size[0]])],
-        [helper.make_tensor_value_info(pooled, TensorProto.FLOAT, [1, FEATURES, 1, 1])],
-        constants,
-    )
-    opsets = [helper.make_opsetid('', OPSET)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION).SerializeToString()
+def _session(model: bytes, small: bool = False) -> InferenceSession:
+    """A `small` one keeps no threads and no buffers between passes."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1 if small else thread_count()
+    options.enable_cpu_mem_arena = not small
+    # Each session has its own threads; one that spun on would slow the next stream's pass.
+    options.add_session_config_entry('session.force_spinning_stop', '1')
+    session = InferenceSession(model, options, providers=['CPUExecutionProvider'])
+    # Kept only to rebuild the session for another provider, and as large as the weights.
+    session._model_bytes = None
+    return session

@@ -22,6 +22,7 @@ from triathlon_ros.engines.torch_weights import DeviceBackbone, PackedStream, Sl
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.folding import Tensors
 from triathlon_ros.tasks.resnet import FEATURES, Conv, stage_maps
+from triathlon_ros.tasks.task import Int8Scales
 
 # The most streams that one answer reads.
 SLOTS = 2
@@ -62,7 +63,7 @@ class TorchEngine:
             self._main, *self._branches = (torch.cuda.Stream() for _ in range(SLOTS))
         self._folds = [self._recorded(slot.fold) for slot in self._slots]
 
-    def load(self, edits: Tensors, size: Size, int8_ranges: np.ndarray | None = None) -> _Stream:
+    def load(self, edits: Tensors, size: Size, int8: Int8Scales | None = None) -> _Stream:
         with self._lock:
             return _Stream(self._backbone.pack(edits), size)
 

@@ -13,15 +13,13 @@ import torch
 from torch import Tensor
 
 from triathlon_ros.tasks.backbone import Backbone
-from triathlon_ros.tasks.folding import Tensors, fold, fold_conv, masked_terms
-from triathlon_ros.tasks.resnet import CONVS, STEM, Conv
+from triathlon_ros.tasks.folding import Tensors, is_masked, layers_of
+from triathlon_ros.tasks.resnet import BODY, BODY_CHANNELS, CONVS, STEM, Conv
 
 # Every output channel but the stem's has a multiple of this many weights. The stem is so small
 # that each stream keeps it folded.
 CHUNK = 64
-BODY = CONVS[1:]
 BODY_SIZES = [math.prod(conv.shape) for conv in BODY]
-BODY_CHANNELS = sum(conv.outputs for conv in BODY)
 # The biases, the stem, and the masks' coefficients.
 NUMBER_SIZES = [*(conv.outputs for conv in CONVS), math.prod(STEM.shape), 4 * BODY_CHANNELS]
 
@@ -42,7 +40,10 @@ class DeviceBackbone:
         weights = [backbone.tensors[f'{conv.name}.weight'] for conv in BODY]
         self.weights = self._upload(_flat(weights)).view(-1, CHUNK)
         chunks = np.concatenate(
-            [[size // conv.outputs // CHUNK] * conv.outputs for conv, size in zip(BODY, BODY_SIZES, strict=True)]
+            [
+                [size // conv.outputs // CHUNK] * conv.outputs
+                for conv, size in zip(BODY, BODY_SIZES, strict=True)
+            ]
         )
         self.channel_of_chunk = torch.tensor(np.repeat(np.arange(BODY_CHANNELS), chunks)).to(device)
         # Eight bits as eight booleans in one integer: a lookup is one kernel, and shifts are three.
@@ -50,16 +51,15 @@ class DeviceBackbone:
         self.bits_of_byte = torch.tensor(bits, device=device)
 
     def pack(self, edits: Tensors) -> PackedStream:
-        if terms := masked_terms(edits, self._backbone):
-            stem, _ = fold_conv(STEM, edits, self._backbone)
-            biases = [each.bias for each in terms.values()]
-            coefficients = np.hstack([terms[conv.name].coefficients for conv in BODY])
-            masks = [np.unpackbits(terms[conv.name].mask).reshape(conv.shape) for conv in BODY]
+        stem, *layers = layers_of(edits, self._backbone)
+        if is_masked(edits):
+            masks = [np.unpackbits(layer.mask).reshape(layer.conv.shape) for layer in layers]
             body = torch.tensor(np.packbits(_flat(masks)), device=self.device)
         else:
-            (stem, *weights), biases = map(list, zip(*fold(edits, self._backbone).values(), strict=True))
-            coefficients, body = np.zeros((4, BODY_CHANNELS)), self._upload(_flat(weights))
-        numbers = np.concatenate([*biases, _flat([stem]), coefficients.ravel()])
+            body = self._upload(_flat([layer.folded()[0] for layer in layers]))
+        biases = [layer.bias for layer in (stem, *layers)]
+        coefficients = np.hstack([np.outer(layer.coefficients, layer.scale) for layer in layers])
+        numbers = np.concatenate([*biases, _flat([stem.folded()[0]]), coefficients.ravel()])
         return PackedStream(self._upload(numbers), body)
 
     def _upload(self, values: np.ndarray) -> Tensor:
@@ -77,7 +77,10 @@ class Slot:
         *biases, stem, self._coefficients = self._numbers.split(NUMBER_SIZES)
         weights = [stem, *self._body.view(-1).split(BODY_SIZES)]
         self.layers: dict[Conv, tuple[Tensor, Tensor]] = {
-            conv: (weight.view(conv.outputs, conv.kernel, conv.kernel, -1).permute(0, 3, 1, 2), bias)
+            conv: (
+                weight.view(conv.outputs, conv.kernel, conv.kernel, -1).permute(0, 3, 1, 2),
+                bias,
+            )
             for conv, weight, bias in zip(CONVS, weights, biases, strict=True)
         }
 
@@ -88,7 +91,9 @@ class Slot:
 
     def fold(self) -> None:
         base = self._backbone
-        a, b, c, d = self._coefficients.view(4, -1).index_select(1, base.channel_of_chunk)[..., None]
+        a, b, c, d = self._coefficients.view(4, -1).index_select(1, base.channel_of_chunk)[
+            ..., None
+        ]
         mask = base.bits_of_byte.index_select(0, self._masks.int()).view(torch.bool).view(-1, CHUNK)
         torch.addcmul(b, base.weights, a, out=self._body)
         self._body.addcmul_(torch.addcmul(d, base.weights, c), mask)

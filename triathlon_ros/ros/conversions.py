@@ -69,6 +69,7 @@ def description_of(task: Task, defaults: dict[str, str]) -> TaskDescription:
         is_default=defaults.get(info.kind) == task.name,
         labels=list(info.labels),
         modality=info.modality,
+        can_hallucinate=task.hallucinates(),
         method=info.method,
         size=task.size,
         accuracy=info.accuracy.get(info.modality, math.nan),

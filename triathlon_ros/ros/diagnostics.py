@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -17,13 +16,14 @@ from triathlon_ros.camera.capture import Depth, Needs
 from triathlon_ros.camera.check import check_camera
 from triathlon_ros.errors import TriathlonError
 from triathlon_ros.ros.runtime import Runtime
+from triathlon_ros.status import HALLUCINATING
 
 PERIOD = 1.0
 
 
 class Diagnostics:
-    def __init__(self, node: Node, runtime: Runtime, latencies: Sequence[float]) -> None:
-        self._node, self._runtime, self._latencies = node, runtime, latencies
+    def __init__(self, node: Node, runtime: Runtime) -> None:
+        self._node, self._runtime = node, runtime
         self._publisher = node.create_publisher(DiagnosticArray, '/diagnostics', 10)
         steady = Clock(clock_type=ClockType.STEADY_TIME)
         node.create_timer(PERIOD, self._publish, MutuallyExclusiveCallbackGroup(), steady)
@@ -43,15 +43,21 @@ class Diagnostics:
     async def _fill(self, status: DiagnosticStatus) -> None:
         setup, camera = self._runtime.active()
         toolbox, limit = setup.toolbox, setup.parameters.max_requests
-        needs = {Needs.of(runner) for runner in toolbox.runners()} or {Needs(Depth.UNUSED)}
-        if 'depth/image' in camera.feed.advertised:
+        needs = {Needs.of(runner, setup.modality_of(runner)) for runner in toolbox.runners()}
+        needs = needs or {Needs(Depth.UNUSED)}
+        if 'depth/image' in camera.feed.advertised and all(
+            n.depth is not Depth.PREFERRED for n in needs
+        ):
             # A pose does without depth, but the user should hear why it has no position.
             needs |= {replace(n, depth=Depth.REQUIRED) for n in needs if n.depth is Depth.OPTIONAL}
         check = await self._runtime.loader.run(
             partial(check_camera, camera.feed, needs, time.monotonic_ns), limit
         )
         health = camera.feed.health(time.monotonic_ns())
-        median, worst = np.quantile(self._latencies, [0.5, 0.95]) if self._latencies else [None] * 2
+        latencies, fault = self._runtime.recent.latencies, self._runtime.recent.depth_fault()
+        if fault and not check.problems:
+            check.problems.append(HALLUCINATING + fault)
+        median, worst = np.quantile(latencies, [0.5, 0.95]) if latencies else [None] * 2
         figures = {
             'color_rate_hz': health.color_rate,
             'depth_rate_hz': health.depth_rate,

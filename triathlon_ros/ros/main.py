@@ -15,7 +15,7 @@ from rclpy.logging import get_logger
 from rclpy.signals import SignalHandlerOptions
 
 from triathlon_ros.errors import TriathlonError
-from triathlon_ros.ros.memory import use_one_heap
+from triathlon_ros.memory import use_one_heap
 from triathlon_ros.ros.node import TriathlonNode
 
 # After a signal, time for the calls in flight to get their replies.

@@ -13,9 +13,9 @@ from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackRet
 from rclpy.parameter import Parameter
 
 from triathlon_ros.errors import BadInput, TriathlonError
+from triathlon_ros.memory import TRIM_PERIOD, release_memory, trim
 from triathlon_ros.ros.camera_input import CameraInput
 from triathlon_ros.ros.diagnostics import Diagnostics
-from triathlon_ros.ros.memory import TRIM_PERIOD, release_memory, trim
 from triathlon_ros.ros.parameters import NAMES, Parameters, declare_parameters, parameter_values
 from triathlon_ros.ros.perception import Perception
 from triathlon_ros.ros.replies import Replies
@@ -41,9 +41,9 @@ class TriathlonNode(LifecycleNode):
         # The services exist in every state, so that a caller gets NOT_ACTIVE and not silence.
         self.runtime = Runtime(executor)
         replies = Replies(self)
-        perception = Perception(self.runtime, replies)
+        Perception(self.runtime, replies)
         TaskServices(self.runtime, replies, self.get_logger())
-        Diagnostics(self, self.runtime, perception.latencies)
+        Diagnostics(self, self.runtime)
         # On a steady clock, since simulated time can stand still.
         steady = Clock(clock_type=ClockType.STEADY_TIME)
         self.create_timer(TICK, self._tick, clock=steady)
@@ -69,7 +69,13 @@ class TriathlonNode(LifecycleNode):
         for folder in parameters.task_folders:
             if not task_folder(folder):
                 raise BadInput(f'the parameter task_folders names {folder}, which is no folder')
-        toolbox = Toolbox(parameters.tasks, parameters.device, parameters.backbone)
+        toolbox = Toolbox(
+            parameters.tasks,
+            parameters.device,
+            parameters.backbone,
+            parameters.precision,
+            parameters.memory_budget,
+        )
         release_memory()
         self.runtime.setup = Configured(parameters, toolbox)
         self.get_logger().info(f'device: {toolbox.engine.description}')

@@ -14,7 +14,7 @@ from rclpy.node import Node
 from triathlon_ros.camera.capture import Rig
 from triathlon_ros.camera.feed import MAX_SKEW
 from triathlon_ros.camera.presets import GENERIC, PRESETS, Preset
-from triathlon_ros.engines import DEVICES
+from triathlon_ros.engines import DEVICES, PRECISIONS
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.registration import Transform
 from triathlon_ros.tasks.catalog import SHIPPED
@@ -69,6 +69,15 @@ class Parameters:
         (), 'Where load_task may read, besides the folders in tasks', items=str
     )
     device: str = _parameter('auto', 'Where the networks run', choices=DEVICES)
+    precision: str = _parameter(
+        'auto',
+        'auto is int8 on a CPU where a task validated it, and fp16 on a GPU',
+        choices=PRECISIONS,
+    )
+    memory_budget: int = _parameter(
+        0, 'Megabytes for streams kept ready on a CPU; 0 for eight streams', limits=(0, 2**20)
+    )
+    require_depth: bool = _parameter(False, 'Refuse where depth fails, and never hallucinate it')
     backbone: str = _parameter('', 'The ResNet-18 weights; empty for the cached default')
     autostart: bool = _parameter(True, 'Configure and activate without a lifecycle manager')
     camera: str = _parameter(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections import deque
 from functools import partial
 from typing import Any
 
@@ -23,14 +22,12 @@ SERVICES = {
 }
 # Without not_before, a request waits only for what is probably on its way, such as a late depth.
 GRACE = 0.25
-LATENCIES_KEPT = 100
 
 
 class Perception:
     def __init__(self, runtime: Runtime, replies: Replies) -> None:
         self._runtime = runtime
         self._waiting_for_frames = 0
-        self.latencies: deque[float] = deque(maxlen=LATENCIES_KEPT)
         for kind, (service, name) in SERVICES.items():
             replies.serve(service, name, partial(self._handle, kind))
 
@@ -38,27 +35,29 @@ class Perception:
         setup, camera = self._runtime.active()
         # Held to the end, so that a swap or an unload can't pull the task from under this call.
         runner = setup.toolbox.runner(request.task, kind)
-        needs, box = Needs.of(runner), box_from(getattr(request, 'roi', None))
+        modality = setup.modality_of(runner)
+        needs, box = Needs.of(runner, modality), box_from(getattr(request, 'roi', None))
         not_before, given = nanoseconds(request.not_before), capture_from(request.frame)
 
         def from_request(capture: Capture) -> Answer:
             try:
-                return runner.answer(capture.frame(needs), box)
+                return capture.answer(runner, box, modality)
             except BadFrame as error:
                 raise BadInput(f'the frame in the request: {error}') from None
 
         def from_camera() -> Answer:
             # Chosen only now: the frame that ended the wait may have aged in the queue.
             capture = camera.feed.newest(needs, time.monotonic_ns(), not_before)
-            return runner.answer(capture.frame(needs), box)
+            return capture.answer(runner, box, modality)
 
         if given is None:
             camera.follow_publishers()
             await self._wait_for_frame(needs, not_before)
         start = time.monotonic()
         work = from_camera if given is None else partial(from_request, given)
-        fill_reply(reply, await self._runtime.engine.run(work, setup.parameters.max_requests))
-        self.latencies.append(time.monotonic() - start)
+        answer = await self._runtime.engine.run(work, setup.parameters.max_requests)
+        fill_reply(reply, answer)
+        self._runtime.recent.note(time.monotonic() - start, answer if given is None else None)
 
     async def _wait_for_frame(self, needs: Needs, not_before: int) -> None:
         start = time.monotonic()

@@ -9,7 +9,9 @@ from rclpy.executors import Executor
 from triathlon_ros.errors import NotActive
 from triathlon_ros.ros.camera_input import CameraInput
 from triathlon_ros.ros.parameters import Parameters
+from triathlon_ros.ros.recent import RecentAnswers
 from triathlon_ros.ros.waiting import Signal, Worker
+from triathlon_ros.runner import TaskRunner
 from triathlon_ros.toolbox import Toolbox
 
 ENGINE_TIMEOUT, LOADER_TIMEOUT = 10.0, 60.0
@@ -20,6 +22,9 @@ class Configured:
     parameters: Parameters
     toolbox: Toolbox
 
+    def modality_of(self, runner: TaskRunner) -> str | None:
+        return runner.task.info.modality if self.parameters.require_depth else None
+
 
 class Runtime:
     def __init__(self, executor: Executor) -> None:
@@ -27,6 +32,7 @@ class Runtime:
         self.engine = Worker('engine', executor, self.signal, ENGINE_TIMEOUT)
         # Loading takes a good part of a second, which answers shouldn't queue behind.
         self.loader = Worker('loader', executor, self.signal, LOADER_TIMEOUT)
+        self.recent = RecentAnswers()
         self.setup: Configured | None = None
         self.camera: CameraInput | None = None
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from triathlon_ros.memory import release_memory
 from triathlon_ros.ros.conversions import description_of
-from triathlon_ros.ros.memory import release_memory
 from triathlon_ros.ros.replies import Replies
 from triathlon_ros.ros.runtime import Runtime
 from triathlon_ros.srv import ListTasks, LoadTask, UnloadTask

@@ -31,7 +31,7 @@ def measure(backbone: Backbone, turns: int) -> list[Figure]:
         }
         times = medians_in_turns(contenders, turns, CALLS_A_TURN)
         speedup = times['dedicated PyTorch'] / times['ours, with a swap']
-        figures += milliseconds(times, f'{side} px: ')
-        figures.append(Figure(f'{side} px: speed with a swap, over PyTorch', speedup, 'x', at_least=3))
+        ratio = Figure('speed with a swap, over PyTorch', speedup, 'x', at_least=3)
+        figures += [figure.under(f'{side} px') for figure in (*milliseconds(times), ratio)]
         del streams, contenders
     return [*figures, Figure('device memory of one more stream', megabytes, 'MB', at_most=2)]

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import os
+import platform
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,9 @@ class Figure:
             return self.value >= self.at_least
         return None if self.at_most is None else self.value <= self.at_most
 
+    def under(self, heading: str) -> Figure:
+        return replace(self, name=f'{heading}: {self.name}')
+
     def facts(self) -> dict[str, object]:
         facts = {**vars(self), 'value': round(self.value, 3), 'met': self.met}
         return {key: value for key, value in facts.items() if value is not None}
@@ -31,5 +38,22 @@ class Figure:
         return f'{line}  target {bound}: {"met" if self.met else "MISSED"}'
 
 
-def milliseconds(times: dict[str, float], prefix: str = '') -> list[Figure]:
-    return [Figure(prefix + name, value, 'ms') for name, value in times.items()]
+def milliseconds(times: dict[str, float]) -> list[Figure]:
+    return [Figure(name, value, 'ms') for name, value in times.items()]
+
+
+def machine(device: str) -> str:
+    import onnxruntime
+    import torch
+
+    names = re.findall(r'model name\s*: (.*)', Path('/proc/cpuinfo').read_text())
+    parts = [
+        names[0] if names else platform.machine(),
+        f'{len(os.sched_getaffinity(0))} cores',
+        torch.cuda.get_device_name()
+        if device == 'cuda'
+        else torch.backends.cpu.get_cpu_capability(),
+        f'ONNX Runtime {onnxruntime.__version__}',
+        f'PyTorch {torch.__version__}',
+    ]
+    return ', '.join(parts)

@@ -14,18 +14,24 @@ Contender = Callable[[], object]
 
 
 def times_in_turns(
-    contenders: Mapping[str, Contender], turns: int, calls: int = CALLS_A_TURN
+    contenders: Mapping[str, Contender],
+    turns: int,
+    calls: int = CALLS_A_TURN,
+    untimed: Mapping[str, Contender] | None = None,
 ) -> dict[str, list[float]]:
-    """Milliseconds. Each turn begins with one call that only warms the caches."""
+    """Milliseconds. `untimed` has what must come before each call of a contender."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(turns):
         for name, call in contenders.items():
             time.sleep(SETTLE_SECONDS)
-            call()
-            for _ in range(calls):
+            # The first call only warms the caches.
+            for index in range(calls + 1):
+                if untimed and name in untimed:
+                    untimed[name]()
                 start = time.perf_counter()
                 call()
-                times[name].append(1000 * (time.perf_counter() - start))
+                if index:
+                    times[name].append(1000 * (time.perf_counter() - start))
     return times
 
 

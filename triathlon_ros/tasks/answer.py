@@ -29,6 +29,7 @@ class Answer:
     hypotheses: tuple[Hypothesis, ...]  # best first
     refusal: str = ''  # why no label fits; empty if one does
     pose: Pose | None = None
+    depth_fault: str = ''  # why depth had to be hallucinated
 
     @property
     def recognized(self) -> bool:

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,61 +23,80 @@ from triathlon_ros.tasks.resnet import CONVS, NORM_EPSILON, NORM_TENSORS, Conv
 
 Tensors = Mapping[str, np.ndarray]
 FoldedWeights = dict[str, tuple[np.ndarray, np.ndarray]]  # convolution: weight, bias
-UNCHANGED = np.array([1, 0, 0, 0], np.float32)
+MASK_EDITS = {'mask', 'coefficients'}
+_UNCHANGED = np.array([1, 0, 0, 0], np.float32)
+_NO_MASK = np.zeros(max(math.prod(conv.shape) for conv in CONVS) // 8, np.uint8)
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """A convolution with its mask and BatchNorm still apart.
+
+    For a mask method, `base` is the backbone's own array, and so a layer is small.
+    """
+
+    conv: Conv
+    base: np.ndarray  # a row for each output channel
+    mask: np.ndarray  # packed
+    coefficients: np.ndarray
+    scale: np.ndarray  # of each row
+    bias: np.ndarray
+
+    def unscaled(self) -> np.ndarray:
+        """The shared int8 graph does the same operations, so that it rounds to the same weights."""
+        a, b, c, d = self.coefficients
+        mask = np.unpackbits(self.mask).reshape(self.base.shape).astype(np.float32)
+        weight = mask * c
+        weight += a
+        weight *= self.base
+        mask *= d
+        mask += b
+        weight += mask
+        return weight
+
+    def folded(self) -> tuple[np.ndarray, np.ndarray]:
+        weight = self.unscaled()
+        weight *= self.scale[:, None]
+        return weight.reshape(self.conv.shape), self.bias
 
 
 def fold(stream: Tensors, backbone: Backbone) -> FoldedWeights:
-    return {conv.name: fold_conv(conv, stream, backbone) for conv in CONVS}
+    return {layer.conv.name: layer.folded() for layer in layers_of(stream, backbone)}
 
 
-def fold_conv(conv: Conv, stream: Tensors, backbone: Backbone) -> tuple[np.ndarray, np.ndarray]:
+def is_masked(stream: Tensors) -> bool:
+    """Whether it has no other edits than masks and BatchNorm."""
+    return all(below(conv.name, stream).keys() <= MASK_EDITS for conv in CONVS)
+
+
+def layers_of(stream: Tensors, backbone: Backbone) -> list[Layer]:
     tensors = {**backbone.tensors, **stream}
+    return [_layer(conv, tensors) for conv in CONVS]
+
+
+def _layer(conv: Conv, tensors: Tensors) -> Layer:
     edits = below(conv.name, tensors)
-    weight = edits['weight'].reshape(conv.outputs, -1).astype(np.float32)
-    bias = np.zeros(conv.outputs, np.float32)
-    if 'mask' in edits:
-        a, b, c, d = edits['coefficients']
-        mask = np.unpackbits(edits['mask']).reshape(weight.shape)
-        weight = (a * weight + b) + mask * (c * weight + d)
+    gain, offset, mean, variance = (tensors[f'{conv.norm}.{part}'] for part in NORM_TENSORS)
+    scale = gain / np.sqrt(variance + np.float32(NORM_EPSILON))
+    no_mask = _NO_MASK[: math.prod(conv.shape) // 8]
+    layer = Layer(
+        conv,
+        edits.pop('weight').reshape(conv.outputs, -1).astype(np.float32, copy=False),
+        edits.get('mask', no_mask),
+        edits.get('coefficients', _UNCHANGED),
+        scale.astype(np.float32),
+        ((edits.get('shift', 0) - mean) * scale + offset).astype(np.float32),
+    )
+    if edits.keys() <= MASK_EDITS:
+        return layer
+    weight = layer.unscaled()
     if 'up' in edits:
         weight += edits['up'] @ edits['down']
     if 'center' in edits:
         weight.reshape(conv.shape)[:, :, conv.padding, conv.padding] += edits['center']
     if 'mix' in edits:
         weight += edits['mix'] @ weight
-        bias = edits['shift']
-
-    scale, offset = _norm_terms(conv, tensors)
-    weight *= scale[:, None]
-    return weight.reshape(conv.shape), bias * scale + offset
-
-
-def _norm_terms(conv: Conv, tensors: Tensors) -> tuple[np.ndarray, np.ndarray]:
-    gain, offset, mean, variance = (tensors[f'{conv.norm}.{part}'] for part in NORM_TENSORS)
-    scale = gain / np.sqrt(variance + np.float32(NORM_EPSILON))
-    return scale.astype(np.float32), (offset - mean * scale).astype(np.float32)
-
-
-@dataclass(frozen=True, eq=False)
-class MaskedTerms:
-    """A convolution that is folded but for its mask, and so is still small."""
-
-    mask: np.ndarray  # packed
-    coefficients: np.ndarray  # a, b, c, d for each output channel, with BatchNorm in them
-    bias: np.ndarray
-
-
-def masked_terms(stream: Tensors, backbone: Backbone) -> dict[str, MaskedTerms] | None:
-    """By convolution. None for a stream with other edits than masks and BatchNorm."""
-    if any(below(conv.name, stream).keys() - {'mask', 'coefficients'} for conv in CONVS):
-        return None
-    terms, tensors = {}, {**backbone.tensors, **stream}
-    for conv in CONVS:
-        scale, offset = _norm_terms(conv, tensors)
-        mask = stream.get(f'{conv.name}.mask', np.zeros(math.prod(conv.shape) // 8, np.uint8))
-        coefficients = stream.get(f'{conv.name}.coefficients', UNCHANGED)
-        terms[conv.name] = MaskedTerms(mask, np.outer(coefficients, scale), offset)
-    return terms
+    return replace(layer, base=weight, mask=no_mask, coefficients=_UNCHANGED)
 
 
 def check_stream(stream: Tensors) -> None:

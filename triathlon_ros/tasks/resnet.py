@@ -54,6 +54,8 @@ BLOCKS = tuple(
     for index in range(2)
 )
 CONVS = (STEM, *(c for b in BLOCKS for c in (b.first, b.second, b.shortcut) if c))
+BODY = CONVS[1:]
+BODY_CHANNELS = sum(conv.outputs for conv in BODY)
 PARAMETERS = sum(math.prod(conv.shape) + 2 * conv.outputs for conv in CONVS)
 
 T = TypeVar('T')
@@ -70,9 +72,25 @@ def stage_maps(
     `activate` convolves, adds its third argument if there is one, and applies ReLU. Engines have
     single kernels for that.
     """
-    x, maps = max_pool(activate(STEM, image, None)), []
+    return body_maps(max_pool(activate(STEM, image, None)), convolve, activate)
+
+
+def body_maps(
+    x: T, convolve: Callable[[Conv, T], T], activate: Callable[[Conv, T, T | None], T]
+) -> list[T]:
+    """`stage_maps`, from the stem's pooled output."""
+    maps = []
     for block in BLOCKS:
         inner = activate(block.first, x, None)
         x = activate(block.second, inner, convolve(block.shortcut, x) if block.shortcut else x)
         maps.append(x)
     return maps[1::2]
+
+
+def sum_name(conv: Conv) -> str:
+    """Of the activation at the end of the block whose second convolution this is."""
+    return conv.name.rpartition('.')[0]
+
+
+# Every activation that int8 rounds. A convolution's is after its ReLU, if one follows at once.
+ACTIVATIONS = (*(conv.name for conv in CONVS), *(sum_name(block.second) for block in BLOCKS))

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from msgspec import Meta
 
-from triathlon_ros.errors import BadInput
+from triathlon_ros.errors import BadInput, BadTaskFile
 from triathlon_ros.frames.inputs import InputSpec
-from triathlon_ros.tasks.backbone import BackboneId
+from triathlon_ros.tasks.backbone import Backbone, BackboneId
 from triathlon_ros.tasks.clusters import Clusters
 from triathlon_ros.tasks.symmetry import Symmetry
 
@@ -21,6 +21,10 @@ MODALITIES: dict[str, tuple[str, ...]] = {
     'rgbd': ('rgb', 'depth'),
     'hallucinated': ('rgb', 'hallucination'),
 }
+# Those that a task can be trained in. Hallucination is added to rgbd.
+SENSED = ('rgb', 'depth', 'rgbd')
+
+FORMAT_VERSION = 2
 
 RotationForm = Literal['6d', 'quaternion']
 
@@ -49,6 +53,8 @@ class TaskInfo:
     description: str = ''
     training: dict[str, Any] = field(default_factory=dict)
     accuracy: dict[str, float] = field(default_factory=dict)  # percent on validation, by modality
+    int8_streams: tuple[str, ...] = ()  # those that run in int8 by default
+    int8_loss: dict[str, float] = field(default_factory=dict)  # on validation, by modality
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,12 +70,22 @@ class Head:
 
 
 @dataclass(frozen=True, eq=False)
+class Int8Scales:
+    """What a stream needs to run in int8. Measured on training pictures."""
+
+    ranges: np.ndarray  # the lowest and highest value of each of `resnet.ACTIVATIONS`
+    drifts: np.ndarray  # how far rounding the weights moves each channel's mean; all but the stem's
+
+
+@dataclass(frozen=True, eq=False)
 class Task:
     name: str
     info: TaskInfo
     streams: dict[str, dict[str, np.ndarray]]
     heads: dict[str, Head]  # by modality
     clusters: dict[str, Clusters] = field(default_factory=dict)  # by stream
+    int8: dict[str, Int8Scales] = field(default_factory=dict)  # by stream
+    format_version: int = FORMAT_VERSION  # of the file that it came from
 
     def tensors(self) -> dict[str, np.ndarray]:
         """Everything, under the names that the file uses."""
@@ -81,14 +97,31 @@ class Task:
         for modality, head in self.heads.items():
             tensors[f'head.{modality}.weight'] = head.weight
             tensors[f'head.{modality}.bias'] = head.bias
-        for stream, clusters in self.clusters.items():
-            for part in fields(clusters):
-                tensors[f'clusters.{stream}.{part.name}'] = getattr(clusters, part.name)
+        for prefix, by_stream in (('clusters', self.clusters), ('int8', self.int8)):
+            for stream, parts in by_stream.items():
+                for part in fields(parts):
+                    tensors[f'{prefix}.{stream}.{part.name}'] = getattr(parts, part.name)
         return tensors
+
+    def int8_at(self, stream: str, precision: str) -> Int8Scales | None:
+        """The stream's scales, if it should run in int8 at this precision."""
+        by_default = precision == 'auto' and stream in self.info.int8_streams
+        return self.int8.get(stream) if by_default or precision == 'int8' else None
+
+    def check_backbone(self, backbone: Backbone) -> None:
+        if self.info.backbone.sha256 != backbone.id.sha256:
+            raise BadTaskFile(
+                f"the task '{self.name}' was made for the backbone {self.info.backbone}, "
+                f'but the one loaded is {backbone.id}'
+            )
 
     def reads_depth(self, modality: str | None = None) -> bool:
         streams = MODALITIES[self.checked_modality(modality)]
         return any(self.info.inputs[stream].reads_depth for stream in streams)
+
+    def hallucinates(self, modality: str | None = None) -> bool:
+        """Whether it falls back on hallucination. Asking for a modality by name insists on it."""
+        return not modality and 'hallucinated' in self.heads
 
     def checked_modality(self, modality: str | None) -> str:
         """`modality` if the task has a head for it, or the task's own for None."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -15,11 +16,10 @@ from triathlon_ros.errors import BadTaskFile
 from triathlon_ros.tasks.clusters import Clusters
 from triathlon_ros.tasks.folding import Tensors, below, check_stream
 from triathlon_ros.tasks.kinds import KINDS
-from triathlon_ros.tasks.resnet import FEATURES
-from triathlon_ros.tasks.task import MODALITIES, Head, Task, TaskInfo
+from triathlon_ros.tasks.resnet import ACTIVATIONS, BODY_CHANNELS, FEATURES
+from triathlon_ros.tasks.task import FORMAT_VERSION, MODALITIES, Head, Int8Scales, Task, TaskInfo
 
 SUFFIX = '.safetensors'
-FORMAT_VERSION = 1
 MAX_BYTES = 256 * 2**20
 # safetensors writes several metadata keys in a random order; one key keeps files reproducible.
 METADATA_KEY = 'triathlon_task'
@@ -52,7 +52,7 @@ def read_task(path: Path) -> Task:
         info = bytes(envelope.info)
         if _checksum(info, tensors) != envelope.sha256:
             raise ValueError('its checksum does not match')
-        return _assemble(path.stem, info, tensors)
+        return replace(_assemble(path.stem, info, tensors), format_version=envelope.format_version)
     except OSError as error:
         raise BadTaskFile(f"{path} can't be read: {error.strerror or error}") from None
     except (SafetensorError, msgspec.MsgspecError, ValueError, TypeError) as error:
@@ -63,10 +63,11 @@ def _envelope(path: Path, metadata: dict[str, str]) -> _Envelope:
     if METADATA_KEY not in metadata:
         raise BadTaskFile(f'{path} is not a task file; `triathlon train` makes those')
     envelope = msgspec.json.decode(metadata[METADATA_KEY], type=_Envelope)
-    if envelope.format_version != FORMAT_VERSION:
+    # Each version has only added to the one before.
+    if not 1 <= envelope.format_version <= FORMAT_VERSION:
         raise BadTaskFile(
             f'{path} has format version {envelope.format_version}, and this release reads '
-            f'version {FORMAT_VERSION}; upgrade triathlon_ros'
+            f'up to version {FORMAT_VERSION}; upgrade triathlon_ros'
         )
     return envelope
 
@@ -92,7 +93,7 @@ def _assemble(name: str, info_json: bytes, tensors: Tensors) -> Task:
     for stream in streams.values():
         check_stream(stream)
     heads = {modality: _head(modality, info, tensors) for modality in info.calibration}
-    task = Task(name, info, streams, heads, _clusters(info, tensors))
+    task = Task(name, info, streams, heads, _clusters(info, tensors), _int8(info, tensors))
     if strays := tensors.keys() - task.tensors().keys():
         raise ValueError(f'{min(strays)} is no part of a task')
     return task
@@ -127,3 +128,17 @@ def _clusters(info: TaskInfo, tensors: Tensors) -> dict[str, Clusters]:
             raise ValueError(f'clusters.{stream}.variances should be positive')
         clusters[stream] = Clusters(**parts)
     return clusters
+
+
+def _int8(info: TaskInfo, tensors: Tensors) -> dict[str, Int8Scales]:
+    scales, shapes = {}, {'ranges': (len(ACTIVATIONS), 2), 'drifts': (BODY_CHANNELS,)}
+    for stream in info.inputs:
+        parts = below(f'int8.{stream}', tensors)
+        if not parts and stream not in info.int8_streams:
+            continue
+        if {part: tensor.shape for part, tensor in parts.items()} != shapes:
+            raise ValueError(f"the {stream} stream's int8 scales should have the shapes {shapes}")
+        if parts['ranges'][:, 0].max() > 0 or parts['ranges'][:, 1].min() <= 0:
+            raise ValueError(f'int8.{stream}.ranges should each hold zero')
+        scales[stream] = Int8Scales(**parts)
+    return scales

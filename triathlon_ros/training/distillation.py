@@ -41,7 +41,9 @@ class Distillation(nn.Module):
             self.register_buffer('probe', _fit_probe(embedded - mean, labels, len(examples.labels)))
         self.projections = nn.ModuleDict({name: nn.Linear(FEATURES, width) for name in streams})
         mapped = streams if teacher and settings.map_weight else []
-        self.map_projections = nn.ModuleDict({n: nn.Conv2d(FEATURES, width // 2, 1) for n in mapped})
+        self.map_projections = nn.ModuleDict(
+            {n: nn.Conv2d(FEATURES, width // 2, 1) for n in mapped}
+        )
 
     def forward(self, step: Step) -> Tensor:
         views, samples, _ = self.embedded.shape

@@ -66,7 +66,10 @@ class Stage:
             watching, streams = None if settings.views else teacher, list(network.adapted)
             with torch.random.fork_rng(devices=[]):
                 torch.manual_seed(job.seed)
-                guides = [*guides, Distillation(settings, watching, embedded, self.examples, streams)]
+                guides = [
+                    *guides,
+                    Distillation(settings, watching, embedded, self.examples, streams),
+                ]
         objective = OBJECTIVES[job.kind](job.labels, recipe, job.dataset.symmetries)
         loop = Loop(network, objective, guides, recipe, self.device, max_gradient)
         if saved:

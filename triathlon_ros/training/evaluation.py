@@ -58,7 +58,7 @@ def outcomes_of(
 ) -> Iterator[Outcome]:
     task = runner.task
     with_depth = task.reads_depth(conditions.modality)
-    check_samples(samples, with_depth)
+    check_samples(samples, with_depth and not task.hallucinates(conditions.modality))
     labels = {keyword(label): label for label in task.info.labels}
     source, frame = None, None
     for index, sample in enumerate(tqdm(samples, 'eval', leave=False, disable=quiet)):
@@ -116,6 +116,7 @@ def summarize(outcomes: Sequence[Outcome]) -> dict[str, Any]:
             scores, np.array([outcome.predicted == outcome.truth for outcome in own])
         ),
         'too_little_depth': sum(outcome.answer is None for outcome in own),
+        'hallucinated': sum(o.answer.modality == 'hallucinated' for o in own if o.answer),
         'own_refused': metrics.percent(refused),
         'accuracy_when_recognized': None if refused.all() else metrics.percent(correct[~refused]),
         'strangers': len(strangers),

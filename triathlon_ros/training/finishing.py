@@ -82,7 +82,11 @@ def with_hallucination(
 
 
 def _fit(
-    loop: Loop, modality: str, clusters: dict[str, Clusters], examples: Examples, validation: Examples
+    loop: Loop,
+    modality: str,
+    clusters: dict[str, Clusters],
+    examples: Examples,
+    validation: Examples,
 ) -> _Fitted:
     recipe, objective = loop.recipe, loop.objective
     # Validation shot on the training table is far easier than a robot's day.

@@ -76,7 +76,9 @@ class Loop:
             yield float(total) / steps
 
     def step(self, batch: dict[str, Tensor], epoch: int, factor: float, blend: Blend) -> Tensor:
-        batch = {name: blend.of(value) if value.ndim == 4 else value for name, value in batch.items()}
+        batch = {
+            name: blend.of(value) if value.ndim == 4 else value for name, value in batch.items()
+        }
         with mixed_precision(self.device):
             stages = self.network.stages(batch)
         features = {name: pooled(maps) for name, maps in stages.items()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -37,3 +38,13 @@ def calibration_error(scores: np.ndarray, correct: np.ndarray) -> float:
     bins = np.minimum((scores * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
     gaps = np.bincount(bins, weights=scores - correct)
     return round(100 * float(np.abs(gaps).sum()) / len(scores), 2)
+
+
+def paired_lead(correct: np.ndarray, other: np.ndarray, groups: np.ndarray) -> dict[str, Any]:
+    """In points, on the same samples. Its 95% interval lets samples of one group be alike."""
+    differences = 100 * (correct.astype(float) - other)
+    lead = float(differences.mean())
+    by_group = np.bincount(np.unique(groups, return_inverse=True)[1], differences - lead)
+    small_sample = len(by_group) / max(len(by_group) - 1, 1)
+    half = Z_95 * math.sqrt(small_sample * np.sum(by_group**2)) / len(differences)
+    return {'points': round(lead, 2), 'interval': [round(lead - half, 2), round(lead + half, 2)]}

@@ -48,7 +48,9 @@ class FinishedStream(Stream):
         super().__init__()
         for conv, (weight, bias) in zip(CONVS, fold(stream, backbone).values(), strict=True):
             for part, values in (('weight', weight), ('bias', bias)):
-                self.register_buffer(_buffer(conv, part), torch.from_numpy(values), persistent=False)
+                self.register_buffer(
+                    _buffer(conv, part), torch.from_numpy(values), persistent=False
+                )
 
     def convolve(self, conv: Conv, x: Tensor) -> Tensor:
         weight, bias = (self.get_buffer(_buffer(conv, part)) for part in ('weight', 'bias'))

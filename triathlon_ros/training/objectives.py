@@ -42,6 +42,10 @@ class LabelObjective:
         """Each rotation's true error over the error that the head expected."""
         return outputs.new_empty(0)
 
+    def shortfall(self, outputs: Tensor, truth: dict[str, Tensor]) -> Tensor:
+        """The figures that int8 may hardly raise: the percent that is wrong."""
+        return 100 - 100 * self.correct(outputs, truth).float().mean(dim=0, keepdim=True)
+
 
 class PoseObjective(LabelObjective):
     """Cross-entropy, plus the angle to the nearest rotation that looks like the true one."""
@@ -68,6 +72,11 @@ class PoseObjective(LabelObjective):
     def error_ratios(self, outputs: Tensor, truth: dict[str, Tensor]) -> Tensor:
         angle, log_expected = self._angles(outputs, truth)
         return angle * torch.exp(-log_expected)
+
+    def shortfall(self, outputs: Tensor, truth: dict[str, Tensor]) -> Tensor:
+        """And the median error in degrees."""
+        median = self._angles(outputs, truth)[0].rad2deg().median()
+        return torch.cat([super().shortfall(outputs, truth), median[None]])
 
     def _angles(self, outputs: Tensor, truth: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         count, length = rotation_slots(self.labels, self.recipe.rotation_form)

@@ -89,7 +89,9 @@ class Recipe(_Section, frozen=True):
         """As JSON. A run folder is matched by this, so later settings appear only when used."""
         unused = {'mixup': 0, 'int8': False, 'hallucination': Hallucination()}
         settings = msgspec.json.decode(msgspec.json.encode(self))
-        return {k: v for k, v in settings.items() if k not in unused or getattr(self, k) != unused[k]}
+        return {
+            k: v for k, v in settings.items() if k not in unused or getattr(self, k) != unused[k]
+        }
 
 
 class _Override(_Section, frozen=True):

@@ -57,7 +57,9 @@ class TeacherNetwork:
         samples = len(examples.samples)
         views = examples.views or min(max(SURVEY_VIEWS // samples, 1), 4)
         keys = in_order(samples, views, BATCH_SIZE)
-        loader = batches(_Pictures(examples, replace(color, size=self._settings.size)), keys, self._device)
+        loader = batches(
+            _Pictures(examples, replace(color, size=self._settings.size)), keys, self._device
+        )
         progress = tqdm(loader, 'teacher', len(keys), disable=quiet)
         parts = [self.look(batch['pixels'])[0].half().cpu() for batch in progress]
         return torch.cat(parts).unflatten(0, (views, samples))

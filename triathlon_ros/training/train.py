@@ -27,8 +27,10 @@ from triathlon_ros.training.hallucination import (
     hallucination_inputs,
 )
 from triathlon_ros.training.job import Job
+from triathlon_ros.training.loop import Loop
 from triathlon_ros.training.network import AdaptedStream, TaskNetwork
 from triathlon_ros.training.preparation import prepare
+from triathlon_ros.training.quantization import with_int8
 
 
 def train(
@@ -68,7 +70,9 @@ def _train_streams(stage: Stage, backbone: Backbone, name: str) -> Task:
             {stream: AdaptedStream(backbone, method_class(job.method)) for stream in job.inputs},
             KINDS[job.kind].outputs(len(job.labels), job.recipe.rotation_form),
         )
-    return new_task(name, job, backbone, stage.run(network, []), stage.examples, stage.validation)
+    loop = stage.run(network, [])
+    task = new_task(name, job, backbone, loop, stage.examples, stage.validation)
+    return _quantized(task, job.modality, backbone, stage, loop)
 
 
 def _hallucination_stage(first: Stage, task: Task, out: Path) -> Stage:
@@ -84,7 +88,9 @@ def _hallucination_stage(first: Stage, task: Task, out: Path) -> Stage:
         job=job,
         examples=replace(first.examples, inputs=inputs),
         validation=replace(first.validation, inputs=inputs),
-        checkpoint=Checkpoint(Path(f'{out}.{STREAM}.checkpoint'), job.fingerprint(start.hexdigest())),
+        checkpoint=Checkpoint(
+            Path(f'{out}.{STREAM}.checkpoint'), job.fingerprint(start.hexdigest())
+        ),
         name=STREAM,
     )
 
@@ -95,7 +101,16 @@ def _train_hallucination(stage: Stage, backbone: Backbone, task: Task) -> Task:
         torch.manual_seed(stage.job.seed)
         network = hallucinating_network(task, backbone, settings)
     loop = stage.run(network, [Imitation(task, backbone, settings)], settings.max_gradient)
-    return with_hallucination(task, stage.job, loop, stage.examples, stage.validation)
+    task = with_hallucination(task, stage.job, loop, stage.examples, stage.validation)
+    return _quantized(task, 'hallucinated', backbone, stage, loop)
+
+
+def _quantized(task: Task, modality: str, backbone: Backbone, stage: Stage, loop: Loop) -> Task:
+    if not stage.job.recipe.int8:
+        return task
+    return with_int8(
+        task, modality, backbone, loop.objective, stage.examples, stage.validation, stage.device
+    )
 
 
 def _check_method(job: Job, backbone: Backbone) -> None:

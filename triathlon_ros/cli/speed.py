@@ -1,0 +1,78 @@
+"""Measure this machine: our passes and services, in turns with dedicated networks."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import json
+import os
+import sys
+
+from triathlon_ros.cli import options
+from triathlon_ros.engines import resolve_device
+from triathlon_ros.errors import BadInput
+from triathlon_ros.speed.report import Figure, machine
+from triathlon_ros.tasks.backbone import load_backbone
+from triathlon_ros.toolbox import Toolbox
+
+SECTIONS = ('passes', 'tasks', 'node', 'training')
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        '--only',
+        nargs='+',
+        type=str.lower,
+        choices=SECTIONS,
+        metavar='SECTION',
+        help=', '.join(SECTIONS),
+    )
+    add('--turns', type=options.between(int, 1, 1000), default=10, help='default: 10')
+    options.add_json(parser)
+    options.add_machine(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    device, sections = resolve_device(args.device), list(dict.fromkeys(args.only or SECTIONS))
+    if 'node' in sections and not all(
+        map(importlib.util.find_spec, ('rclpy', 'triathlon_ros.srv'))
+    ):
+        if args.only:
+            raise BadInput('the section node needs ROS 2, and the built package sourced')
+        print('ROS 2 is not sourced, so the section node is left out', file=sys.stderr)
+        sections.remove('node')
+    facts = {'machine': machine(device), 'turns': args.turns}
+    if not args.json:
+        print(facts['machine'], flush=True)
+    for section in sections:
+        print(f'{section}:', file=sys.stderr if args.json else sys.stdout, flush=True)
+        figures = _measure(section, args, device)
+        facts[section] = [figure.facts() for figure in figures]
+        if not args.json:
+            width = max(len(figure.name) for figure in figures)
+            print(*(figure.line(width) for figure in figures), sep='\n', flush=True)
+    if args.json:
+        print(json.dumps(facts))
+
+
+def _measure(section: str, args: argparse.Namespace, device: str) -> list[Figure]:
+    from triathlon_ros.speed import cpu_passes, cuda_passes, many_tasks, subjects, training_step
+
+    if section == 'passes':
+        passes = cuda_passes if device == 'cuda' else cpu_passes
+        return passes.measure(load_backbone(args.backbone), args.turns)
+    if section == 'tasks':
+        figures = cpu_passes.alternating(
+            Toolbox(subjects.SERVED, device, args.backbone), args.turns
+        )
+        return figures + (many_tasks.measure(args.backbone) if device == 'cpu' else [])
+    if section == 'training':
+        return training_step.measure(load_backbone(args.backbone), args.turns, device)
+    # Its camera and its nodes are nothing that a robot on the network should see.
+    os.environ['ROS_AUTOMATIC_DISCOVERY_RANGE'] = 'LOCALHOST'
+    if os.environ.get('ROS_DISTRO') == 'humble':
+        os.environ['ROS_LOCALHOST_ONLY'] = '1'
+    from triathlon_ros.ros.timing import served
+
+    return served.measure(args.backbone, device, args.turns)

@@ -1,0 +1,91 @@
+"""The arithmetic of int8: unsigned activations, and signed weights with a step for each channel.
+
+The stem stays in floats. Rounding it, or its input, moves a depth stream's features by a quarter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from triathlon_ros.tasks.folding import Layer
+from triathlon_ros.tasks.resnet import ACTIVATIONS, BODY, Conv, stage_maps, sum_name
+from triathlon_ros.tasks.task import Int8Scales
+
+# Without VNNI, AVX2 adds two products in 16 bits, and saturates. 2 * 255 * 64 still fits.
+MAX_WEIGHT = 64
+MAX_BIAS = 2**30
+TINY = 1e-20
+
+
+@dataclass(frozen=True)
+class Grid:
+    """An activation is (its byte - zero) * step."""
+
+    step: np.ndarray
+    zero: np.ndarray
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """How one layer's weights become integers."""
+
+    divisor: np.ndarray  # from the unscaled weights
+    step: np.ndarray  # of the folded weights
+    bias: np.ndarray
+
+    @classmethod
+    def of(cls, layer: Layer, unscaled: np.ndarray, source: Grid, drift: np.ndarray) -> Rounding:
+        largest = np.maximum(unscaled.max(axis=1), -unscaled.min(axis=1)) * np.abs(layer.scale)
+        # A channel that BatchNorm has switched off has no weights to speak of, but still a bias.
+        step = np.maximum(largest / MAX_WEIGHT, np.abs(layer.bias) / source.step / MAX_BIAS)
+        step = step.clip(min=TINY).astype(np.float32)
+        divisor = step / np.where(np.abs(layer.scale) < TINY, np.float32(TINY), layer.scale)
+        bias = ((layer.bias - drift) / step / source.step).clip(-MAX_BIAS, MAX_BIAS)
+        return cls(divisor, step, np.rint(bias).astype(np.int32))
+
+    def integers(self, unscaled: np.ndarray) -> np.ndarray:
+        steps = unscaled / self.divisor[:, None]
+        return np.rint(steps, out=steps).astype(np.int8)
+
+
+def rounded_layers(
+    layers: list[Layer], scales: Int8Scales
+) -> Iterator[tuple[Conv, Rounding, np.ndarray]]:
+    """All but the stem, each with its integer weights."""
+    grids = grids_of(scales.ranges)
+    drifts = np.split(scales.drifts, np.cumsum([conv.outputs for conv in BODY[:-1]]))
+    for layer, drift in zip(layers[1:], drifts, strict=True):
+        unscaled = layer.unscaled()
+        rounding = Rounding.of(layer, unscaled, grids[SOURCES[layer.conv]], drift)
+        yield layer.conv, rounding, rounding.integers(unscaled)
+
+
+def grids_of(ranges: np.ndarray) -> dict[str, Grid]:
+    """From the lowest and highest value of each of `ACTIVATIONS`."""
+    steps = ((ranges[:, 1] - ranges[:, 0]) / 255).astype(np.float32)
+    zeros = np.rint(-ranges[:, 0] / steps).astype(np.uint8)
+    return {
+        name: Grid(np.array(steps[i]), np.array(zeros[i])) for i, name in enumerate(ACTIVATIONS)
+    }
+
+
+def _sources() -> dict[Conv, str]:
+    sources = {}
+
+    def convolve(conv: Conv, source: str) -> str:
+        sources[conv] = source
+        return conv.name
+
+    def activate(conv: Conv, source: str, skip: str | None) -> str:
+        convolve(conv, source)
+        return sum_name(conv) if skip else conv.name
+
+    stage_maps('image', convolve, activate, str)
+    return sources
+
+
+# The activation that each convolution reads.
+SOURCES = _sources()

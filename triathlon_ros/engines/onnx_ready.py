@@ -1,0 +1,63 @@
+"""A stream's own graph, with its weights as constants. It is the fastest, and takes memory."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from triathlon_ros.engines import Size
+from triathlon_ros.engines.int8 import SOURCES, grids_of, rounded_layers
+from triathlon_ros.engines.onnx_graph import (
+    Graph,
+    float_network,
+    geometry,
+    grid_names,
+    int8_network,
+)
+from triathlon_ros.tasks.folding import Layer
+from triathlon_ros.tasks.resnet import STEM, Conv
+from triathlon_ros.tasks.task import Int8Scales
+
+
+def float_model(layers: list[Layer], size: Size) -> bytes:
+    graph, by_conv = _graph(size), {layer.conv: layer for layer in layers}
+
+    def convolve(conv: Conv, x: str) -> str:
+        return graph.node('Conv', x, *map(graph.constant, by_conv[conv].folded()), **geometry(conv))
+
+    return graph.serialized(float_network(graph, convolve))
+
+
+def int8_model(layers: list[Layer], scales: Int8Scales, size: Size) -> bytes:
+    graph = _graph(size)
+    rounded = {conv: (each, weight) for conv, each, weight in rounded_layers(layers, scales)}
+    for activation, grid in grids_of(scales.ranges).items():
+        for value, name in zip((grid.step, grid.zero), grid_names(activation), strict=True):
+            graph.constant(value, name)
+
+    def convolve(conv: Conv, x: str) -> str:
+        rounding, weight = rounded[conv]
+        kernel = map(graph.constant, (weight.reshape(conv.shape), rounding.step, np.int8(0)))
+        operands = x, *grid_names(SOURCES[conv]), *kernel, *grid_names(conv.name)
+        return graph.node('QLinearConv', *operands, graph.constant(rounding.bias), **geometry(conv))
+
+    last = int8_network(graph, _stem(graph, layers[0]), convolve)
+    return graph.serialized(graph.node('GlobalAveragePool', last))
+
+
+def stem_model(stem: Layer, size: Size) -> bytes:
+    """For the shared int8 graph. Given these weights as inputs, it would round differently."""
+    graph = _graph(size)
+    return graph.serialized(graph.node('Transpose', _stem(graph, stem), perm=[0, 2, 3, 1]))
+
+
+def _stem(graph: Graph, stem: Layer) -> str:
+    constants = map(graph.constant, stem.folded())
+    pooled = graph.max_pool(graph.node('Conv', 'image', *constants, **geometry(STEM)))
+    # Only here does ReLU keep ONNX Runtime from rounding before the pool, which is slow on bytes.
+    return graph.node('Relu', pooled)
+
+
+def _graph(size: Size) -> Graph:
+    graph = Graph()
+    graph.input('image', np.float32, (1, 3, size[1], size[0]))
+    return graph

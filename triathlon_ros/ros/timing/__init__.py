@@ -1,0 +1,1 @@
+"""The sections of `triathlon speed` that need a node."""

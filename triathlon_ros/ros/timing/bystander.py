@@ -1,0 +1,20 @@
+"""A subscriber that does nothing with the camera's messages: the least that listening costs."""
+
+from __future__ import annotations
+
+from multiprocessing.synchronize import Event
+
+from sensor_msgs.msg import CameraInfo, Image
+
+from triathlon_ros.camera.presets import INPUTS
+from triathlon_ros.ros.qos import QUEUE
+from triathlon_ros.ros.standalone import standalone_node
+
+
+def listen(namespace: str, listening: Event, stop: Event) -> None:
+    with standalone_node('bystander', namespace=namespace) as node:
+        for name in INPUTS:
+            kind = Image if name.endswith('image') else CameraInfo
+            node.create_subscription(kind, name, lambda message: None, QUEUE)
+        listening.set()
+        stop.wait()

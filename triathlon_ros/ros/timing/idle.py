@@ -1,0 +1,47 @@
+"""What a node costs while nobody asks it anything."""
+
+from __future__ import annotations
+
+import multiprocessing
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from triathlon_ros.ros.harness.node_process import START_TIMEOUT, NodeProcess
+from triathlon_ros.ros.timing.bystander import listen
+from triathlon_ros.ros.timing.camera import Camera
+from triathlon_ros.speed.report import Figure
+
+
+def measure(server: NodeProcess, camera: Camera, seconds: float) -> list[Figure]:
+    spawn = multiprocessing.get_context('spawn')
+    listening, stop = spawn.Event(), spawn.Event()
+    bystander = spawn.Process(target=listen, args=(server.namespace, listening, stop), daemon=True)
+    bystander.start()
+    try:
+        listening.wait(START_TIMEOUT)
+        camera.stream(2)
+        pids = server.process.pid, bystander.pid or 0
+        ours, least = _percent_of_a_core(pids, lambda: camera.stream(seconds))
+        in_silence, _ = _percent_of_a_core(pids, lambda: time.sleep(seconds / 2))
+    finally:
+        stop.set()
+        bystander.join()
+    return [
+        Figure('idle with a 30 Hz camera, of one core', ours, '%'),
+        Figure('a subscriber that does nothing', least, '%'),
+        Figure('idle cost, over that subscriber', ours / least, 'x', at_most=1.2),
+        Figure('idle with no camera, of one core', in_silence, '%'),
+    ]
+
+
+def _percent_of_a_core(pids: tuple[int, int], during: Callable[[], None]) -> list[float]:
+    start, before = time.monotonic_ns(), [_cpu_nanoseconds(pid) for pid in pids]
+    during()
+    used = [_cpu_nanoseconds(pid) - earlier for pid, earlier in zip(pids, before, strict=True)]
+    return [100 * each / (time.monotonic_ns() - start) for each in used]
+
+
+def _cpu_nanoseconds(pid: int) -> int:
+    threads = Path(f'/proc/{pid}/task').glob('*/schedstat')
+    return sum(int(file.read_text().split()[0]) for file in threads)

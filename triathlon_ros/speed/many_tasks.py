@@ -1,0 +1,39 @@
+"""The memory that many tasks add. It is measured in a new process, which has no peers in it."""
+
+from __future__ import annotations
+
+import multiprocessing
+import shutil
+import tempfile
+from pathlib import Path
+
+from triathlon_ros.memory import release_memory
+from triathlon_ros.speed.report import Figure
+from triathlon_ros.speed.subjects import MANY_TASKS, SERVED, camera_frame, resident_megabytes
+from triathlon_ros.tasks.catalog import find_task
+from triathlon_ros.toolbox import Toolbox
+
+LAPS = 2
+
+
+def measure(backbone: Path | None) -> list[Figure]:
+    with multiprocessing.get_context('spawn').Pool(1) as pool:
+        few, many = pool.apply(_sizes, [backbone])
+    added = Figure(f'added by {MANY_TASKS} tasks in all', many - few, 'MB', at_most=120)
+    return [Figure('a Toolbox with three tasks', few, 'MB'), added]
+
+
+def _sizes(backbone: Path | None) -> tuple[float, float]:
+    toolbox, frame = Toolbox(SERVED, 'cpu', backbone), camera_frame((640, 480))
+
+    def size_in_use() -> float:
+        release_memory()  # As the node does after a load.
+        for name in [*toolbox.tasks] * LAPS:
+            toolbox.ask(name, frame)
+        return resident_megabytes()
+
+    few = size_in_use()
+    with tempfile.TemporaryDirectory() as folder:
+        for number in range(len(SERVED), MANY_TASKS):
+            toolbox.load(shutil.copy(find_task('pose'), f'{folder}/{number}.safetensors'))
+    return few, size_in_use()

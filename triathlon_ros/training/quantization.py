@@ -1,0 +1,132 @@
+"""Give a task the scales that int8 needs, and measure on validation data what int8 costs it."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from triathlon_ros.engines.int8 import rounded_layers
+from triathlon_ros.engines.onnx_engine import OnnxEngine
+from triathlon_ros.tasks.backbone import Backbone
+from triathlon_ros.tasks.folding import Tensors, layers_of
+from triathlon_ros.tasks.resnet import ACTIVATIONS, BODY_CHANNELS, Conv, sum_name
+from triathlon_ros.tasks.task import MODALITIES, Int8Scales, Task
+from triathlon_ros.training.batches import batches, in_order
+from triathlon_ros.training.examples import Examples
+from triathlon_ros.training.network import FinishedStream
+from triathlon_ros.training.objectives import LabelObjective
+
+RANGE_VIEWS = 128
+BATCH_SIZE = 8
+# One view is then a fifth of the loss that is allowed.
+LOSS_VIEWS = 1000
+MAX_VIEWS_A_SAMPLE = 10
+MAX_LOSS = 0.5  # points of accuracy, and degrees of median error
+MIN_SPAN = 1e-3
+
+
+class _Watched(FinishedStream):
+    """Notes, for each batch, the extremes of every activation and each convolution's mean input."""
+
+    def __init__(self, stream: Tensors, backbone: Backbone) -> None:
+        super().__init__(stream, backbone)
+        self.extremes: dict[str, list[Tensor]] = defaultdict(list)
+        self.mean_patches: dict[Conv, list[Tensor]] = defaultdict(list)
+
+    def convolve(self, conv: Conv, x: Tensor) -> Tensor:
+        return self._noted(conv.name, self._watched(conv, x))
+
+    def activate(self, conv: Conv, x: Tensor, skip: Tensor | None) -> Tensor:
+        if skip is None:
+            return self._noted(conv.name, self._watched(conv, x).relu_())
+        return self._noted(sum_name(conv), super().activate(conv, x, skip))
+
+    def _watched(self, conv: Conv, x: Tensor) -> Tensor:
+        patches = functional.unfold(x.mean(dim=0), conv.kernel, 1, conv.padding, conv.stride)
+        self.mean_patches[conv].append(patches.mean(dim=1))
+        return super().convolve(conv, x)
+
+    def _noted(self, name: str, x: Tensor) -> Tensor:
+        self.extremes[name].append(torch.stack(x.aminmax()))
+        return x
+
+
+@torch.no_grad()
+def with_int8(
+    task: Task,
+    modality: str,
+    backbone: Backbone,
+    objective: LabelObjective,
+    examples: Examples,
+    validation: Examples,
+    device: torch.device,
+) -> Task:
+    """Decides for those of the modality's streams that are new, and leaves the others."""
+    streams = MODALITIES[modality]
+    # A stream that another head reads already must go on giving the same features.
+    new = streams[-1:] if modality == 'hallucinated' else streams
+    scales = {name: _scales(task, name, backbone, examples, device) for name in new}
+    others = tuple(name for name in task.info.int8_streams if name not in new)
+    trial = replace(task.info, int8_streams=(*others, *new))
+    trial_task = replace(task, info=trial, int8=task.int8 | scales)
+    loss = _loss(trial_task, modality, backbone, objective, examples.of(validation.samples), device)
+    info = trial if loss <= MAX_LOSS else replace(trial, int8_streams=others)
+    return replace(trial_task, info=replace(info, int8_loss=info.int8_loss | {modality: loss}))
+
+
+def _scales(
+    task: Task, name: str, backbone: Backbone, examples: Examples, device: torch.device
+) -> Int8Scales:
+    stream = _Watched(task.streams[name], backbone).to(device)
+    chosen = np.random.default_rng(examples.seed).permutation(len(examples.samples))[:RANGE_VIEWS]
+    some = examples.of([examples.samples[index] for index in chosen])
+    for batch in batches(some, in_order(len(some), 1, BATCH_SIZE), device):
+        stream(batch[name])
+    # No outlier is clipped: a live camera's sharp depth edges go further than a data set's.
+    extremes = [torch.cat(stream.extremes[each]).aminmax() for each in ACTIVATIONS]
+    lowest, highest = np.array([[float(value) for value in pair] for pair in extremes], 'f').T
+    ranges = np.column_stack([lowest.clip(max=0), highest.clip(min=MIN_SPAN)])
+
+    layers, drifts = layers_of(task.streams[name], backbone), []
+    rounded = rounded_layers(layers, Int8Scales(ranges, np.zeros(BODY_CHANNELS)))
+    for layer, (conv, rounding, integers) in zip(layers[1:], rounded, strict=True):
+        error = integers * rounding.step[:, None] - layer.folded()[0].reshape(integers.shape)
+        drifts.append(error @ torch.stack(stream.mean_patches[conv]).mean(dim=0).cpu().numpy())
+    return Int8Scales(ranges, np.concatenate(drifts).astype(np.float16))
+
+
+def _loss(
+    task: Task,
+    modality: str,
+    backbone: Backbone,
+    objective: LabelObjective,
+    examples: Examples,
+    device: torch.device,
+) -> float:
+    engine, names, head = OnnxEngine(backbone), MODALITIES[modality], task.heads[modality]
+    exact = [FinishedStream(task.streams[name], backbone).to(device) for name in names]
+    rounded = [
+        engine.load(task.streams[name], task.info.inputs[name].size, task.int8_at(name, 'auto'))
+        for name in names
+    ]
+    views = min(math.ceil(LOSS_VIEWS / len(examples)), MAX_VIEWS_A_SAMPLE)
+    features: dict[str, list[np.ndarray]] = {'exact': [], 'rounded': []}
+    truths = []
+    for batch in batches(examples, in_order(len(examples), views, BATCH_SIZE), device):
+        joined = torch.cat([s(batch[name]) for s, name in zip(exact, names, strict=True)], dim=1)
+        features['exact'] += list(joined.cpu().numpy())
+        for images in zip(*(batch[name].cpu().numpy() for name in names), strict=True):
+            features['rounded'].append(np.concatenate(engine.run(rounded, images)))
+        truths.append({part: batch[part].cpu() for part in ('label', 'rotation')})
+    truth = {part: torch.cat([each[part] for each in truths]) for part in truths[0]}
+    before, after = (
+        objective.shortfall(torch.tensor(np.stack(list(map(head, each)))), truth)
+        for each in features.values()
+    )
+    return round(float((after - before).max()), 2)
