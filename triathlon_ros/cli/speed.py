@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import importlib.util
 import json
-import os
 import sys
 
 from triathlon_ros.cli import options
@@ -69,10 +68,6 @@ def _measure(section: str, args: argparse.Namespace, device: str) -> list[Figure
         return figures + (many_tasks.measure(args.backbone) if device == 'cpu' else [])
     if section == 'training':
         return training_step.measure(load_backbone(args.backbone), args.turns, device)
-    # Its camera and its nodes are nothing that a robot on the network should see.
-    os.environ['ROS_AUTOMATIC_DISCOVERY_RANGE'] = 'LOCALHOST'
-    if os.environ.get('ROS_DISTRO') == 'humble':
-        os.environ['ROS_LOCALHOST_ONLY'] = '1'
     from triathlon_ros.ros.timing import served
 
     return served.measure(args.backbone, device, args.turns)

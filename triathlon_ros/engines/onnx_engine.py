@@ -23,7 +23,7 @@ from triathlon_ros.tasks.task import Int8Scales
 MAX_THREADS = 4
 # Without a budget in megabytes: as many as the shipped tasks have.
 READY_STREAMS = 8
-INT8_MEGABYTES, FLOAT_MEGABYTES = 13, 48
+INT8_MEGABYTES, FLOAT_MEGABYTES = 16, 50
 
 
 class _Stream(Resident):
@@ -50,7 +50,7 @@ class _Stream(Resident):
             return onnx_shared.float_feed(layers) | {'image': image}
         if self._stem is None:
             self._roundings = {conv: each for conv, each, _ in rounded_layers(layers, self.int8)}
-            self._stem = _session(onnx_ready.stem_model(layers[0], self._size), small=True)
+            self._stem = _session(onnx_ready.stem_model(layers[0], self._size), threads=1)
         feed = onnx_shared.int8_feed(
             layers, self._roundings, grids_of(self.int8.ranges), self._size
         )
@@ -100,11 +100,11 @@ class OnnxEngine:
 
     @cached_property
     def _shared_float(self) -> InferenceSession:
-        return _session(onnx_shared.float_model())
+        return _session(onnx_shared.float_model(), shared=True)
 
     @cached_property
     def _shared_int8(self) -> InferenceSession:
-        return _session(onnx_shared.int8_model())
+        return _session(onnx_shared.int8_model(), shared=True)
 
 
 def thread_count() -> int:
@@ -112,11 +112,12 @@ def thread_count() -> int:
     return min(len(cores), MAX_THREADS)
 
 
-def _session(model: bytes, small: bool = False) -> InferenceSession:
-    """A `small` one keeps no threads and no buffers between passes."""
+def _session(model: bytes, threads: int = 0, shared: bool = False) -> InferenceSession:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1 if small else thread_count()
-    options.enable_cpu_mem_arena = not small
+    options.intra_op_num_threads = threads or thread_count()
+    # An arena for each stream would be half as large as its weights. A shared graph needs one for
+    # speed, and a planned pattern would double that.
+    options.enable_cpu_mem_arena, options.enable_mem_pattern = shared, not shared
     # Each session has its own threads; one that spun on would slow the next stream's pass.
     options.add_session_config_entry('session.force_spinning_stop', '1')
     session = InferenceSession(model, options, providers=['CPUExecutionProvider'])

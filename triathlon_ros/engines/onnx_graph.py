@@ -3,58 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
-import numpy as np
-from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
-
+from triathlon_ros.engines.onnx_builder import Graph
 from triathlon_ros.tasks.resnet import STEM, Conv, body_maps, stage_maps, sum_name
-
-# Old enough for every ONNX Runtime that installs on Python 3.10.
-OPSET, IR_VERSION = 13, 8
-EXTENSIONS = dict.fromkeys(('QLinearAdd', 'QGemm'), 'com.microsoft')
 
 Named = tuple[str, str]  # a value in the graph, and the activation that it is
 Convolve = Callable[[Conv, str], str]
 
 
-class Graph:
-    def __init__(self) -> None:
-        self._nodes: list[NodeProto] = []
-        self._constants: list[TensorProto] = []
-        self._inputs: dict[str, ValueInfoProto] = {}
-
-    def node(self, operation: str, *inputs: str, **attributes: Any) -> str:
-        output, domain = f'value{len(self._nodes)}', EXTENSIONS.get(operation)
-        self._nodes.append(
-            helper.make_node(operation, inputs, [output], domain=domain, **attributes)
-        )
-        return output
-
-    def constant(self, value: Any, name: str = '') -> str:
-        name = name or f'constant{len(self._constants)}'
-        self._constants.append(numpy_helper.from_array(np.asarray(value), name))
-        return name
-
-    def input(self, name: str, dtype: type, shape: tuple[int | None, ...]) -> str:
-        kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-        self._inputs[name] = helper.make_tensor_value_info(name, kind, shape)
-        return name
-
-    def reshape(self, x: str, *shape: int) -> str:
-        return self.node('Reshape', x, self.constant(np.array(shape, np.int64)))
-
-    def max_pool(self, x: str) -> str:
-        return self.node('MaxPool', x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-
-    def serialized(self, output: str) -> bytes:
-        outputs = [helper.make_tensor_value_info(output, TensorProto.FLOAT, None)]
-        opsets = [helper.make_opsetid('', OPSET), helper.make_opsetid('com.microsoft', 1)]
-        graph = helper.make_graph(self._nodes, 'resnet18', list(self._inputs.values()), outputs)
-        model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
-        # Added last, since each of those steps copies what it is given.
-        model.graph.initializer.extend(self._constants)
-        return model.SerializeToString()
+def max_pool(graph: Graph, x: str) -> str:
+    return graph.node('MaxPool', x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
 
 
 def geometry(conv: Conv) -> dict[str, list[int]]:
@@ -68,7 +27,7 @@ def float_network(graph: Graph, convolve: Convolve) -> str:
         x = convolve(conv, x)
         return graph.node('Relu', graph.node('Add', x, skip) if skip else x)
 
-    last = stage_maps('image', convolve, activate, graph.max_pool)[-1]
+    last = stage_maps('image', convolve, activate, partial(max_pool, graph))[-1]
     return graph.node('GlobalAveragePool', last)
 
 

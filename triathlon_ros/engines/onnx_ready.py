@@ -6,12 +6,13 @@ import numpy as np
 
 from triathlon_ros.engines import Size
 from triathlon_ros.engines.int8 import SOURCES, grids_of, rounded_layers
+from triathlon_ros.engines.onnx_builder import Graph
 from triathlon_ros.engines.onnx_graph import (
-    Graph,
     float_network,
     geometry,
     grid_names,
     int8_network,
+    max_pool,
 )
 from triathlon_ros.tasks.folding import Layer
 from triathlon_ros.tasks.resnet import STEM, Conv
@@ -52,7 +53,7 @@ def stem_model(stem: Layer, size: Size) -> bytes:
 
 def _stem(graph: Graph, stem: Layer) -> str:
     constants = map(graph.constant, stem.folded())
-    pooled = graph.max_pool(graph.node('Conv', 'image', *constants, **geometry(STEM)))
+    pooled = max_pool(graph, graph.node('Conv', 'image', *constants, **geometry(STEM)))
     # Only here does ReLU keep ONNX Runtime from rounding before the pool, which is slow on bytes.
     return graph.node('Relu', pooled)
 

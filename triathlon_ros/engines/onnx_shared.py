@@ -6,26 +6,48 @@ on what else is loaded.
 
 from __future__ import annotations
 
+import math
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from onnx import TensorProto
 
 from triathlon_ros.engines import Size
 from triathlon_ros.engines.int8 import SOURCES, Grid, Rounding
-from triathlon_ros.engines.onnx_graph import (
-    Graph,
-    float_network,
-    geometry,
-    grid_names,
-    int8_network,
-)
+from triathlon_ros.engines.onnx_builder import TYPES, Graph
+from triathlon_ros.engines.onnx_graph import float_network, geometry, grid_names, int8_network
 from triathlon_ros.tasks.folding import Layer
-from triathlon_ros.tasks.resnet import ACTIVATIONS, FEATURES, STEM, Conv, stage_maps
+from triathlon_ros.tasks.resnet import ACTIVATIONS, CONVS, FEATURES, STEM, Conv, stage_maps
 
 Feed = dict[str, np.ndarray]
+# A large layer is folded a part at a time, which stays in the cache and needs small buffers.
+PART_WEIGHTS = 64 * 512 * 9
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)).reshape(256, 8).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Some of a convolution's output channels."""
+
+    conv: Conv
+    first: int
+    outputs: int
+
+    def name(self, what: str) -> str:
+        return f'{self.conv.name}.{self.first}.{what}'
+
+    def feed(self, **by_channel: np.ndarray) -> Feed:
+        rows = slice(self.first, self.first + self.outputs)
+        return {self.name(what): values[rows] for what, values in by_channel.items()}
+
+
+def _parts(conv: Conv) -> list[_Part]:
+    outputs = conv.outputs // math.ceil(math.prod(conv.shape) / PART_WEIGHTS)
+    return [_Part(conv, first, outputs) for first in range(0, conv.outputs, outputs)]
+
+
+_PARTS = {conv: _parts(conv) for conv in CONVS}
 
 
 def float_model() -> bytes:
@@ -33,12 +55,13 @@ def float_model() -> bytes:
     graph.input('image', np.float32, (1, 3, None, None))
 
     def convolve(conv: Conv, x: str) -> str:
-        x = graph.node(
-            'Conv', x, graph.reshape(_unscaled(graph, conv), *conv.shape), **geometry(conv)
-        )
-        scale, bias = (_per_channel(graph, conv, part, np.float32) for part in ('scale', 'bias'))
-        zeros, ones = (graph.constant(np.full(conv.outputs, n, np.float32)) for n in (0, 1))
-        return graph.node('BatchNormalization', x, scale, bias, zeros, ones, epsilon=0.0)
+        kernels = [graph.reshape(_unscaled(graph, p), -1, *conv.shape[1:]) for p in _PARTS[conv]]
+        x = _joined(graph, [graph.node('Conv', x, kernel, **geometry(conv)) for kernel in kernels])
+        terms = [
+            graph.input(f'{conv.name}.{t}', np.float32, (conv.outputs,)) for t in ('scale', 'bias')
+        ]
+        mean, variance = (graph.constant(np.full(conv.outputs, n, np.float32)) for n in (0, 1))
+        return graph.node('BatchNormalization', x, *terms, mean, variance, epsilon=0.0)
 
     return graph.serialized(float_network(graph, convolve))
 
@@ -60,26 +83,31 @@ def int8_model() -> bytes:
         for name, dtype in zip(grid_names(activation), (np.float32, np.uint8), strict=True):
             graph.input(name, dtype, ())
 
+    def multiply(part: _Part, patches: str) -> str:
+        conv, outputs = part.conv, part.outputs
+        divisor, step = (
+            graph.input(part.name(n), np.float32, (outputs,)) for n in ('divisor', 'step')
+        )
+        bias = graph.input(part.name('bias'), np.int32, (outputs,))
+        zeros = graph.constant(np.zeros(outputs, np.int8))
+        weight = graph.node('QuantizeLinear', _unscaled(graph, part), divisor, zeros, axis=0)
+        weight = graph.reshape(graph.node('Transpose', weight), conv.inputs, -1, outputs)
+        weight = graph.reshape(graph.node('Transpose', weight, perm=[1, 0, 2]), -1, outputs)
+        operands = patches, *grid_names(SOURCES[conv]), weight, step, zeros, bias
+        return graph.node('QGemm', *operands, *grid_names(conv.name))
+
     def convolve(conv: Conv, x: str) -> str:
-        divisor, step = (_per_channel(graph, conv, p, np.float32) for p in ('divisor', 'steps'))
-        bias = _per_channel(graph, conv, 'bias', np.int32)
-        zeros = graph.constant(np.zeros(conv.outputs, np.int8))
-        weight = graph.node('QuantizeLinear', _unscaled(graph, conv), divisor, zeros, axis=0)
-        weight = graph.reshape(graph.node('Transpose', weight), conv.inputs, -1, conv.outputs)
-        weight = graph.reshape(graph.node('Transpose', weight, perm=[1, 0, 2]), -1, conv.outputs)
         padded = graph.node(
             'Concat', x, graph.constant(np.zeros((1, conv.inputs), np.uint8)), axis=0
         )
         taps = graph.node('Gather', padded, graph.input(f'{conv.name}.taps', np.int32, (None,)))
         patches = graph.reshape(taps, -1, conv.kernel**2 * conv.inputs)
-        operands = patches, *grid_names(SOURCES[conv]), weight, step, zeros, bias
-        return graph.node('QGemm', *operands, *grid_names(conv.name))
+        return _joined(graph, [multiply(part, patches) for part in _PARTS[conv]])
 
-    stem = graph.reshape(
-        graph.input('stem', np.float32, (1, None, None, STEM.outputs)), -1, STEM.outputs
-    )
-    last = graph.node('Transpose', int8_network(graph, stem, convolve))
-    return graph.serialized(graph.node('GlobalAveragePool', graph.reshape(last, 1, FEATURES, -1)))
+    stem = graph.input('stem', np.float32, (1, None, None, STEM.outputs))
+    last = int8_network(graph, graph.reshape(stem, -1, STEM.outputs), convolve)
+    last = graph.reshape(graph.node('Transpose', last), 1, FEATURES, -1)
+    return graph.serialized(graph.node('GlobalAveragePool', last))
 
 
 def int8_feed(
@@ -89,39 +117,38 @@ def int8_feed(
     for activation, grid in grids.items():
         feed.update(zip(grid_names(activation), (grid.step, grid.zero), strict=True))
     for conv, rounding in roundings.items():
-        parts = {'divisor': rounding.divisor, 'steps': rounding.step, 'bias': rounding.bias}
-        feed |= {f'{conv.name}.{part}': values for part, values in parts.items()}
+        for part in _PARTS[conv]:
+            feed |= part.feed(divisor=rounding.divisor, step=rounding.step, bias=rounding.bias)
     return feed
 
 
-def _per_channel(graph: Graph, conv: Conv, part: str, dtype: type) -> str:
-    return graph.input(f'{conv.name}.{part}', dtype, (conv.outputs,))
+def _joined(graph: Graph, channels: list[str]) -> str:
+    return graph.node('Concat', *channels, axis=1) if len(channels) > 1 else channels[0]
 
 
-def _unscaled(graph: Graph, conv: Conv) -> str:
+def _unscaled(graph: Graph, part: _Part) -> str:
     """`Layer.unscaled`. Each byte of the mask looks up the factors or offsets of eight weights."""
-    shape = conv.outputs, conv.inputs * conv.kernel**2
-    mask = graph.input(f'{conv.name}.mask', np.uint8, (shape[0] * shape[1] // 8,))
-    bytes_ = graph.node('Cast', mask, to=TensorProto.INT32)
-    tables = (
-        graph.input(f'{conv.name}.{p}', np.float32, _BITS.shape) for p in ('factors', 'offsets')
-    )
-    factors, offsets = (graph.reshape(graph.node('Gather', t, bytes_), *shape) for t in tables)
-    base = graph.input(f'{conv.name}.base', np.float32, shape)
-    return graph.node('Add', graph.node('Mul', factors, base), offsets)
+    shape = part.outputs, math.prod(part.conv.shape[1:])
+    mask = graph.input(part.name('mask'), np.uint8, (None, None))
+    indices = graph.node('Cast', mask, to=TYPES[np.int32])
+
+    def looked_up(table: str) -> str:
+        values = graph.input(f'{part.conv.name}.{table}', np.float32, _BITS.shape)
+        return graph.reshape(graph.node('Gather', values, indices), *shape)
+
+    base = graph.input(part.name('base'), np.float32, shape)
+    return graph.node('Add', graph.node('Mul', looked_up('factors'), base), looked_up('offsets'))
 
 
 def _mask_feed(layers: list[Layer]) -> Feed:
     feed = {}
     for layer in layers:
-        a, b, c, d = layer.coefficients
-        parts = {
-            'base': layer.base,
-            'mask': layer.mask,
-            'factors': _BITS * c + a,
-            'offsets': _BITS * d + b,
-        }
-        feed |= {f'{layer.conv.name}.{part}': values for part, values in parts.items()}
+        conv, (a, b, c, d) = layer.conv, layer.coefficients
+        feed |= {f'{conv.name}.factors': _BITS * c + a, f'{conv.name}.offsets': _BITS * d + b}
+        # A row of the stem is no whole number of bytes, but the stem is a single part.
+        mask = layer.mask.reshape(1 if conv == STEM else conv.outputs, -1)
+        for part in _PARTS[conv]:
+            feed |= part.feed(base=layer.base, mask=mask)
     return feed
 
 

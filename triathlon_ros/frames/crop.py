@@ -13,8 +13,10 @@ OUTSIDE_COLOR = (124, 116, 104)
 
 
 def crop_color(frame: Frame, window: Box, size: tuple[int, int]) -> np.ndarray:
-    crop = np.tile(np.array(OUTSIDE_COLOR, np.uint8), (size[1], size[0], 1))
+    crop = np.empty((size[1], size[0], 3), np.uint8)
     source, target = _overlap(frame.color, window, crop)
+    if target.shape != crop.shape:
+        crop[:] = np.full((size[0], 3), OUTSIDE_COLOR, np.uint8)
     target[:] = _resize(source, target)
     return crop
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from triathlon_ros.errors import BadInput
@@ -15,6 +16,7 @@ MAX_PIXELS = 8192 * 4320
 ASPECT_TOLERANCE = 0.02
 # Metres. Beyond it lie a saturated 16-bit value, and millimetres that were taken for metres.
 MAX_DEPTH = 65.0
+_READINGS = np.array([1e-30]), np.array([MAX_DEPTH - 1e-5])
 
 
 def check_size(width: int, height: int) -> None:
@@ -136,7 +138,9 @@ class Frame:
                 f'depth is {width}x{height} and colour is {self.size[0]}x{self.size[1]}, '
                 'so they do not show the same view; align depth to colour'
             )
-        return np.where((depth > 0) & (depth < MAX_DEPTH), depth, 0).astype(np.float32, copy=False)
+        with np.errstate(over='ignore'):
+            depth = np.ascontiguousarray(depth, np.float32)
+        return cv2.copyTo(depth, cv2.inRange(depth, *_READINGS))
 
     @property
     def size(self) -> tuple[int, int]:

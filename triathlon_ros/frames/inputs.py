@@ -47,7 +47,10 @@ class InputSpec:
     def normalize(self, picture: np.ndarray) -> np.ndarray:
         """Channels first, scaled as the backbone expects."""
         mean, std = (np.array(x, np.float32)[:, None, None] for x in (self.mean, self.std))
-        return (np.ascontiguousarray(picture.transpose(2, 0, 1), np.float32) - mean) / std
+        planes = np.array(picture.transpose(2, 0, 1), np.float32, order='C')
+        planes -= mean
+        planes /= std
+        return planes
 
     def prepare(self, frame: Frame, box: Box) -> np.ndarray:
         return self.normalize(self.picture(frame, box))

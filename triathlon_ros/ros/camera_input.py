@@ -46,6 +46,11 @@ class CameraInput:
         }
         self.follow_publishers()
 
+    def check_senders(self) -> None:
+        """Before an answer: what has come since the last look may be from a restarted driver."""
+        if self._just_heard:
+            self.follow_publishers()
+
     def follow_publishers(self) -> None:
         self._arrivals.tick(time.monotonic_ns())
         for name, subscription in self._subscriptions.items():

@@ -51,7 +51,7 @@ class Perception:
             return capture.answer(runner, box, modality)
 
         if given is None:
-            camera.follow_publishers()
+            camera.check_senders()
             await self._wait_for_frame(needs, not_before)
         start = time.monotonic()
         work = from_camera if given is None else partial(from_request, given)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import multiprocessing
 import shutil
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -17,13 +18,13 @@ LAPS = 2
 
 
 def measure(backbone: Path | None) -> list[Figure]:
-    with multiprocessing.get_context('spawn').Pool(1) as pool:
-        few, many = pool.apply(_sizes, [backbone])
+    command = [sys.executable, '-m', __name__, str(backbone or '')]
+    few, many = map(float, subprocess.check_output(command).split())
     added = Figure(f'added by {MANY_TASKS} tasks in all', many - few, 'MB', at_most=120)
     return [Figure('a Toolbox with three tasks', few, 'MB'), added]
 
 
-def _sizes(backbone: Path | None) -> tuple[float, float]:
+def _sizes(backbone: str) -> tuple[float, float]:
     toolbox, frame = Toolbox(SERVED, 'cpu', backbone), camera_frame((640, 480))
 
     def size_in_use() -> float:
@@ -37,3 +38,7 @@ def _sizes(backbone: Path | None) -> tuple[float, float]:
         for number in range(len(SERVED), MANY_TASKS):
             toolbox.load(shutil.copy(find_task('pose'), f'{folder}/{number}.safetensors'))
     return few, size_in_use()
+
+
+if __name__ == '__main__':
+    print(*_sizes(sys.argv[1]))

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from triathlon_ros.methods._base import AdaptedConv
+from triathlon_ros.methods._convolution import convolve
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.folding import Tensors, below, check_stream, fold
 from triathlon_ros.tasks.resnet import (
@@ -54,7 +54,7 @@ class FinishedStream(Stream):
 
     def convolve(self, conv: Conv, x: Tensor) -> Tensor:
         weight, bias = (self.get_buffer(_buffer(conv, part)) for part in ('weight', 'bias'))
-        return functional.conv2d(x, weight, bias, conv.stride, conv.padding)
+        return convolve(x, weight, conv) + bias[:, None, None]
 
 
 def _buffer(conv: Conv, part: str) -> str:

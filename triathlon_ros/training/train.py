@@ -76,8 +76,9 @@ def _train_streams(stage: Stage, backbone: Backbone, name: str) -> Task:
 
 
 def _hallucination_stage(first: Stage, task: Task, out: Path) -> Stage:
-    # Late fusion gives the new stream a task loss of its own, as the paper does.
-    job = replace(first.job, recipe=msgspec.structs.replace(first.job.recipe, fusion='late'))
+    # Late fusion gives the new stream a task loss of its own, and the depth stream is its teacher.
+    recipe = msgspec.structs.replace(first.job.recipe, fusion='late', teacher=None, mixup=0)
+    job = replace(first.job, recipe=recipe)
     start = hashlib.sha256()
     for stream in ('rgb', 'depth'):
         for _, tensor in sorted(task.streams[stream].items()):
@@ -86,7 +87,7 @@ def _hallucination_stage(first: Stage, task: Task, out: Path) -> Stage:
     return replace(
         first,
         job=job,
-        examples=replace(first.examples, inputs=inputs),
+        examples=replace(first.examples, inputs=inputs, views=None),
         validation=replace(first.validation, inputs=inputs),
         checkpoint=Checkpoint(
             Path(f'{out}.{STREAM}.checkpoint'), job.fingerprint(start.hexdigest())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from multiprocessing.synchronize import Event
+import sys
 
 from sensor_msgs.msg import CameraInfo, Image
 
@@ -11,10 +11,15 @@ from triathlon_ros.ros.qos import QUEUE
 from triathlon_ros.ros.standalone import standalone_node
 
 
-def listen(namespace: str, listening: Event, stop: Event) -> None:
+def listen(namespace: str) -> None:
+    """Prints a line when it is listening, and ends when its input closes."""
     with standalone_node('bystander', namespace=namespace) as node:
         for name in INPUTS:
             kind = Image if name.endswith('image') else CameraInfo
             node.create_subscription(kind, name, lambda message: None, QUEUE)
-        listening.set()
-        stop.wait()
+        print(flush=True)
+        sys.stdin.read()
+
+
+if __name__ == '__main__':
+    listen(sys.argv[1])

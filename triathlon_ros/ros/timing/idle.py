@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
-import multiprocessing
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from triathlon_ros.ros.harness.node_process import START_TIMEOUT, NodeProcess
-from triathlon_ros.ros.timing.bystander import listen
+from triathlon_ros.ros.harness.node_process import NodeProcess
+from triathlon_ros.ros.timing import bystander
 from triathlon_ros.ros.timing.camera import Camera
 from triathlon_ros.speed.report import Figure
 
 
 def measure(server: NodeProcess, camera: Camera, seconds: float) -> list[Figure]:
-    spawn = multiprocessing.get_context('spawn')
-    listening, stop = spawn.Event(), spawn.Event()
-    bystander = spawn.Process(target=listen, args=(server.namespace, listening, stop), daemon=True)
-    bystander.start()
-    try:
-        listening.wait(START_TIMEOUT)
+    command = [sys.executable, '-m', bystander.__name__, server.namespace]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as listener:
+        assert listener.stdout
+        listener.stdout.readline()
         camera.stream(2)
-        pids = server.process.pid, bystander.pid or 0
+        pids = server.process.pid, listener.pid
         ours, least = _percent_of_a_core(pids, lambda: camera.stream(seconds))
         in_silence, _ = _percent_of_a_core(pids, lambda: time.sleep(seconds / 2))
-    finally:
-        stop.set()
-        bystander.join()
     return [
         Figure('idle with a 30 Hz camera, of one core', ours, '%'),
         Figure('a subscriber that does nothing', least, '%'),

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from ament_index_python import get_package_share_directory
 from rclpy.node import Node
 
 from triathlon_ros.ros.harness.caller import Caller
@@ -34,6 +35,13 @@ class _Started:
 
 
 def measure(backbone: Path | None, device: str, turns: int) -> list[Figure]:
+    # Its camera and its nodes are nothing that a robot on the network should see.
+    os.environ['ROS_AUTOMATIC_DISCOVERY_RANGE'] = 'LOCALHOST'
+    if os.environ.get('ROS_DISTRO') == 'humble':
+        os.environ['ROS_LOCALHOST_ONLY'] = '1'
+    # Without it, a large image overflows the transport, and is sent again only seconds later.
+    profile = Path(get_package_share_directory('triathlon_ros')) / 'config/fastdds.xml'
+    os.environ['FASTRTPS_DEFAULT_PROFILES_FILE'] = str(profile)
     settings = {'device': device, 'backbone': str(backbone or '')}
     with standalone_node('speed') as node:
         with _started(node, precision='fp32', **settings) as dedicated:

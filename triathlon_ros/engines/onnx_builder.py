@@ -1,0 +1,70 @@
+"""Write an ONNX graph, node by node."""
+
+from __future__ import annotations
+
+import runpy
+from importlib.metadata import distribution
+from typing import Any
+
+import numpy as np
+
+# Only the format's message classes: importing all of onnx would add a second to the node's start.
+_MESSAGES = runpy.run_path(str(distribution('onnx').locate_file('onnx/onnx_ml_pb2.py')))
+_Attribute, _Tensor = _MESSAGES['AttributeProto'], _MESSAGES['TensorProto']
+TYPES = {
+    np.float32: _Tensor.FLOAT,
+    np.uint8: _Tensor.UINT8,
+    np.int8: _Tensor.INT8,
+    np.int32: _Tensor.INT32,
+    np.int64: _Tensor.INT64,
+}
+# Old enough for every ONNX Runtime that installs on Python 3.10.
+OPSET, IR_VERSION = 13, 8
+EXTENSION, EXTENDED = 'com.microsoft', ('QLinearAdd', 'QGemm')
+
+
+class Graph:
+    """Values are known by their names."""
+
+    def __init__(self) -> None:
+        opsets = [{'domain': '', 'version': OPSET}, {'domain': EXTENSION, 'version': 1}]
+        self._model = _MESSAGES['ModelProto'](ir_version=IR_VERSION, opset_import=opsets)
+        self._graph = self._model.graph
+        self._graph.name = 'resnet18'
+        self._inputs: set[str] = set()
+
+    def node(self, operation: str, *inputs: str, **attributes: float | list[int]) -> str:
+        output = f'value{len(self._graph.node)}'
+        domain = EXTENSION if operation in EXTENDED else ''
+        node = self._graph.node.add(op_type=operation, domain=domain, input=inputs, output=[output])
+        for name, value in attributes.items():
+            if isinstance(value, list):
+                node.attribute.add(name=name, type=_Attribute.INTS, ints=value)
+            elif isinstance(value, int):
+                node.attribute.add(name=name, type=_Attribute.INT, i=value)
+            else:
+                node.attribute.add(name=name, type=_Attribute.FLOAT, f=value)
+        return output
+
+    def constant(self, value: Any, name: str = '') -> str:
+        array, name = np.asarray(value), name or f'constant{len(self._graph.initializer)}'
+        kind = TYPES[array.dtype.type]
+        self._graph.initializer.add(
+            name=name, data_type=kind, dims=array.shape, raw_data=array.tobytes()
+        )
+        return name
+
+    def input(self, name: str, dtype: type, shape: tuple[int | None, ...]) -> str:
+        if name not in self._inputs:
+            self._inputs.add(name)
+            sides = [{} if side is None else {'dim_value': side} for side in shape]
+            tensor = {'elem_type': TYPES[dtype], 'shape': {'dim': sides}}
+            self._graph.input.add(name=name, type={'tensor_type': tensor})
+        return name
+
+    def reshape(self, x: str, *shape: int) -> str:
+        return self.node('Reshape', x, self.constant(np.array(shape, np.int64)))
+
+    def serialized(self, output: str) -> bytes:
+        self._graph.output.add(name=output, type={'tensor_type': {'elem_type': _Tensor.FLOAT}})
+        return self._model.SerializeToString()
