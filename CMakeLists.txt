@@ -27,7 +27,7 @@ endforeach()
 
 if(BUILD_TESTING)
   find_package(ament_cmake_pytest REQUIRED)
-  foreach(suite core training ros)
+  foreach(suite ros training core)
     # Not run from the source folder, whose triathlon_ros has no msg or srv.
     # On a busy machine, torch's threads spend most of a tiny step waiting for each other.
     ament_add_pytest_test(${suite} test/${suite} ENV OMP_NUM_THREADS=1

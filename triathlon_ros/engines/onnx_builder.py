@@ -11,7 +11,7 @@ import numpy as np
 # Only the format's message classes: importing all of onnx would add a second to the node's start.
 _MESSAGES = runpy.run_path(str(distribution('onnx').locate_file('onnx/onnx_ml_pb2.py')))
 _Attribute, _Tensor = _MESSAGES['AttributeProto'], _MESSAGES['TensorProto']
-TYPES = {
+TYPES: dict[type, int] = {
     np.float32: _Tensor.FLOAT,
     np.uint8: _Tensor.UINT8,
     np.int8: _Tensor.INT8,

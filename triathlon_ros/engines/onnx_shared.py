@@ -141,7 +141,7 @@ def _unscaled(graph: Graph, part: _Part) -> str:
 
 
 def _mask_feed(layers: list[Layer]) -> Feed:
-    feed = {}
+    feed: Feed = {}
     for layer in layers:
         conv, (a, b, c, d) = layer.conv, layer.coefficients
         feed |= {f'{conv.name}.factors': _BITS * c + a, f'{conv.name}.offsets': _BITS * d + b}

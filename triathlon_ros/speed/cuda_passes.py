@@ -10,7 +10,7 @@ from triathlon_ros.engines.torch_engine import TorchEngine
 from triathlon_ros.speed import torch_peers
 from triathlon_ros.speed.report import Figure, milliseconds
 from triathlon_ros.speed.subjects import MANY_TASKS, SIDES, copies, cycling, picture
-from triathlon_ros.speed.timing import medians_in_turns
+from triathlon_ros.speed.timing import Contender, medians_in_turns
 from triathlon_ros.tasks.backbone import Backbone
 
 CALLS_A_TURN = 50
@@ -22,7 +22,7 @@ def measure(backbone: Backbone, turns: int) -> list[Figure]:
         image, before = picture(side), torch.cuda.memory_allocated()
         streams = [engine.load(edits, (side, side)) for edits in copies(MANY_TASKS)]
         megabytes = (torch.cuda.memory_allocated() - before) / MANY_TASKS / 1e6
-        contenders = {
+        contenders: dict[str, Contender] = {
             'masks at each pass': torch_peers.masked_at_each_pass(backbone, image, 'cuda'),
             'dedicated PyTorch': torch_peers.dedicated(backbone, image, 'cuda'),
             'ours, with a swap': cycling(engine, streams, image),

@@ -64,7 +64,7 @@ def _scrambled(stream: Tensors) -> Tensors:
             elif name == 'coefficients':
                 edit = SIGN_FLIP
             else:
-                edit = edit * rng.choice(np.float32([-1, 1]), edit.shape)
+                edit = edit * rng.choice(np.array([-1, 1], np.float32), edit.shape)
             edits[f'{conv.name}.{name}'] = edit
     return edits
 

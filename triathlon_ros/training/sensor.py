@@ -22,8 +22,7 @@ def relit(picture: np.ndarray, strength: float, rng: Generator) -> np.ndarray:
     picture = cv2.transform(picture, np.column_stack([contrast * mix, np.full(3, offset)]))
     # Bytes are ten times as quick to draw as normal floats.
     noise = np.frombuffer(rng.bytes(picture.size), np.int8).reshape(picture.shape)
-    picture += noise * np.float32(0.07 / 128 * strength * rng.random())
-    return np.clip(picture, 0, 1, out=picture)
+    return np.clip(picture + noise * np.float32(0.07 / 128 * strength * rng.random()), 0, 1)
 
 
 def blurred(picture: np.ndarray, rng: Generator) -> np.ndarray:
