@@ -22,7 +22,8 @@ install(DIRECTORY triathlon_ros/ DESTINATION "${PYTHON_INSTALL_DIR}/${PROJECT_NA
   PATTERN "__pycache__" EXCLUDE)
 install(DIRECTORY config launch DESTINATION share/${PROJECT_NAME} PATTERN "__pycache__" EXCLUDE)
 foreach(folder bin lib/${PROJECT_NAME})
-  install(PROGRAMS scripts/triathlon scripts/triathlon_node DESTINATION ${folder})
+  install(PROGRAMS scripts/triathlon scripts/triathlon_node scripts/triathlon_vision_relay
+    DESTINATION ${folder})
 endforeach()
 
 if(BUILD_TESTING)

@@ -20,6 +20,8 @@
 
     # realsense, orbbec, zed, oak or azure_kinect sets the topics that aren't remapped.
     camera: ""
+    # Put before the preset's topics, for a driver that runs in a namespace, as in /front.
+    camera_namespace: ""
     # raw or compressed.
     color_transport: raw
     # raw, compressedDepth or compressed.
@@ -36,3 +38,11 @@
     frame_timeout: 2.0
     # Requests that may wait for the engine, and as many again for a frame. More get BUSY.
     max_requests: 16
+
+    # Results a second on the topics, while someone subscribes.
+    stream_rate: 2.0
+    # Tasks to publish in place of their kinds' defaults. A list, or "" for none.
+    stream_tasks: ""
+    # [x, y, width, height] of what object and pose look at, until ~/roi says otherwise. With "",
+    # the whole image.
+    stream_box: ""

@@ -1,5 +1,7 @@
 """The failures that a user can act on. Each message names the cause."""
 
+from typing import Any
+
 
 class TriathlonError(Exception):
     """Base of every failure that is reported as a sentence, not as a traceback."""
@@ -47,6 +49,14 @@ class Busy(TriathlonError):
 
 class Overdue(TriathlonError):
     """Work on a request did not finish in time."""
+
+
+class Unrecognized(TriathlonError):
+    """The node answered, but none of the task's labels fits."""
+
+    def __init__(self, answer: Any) -> None:
+        super().__init__(answer.refusal)
+        self.answer = answer
 
 
 class NotActive(TriathlonError):

@@ -28,3 +28,9 @@ def status_of(outcome: Answer | Exception) -> tuple[str, str]:
         return 'FAILED', f'{type(outcome).__name__}: {outcome}'
     names = (name for kind, name in _STATUSES.items() if isinstance(outcome, kind))
     return next(names, 'FAILED'), str(outcome)
+
+
+def error_of(status: str, message: str) -> Exception:
+    """The reverse, for a client."""
+    kinds = (kind for kind, name in _STATUSES.items() if name == status)
+    return next(kinds, errors.TriathlonError)(message)

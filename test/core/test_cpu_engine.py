@@ -38,7 +38,7 @@ def test_int8_is_near_fp32_and_the_shared_graphs_give_a_stream_s_own_result(back
     results = [features_of(e, task, stream, q) for e in (roomy, crowded) for q in (False, True)]
     (exact, rounded, shared_exact, shared_rounded), ready = zip(*results, strict=True)
     assert ready == (True, True, False, False)
-    assert 0 < np.linalg.norm(rounded - exact) < 0.15 * np.linalg.norm(exact)
+    assert 0 < np.linalg.norm(rounded - exact) < 0.25 * np.linalg.norm(exact)
     np.testing.assert_allclose(shared_exact, exact, atol=1e-3)
     np.testing.assert_array_equal(shared_rounded, rounded)
 

@@ -15,8 +15,8 @@ from rclpy.parameter import Parameter
 from support import wire
 from support.live import Robot, eventually, now, streaming, unique_namespace
 from support.pictures import make_frame
-from triathlon_ros.ros.conversions import time_from
-from triathlon_ros.ros.harness.caller import result_of, status_name
+from triathlon_ros.ros.conversions import status_name, time_from
+from triathlon_ros.ros.harness.caller import result_of
 from triathlon_ros.ros.harness.node_process import NodeProcess
 from triathlon_ros.ros.messages import frame_message
 from triathlon_ros.ros.parameters import NAMES, Parameters

@@ -3,7 +3,8 @@ import pytest
 from support.live import Robot
 from support.pictures import make_frame
 from support.tasks import make_task, scores
-from triathlon_ros.ros.harness.caller import result_of, status_name
+from triathlon_ros.ros.conversions import status_name
+from triathlon_ros.ros.harness.caller import result_of
 from triathlon_ros.ros.messages import frame_message
 from triathlon_ros.ros.perception import SERVICES
 from triathlon_ros.srv import ListTasks, LoadTask, UnloadTask

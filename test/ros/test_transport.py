@@ -15,8 +15,7 @@ from support.tasks import scores
 from triathlon_ros.camera.presets import INPUTS, PRESETS
 from triathlon_ros.frames.decoding import stamp_of
 from triathlon_ros.frames.registration import Transform, register
-from triathlon_ros.ros.conversions import time_from
-from triathlon_ros.ros.harness.caller import status_name
+from triathlon_ros.ros.conversions import status_name, time_from
 from triathlon_ros.ros.harness.player import Player
 
 FRAME, HOUR = make_frame(), 3600 * 10**9

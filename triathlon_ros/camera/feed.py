@@ -158,6 +158,8 @@ class CameraFeed:
             self._settings.rig,
             rectified='rect' in re.split('[/_]', topics['color/image']),
             no_depth='' if depth else self._why_no_depth(color, now),
+            expires=min(color.arrived, (depth or color).arrived)
+            + round(self._settings.max_frame_age * SECOND),
         )
 
     def _late_info(self) -> str:

@@ -12,6 +12,7 @@ from triathlon_ros import __version__
 from triathlon_ros.errors import TriathlonError
 
 VERBS = (
+    'record',
     'train',
     'eval',
     'compare',

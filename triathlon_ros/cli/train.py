@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from triathlon_ros.cli import options
+from triathlon_ros.cli import options, training_summary
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.datasets.photos import training_photos
 from triathlon_ros.errors import BadInput
@@ -20,12 +20,10 @@ from triathlon_ros.methods import method_names
 from triathlon_ros.tasks.backbone import Backbone, load_backbone
 from triathlon_ros.tasks.catalog import find_task
 from triathlon_ros.tasks.kinds import KINDS
-from triathlon_ros.tasks.task import MODALITIES, SENSED, Task
+from triathlon_ros.tasks.task import SENSED, Task
 from triathlon_ros.tasks.task_file import SUFFIX, read_task
 from triathlon_ros.training.job import Job
 from triathlon_ros.training.recipe import load_recipe, recipe_names
-
-ENOUGH_VALIDATION = 50
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -71,33 +69,21 @@ def run(args: argparse.Namespace) -> None:
         file=sys.stderr,
     )
     task = train(job, backbone, out, args.device, partial(print, file=sys.stderr), False, finished)
-    held_out = task.info.training['validation_samples']
-    if held_out < ENOUGH_VALIDATION:
-        print(
-            f'warning: with so few validation samples ({held_out}; it takes {ENOUGH_VALIDATION}), '
-            'the task may refuse its own classes, or accept other things. Add pictures.',
-            file=sys.stderr,
-        )
-    print(
-        f'wrote {out} ({out.stat().st_size / 1e6:.1f} MB): {task.info.accuracy[job.modality]:.1f}% '
-        f'on {held_out} validation samples'
-    )
-    if job.hallucinate:
-        print(f'without depth: {task.info.accuracy["hallucinated"]:.1f}%')
-    for modality, loss in task.info.int8_loss.items():
-        is_default = MODALITIES[modality][-1] in task.info.int8_streams
-        print(
-            f'{modality}: int8 loses {loss:.2f}, so a CPU runs {"int8" if is_default else "fp32"}'
-        )
+    for warning in training_summary.warnings(task):
+        print(f'warning: {warning}', file=sys.stderr)
+    print(*training_summary.summary(task, out), sep='\n')
 
 
 def _job(args: argparse.Namespace) -> Job:
     dataset, method = read_dataset(args.data, args.kind, args.trial), args.method or 'bat'
     has_depth = all(sample.source.has_depth for sample in dataset.train)
+    if not (has_depth or args.modality) and any(s.source.has_depth for s in dataset.train):
+        without = next(s.source for s in dataset.train if not s.source.has_depth)
+        print(f'training on colour alone, since {without} has no depth', file=sys.stderr)
     modality = args.modality or ('rgbd' if has_depth else 'rgb')
     if args.hallucinate and modality != 'rgbd':
         raise BadInput('--hallucinate learns from colour and depth: it needs both for every sample')
-    recipe = load_recipe(args.recipe, args.kind, modality, method)
+    recipe = load_recipe(args.recipe, args.kind, modality, method, dataset.origin)
     if args.epochs:
         recipe = msgspec.structs.replace(recipe, epochs=args.epochs, min_steps=0)
     if args.backgrounds and not any(sample.mask for sample in dataset.train):

@@ -5,7 +5,16 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Protocol
 
-from triathlon_ros.datasets import bop, coco, index_csv, linemod, linemod_crops, nyu_mat, washington
+from triathlon_ros.datasets import (
+    bop,
+    coco,
+    index_csv,
+    linemod,
+    linemod_crops,
+    nyu_mat,
+    photo_folders,
+    washington,
+)
 from triathlon_ros.datasets.sample import Dataset, Sample
 from triathlon_ros.errors import BadData
 
@@ -20,7 +29,16 @@ class Reader(Protocol):
 
 
 # Where a folder fits two layouts, the earlier one wins: boxes before whole images.
-READERS: tuple[Reader, ...] = (coco, bop, index_csv, nyu_mat, washington, linemod_crops, linemod)
+READERS: tuple[Reader, ...] = (
+    coco,
+    bop,
+    index_csv,
+    nyu_mat,
+    washington,
+    linemod_crops,
+    linemod,
+    photo_folders,
+)
 
 
 def read_dataset(path: Path, kind: str, trial: int = 1) -> Dataset:
@@ -29,7 +47,8 @@ def read_dataset(path: Path, kind: str, trial: int = 1) -> Dataset:
 
 
 def read_test_split(path: Path, kind: str, trial: int = 1) -> list[Sample]:
-    samples = read_dataset(path, kind, trial).test
+    dataset = read_dataset(path, kind, trial)
+    samples = dataset.test or (dataset.train if dataset.origin == 'photos' else [])
     if not samples:
         raise BadData(f'{path} has no test split')
     return samples

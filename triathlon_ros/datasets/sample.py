@@ -36,13 +36,14 @@ class ImageFiles:
     intrinsics: Intrinsics | None = None
     depth_unit: float = MILLIMETRE
     same_size: bool = False  # where the layout promises it
+    max_side: int | None = None  # to shrink colour to; only without boxes and intrinsics
 
     @property
     def has_depth(self) -> bool:
         return self.depth is not None
 
     def load(self, with_depth: bool = True) -> Frame:
-        color = read_color(self.color)
+        color = read_color(self.color, self.max_side)
         depth = read_depth(self.depth, self.depth_unit) if self.depth and with_depth else None
         try:
             if self.same_size and depth is not None and depth.shape != color.shape[:2]:
@@ -87,6 +88,7 @@ class Dataset:
     symmetries: dict[str, Symmetry] = field(default_factory=dict)  # by label
     # Where there are several official splits: the groups that each holds out for testing.
     trials: tuple[frozenset[str], ...] = ()
+    origin: str = 'labelled'  # 'photos' for a folder of them; a recipe can tell the two apart
 
     def digest(self) -> str:
         """Of the samples and how they are split. It is the same in every trial and any folder."""

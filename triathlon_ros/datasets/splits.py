@@ -46,7 +46,7 @@ def split_by_group(samples: list[Sample], share: float) -> tuple[list[Sample], l
     if not chosen:
         raise BadData(
             f'no group of the data with {samples[0].source} can be spared for validation; '
-            'give each label at least two groups'
+            'give each label at least two groups, such as takes or subfolders'
         )
     return (
         [sample for sample in samples if sample.group not in chosen],

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
@@ -17,12 +18,19 @@ MILLIMETRE = 0.001
 
 
 @contextmanager
-def opened(source: Path | bytes, formats: list[str] | None = None) -> Iterator[Image.Image]:
-    """An image whose size is within the limit, and whose pixels are not decoded yet."""
+def opened(
+    source: Path | bytes, formats: list[str] | None = None, enough: int | None = None
+) -> Iterator[Image.Image]:
+    """An image whose size is within the limit, and whose pixels are not decoded yet.
+
+    A JPEG may come smaller than it is, though with `enough` pixels a side.
+    """
     name = str(source) if isinstance(source, Path) else 'the compressed image'
     try:
         stream = source if isinstance(source, Path) else io.BytesIO(source)
         with Image.open(stream, formats=formats) as image:
+            if enough:
+                image.draft(None, (enough, enough))
             check_size(*image.size)
             yield image
     except FileNotFoundError:
@@ -55,10 +63,23 @@ def to_metres(units: np.ndarray, unit: float = MILLIMETRE) -> np.ndarray:
     return units.astype(np.float32) * np.float32(unit)
 
 
-def read_color(path: Path) -> np.ndarray:
-    with opened(path) as image:
+def read_color(path: Path, max_side: int | None = None) -> np.ndarray:
+    with opened(path, enough=max_side) as image:
         ImageOps.exif_transpose(image, in_place=True)
-        return color_pixels(image)
+        if image.has_transparency_data:
+            # The colours under transparent pixels are arbitrary; a viewer shows white.
+            white = Image.new('RGBA', image.size, 'white')
+            image = Image.alpha_composite(white, image.convert('RGBA'))
+        pixels = color_pixels(image)
+    if max_side and (scale := max_side / max(pixels.shape)) < 1:
+        size = [max(round(side * scale), 1) for side in pixels.shape[1::-1]]
+        return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+    return pixels
+
+
+def is_depth_file(path: Path) -> bool:
+    with opened(path, enough=1) as image:
+        return image.mode.startswith('I')
 
 
 def read_depth(path: Path, unit: float = MILLIMETRE) -> np.ndarray:

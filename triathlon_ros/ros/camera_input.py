@@ -80,7 +80,10 @@ def _inputs(node: Node, parameters: Parameters) -> dict[str, tuple[str, type]]:
         ('depth', parameters.preset.depth, parameters.depth_transport),
     ):
         image, info = f'{stream}/image', f'{stream}/camera_info'
-        topic = remapped(image) or node.resolve_topic_name(preset)
+        prefix = parameters.camera_namespace.rstrip('/')
+        topic = remapped(image) or node.resolve_topic_name(
+            f'{prefix}/{preset.lstrip("/")}' if prefix else preset
+        )
         base = base_topic(topic)
         if transport != 'raw':
             topic = f'{base}/{transport}'

@@ -10,12 +10,14 @@ from geometry_msgs.msg import Point, Quaternion
 from sensor_msgs.msg import RegionOfInterest
 
 from triathlon_ros.camera.capture import Capture, Rig
-from triathlon_ros.errors import BadInput
-from triathlon_ros.frames.decoding import SECOND
+from triathlon_ros.errors import BadInput, Unrecognized
+from triathlon_ros.frames import rotations
+from triathlon_ros.frames.decoding import SECOND, stamp_of
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.msg import Frame, Hypothesis, Status, TaskDescription
-from triathlon_ros.status import status_of
-from triathlon_ros.tasks.answer import Answer
+from triathlon_ros.status import HALLUCINATING, error_of, status_of
+from triathlon_ros.tasks import answer as answers
+from triathlon_ros.tasks.answer import Answer, Pose
 from triathlon_ros.tasks.task import Task
 
 
@@ -59,6 +61,35 @@ def fill_reply(reply: Any, answer: Answer) -> None:
         reply.has_position = pose.position is not None
         if pose.position:
             reply.position = Point(**dict(zip('xyz', pose.position, strict=True)))
+
+
+def status_name(reply: Any) -> str:
+    names = (name for name in dir(type(Status)) if name.isupper())
+    return next((name for name in names if getattr(Status, name) == reply.status.code), 'FAILED')
+
+
+def orientation_of(reply: Any) -> rotations.Quaternion:
+    return reply.orientation.x, reply.orientation.y, reply.orientation.z, reply.orientation.w
+
+
+def answer_from(reply: Any, task: str) -> Answer:
+    """Raises unless the reply is OK."""
+    status, message = status_name(reply), reply.status.message
+    if status not in ('OK', 'UNRECOGNIZED'):
+        raise error_of(status, message)
+    pose = None
+    if hasattr(reply, 'orientation'):
+        position = (
+            (reply.position.x, reply.position.y, reply.position.z) if reply.has_position else None
+        )
+        pose = Pose(orientation_of(reply), reply.orientation_error, position)
+    hypotheses = tuple(answers.Hypothesis(each.label, each.score) for each in reply.hypotheses)
+    refusal, _, fault = message.partition(HALLUCINATING)
+    origin = task, reply.modality, stamp_of(reply), reply.header.frame_id
+    answer = Answer(*origin, hypotheses, refusal.removesuffix('; '), pose, fault)
+    if status != 'OK':
+        raise Unrecognized(answer)
+    return answer
 
 
 def description_of(task: Task, defaults: dict[str, str]) -> TaskDescription:

@@ -1,20 +1,22 @@
-"""Listen to every camera topic of a live system for a moment."""
+"""Listen to every camera topic of a live system for a moment, or follow one camera."""
 
 from __future__ import annotations
 
 import os
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from rclpy.node import Node
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
 from triathlon_ros.camera.diagnosis import Heard
+from triathlon_ros.camera.feed import CameraFeed, FeedSettings
 from triathlon_ros.camera.survey import IMAGE_TYPES, INFO_TYPE, base_topic
-from triathlon_ros.frames.decoding import stamp_of
-from triathlon_ros.frames.pairing import HISTORY, Arrival
+from triathlon_ros.frames.decoding import SECOND, stamp_of
+from triathlon_ros.frames.pairing import HISTORY, PATIENCE, Arrival
 from triathlon_ros.ros.qos import MatchingSubscription
 from triathlon_ros.ros.standalone import standalone_node
 
@@ -41,6 +43,36 @@ def listen(seconds: float) -> Heard:
             while time.monotonic() < now + 0.25:
                 node.executor.spin_once(0.05)
     return heard
+
+
+def color_images(
+    topics: dict[str, str], settings: FeedSettings
+) -> Iterator[tuple[Arrival, CameraFeed]]:
+    """Colour images of a live camera, each once its depth has had time to come."""
+    feed, waiting = CameraFeed(settings), deque[Arrival](maxlen=HISTORY)
+    feed.advertised, last = frozenset(topics), time.monotonic()
+
+    def keep(name: str, message: Any) -> None:
+        arrival = feed.add(name, message, time.monotonic_ns())
+        if name == 'color/image':
+            waiting.append(arrival)
+
+    with standalone_node(f'triathlon_record_{os.getpid()}') as node:
+        subscriptions = []
+        for name, topic in topics.items():
+            kind = Image if topic == base_topic(topic) else CompressedImage
+            kind = kind if name.endswith('image') else CameraInfo
+            subscriptions.append(
+                MatchingSubscription(node, kind, topic, partial(keep, name), kind is CameraInfo)
+            )
+        while time.monotonic() < last + DISCOVERY:
+            time.sleep(PATIENCE / SECOND)
+            for subscription in subscriptions:
+                subscription.follow()
+            due = [each for each in [*waiting] if time.monotonic_ns() - each.arrived > PATIENCE]
+            if due and due[-1].arrived / SECOND > last:
+                last = due[-1].arrived / SECOND
+                yield due[-1], feed
 
 
 def _camera_topics(node: Node) -> dict[str, type]:

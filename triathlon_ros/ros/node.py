@@ -20,6 +20,7 @@ from triathlon_ros.ros.parameters import NAMES, Parameters, declare_parameters, 
 from triathlon_ros.ros.perception import Perception
 from triathlon_ros.ros.replies import Replies
 from triathlon_ros.ros.runtime import Configured, Runtime
+from triathlon_ros.ros.streaming import Streaming
 from triathlon_ros.ros.task_services import TaskServices
 from triathlon_ros.tasks.catalog import task_folder
 from triathlon_ros.toolbox import Toolbox
@@ -43,6 +44,7 @@ class TriathlonNode(LifecycleNode):
         replies = Replies(self)
         Perception(self.runtime, replies)
         TaskServices(self.runtime, replies, self.get_logger())
+        self._streaming = Streaming(self, self.runtime)
         Diagnostics(self, self.runtime)
         # On a steady clock, since simulated time can stand still.
         steady = Clock(clock_type=ClockType.STEADY_TIME)
@@ -83,12 +85,14 @@ class TriathlonNode(LifecycleNode):
     def _subscribe(self) -> None:
         setup = self.runtime.configured()
         self.runtime.camera = CameraInput(self, setup.parameters, self.runtime.signal.notify)
+        self._streaming.start(setup.parameters)
         self.get_logger().info(
             f'ready: serving {", ".join(setup.toolbox.tasks) or "no task"} '
             f'from {", ".join(self.runtime.camera.topics.values())}'
         )
 
     def stop_serving(self) -> None:
+        self._streaming.stop()
         if self.runtime.camera:
             self.runtime.camera.close()
         self.runtime.camera = None

@@ -16,6 +16,7 @@ from triathlon_ros.camera.feed import MAX_SKEW
 from triathlon_ros.camera.presets import GENERIC, PRESETS, Preset
 from triathlon_ros.engines import DEVICES, PRECISIONS
 from triathlon_ros.errors import BadInput
+from triathlon_ros.frames.frame import MAX_SIDE
 from triathlon_ros.frames.registration import Transform
 from triathlon_ros.tasks.catalog import SHIPPED
 
@@ -83,6 +84,7 @@ class Parameters:
     camera: str = _parameter(
         '', "The driver whose topics to use where they aren't remapped", choices=('', *PRESETS)
     )
+    camera_namespace: str = _parameter('', "Put before the camera preset's topics")
     color_transport: str = _parameter('raw', 'How colour travels', choices=('raw', 'compressed'))
     depth_transport: str = _parameter(
         'raw', 'How depth travels', choices=('raw', 'compressedDepth', 'compressed')
@@ -102,6 +104,13 @@ class Parameters:
     max_requests: int = _parameter(
         16, 'Requests that may wait for the engine, and as many for a frame', limits=(1, 128)
     )
+    stream_rate: float = _parameter(2.0, 'Results a second on the topics', limits=(0.01, 120))
+    stream_tasks: tuple[str, ...] = _parameter(
+        (), "Tasks to publish in place of their kinds' defaults", items=str
+    )
+    stream_box: tuple[float, ...] = _parameter(
+        (), 'x y width height of what the topics look at, until ~/roi says otherwise', items=float
+    )
 
     @classmethod
     def from_values(cls, values: Mapping[str, Any]) -> Parameters:
@@ -113,6 +122,11 @@ class Parameters:
                 raise _wrong(name, values[name]) from None
         parameters = cls(**converted)
         parameters.rig()
+        box = parameters.stream_box
+        if box and not (
+            len(box) == 4 and all(0 <= n <= MAX_SIDE for n in box) and min(box[2:]) >= 1
+        ):
+            raise BadInput(f'the parameter stream_box must be x, y, width and height, not {box}')
         return parameters
 
     @property

@@ -15,7 +15,7 @@ from triathlon_ros.errors import TriathlonError
 from triathlon_ros.ros.conversions import status_from
 
 # With the default of 10, the middleware drops the rest of a burst before we can say BUSY.
-SERVICE_QUEUE = 512
+SERVICE_QOS = QoSProfile(depth=512)
 WARNING_PERIOD = 5.0
 
 
@@ -39,7 +39,7 @@ class Replies:
             kind,
             f'~/{name}',
             callback,
-            qos_profile=QoSProfile(depth=SERVICE_QUEUE),
+            qos_profile=SERVICE_QOS,
             # So that the next request is taken while this one awaits something.
             callback_group=ReentrantCallbackGroup(),
         )

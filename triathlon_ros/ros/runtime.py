@@ -22,6 +22,14 @@ class Configured:
     parameters: Parameters
     toolbox: Toolbox
 
+    def streamed(self, kind: str) -> TaskRunner:
+        tasks = self.toolbox.tasks
+        # One that isn't loaded is an error for every kind: it may be meant for this one.
+        named = (
+            n for n in self.parameters.stream_tasks if n not in tasks or tasks[n].info.kind == kind
+        )
+        return self.toolbox.runner(next(named, ''), kind)
+
     def modality_of(self, runner: TaskRunner) -> str | None:
         return runner.task.info.modality if self.parameters.require_depth else None
 

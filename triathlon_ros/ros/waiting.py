@@ -46,11 +46,27 @@ class Worker:
         self._jobs: set[Job] = set()
 
     async def run(self, work: Callable[[], T], limit: int) -> T:
-        self._jobs = {job for job in self._jobs if not job.done()}
-        if len(self._jobs) >= limit:
+        if self._waiting() >= limit:
             raise Busy(f'{limit} requests are waiting for the {self._name}; try again shortly')
+        return await self._run(work, counted=True)
+
+    async def idle(self) -> None:
+        while self._waiting():
+            await self._signal.wait()
+
+    async def run_when_idle(self, work: Callable[[], T]) -> T:
+        """Work that no request should queue behind for long, nor get BUSY for."""
+        await self.idle()
+        return await self._run(work, counted=False)
+
+    def _waiting(self) -> int:
+        self._jobs = {job for job in self._jobs if not job.done()}
+        return len(self._jobs)
+
+    async def _run(self, work: Callable[[], T], counted: bool) -> T:
         job = self._thread.submit(work)
-        self._jobs.add(job)
+        if counted:
+            self._jobs.add(job)
         job.add_done_callback(lambda _: self._executor.create_task(self._signal.notify))
         deadline = time.monotonic() + self._timeout
         while not job.done():

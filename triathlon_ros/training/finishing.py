@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, replace
 
 from triathlon_ros import __version__
@@ -18,6 +19,7 @@ from triathlon_ros.training.objectives import LabelObjective
 
 # Enough for a threshold that only one view in fifty passes.
 LIMIT_VIEWS = 400
+CONFUSIONS_KEPT = 3
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class _Fitted:
     heads: dict[str, Head]  # these three by modality
     calibration: dict[str, Calibration]
     accuracy: dict[str, float]
+    answers: Counter[tuple[int, int]]  # on validation, by the true label and the given one
 
 
 def new_task(
@@ -50,6 +53,12 @@ def new_task(
             **job.record(),
             'samples': len(examples.samples),
             'validation_samples': len(validation),
+            'untested_labels': sorted({*job.labels} - {s.label for s in validation.samples}),
+            'confusions': [
+                [job.labels[truth], job.labels[given], count]
+                for (truth, given), count in fitted.answers.most_common()
+                if truth != given
+            ][:CONFUSIONS_KEPT],
             'version': __version__,
         },
         accuracy=fitted.accuracy,
@@ -106,10 +115,12 @@ def _fit(
         for name, shares in heads.items():
             limit = max_distance(clusters, views, list(shares), recipe.unfamiliar_share)
             calibration[name] = replace(calibration[name], max_distance=limit)
+    given = mixed(clean.outputs, heads[modality])[:, : objective.labels].argmax(dim=1)
     return _Fitted(
         {name: loop.network.export_head(shares) for name, shares in heads.items()},
         calibration,
         {name: percent_correct(objective, clean, shares) for name, shares in heads.items()},
+        Counter(zip(clean.truth['label'].tolist(), given.tolist(), strict=True)),
     )
 
 

@@ -95,7 +95,7 @@ class Recipe(_Section, frozen=True):
 
 
 class _Override(_Section, frozen=True):
-    when: dict[Literal['kind', 'modality', 'method'], str | list[str]]
+    when: dict[Literal['kind', 'modality', 'method', 'data'], str | list[str]]
     set: dict[str, Any]
 
 
@@ -109,10 +109,12 @@ def recipe_names() -> list[str]:
     return sorted(path.stem for path in RECIPE_FOLDER.glob('*.yaml'))
 
 
-def load_recipe(name: str, kind: str, modality: str, method: str) -> Recipe:
+def load_recipe(name: str, kind: str, modality: str, method: str, data: str = 'labelled') -> Recipe:
     """A built-in recipe or a file, with the overrides that apply to this run."""
     try:
-        settings = _settings(name, {'kind': kind, 'modality': modality, 'method': method})
+        settings = _settings(
+            name, {'kind': kind, 'modality': modality, 'method': method, 'data': data}
+        )
         recipe = msgspec.convert(settings, Recipe, strict=False)
     except (yaml.YAMLError, UnicodeDecodeError, msgspec.ValidationError) as error:
         raise BadInput(f"the recipe {name} can't be used: {error}") from None

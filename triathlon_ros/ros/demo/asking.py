@@ -11,8 +11,10 @@ import numpy as np
 
 from triathlon_ros.frames.rotations import angle_between, from_quaternion
 from triathlon_ros.msg import Status
+from triathlon_ros.ros.conversions import orientation_of
 from triathlon_ros.ros.demo.shots import Question
-from triathlon_ros.ros.harness.caller import Caller, status_name
+from triathlon_ros.ros.displays import caption
+from triathlon_ros.ros.harness.caller import Caller
 from triathlon_ros.ros.messages import roi_message
 from triathlon_ros.training.evaluation import POSE_LIMIT
 
@@ -39,7 +41,7 @@ class Exchange:
     def rotation(self) -> np.ndarray | None:
         if self.question.kind != 'pose' or not self.is_ok:
             return None
-        return from_quaternion(np.array([getattr(self.reply.orientation, axis) for axis in 'xyzw']))
+        return from_quaternion(orientation_of(self.reply))
 
     @property
     def rotation_error(self) -> float | None:
@@ -57,9 +59,7 @@ class Exchange:
         return self.reply.hypotheses[0].label == self.question.truth.label and is_close
 
     def caption(self) -> str:
-        text = status_name(self.reply)
-        if self.is_ok:
-            text = f'{self.reply.hypotheses[0].label} {self.reply.hypotheses[0].score:.0%}'
+        text = caption(self.reply)
         if self.rotation is not None:
             text += f', within {math.degrees(self.reply.orientation_error):.0f} deg'
         if truth := self.question.truth:

@@ -8,10 +8,10 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from triathlon_ros.ros.demo.asking import Exchange
+from triathlon_ros.ros.displays import draw_axes, draw_box
 
 WIDTH, HEIGHT, LINE, MAX_LINES, COLUMNS = 480, 360, 22, 5, 3
 INK = {True: '#6ee787', False: '#ff8a80', None: '#ffe082'}  # right, wrong, neither
-AXES = ('#ff3b30', '#34c759', '#3b82f6')
 
 
 def tile(title: str, color: np.ndarray, exchanges: Sequence[Exchange]) -> Image.Image:
@@ -28,14 +28,12 @@ def tile(title: str, color: np.ndarray, exchanges: Sequence[Exchange]) -> Image.
         if question.box is None:
             continue
         box = question.box.scaled(scale, scale)
-        draw.rectangle((box.x, box.y, box.x + box.width, box.y + box.height), outline=ink, width=2)
+        draw_box(draw, box, ink)
         taken = sum(earlier.question.box == question.box for earlier in exchanges[: number - 1])
         corner = box.x + 4 + 14 * taken, box.y + 2
         draw.text(corner, str(number), ink, font, stroke_width=2, stroke_fill='black')
-        if (rotation := exchange.rotation) is not None:
-            tips = box.center + 0.6 * max(box.width, box.height) * rotation[:2].T
-            for tip, axis_ink in zip(tips, AXES, strict=True):
-                draw.line([box.center, tuple(tip)], axis_ink, 3)
+        if exchange.rotation is not None:
+            draw_axes(draw, box, exchange.reply)
     return canvas
 
 

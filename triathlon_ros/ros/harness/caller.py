@@ -7,13 +7,11 @@ from typing import Any
 
 from rclpy.client import Client
 from rclpy.node import Node
-from rclpy.qos import QoSProfile
 from rclpy.task import Future
 
 from triathlon_ros.errors import Overdue
-from triathlon_ros.msg import Status
 from triathlon_ros.ros.perception import SERVICES
-from triathlon_ros.ros.replies import SERVICE_QUEUE
+from triathlon_ros.ros.replies import SERVICE_QOS
 
 TIMEOUT = 30.0
 
@@ -31,8 +29,9 @@ class Caller:
 
     def send(self, service: Any, name: str, **fields: Any) -> Future:
         if name not in self._clients:
-            qos = QoSProfile(depth=SERVICE_QUEUE)
-            client = self._node.create_client(service, f'{self._target}/{name}', qos_profile=qos)
+            client = self._node.create_client(
+                service, f'{self._target}/{name}', qos_profile=SERVICE_QOS
+            )
             if not client.wait_for_service(TIMEOUT):
                 raise Overdue(f'{client.srv_name} did not appear')
             self._clients[name] = client
@@ -45,8 +44,3 @@ def result_of(future: Future) -> Any:
     if not done.wait(TIMEOUT):
         raise Overdue(f'no reply came in {TIMEOUT:g} s')
     return future.result()
-
-
-def status_name(reply: Any) -> str:
-    names = (name for name in dir(type(Status)) if name.isupper())
-    return next(name for name in names if getattr(Status, name) == reply.status.code)

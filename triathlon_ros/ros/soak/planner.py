@@ -11,8 +11,8 @@ from typing import Any
 from triathlon_ros.errors import Overdue
 from triathlon_ros.frames.decoding import SECOND, stamp_of
 from triathlon_ros.frames.frame import Box
-from triathlon_ros.ros.conversions import time_from
-from triathlon_ros.ros.harness.caller import Caller, status_name
+from triathlon_ros.ros.conversions import status_name, time_from
+from triathlon_ros.ros.harness.caller import Caller
 from triathlon_ros.ros.messages import roi_message
 from triathlon_ros.ros.soak import swapper
 from triathlon_ros.ros.soak.camera import UnrulyCamera

@@ -57,3 +57,20 @@ overrides:
         color: 0.4
         blur: 0.25
         depth_holes: 0.5
+
+  # A folder of photos is small, and shows nothing around its objects.
+  - when: {data: photos}
+    set:
+      epochs: 12
+      batch_size: 32
+      adapter: {rate: 1.0e-4}
+      validation_share: 0.2
+      teacher: {views: 3}
+  - when: {data: photos, kind: object}
+    set:
+      inputs: {rgb: {size: [112, 112], context: 1}, depth: {size: [64, 64], context: 1}}
+      augmentation: {min_area: 0.5, box_error: 0, no_context: 0}
+  - when: {data: photos, kind: scene}
+    set:
+      inputs: {rgb: {size: [160, 128]}, depth: {size: [96, 64]}}
+      teacher: {size: [168, 126]}

@@ -1,0 +1,125 @@
+"""Folders of photos, as people keep them and as `triathlon record` writes them."""
+
+import shutil
+import unicodedata
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from support import wire
+from support.bags import START, write_bag
+from support.pictures import make_frame, save_frame
+from triathlon_ros.datasets import read_dataset, read_test_split
+from triathlon_ros.errors import BadData, BadInput
+
+FRAME = make_frame(size=(64, 48))
+
+
+def put(folder, *names):
+    for name in names:
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if 'depth' in name.lower() and name.endswith('.png'):
+            save_frame(FRAME, folder / '.scratch.png', path)
+        else:
+            Image.fromarray(FRAME.color).save(path, 'PNG')
+
+
+def test_labels_and_strays(tmp_path):
+    cafe = unicodedata.normalize('NFD', 'café cup')
+    put(tmp_path, f'{cafe}/IMG_1.JPG', 'Nut/a.Png', 'nut/b.webp', 'Nut/dust mask.jpg', 'loose.jpg')
+    put(tmp_path, 'Nut/._a.jpg', '__MACOSX/Nut/a.jpg', '.git/x/a.jpg', 'Nut/a_mask.png')
+    (tmp_path / 'Nut/Thumbs.db').write_text('x')
+    (tmp_path / 'empty').mkdir()
+    samples = read_dataset(tmp_path, 'object').train
+    assert [(s.label, s.source.color.name) for s in samples] == [
+        ('Nut', 'a.Png'),
+        ('Nut', 'dust mask.jpg'),
+        ('café cup', 'IMG_1.JPG'),
+        ('Nut', 'b.webp'),
+    ]
+    assert (
+        len({sample.group for sample in samples}) == len(read_test_split(tmp_path, 'object')) == 4
+    )
+
+
+@pytest.mark.parametrize(
+    ('color', 'depth', 'group'),
+    [
+        ('1.jpg', '1_depth.png', '1.jpg'),
+        ('1-Color.JPG', '1-Depth.png', '1-Color.JPG'),
+        ('rgb_1.jpg', 'depth_1.png', 'rgb_1.jpg'),
+        ('rgb/1.jpg', 'depth/1.png', '1.jpg'),
+        ('monday/color/1.jpg', 'monday/depth/1.png', 'monday'),
+    ],
+)
+def test_depth_is_found_by_its_name_and_a_subfolder_is_a_group(tmp_path, color, depth, group):
+    put(tmp_path / 'hall', color, depth)
+    (sample,) = read_dataset(tmp_path, 'scene').train
+    assert sample.group == f'hall/{group}'
+    np.testing.assert_allclose(sample.source.load().depth, FRAME.depth)
+
+
+def test_a_split_into_train_and_test_is_kept(tmp_path):
+    put(tmp_path, 'Train/a/1.jpg', 'val/a/2.jpg', 'test/a/3.jpg')
+    dataset = read_dataset(tmp_path, 'scene')
+    assert (len(dataset.train), len(dataset.test), dataset.test[0].label) == (2, 1, 'a')
+
+
+@pytest.mark.parametrize(
+    ('names', 'cause'),
+    [
+        (['a/1.jpg', 'a/2_depth.png'], 'exactly one photo'),
+        (['a/1.jpg', 'a/2.HEIC'], 'export it as JPEG'),
+        (['train/a/1.jpg', 'b/1.jpg'], 'neither train/ nor test/'),
+    ],
+)
+def test_what_would_lose_a_photo_is_named(tmp_path, names, cause):
+    put(tmp_path, *names)
+    with pytest.raises(BadData, match=cause):
+        read_dataset(tmp_path, 'object')
+
+
+def test_a_photo_is_read_as_a_viewer_shows_it(tmp_path):
+    (tmp_path / 'a').mkdir()
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new('L', (8064, 6048), 90).save(tmp_path / 'a/1.jpg', exif=exif)
+    Image.new('RGBA', (8, 8), (200, 0, 0, 0)).save(tmp_path / 'a/2.png')
+    turned, clear = (s.source.load().color for s in read_dataset(tmp_path, 'object').train)
+    assert turned.shape == (640, 480, 3) and clear.min() == 255
+    (tmp_path / 'a/3.jpg').write_text('not a picture')
+    with pytest.raises(BadInput, match=r'3\.jpg is corrupt'):
+        read_dataset(tmp_path, 'object')
+
+
+def bag_of(path, frames):
+    shutil.rmtree(path, ignore_errors=True)
+    stamped = [replace(frame, stamp=START + i * 10**8) for i, frame in enumerate(frames)]
+    return write_bag(path, [wire.camera(frame) for frame in stamped])
+
+
+def test_record_saves_each_new_view_once_and_each_take_as_a_group(cli, tmp_path):
+    first, second, third = (make_frame(seed, (64, 48)) for seed in range(3))
+    brighter, dark = replace(first, color=first.color + 20), replace(first, color=first.color * 0)
+    words = 'record', tmp_path / 'bag', '--out', tmp_path / 'photos', '--label'
+    bag_of(tmp_path / 'bag', [first, brighter, dark, second, first])
+    assert '2 saved, 2 near-duplicate, 1 blank' in cli(*words, 'Living room')[2]
+    assert 'no frame was saved' in cli(*words, 'Living room')[2]
+    bag_of(tmp_path / 'bag', [second, third])
+    assert cli(*words, 'living_room')[0] == 0
+    samples = read_dataset(tmp_path / 'photos', 'scene').train
+    assert [s.group[-8:] for s in samples] == ['take_001', 'take_001', 'take_002']
+    assert {s.label for s in samples} == {'Living room'}
+    np.testing.assert_array_equal(samples[2].source.load().depth, third.depth)
+
+    assert cli(*words, 'disc', '--box', '10,5,30,40', '--count', 1)[0] == 0
+    crop = read_dataset(tmp_path / 'photos', 'object').train[-1].source.load()
+    np.testing.assert_array_equal(crop.depth, second.depth[5:45, 10:40])
+
+
+@pytest.mark.parametrize('label', ['../up', '', '.hidden', 'test'])
+def test_a_label_that_is_no_folder_of_its_own_is_refused(cli, tmp_path, label):
+    assert "can't be a label" in cli('record', 'bag', '--out', tmp_path, '--label', label)[2]

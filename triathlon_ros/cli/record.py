@@ -1,0 +1,100 @@
+"""Save frames of a live camera or a bag as one take of a label, for `triathlon train`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import shlex
+import sys
+from collections.abc import Generator
+from contextlib import closing, suppress
+from pathlib import Path
+
+from triathlon_ros.camera.capture import Depth, Needs
+from triathlon_ros.camera.feed import CameraFeed
+from triathlon_ros.cli import options
+from triathlon_ros.datasets.takes import Take
+from triathlon_ros.errors import BadData, BadFrame, BadInput, NoFrame
+from triathlon_ros.frames.pairing import Arrival
+
+Images = Generator[tuple[Arrival, CameraFeed], None, None]
+# So many in a row are no glitch, and waiting won't help.
+MAX_UNUSABLE = 60
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add('bag', nargs='?', type=Path, metavar='BAG', help='default: the live camera')
+    add('--label', required=True, help='what the frames show')
+    add('--out', type=Path, default=Path('photos'), metavar='FOLDER', help='default: photos')
+    add('--count', type=options.between(int, 1, 9999), help='default: 20 live, and all of a bag')
+    options.add_box(parser)
+    options.add_modality(parser, 'rgbd if the camera has depth', ('rgb', 'rgbd'))
+    options.add_camera(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    take = Take(args.out, args.label, args.box)
+    wanted, cause, unusable = args.count or (9999 if args.bag else 20), '', 0
+    with (
+        closing(_from_bag(args) if args.bag else _live(args)) as images,
+        suppress(KeyboardInterrupt),
+    ):
+        for color, feed in images:
+            has_depth = args.modality == 'rgbd' or (
+                not args.modality and 'depth/image' in feed.advertised
+            )
+            needs = Needs(Depth.REQUIRED if has_depth else Depth.UNUSED)
+            try:
+                frame, unusable = feed.around(color, needs).frame(needs), 0
+            except (BadFrame, NoFrame) as error:
+                cause, unusable = str(error), unusable + 1
+                take.counts['unusable'] += 1
+            else:
+                take.add(frame)
+            if sys.stderr.isatty():
+                print(f'\r{_counts(take)}', end='', file=sys.stderr)
+            if take.counts['saved'] == wanted or (unusable == MAX_UNUSABLE and not args.bag):
+                break
+    print(f'\r{_counts(take)}' + f'; the last unusable one: {cause}' * bool(cause), file=sys.stderr)
+    if take.folder is None:
+        raise BadData(
+            'no frame was saved' + '; --modality rgb leaves depth out' * ('depth' in cause)
+        )
+    print(f'saved {take.counts["saved"]} frames in {take.folder}')
+    kind = 'object' if args.box else 'scene'
+    print(
+        'With two or more takes of each label: '
+        f'triathlon train {shlex.quote(str(args.out))} --kind {kind} --out NAME.safetensors'
+    )
+
+
+def _counts(take: Take) -> str:
+    return ', '.join(f'{count} {what}' for what, count in take.counts.items())
+
+
+def _from_bag(args: argparse.Namespace) -> Images:
+    from triathlon_ros.camera.bag import CameraBag
+    from triathlon_ros.camera.replay import color_images
+
+    bag = CameraBag(args.bag, args.color_topic, args.depth_topic)
+    _announce(bag.topics)
+    yield from color_images(bag, options.feed_settings(args, bag.topics))
+
+
+def _live(args: argparse.Namespace) -> Images:
+    if importlib.util.find_spec('rclpy') is None:
+        raise BadInput('a live camera needs ROS 2: source your ROS setup, or give a bag')
+    from triathlon_ros.camera.survey import choose_topics
+    from triathlon_ros.ros.listening import color_images, listen
+
+    heard = listen(1.0)
+    topics = choose_topics(heard.last_images(), heard.infos, args.color_topic, args.depth_topic)
+    _announce(topics)
+    print('Move the camera or the object. Ctrl-C ends the take.', file=sys.stderr)
+    yield from color_images(topics, options.feed_settings(args, topics))
+
+
+def _announce(topics: dict[str, str]) -> None:
+    for name, topic in topics.items():
+        print(f'{name}: {topic}', file=sys.stderr)

@@ -1,0 +1,44 @@
+"""What `triathlon train` says when it is done."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from triathlon_ros.tasks.task import MODALITIES, Task
+
+
+def summary(task: Task, file: Path) -> Iterator[str]:
+    info, training = task.info, task.info.training
+    yield (
+        f'wrote {file} ({file.stat().st_size / 1e6:.1f} MB): {info.accuracy[info.modality]:.1f}% '
+        f'on {training["validation_samples"]} validation samples'
+    )
+    if task.hallucinates():
+        yield f'without depth: {info.accuracy["hallucinated"]:.1f}%'
+    if 'confusions' in training:
+        pairs = [f'{truth} taken for {given} ({n})' for truth, given, n in training['confusions']]
+        yield f'most confused: {", ".join(pairs) or "none"}'
+    for modality, loss in info.int8_loss.items():
+        precision = 'int8' if MODALITIES[modality][-1] in info.int8_streams else 'fp32'
+        yield f'{modality}: int8 loses {loss:.2f}, so a CPU runs {precision}'
+    path = file.absolute()
+    # JSON is YAML too, and keeps any path a string.
+    request = json.dumps({'task': str(path)}, ensure_ascii=False)
+    folders = shlex.quote(f'task_folders:={path.parent}')
+    yield f'To load it into a node that was started with {folders}:'
+    call = 'ros2 service call /triathlon/load_task triathlon_ros/srv/LoadTask'
+    yield f'  {call} {shlex.quote(request)}'
+
+
+def warnings(task: Task) -> Iterator[str]:
+    training = task.info.training
+    if not task.clusters and training['recipe']['unfamiliar_share']:
+        yield (
+            f'with so few validation samples ({training["validation_samples"]}), the task may '
+            'refuse its own classes, or accept other things. Add pictures.'
+        )
+    if untested := training.get('untested_labels'):
+        yield f'validation has nothing of {", ".join(untested)}. Add another take or group of each.'
