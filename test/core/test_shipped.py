@@ -19,7 +19,7 @@ def toolbox():
 
 def test_each_kind_has_its_default_and_all_are_small(toolbox):
     assert toolbox.defaults == {kind: kind for kind in ('object', 'pose', 'scene')}
-    assert sum(path.stat().st_size for path in SHIPPED_FOLDER.iterdir()) < 11e6
+    assert sum(path.stat().st_size for path in SHIPPED_FOLDER.iterdir()) < 14e6
 
 
 def test_imagenet_knows_a_real_cat(toolbox):

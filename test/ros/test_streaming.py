@@ -26,7 +26,7 @@ from triathlon_ros.frames.decoding import decode_color, stamp_of
 from triathlon_ros.msg import Result, Status
 from triathlon_ros.ros.client import TriathlonClient
 from triathlon_ros.ros.conversions import box_from, status_name
-from triathlon_ros.ros.messages import roi_message
+from triathlon_ros.ros.messages import pose_message, roi_message
 
 FRAME, BOX = make_frame(), Box(90, 20, 60, 70)
 
@@ -101,6 +101,8 @@ def test_the_client_gives_typed_answers_from_any_callback(node, busy, toolbox):
             node.executor.create_task(callback)
             answer = answers.get(timeout=30)
             assert answer.label == expected.label and answer.pose.position == expected.pose.position
+        assert stamp_of(pose_message(answer)) == answer.stamp
+        assert pose_message(answer).pose.position.z == expected.pose.position[2]
         asyncio.run(awaiting())
         assert answers.get_nowait().pose.orientation == expected.pose.orientation
 

@@ -18,7 +18,6 @@ settings:
   batch_size: 16
   validation_share: 0.25
   teacher: null
-  int8: false
 """
 
 

@@ -2,13 +2,14 @@ import csv
 import json
 import shutil
 
+import msgspec
 import pytest
 
 from support.bags import FIXTURES
 from support.datasets import write_bop, write_index
 from triathlon_ros.benchmark import execution
 from triathlon_ros.methods import method_class, method_names
-from triathlon_ros.training.recipe import load_recipe
+from triathlon_ros.training.recipe import Recipe, load_recipe
 
 
 @pytest.fixture
@@ -114,6 +115,9 @@ def test_a_run_folder_of_format_1_still_reports(cli, tmp_path):
     [row] = table(tmp_path / 'accuracies.csv')
     assert (row['method'], row['task'], row['samples']) == ('frozen', 'scene', '4')
     assert cli('inspect', tmp_path / 'run/task.safetensors')[0] == 0
+    # An interrupted run resumes only if its recipe is still recorded in the same way.
+    recorded = json.loads((tmp_path / 'run/config.json').read_text())['training']['recipe']
+    assert msgspec.convert(recorded, Recipe).record() == recorded
 
 
 @pytest.mark.parametrize('method', method_names())

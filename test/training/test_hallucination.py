@@ -16,7 +16,6 @@ from triathlon_ros.training.train import train
 
 
 def test_added_to_a_finished_task_it_learns_and_changes_no_other_answer(cli, recipe, tmp_path):
-    recipe.write_text(recipe.read_text().replace('int8: false', 'int8: true'))
     data, old, new = write_index(tmp_path, each=14), *(tmp_path / f'{n}.safetensors' for n in 'ab')
     options = '--recipe', recipe, '--epochs', 5
     assert 'int8 loses' in cli('train', data, '--kind', 'scene', '--out', old, *options)[1]

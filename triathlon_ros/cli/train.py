@@ -90,7 +90,7 @@ def _job(args: argparse.Namespace) -> Job:
         raise BadInput(f'--backgrounds needs object masks, and {args.data} has none')
     photos = training_photos(args.backgrounds) if args.backgrounds else ()
     details = args.seed, photos, args.description, args.hallucinate
-    return Job(dataset, args.kind, method, modality, recipe, *details)
+    return Job(dataset, args.kind, method, modality, recipe, *details, int8=True)
 
 
 def _addition(args: argparse.Namespace, task: Task, backbone: Backbone) -> Job:

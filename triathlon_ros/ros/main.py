@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 import sys
 import time
 import traceback
@@ -17,6 +16,7 @@ from rclpy.signals import SignalHandlerOptions
 from triathlon_ros.errors import TriathlonError
 from triathlon_ros.memory import use_one_heap
 from triathlon_ros.ros.node import TriathlonNode
+from triathlon_ros.ros.signals import until_signal
 
 # After a signal, time for the calls in flight to get their replies.
 DRAIN = 0.3
@@ -45,14 +45,7 @@ def main() -> int:
 
 
 def _spin_until_signal(executor: SingleThreadedExecutor, node: TriathlonNode) -> None:
-    signals: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda number, _: signals.append(number))
-    while not signals:
-        _spin_once(executor, node)
-    # A second signal, as `ros2 launch` sends, must not kill the process while Python exits.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
+    until_signal(lambda: _spin_once(executor, node))
     node.stop_serving()
     deadline = time.monotonic() + DRAIN
     while time.monotonic() < deadline:

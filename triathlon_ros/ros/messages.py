@@ -1,4 +1,4 @@
-"""Camera messages from arrays, for programs that send frames to the node."""
+"""Messages from the core's types, for programs that talk to the node."""
 
 from __future__ import annotations
 
@@ -6,13 +6,16 @@ import array
 from typing import Any
 
 import numpy as np
+from geometry_msgs.msg import PoseStamped
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image, RegionOfInterest
 from std_msgs.msg import Header
 
 from triathlon_ros import msg
+from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.decoding import is_compressed, stamp_of
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.ros.conversions import time_from
+from triathlon_ros.tasks.answer import Answer
 
 
 def image_message(pixels: np.ndarray, encoding: str, header: Header) -> Image:
@@ -44,6 +47,17 @@ def frame_message(frame: Frame) -> msg.Frame:
 def roi_message(box: Box) -> RegionOfInterest:
     x, y, width, height = map(round, (box.x, box.y, box.width, box.height))
     return RegionOfInterest(x_offset=x, y_offset=y, width=width, height=height)
+
+
+def pose_message(answer: Answer) -> PoseStamped:
+    """With the image's header, as tf2 needs it."""
+    if not (answer.recognized and answer.pose and answer.pose.position):
+        raise BadInput('the answer has no recognised pose with a position')
+    message = PoseStamped(header=Header(stamp=time_from(answer.stamp), frame_id=answer.frame_id))
+    point, turn = message.pose.position, message.pose.orientation
+    point.x, point.y, point.z = answer.pose.position
+    turn.x, turn.y, turn.z, turn.w = answer.pose.orientation
+    return message
 
 
 def from_bag(message: Any) -> Image | CompressedImage | CameraInfo:

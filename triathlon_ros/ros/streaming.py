@@ -75,10 +75,13 @@ class Streaming:
         self._last_image, box, results = capture.color, self._box, {}
         kinds = {kind for name in heard for kind in SHOWN.get(name, [name])}
         for kind in (kind for kind in KINDS if kind in kinds):
+            await self._runtime.engine.idle()
+            if time.monotonic_ns() > capture.expires:
+                # Services held it up. The displays show one frame, so they miss this round.
+                capture = camera.feed.newest(Needs(Depth.PREFERRED), time.monotonic_ns())
+                heard = [name for name in heard if name not in ('markers', 'debug_image')]
             work = partial(_result, setup, kind, capture, box if KINDS[kind].takes_box else None)
             results[kind] = await self._runtime.engine.run_when_idle(work)
-            if time.monotonic_ns() > capture.expires:
-                return
             if kind in heard:
                 self._publishers[kind].publish(results[kind])
 

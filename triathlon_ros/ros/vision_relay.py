@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import sys
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import rclpy
-from rclpy.executors import ExternalShutdownException
 from rclpy.node import Node
+from rclpy.signals import SignalHandlerOptions
 from rclpy.subscription import Subscription
 from vision_msgs.msg import (
     Classification,
@@ -23,6 +22,7 @@ from vision_msgs.msg import (
 
 from triathlon_ros.msg import Result, Status
 from triathlon_ros.ros.displays import pose_stamped
+from triathlon_ros.ros.signals import until_signal
 
 QUEUE = 1
 FOLLOW_PERIOD = 0.5
@@ -91,6 +91,8 @@ class VisionRelay(Node):
 
 
 def main() -> None:
-    rclpy.init(args=sys.argv)
-    with suppress(KeyboardInterrupt, ExternalShutdownException):
-        rclpy.spin(VisionRelay())
+    rclpy.init(args=sys.argv, signal_handler_options=SignalHandlerOptions.NO)
+    relay = VisionRelay()
+    until_signal(partial(rclpy.spin_once, relay))
+    relay.destroy_node()
+    rclpy.shutdown()

@@ -26,6 +26,7 @@ class Job:
     backgrounds: tuple[Path, ...] = ()
     description: str = ''
     hallucinate: bool = False
+    int8: bool = False  # the benchmark measures methods, and so leaves it out
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -82,12 +82,11 @@ class Recipe(_Section, frozen=True):
     augmentation: Augmentation = Augmentation()
     teacher: Teacher | None = None
     mixup: Share = 0.0
-    int8: bool = False
     hallucination: Hallucination = Hallucination()
 
     def record(self) -> dict[str, Any]:
         """As JSON. A run folder is matched by this, so later settings appear only when used."""
-        unused = {'mixup': 0, 'int8': False, 'hallucination': Hallucination()}
+        unused = {'mixup': 0, 'hallucination': Hallucination()}
         settings = msgspec.json.decode(msgspec.json.encode(self))
         return {
             k: v for k, v in settings.items() if k not in unused or getattr(self, k) != unused[k]

@@ -107,7 +107,7 @@ def _train_hallucination(stage: Stage, backbone: Backbone, task: Task) -> Task:
 
 
 def _quantized(task: Task, modality: str, backbone: Backbone, stage: Stage, loop: Loop) -> Task:
-    if not stage.job.recipe.int8:
+    if not stage.job.int8:
         return task
     return with_int8(
         task, modality, backbone, loop.objective, stage.examples, stage.validation, stage.device

@@ -8,7 +8,6 @@ settings:
   adapter: {algorithm: adam, rate: 3.0e-4}
   fusion: late
   unfamiliar_share: 0.02
-  int8: true
 
 overrides:
   - when: {kind: scene}

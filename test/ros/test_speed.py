@@ -1,0 +1,41 @@
+"""`triathlon speed` runs and adds up. Its targets are benchmark results, and no test's business."""
+
+import json
+
+import pytest
+
+from triathlon_ros.ros.timing import rounds
+from triathlon_ros.speed import cpu_passes, training_step
+
+
+def test_each_section_reports_ratios_of_its_own_times(cli, monkeypatch):
+    monkeypatch.setattr(cpu_passes, 'SIDES', [64])
+    monkeypatch.setattr(cpu_passes, 'MANY_TASKS', 2)
+    monkeypatch.setattr(training_step, 'SIDE', 32)
+    monkeypatch.setattr(rounds, 'SIZES', [(160, 120), (320, 240)])
+    monkeypatch.setattr(rounds, 'CALLS_A_TURN', 2)
+    monkeypatch.setenv('FASTRTPS_DEFAULT_PROFILES_FILE', '')  # So that it is put back.
+    sections = 'passes', 'node', 'training'
+    code, out, errors = cli('speed', '--json', '--turns', 1, '--device', 'cpu', '--only', *sections)
+    assert code == 0, errors
+    passes, node, training = ({f['name']: f for f in json.loads(out)[name]} for name in sections)
+    for figures, ratio, above, below in [
+        (
+            passes,
+            '64 px: speed in int8, over ONNX Runtime',
+            '64 px: dedicated ONNX Runtime',
+            '64 px: ours, int8',
+        ),
+        (
+            node,
+            'speed of a round, over those',
+            'six 224 px passes in PyTorch',
+            'a round at 160x120, p50',
+        ),
+        (training, 'time of bat, over finetune', 'bat', 'finetune'),
+    ]:
+        expected = figures[above]['value'] / figures[below]['value']
+        assert figures[ratio]['value'] == pytest.approx(expected, rel=0.01)
+    assert (
+        node['resident']['value'] < node['resident with a dedicated fp32 session a stream']['value']
+    )
