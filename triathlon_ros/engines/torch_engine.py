@@ -26,7 +26,6 @@ from triathlon_ros.tasks.task import Int8Scales
 
 # The most streams that one answer reads.
 SLOTS = 2
-FUSED, BENCHMARK = True, True
 
 _max_pool = partial(functional.max_pool2d, kernel_size=3, stride=2, padding=1)
 
@@ -123,7 +122,7 @@ class TorchEngine:
             return work
         torch.cuda.synchronize()
         graph = torch.cuda.CUDAGraph()
-        with torch.backends.cudnn.flags(enabled=True, benchmark=BENCHMARK, allow_tf32=False):
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             # cuDNN picks its kernels on the first run, which can't be recorded.
             with torch.cuda.stream(self._main):
                 work()
@@ -137,12 +136,6 @@ def _features(slot: Slot, image: Tensor) -> Tensor:
         return functional.conv2d(x, *slot.layers[conv], conv.stride, conv.padding)
 
     def activate(conv: Conv, x: Tensor, skip: Tensor | None) -> Tensor:
-        if not x.is_cuda or not FUSED:
-            return (convolve(conv, x) if skip is None else convolve(conv, x).add_(skip)).relu_()
-        weight, bias = slot.layers[conv]
-        shape = (conv.stride,) * 2, (conv.padding,) * 2, (1, 1), 1
-        if skip is None:
-            return torch.cudnn_convolution_relu(x, weight, bias, *shape)
-        return torch.cudnn_convolution_add_relu(x, weight, skip, 1, bias, *shape)
+        return (convolve(conv, x) if skip is None else convolve(conv, x).add_(skip)).relu_()
 
     return stage_maps(image, convolve, activate, _max_pool)[-1].mean((0, 2, 3), dtype=torch.float32)
