@@ -20,7 +20,6 @@ from triathlon_ros.training.loop import Loop
 from triathlon_ros.training.network import AdaptedStream, TaskNetwork
 from triathlon_ros.training.objectives import LabelObjective
 from triathlon_ros.training.recipe import load_recipe
-from triathlon_ros.training.step import Blend
 
 SIDE, BATCH_SIZE = 112, 32
 
@@ -48,7 +47,7 @@ def measure(backbone: Backbone, turns: int, device: str) -> list[Figure]:
     def step_of(method: str) -> Contender:
         network = TaskNetwork({'rgb': AdaptedStream(backbone, method_class(method))}, 2)
         loop = Loop(network, LabelObjective(['thing'], recipe, {}), [], recipe, target)
-        return lambda: float(loop.step(batch, 0, 1.0, Blend()))
+        return lambda: float(loop.step(batch, 0, 1.0))
 
     contenders = {method: step_of(method) for method in ('finetune', 'bat')}
     if device == 'cpu':  # Beside a GPU, worker processes load while it computes.

@@ -11,14 +11,13 @@ from torch import nn
 
 from triathlon_ros.training.calibration import whole_shares
 from triathlon_ros.training.checkpoint import Checkpoint
-from triathlon_ros.training.distillation import Distillation
+from triathlon_ros.training.distillation import Distillation, embed_views
 from triathlon_ros.training.examples import Examples
 from triathlon_ros.training.finishing import percent_correct
 from triathlon_ros.training.job import Job
 from triathlon_ros.training.loop import Loop
 from triathlon_ros.training.network import TaskNetwork
 from triathlon_ros.training.objectives import OBJECTIVES
-from triathlon_ros.training.teacher import TeacherNetwork
 
 # On a GPU, an epoch can take less time than saving and validating it.
 GPU_SECONDS_A_REPORT = 60
@@ -59,17 +58,13 @@ class Stage:
     ) -> Loop:
         job, recipe, saved = self.job, self.job.recipe, self.checkpoint.read()
         embedded = saved['teacher'] if saved else None
-        if settings := recipe.teacher:
-            teacher = TeacherNetwork(settings, self.device)
+        if teacher := recipe.teacher:
             if embedded is None:
-                embedded = teacher.embed(self.examples, recipe.inputs['rgb'], self.quiet)
-            watching, streams = None if settings.views else teacher, list(network.adapted)
+                color = recipe.inputs['rgb']
+                embedded = embed_views(teacher, self.examples, color, self.device, self.quiet)
             with torch.random.fork_rng(devices=[]):
                 torch.manual_seed(job.seed)
-                guides = [
-                    *guides,
-                    Distillation(settings, watching, embedded, self.examples, streams),
-                ]
+                guides = [*guides, Distillation(embedded, [*network.adapted], teacher.weight)]
         objective = OBJECTIVES[job.kind](job.labels, recipe, job.dataset.symmetries)
         loop = Loop(network, objective, guides, recipe, self.device, max_gradient)
         if saved:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from tqdm import trange
@@ -21,7 +20,7 @@ from triathlon_ros.training.objectives import LabelObjective
 from triathlon_ros.training.optimizers import create_optimizer, rate_factor
 from triathlon_ros.training.precision import mixed_precision
 from triathlon_ros.training.recipe import Recipe
-from triathlon_ros.training.step import Blend, Step
+from triathlon_ros.training.step import Step
 
 
 @dataclass(frozen=True)
@@ -67,22 +66,17 @@ class Loop:
             title = f'epoch {epoch + 1}/{self.recipe.epochs}'
             total = torch.zeros((), device=self.device)
             for step in trange(steps, desc=title, leave=False, disable=quiet):
-                rng = np.random.default_rng([examples.seed, epoch, step, 2])
-                blend = Blend(rng.uniform(0.5, 1) if rng.random() < self.recipe.mixup else 1)
                 factor = rate_factor(self.recipe, (epoch + (step + 0.5) / steps) / epochs.stop)
-                total += self.step(next(loader), epoch, factor, blend)
+                total += self.step(next(loader), epoch, factor)
             if not total.isfinite():
                 raise BadInput(f"training diverged in {title}; lower the recipe's rates")
             yield float(total) / steps
 
-    def step(self, batch: dict[str, Tensor], epoch: int, factor: float, blend: Blend) -> Tensor:
-        batch = {
-            name: blend.of(value) if value.ndim == 4 else value for name, value in batch.items()
-        }
+    def step(self, batch: dict[str, Tensor], epoch: int, factor: float) -> Tensor:
         with mixed_precision(self.device):
             stages = self.network.stages(batch)
         features = {name: pooled(maps) for name, maps in stages.items()}
-        step = Step(epoch, batch, blend, stages, features, self.network(features), self.objective)
+        step = Step(epoch, batch, stages, features, self.network(features), self.objective)
         heads = list(step.outputs.values())
         if self.recipe.fusion == 'joint':
             heads = [mixed(step.outputs, whole_shares(step.outputs))]

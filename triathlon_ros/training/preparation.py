@@ -51,17 +51,15 @@ def prepare(job: Job) -> tuple[Job, Examples, Examples]:
     strangers = math.ceil(recipe.strangers * len(own))
     steps = steps_an_epoch(len(own) + strangers, recipe)
     epochs = max(recipe.epochs, math.ceil(recipe.min_steps / steps))
-    views = recipe.teacher and recipe.teacher.views
     examples = Examples(
         own,
         job.labels,
-        # A teacher that watches every step needs colour, even to teach depth alone.
-        {'rgb': recipe.inputs['rgb']} | inputs if recipe.teacher and not views else inputs,
+        inputs,
         recipe.augmentation,
         Backgrounds(job.backgrounds),
         strangers,
         job.seed,
-        min(views, epochs) if views else None,
+        min(recipe.teacher.views, epochs) if recipe.teacher else None,
     )
     job = replace(job, recipe=msgspec.structs.replace(recipe, epochs=epochs))
     return job, examples, Examples(held_out, job.labels, inputs)

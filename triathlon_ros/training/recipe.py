@@ -49,10 +49,8 @@ class Augmentation(_Section, frozen=True):
 class Teacher(_Section, frozen=True):
     model: str
     size: tuple[Count, Count]
+    views: Count
     weight: Amount
-    views: Count | None = None
-    map_weight: Amount = 0.0
-    label_weight: Amount = 0.0
 
 
 class Hallucination(_Section, frozen=True):
@@ -81,16 +79,14 @@ class Recipe(_Section, frozen=True):
     unfamiliar_share: Annotated[float, Meta(ge=0, le=0.5)] = 0.0
     augmentation: Augmentation = Augmentation()
     teacher: Teacher | None = None
-    mixup: Share = 0.0
     hallucination: Hallucination = Hallucination()
 
     def record(self) -> dict[str, Any]:
-        """As JSON. A run folder is matched by this, so later settings appear only when used."""
-        unused = {'mixup': 0, 'hallucination': Hallucination()}
+        """As JSON. Runs are resumed by this, so a section newer than they are is left out."""
         settings = msgspec.json.decode(msgspec.json.encode(self))
-        return {
-            k: v for k, v in settings.items() if k not in unused or getattr(self, k) != unused[k]
-        }
+        if self.hallucination == Hallucination():
+            del settings['hallucination']
+        return settings
 
 
 class _Override(_Section, frozen=True):

@@ -77,7 +77,7 @@ def _train_streams(stage: Stage, backbone: Backbone, name: str) -> Task:
 
 def _hallucination_stage(first: Stage, task: Task, out: Path) -> Stage:
     # Late fusion gives the new stream a task loss of its own, and the depth stream is its teacher.
-    recipe = msgspec.structs.replace(first.job.recipe, fusion='late', teacher=None, mixup=0)
+    recipe = msgspec.structs.replace(first.job.recipe, fusion='late', teacher=None)
     job = replace(first.job, recipe=recipe)
     start = hashlib.sha256()
     for stream in ('rgb', 'depth'):
