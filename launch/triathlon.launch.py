@@ -83,7 +83,8 @@ def _nodes(context: LaunchContext) -> list[Node]:
     for namespace in namespaces:
         given = {name: value(name) for name in (*TEXTS, *SCALARS, *TOPICS) if value(name)}
         if len(namespaces) > 1:
-            given = _for_one_of_several(given, namespace)
+            given = _for_one_of_several(given)
+        given = {n: text.replace('{namespace}', namespace.strip('/')) for n, text in given.items()}
         common = {'namespace': namespace or None, 'output': 'screen'}
         nodes.append(_triathlon(given, value('params_file'), common))
         if _is_true(value('vision_msgs')):
@@ -108,15 +109,14 @@ def _nodes(context: LaunchContext) -> list[Node]:
     return nodes
 
 
-def _for_one_of_several(given: dict[str, str], namespace: str) -> dict[str, str]:
+def _for_one_of_several(given: dict[str, str]) -> dict[str, str]:
     """Each node must get a camera of its own, or all would answer about the same one."""
     for name in given.keys() & {*TOPICS, 'camera_namespace'}:
         if given[name].startswith('/') and '{namespace}' not in given[name]:
             raise ValueError(
                 f'with several namespaces, {name} must be relative or hold {{namespace}}'
             )
-    given = {'camera_namespace': '/{namespace}'} | given
-    return {name: text.replace('{namespace}', namespace.strip('/')) for name, text in given.items()}
+    return {'camera_namespace': '/{namespace}'} | given
 
 
 def _triathlon(given: dict[str, str], params_file: str, common: dict[str, Any]) -> Node:

@@ -27,12 +27,15 @@ class TaskRunner:
     ) -> None:
         task.check_backbone(backbone)
         self.task, self.kind, self._engine = task, KINDS[task.info.kind], engine
-        inputs = task.info.inputs
         self._streams = {
             name: engine.load(task.streams[name], spec.size, task.int8_at(name, precision))
-            for name, spec in inputs.items()
+            for name, spec in task.info.inputs.items()
         }
-        # The first pass allocates and picks kernels; no request should wait for that.
+        self.warm_up()
+
+    def warm_up(self) -> None:
+        """The first pass allocates and picks kernels; no request should wait for that."""
+        task, inputs = self.task, self.task.info.inputs
         for modality in {task.info.modality, 'hallucinated'} & task.heads.keys():
             sizes = {name: inputs[name].size[::-1] for name in MODALITIES[modality]}
             grey = {name: np.zeros((3, *size), np.float32) for name, size in sizes.items()}

@@ -64,10 +64,12 @@ class Toolbox:
                     f"the new task '{name}' is of kind {kind}, and the loaded one is not; "
                     'rename the file, or unload that one first'
                 )
-            self._runners[name] = runner
+            replaces, self._runners[name] = name in self._runners, runner
             # A default keeps its place while unloaded: callers don't expect another's labels.
             if name == kind or kind not in self._defaults:
                 self._defaults[kind] = name
+        if replaces:
+            runner.warm_up()  # Into the room that the old one has left.
         return task
 
     def unload(self, name: str) -> None:

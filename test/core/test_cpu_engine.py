@@ -78,6 +78,12 @@ def test_a_task_that_claims_int8_must_have_its_scales(backbone, tmp_path):
         write_task(replace(task, info=replace(task.info, int8_streams=('rgb',))), tmp_path / 'a')
 
 
+def test_a_replacement_takes_the_room_of_the_task_that_it_replaces():
+    toolbox = Toolbox('pose', 'cpu', precision='int8', memory_budget=20)
+    toolbox.load('pose')
+    assert toolbox.runner('pose')._streams['rgb'].ready
+
+
 def use(residency, residents):
     """The number of times that one was made ready."""
     admitted = [each for each in residents if residency.admit_on_use(each)]
@@ -94,9 +100,16 @@ def loaded(residency, costs):
 
 
 @pytest.mark.parametrize('count', [4, 9, 50])
-def test_cycling_through_more_than_fit_rebuilds_nothing(count):
+@pytest.mark.parametrize('in_a_row', [1, 5])
+def test_cycling_through_more_than_fit_rebuilds_nothing(count, in_a_row):
     residency = Residency(3)
-    assert use(residency, loaded(residency, [1] * count) * 30) == 0
+    assert (
+        use(
+            residency,
+            [each for each in loaded(residency, [1] * count) for _ in range(in_a_row)] * 30,
+        )
+        == 0
+    )
 
 
 def test_a_stream_in_use_displaces_idle_ones_within_the_budget():
@@ -104,7 +117,7 @@ def test_a_stream_in_use_displaces_idle_ones_within_the_budget():
     busy, *idle, large, huge = residents = loaded(residency, [1, 2, 2, 4, 6])
     assert use(residency, [busy, large, huge] * 20) == 1
     assert [each for each in residents if each.ready] == [busy, large]
-    assert use(residency, idle * 300) == 2
+    assert use(residency, idle * 900) == 2
     assert not large.ready
 
 

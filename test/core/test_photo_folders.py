@@ -12,6 +12,8 @@ from support import wire
 from support.bags import START, write_bag
 from support.pictures import make_frame, save_frame
 from triathlon_ros.datasets import read_dataset, read_test_split
+from triathlon_ros.datasets.sample import Sample
+from triathlon_ros.datasets.splits import split_by_group
 from triathlon_ros.errors import BadData, BadInput
 
 FRAME = make_frame(size=(64, 48))
@@ -23,20 +25,24 @@ def put(folder, *names):
         path.parent.mkdir(parents=True, exist_ok=True)
         if 'depth' in name.lower() and name.endswith('.png'):
             save_frame(FRAME, folder / '.scratch.png', path)
+        elif name.endswith('_mask.png'):
+            Image.fromarray(FRAME.depth > 1).save(path)
         else:
-            Image.fromarray(FRAME.color).save(path, 'PNG')
+            Image.fromarray(make_frame(sum(name.encode()), (64, 48)).color).save(path, 'PNG')
 
 
 def test_labels_and_strays(tmp_path):
     cafe = unicodedata.normalize('NFD', 'café cup')
-    put(tmp_path, f'{cafe}/IMG_1.JPG', 'Nut/a.Png', 'nut/b.webp', 'Nut/dust mask.jpg', 'loose.jpg')
+    put(tmp_path, f'{cafe}/IMG_1.JPG', 'Nut/a.Png', 'nut/b.webp', 'Nut/a mask.jpg', 'loose.jpg')
     put(tmp_path, 'Nut/._a.jpg', '__MACOSX/Nut/a.jpg', '.git/x/a.jpg', 'Nut/a_mask.png')
     (tmp_path / 'Nut/Thumbs.db').write_text('x')
     (tmp_path / 'empty').mkdir()
-    samples = read_dataset(tmp_path, 'object').train
+    dataset = read_dataset(tmp_path, 'object')
+    samples = dataset.train
+    assert [path.name for path in dataset.passed_over] == ['a_mask.png', 'loose.jpg']
     assert [(s.label, s.source.color.name) for s in samples] == [
+        ('Nut', 'a mask.jpg'),
         ('Nut', 'a.Png'),
-        ('Nut', 'dust mask.jpg'),
         ('café cup', 'IMG_1.JPG'),
         ('Nut', 'b.webp'),
     ]
@@ -73,13 +79,37 @@ def test_a_split_into_train_and_test_is_kept(tmp_path):
     [
         (['a/1.jpg', 'a/2_depth.png'], 'exactly one photo'),
         (['a/1.jpg', 'a/2.HEIC'], 'export it as JPEG'),
-        (['train/a/1.jpg', 'b/1.jpg'], 'neither train/ nor test/'),
+        (['train/a/1.jpg', 'b/1.jpg'], 'is in none'),
+        (['Training/1.jpg', 'Testing/2.jpg'], 'a subfolder for each label'),
     ],
 )
 def test_what_would_lose_a_photo_is_named(tmp_path, names, cause):
     put(tmp_path, *names)
     with pytest.raises(BadData, match=cause):
         read_dataset(tmp_path, 'object')
+
+
+def test_copies_never_stand_on_both_sides_of_a_split(tmp_path):
+    put(tmp_path, 'a/1.jpg', 'a/2.jpg', 'a/test/3.jpg', 'b/4.jpg')
+    shutil.copy(tmp_path / 'a/test/3.jpg', tmp_path / 'a/3 (1).jpg')
+    Image.open(tmp_path / 'a/1.jpg').save(tmp_path / 'a/sent by mail.jpg', quality=80)
+    dataset = read_dataset(tmp_path, 'object')
+    assert [sample.group for sample in dataset.train] == [
+        'a/1.jpg',
+        'a/2.jpg',
+        'a/1.jpg',
+        'b/4.jpg',
+    ]
+    assert len(dataset.test) == 1
+    shutil.copy(tmp_path / 'a/2.jpg', tmp_path / 'b')
+    with pytest.raises(BadData, match='two labels'):
+        read_dataset(tmp_path, 'object')
+
+
+def test_a_label_with_two_takes_is_validated_beside_one_with_five():
+    takes = [('a', n) for n in range(5)] + [('b', n) for n in range(2)]
+    samples = [Sample(None, label, f'{label}{n}') for label, n in takes] * 20
+    assert {s.label for s in split_by_group(samples, 0.2, every_label=True)[1]} == {'a', 'b'}
 
 
 def test_a_photo_is_read_as_a_viewer_shows_it(tmp_path):
@@ -115,6 +145,7 @@ def test_record_saves_each_new_view_once_and_each_take_as_a_group(cli, tmp_path)
     assert {s.label for s in samples} == {'Living room'}
     np.testing.assert_array_equal(samples[2].source.load().depth, third.depth)
 
+    assert '2 already under the label Living room' in cli(*words, 'kitchen')[2]
     assert cli(*words, 'disc', '--box', '10,5,30,40', '--count', 1)[0] == 0
     crop = read_dataset(tmp_path / 'photos', 'object').train[-1].source.load()
     np.testing.assert_array_equal(crop.depth, second.depth[5:45, 10:40])

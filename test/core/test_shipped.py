@@ -9,6 +9,7 @@ from support.pictures import make_frame
 from triathlon_ros import Frame, Toolbox
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.tasks.catalog import SHIPPED_FOLDER
+from triathlon_ros.tasks.task import MODALITIES
 from triathlon_ros.training.evaluation import Conditions, outcomes_of, summarize
 
 
@@ -20,6 +21,18 @@ def toolbox():
 def test_each_kind_has_its_default_and_all_are_small(toolbox):
     assert toolbox.defaults == {kind: kind for kind in ('object', 'pose', 'scene')}
     assert sum(path.stat().st_size for path in SHIPPED_FOLDER.iterdir()) < 14e6
+
+
+def test_int8_is_a_default_only_where_validation_allowed_it(toolbox):
+    for task in toolbox.tasks.values():
+        for modality, loss in task.info.int8_loss.items():
+            assert (MODALITIES[modality][-1] in task.info.int8_streams) == (loss <= 0.5)
+    assert toolbox.tasks['object'].info.int8_streams
+
+
+@pytest.mark.parametrize('name', ['object', 'scene'])
+def test_the_rgbd_tasks_answer_without_depth(toolbox, name):
+    assert toolbox.ask(name, replace(make_frame(), depth=None)).modality == 'hallucinated'
 
 
 def test_imagenet_knows_a_real_cat(toolbox):

@@ -16,10 +16,10 @@ from triathlon_ros.training.train import train
 
 
 def test_added_to_a_finished_task_it_learns_and_changes_no_other_answer(cli, recipe, tmp_path):
-    data, old, new = write_index(tmp_path, each=14), *(tmp_path / f'{n}.safetensors' for n in 'ab')
-    options = '--recipe', recipe, '--epochs', 5
+    data, old, new = write_index(tmp_path, each=42), *(tmp_path / f'{n}.safetensors' for n in 'ab')
+    options = '--recipe', recipe, '--epochs', 2
     assert 'int8 loses' in cli('train', data, '--kind', 'scene', '--out', old, *options)[1]
-    assert cli('train', data, '--from', old, '--hallucinate', '--out', new, *options)[0] == 0
+    assert cli('train', data, '--from', old, '--hallucinate', '--out', new)[0] == 0
     assert 1.4e6 < new.stat().st_size - old.stat().st_size < 1.6e6
 
     toolbox, frame = Toolbox([old, new], 'cpu'), make_frame()
@@ -32,6 +32,9 @@ def test_added_to_a_finished_task_it_learns_and_changes_no_other_answer(cli, rec
     assert (
         json.loads(cli('eval', new, data, '--depth-holes', 0.9, '--json')[1])['hallucinated'] == 4
     )
+    write_index(tmp_path, each=50)
+    again = cli('train', data, '--from', old, '--hallucinate', '--out', new, '--force')
+    assert 'is not the data' in again[2]
     assert 'must be trained with --hallucinate' in cli('compare', old, data)[2]
 
 

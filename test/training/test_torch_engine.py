@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from support.pictures import make_frame
-from support.tasks import make_task, scores
-from triathlon_ros import Box, Toolbox
+from support.tasks import make_task
+from triathlon_ros import Toolbox
 from triathlon_ros.engines.onnx_engine import OnnxEngine
 from triathlon_ros.engines.torch_engine import TorchEngine
 
@@ -74,10 +74,14 @@ def test_a_stream_is_small_on_the_device_and_a_swap_sends_it_only_the_image(back
 
 
 @needs_gpu
-def test_the_shipped_tasks_answer_as_on_a_cpu():
-    on_cpu, on_gpu, frame = Toolbox(device='cpu'), Toolbox(device='cuda'), make_frame()
-    for name in on_cpu.tasks:
-        box = None if name == 'scene' else Box(5, 5, 40, 30)
-        expected, actual = (scores(each.ask(name, frame, box)) for each in (on_cpu, on_gpu))
-        best = next(iter(expected))
-        assert actual[best] == pytest.approx(expected[best], abs=0.02)
+@pytest.mark.parametrize(('precision', 'tolerance'), [('auto', 0.05), ('fp32', 0.001)])
+def test_the_shipped_tasks_give_the_cpu_s_features(precision, tolerance):
+    on_cpu, frame = Toolbox(device='cpu', precision='fp32'), make_frame()
+    on_gpu = Toolbox(device='cuda', precision=precision)
+    for name, task in on_cpu.tasks.items():
+        for stream, spec in task.info.inputs.items():
+            image = {stream: spec.prepare(frame, frame.whole)}
+            expected, actual = (
+                each.runner(name).features(image)[stream] for each in (on_cpu, on_gpu)
+            )
+            assert np.linalg.norm(actual - expected) < tolerance * np.linalg.norm(expected)

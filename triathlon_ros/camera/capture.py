@@ -97,7 +97,7 @@ class Capture:
 
     def _aligned_depth(self, color_size: tuple[int, int]) -> np.ndarray:
         if self.depth is None:
-            raise MissingDepth('this task needs depth, and the frame has none')
+            raise MissingDepth(f'this task needs depth, but {self.no_depth}')
         depth = decode_depth(self.depth)
         size = depth.shape[1], depth.shape[0]
         cameras = self._cameras(color_size, size)

@@ -47,5 +47,7 @@ def run(args: argparse.Namespace) -> None:
         samples += [replace(s, label='') for s in read_test_split(args.strangers, 'object')]
     conditions = Conditions(args.modality, args.box_error, args.depth_holes)
     outcomes = list(outcomes_of(runner, samples, conditions, quiet=not sys.stderr.isatty()))
+    if all(each.answer and each.answer.modality == 'hallucinated' for each in outcomes):
+        modality = 'hallucinated'
     facts = {'task': task.name, 'kind': task.info.kind, 'modality': modality}
     print_facts(facts | summarize(outcomes), args.json)

@@ -41,7 +41,9 @@ def run(args: argparse.Namespace) -> None:
     if runner.kind.needs_geometry and not args.intrinsics:
         raise BadInput(f"the task '{task.name}' needs --intrinsics FX,FY,CX,CY")
     intrinsics = Intrinsics(*args.intrinsics) if args.intrinsics else None
-    frame = ImageFiles(args.image, args.depth, intrinsics, args.depth_unit).load()
+    frame = ImageFiles(args.image, args.depth, intrinsics, args.depth_unit).load(
+        task.reads_depth(args.modality) or runner.kind.needs_geometry
+    )
     answer = runner.answer(frame, args.box, args.modality)
     if args.json:
         print_facts({'task': task.name, **answer_facts(answer)}, as_json=True)

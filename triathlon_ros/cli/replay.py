@@ -41,6 +41,9 @@ def run(args: argparse.Namespace) -> int:
     modalities = {n: args.modality for n, t in toolbox.tasks.items() if args.modality in t.heads}
     if args.modality and not modalities:
         raise BadInput(f'none of the tasks answers from {args.modality}')
+    if args.modality == 'hallucinated':
+        # But one that would read depth refuses.
+        modalities |= {n: args.modality for n, task in toolbox.tasks.items() if task.reads_depth()}
     for name, topic in bag.topics.items():
         print(f'{name}: {topic}', file=sys.stderr)
 

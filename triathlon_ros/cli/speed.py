@@ -56,8 +56,13 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _measure(section: str, args: argparse.Namespace, device: str) -> list[Figure]:
+    import torch
+
+    from triathlon_ros.engines.onnx_engine import thread_count
     from triathlon_ros.speed import cpu_passes, cuda_passes, many_tasks, subjects, training_step
 
+    # The peers get as many threads as we take, whatever the environment says.
+    torch.set_num_threads(thread_count())
     if section == 'passes':
         passes = cuda_passes if device == 'cuda' else cpu_passes
         return passes.measure(load_backbone(args.backbone), args.turns)

@@ -23,7 +23,7 @@ from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.task import SENSED, Task
 from triathlon_ros.tasks.task_file import SUFFIX, read_task
 from triathlon_ros.training.job import Job
-from triathlon_ros.training.recipe import load_recipe, recipe_names
+from triathlon_ros.training.recipe import Recipe, load_recipe, recipe_names
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_modality(parser, 'rgbd if every sample has depth, else rgb', SENSED)
     add('--hallucinate', action='store_true', help='also learn to answer when depth is lost')
     add('--epochs', type=options.between(int, 1, 100_000), help="default: the recipe's")
-    add('--recipe', default='default', help=f'{", ".join(recipe_names())}, or a YAML file')
+    add('--recipe', help=f'{", ".join(recipe_names())}, or a YAML file')
     add('--seed', type=options.between(int, 0, 2**32 - 1), default=0)
     add('--backgrounds', type=Path, metavar='FOLDER', help='photos to paste pose objects onto')
     add('--description', default='', help='a sentence for the file: what it was trained on')
@@ -63,18 +63,14 @@ def run(args: argparse.Namespace) -> None:
         raise BadInput(f"{out.parent} can't be written to")
     for checkpoint in out.parent.glob(f'{glob.escape(out.name)}*.checkpoint'):
         print(f'resuming from {checkpoint}', file=sys.stderr)
-    print(
-        f'{job.kind}, {job.modality}, {job.method}: '
-        f'{len(job.dataset.train)} samples of {len(job.labels)} labels',
-        file=sys.stderr,
-    )
+    print(*training_summary.overview(job), sep='\n', file=sys.stderr)
     task = train(job, backbone, out, args.device, partial(print, file=sys.stderr), False, finished)
     for warning in training_summary.warnings(task):
         print(f'warning: {warning}', file=sys.stderr)
     print(*training_summary.summary(task, out), sep='\n')
 
 
-def _job(args: argparse.Namespace) -> Job:
+def _job(args: argparse.Namespace, recorded: Recipe | None = None) -> Job:
     dataset, method = read_dataset(args.data, args.kind, args.trial), args.method or 'bat'
     has_depth = all(sample.source.has_depth for sample in dataset.train)
     if not (has_depth or args.modality) and any(s.source.has_depth for s in dataset.train):
@@ -83,7 +79,9 @@ def _job(args: argparse.Namespace) -> Job:
     modality = args.modality or ('rgbd' if has_depth else 'rgb')
     if args.hallucinate and modality != 'rgbd':
         raise BadInput('--hallucinate learns from colour and depth: it needs both for every sample')
-    recipe = load_recipe(args.recipe, args.kind, modality, method, dataset.origin)
+    recipe = load_recipe(args.recipe or 'default', args.kind, modality, method, dataset.origin)
+    if recorded and not args.recipe:
+        recipe = recorded
     if args.epochs:
         recipe = msgspec.structs.replace(recipe, epochs=args.epochs, min_steps=0)
     if args.backgrounds and not any(sample.mask for sample in dataset.train):
@@ -105,11 +103,16 @@ def _addition(args: argparse.Namespace, task: Task, backbone: Backbone) -> Job:
     for name, value in own.items():
         if getattr(args, name) not in (None, value):
             raise BadInput(f"the {name} of the task '{task.name}' is {value}; leave out --{name}")
-    job = _job(argparse.Namespace(**vars(args) | own))
+    if info.training.get('background_photos') and not args.backgrounds:
+        raise BadInput(f"the task '{task.name}' was trained with --backgrounds; give them again")
+    try:
+        recorded = msgspec.convert(info.training.get('recipe'), Recipe)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"the task '{task.name}' doesn't record its recipe: {error}") from None
+    job = _job(argparse.Namespace(**vars(args) | own), recorded)
     if job.labels != info.labels:
         odd = min(set(job.labels) ^ set(info.labels))
         raise BadInput(f"{args.data} and the task '{task.name}' differ in the label '{odd}'")
     # Another cut would calibrate the new head on pictures that the colour stream has learned.
-    share = info.training.get('recipe', {}).get('validation_share', job.recipe.validation_share)
-    kept = {'validation_share': share, 'rotation_form': info.rotation_form}
+    kept = {'validation_share': recorded.validation_share, 'rotation_form': info.rotation_form}
     return replace(job, recipe=msgspec.structs.replace(job.recipe, **kept))

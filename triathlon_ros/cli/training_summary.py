@@ -1,13 +1,26 @@
-"""What `triathlon train` says when it is done."""
+"""What `triathlon train` says before it begins, and when it is done."""
 
 from __future__ import annotations
 
 import json
 import shlex
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from triathlon_ros.tasks.task import MODALITIES, Task
+from triathlon_ros.training.job import Job
+
+
+def overview(job: Job) -> Iterator[str]:
+    samples, passed_over = job.dataset.train, job.dataset.passed_over
+    totals = f'{len(samples)} samples of {len(job.labels)} labels'
+    yield f'{job.kind}, {job.modality}, {job.method}: {totals}'
+    counts = Counter(sample.label for sample in samples)
+    yield ', '.join(f'{label} ({counts[label]})' for label in job.labels)
+    if passed_over:
+        names = ', '.join(map(str, passed_over[:3]))
+        yield f'passed over {len(passed_over)} copies or other files, such as {names}'
 
 
 def summary(task: Task, file: Path) -> Iterator[str]:

@@ -2,108 +2,103 @@
 
 from __future__ import annotations
 
-import re
+import hashlib
 import unicodedata
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
+from triathlon_ros.datasets import photo_files
 from triathlon_ros.datasets.sample import Dataset, ImageFiles, Sample
 from triathlon_ros.errors import BadData
-from triathlon_ros.frames.files import is_depth_file
 from triathlon_ros.tables import keyword
 
 LAYOUT = 'photos in LABEL/, or in train/LABEL/ and test/LABEL/'
 KINDS: tuple[str, ...] = ('object', 'scene')
-SUFFIXES = (
-    '.jpg',
-    '.jpeg',
-    '.jfif',
-    '.png',
-    '.bmp',
-    '.webp',
-    '.tif',
-    '.tiff',
-    '.gif',
-    '.ppm',
-    '.pgm',
-)
-UNREADABLE = ('.heic', '.heif', '.avif')
-SPLITS = {'train': 'train', 'val': 'train', 'valid': 'train', 'validation': 'train', 'test': 'test'}
-# What archivers and network drives leave beside the real files.
-CLUTTER = ('.', '__MACOSX', '@eaDir')
-# A phone's photo is far larger than any network's input.
-MAX_SIDE = 640
-# Words in a file's or a folder's name that only say which half of a pair it is.
-ROLE = re.compile(r'[\W_]*(?<![a-z])(rgb|colou?r|depth|mask)(?![a-z])')
+SPLITS = {
+    **dict.fromkeys(('train', 'training', 'val', 'valid', 'validation'), 'train'),
+    **dict.fromkeys(('test', 'testing', 'eval'), 'test'),
+}
+
+_Found = tuple[str, ImageFiles, Sample]  # with its split
 
 
 def matches(folder: Path) -> bool:
-    return any(next(photos_below(each), None) for each in _subfolders(folder))
+    return bool(with_pictures(folder))
 
 
 def read(folder: Path) -> Dataset:
-    parts = [each for each in _subfolders(folder) if next(photos_below(each), None)]
-    if not any(keyword(part.name) in SPLITS and _subfolders(part) for part in parts):
-        parts = [folder]
-    elif odd := [part for part in parts if keyword(part.name) not in SPLITS]:
-        raise BadData(f'{odd[0]} is in neither train/ nor test/; move it into one')
-    splits: dict[str, list[Sample]] = {'train': [], 'test': []}
     labels: dict[str, str] = {}
+    found: list[_Found] = []
+    for split, each in _label_folders(folder):
+        # 'Living room' and 'living_room' are one label; macOS stores accents apart.
+        label = labels.setdefault(
+            keyword(each.name), unicodedata.normalize('NFC', each.name.strip())
+        )
+        found += _samples(each, label, split)
+    found = _without_copies(found)
+    used = {path for _, files, _ in found for path in (files.color, files.depth)}
+    train, test = ([s for split, _, s in found if split == name] for name in ('train', 'test'))
+    passed_over = tuple(path for path in photo_files.files_below(folder) if path not in used)
+    return Dataset(folder, train, test, origin='photos', passed_over=passed_over)
+
+
+def with_pictures(folder: Path) -> list[Path]:
+    shown = (p for p in sorted(folder.iterdir()) if not p.name.startswith(photo_files.CLUTTER))
+    return [p for p in shown if p.is_dir() and next(photo_files.pictures_below(p), None)]
+
+
+def _label_folders(folder: Path) -> Iterator[tuple[str, Path]]:
+    parts = with_pictures(folder)
+    splits = [part for part in parts if keyword(part.name) in SPLITS]
+    if splits != parts and not any(map(with_pictures, splits)):
+        yield from (('train', part) for part in parts)
+        return
     for part in parts:
-        for each in _subfolders(part):
-            # 'Living room' and 'living_room' are one label; macOS stores accents apart.
-            label = labels.setdefault(
-                keyword(each.name), unicodedata.normalize('NFC', each.name.strip())
+        if part not in splits:
+            raise BadData(
+                f'{splits[0]} is read as a split, and {part} is in none; '
+                'move it into one, or rename the first if it is a label'
             )
-            splits['train' if part == folder else SPLITS[keyword(part.name)]] += _samples(
-                each, label
-            )
-    return Dataset(folder, splits['train'], splits['test'], origin='photos')
+        if not with_pictures(part):
+            raise BadData(f'{part} is read as a split, and needs a subfolder for each label')
+        yield from ((SPLITS[keyword(part.name)], each) for each in with_pictures(part))
 
 
-def photos_below(folder: Path) -> Iterator[Path]:
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith(CLUTTER):
-            continue
-        if path.is_dir():
-            yield from photos_below(path)
-        elif path.suffix.lower() in (*SUFFIXES, *UNREADABLE):
-            yield path
+def _samples(folder: Path, label: str, split: str) -> Iterator[_Found]:
+    """A subfolder is a group. So is a loose photo, with those that look nearly the same."""
+    firsts: dict[str, np.ndarray] = {}
+    for files in photo_files.pairs_below(folder):
+        *above, name = files.color.relative_to(folder).parts
+        own_split = next(
+            (SPLITS[keyword(each)] for each in above if keyword(each) in SPLITS), split
+        )
+        takes = [
+            t for t in above if keyword(t) not in SPLITS and photo_files.ROLE.sub('', t.lower())
+        ]
+        group = (
+            takes[0] if takes else _first_alike(name, photo_files.thumbnail(files.color), firsts)
+        )
+        yield own_split, files, Sample(files, label, f'{keyword(label)}/{group}')
 
 
-def pairs_below(folder: Path) -> Iterator[ImageFiles]:
-    """Each photo, with the depth image that is named like it."""
-    by_name: dict[str, list[Path]] = defaultdict(list)
-    for path in photos_below(folder):
-        name = path.relative_to(folder).with_suffix('').as_posix().lower()
-        by_name[ROLE.sub('', name).lstrip('/_- ')].append(path)
-    for paths in by_name.values():
-        readable = [path for path in paths if path.suffix.lower() in SUFFIXES]
-        if not readable:
-            raise BadData(f"{paths[0]} is in a format that can't be read; export it as JPEG")
-        roles = {path: _role(path, folder, is_alone=len(readable) == 1) for path in readable}
-        colors, depths = ([p for p in readable if roles[p] == role] for role in ('color', 'depth'))
-        if depths and (len(colors), len(depths)) != (1, 1):
-            raise BadData(f'{depths[0]} is depth, and needs exactly one photo of the same name')
-        for color in colors:
-            yield ImageFiles(color, depths[0] if depths else None, max_side=MAX_SIDE)
+def _first_alike(name: str, thumbnail: np.ndarray, firsts: dict[str, np.ndarray]) -> str:
+    group = next(
+        (n for n, first in firsts.items() if photo_files.are_alike(thumbnail, first)), name
+    )
+    firsts.setdefault(group, thumbnail)
+    return group
 
 
-def _role(path: Path, folder: Path, is_alone: bool) -> str:
-    if is_depth_file(path):
-        return 'depth'
-    words = ROLE.findall(path.relative_to(folder).as_posix().lower())
-    # Alone, "dust mask 1.jpg" is a photo like any other.
-    return words[-1] if not is_alone and words and words[-1] in ('depth', 'mask') else 'color'
-
-
-def _samples(folder: Path, label: str) -> Iterator[Sample]:
-    for files in pairs_below(folder):
-        *takes, name = files.color.relative_to(folder).parts
-        take = next((each for each in takes if ROLE.sub('', each.lower())), name)
-        yield Sample(files, label, f'{keyword(label)}/{take}')
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    return sorted(p for p in folder.iterdir() if p.is_dir() and not p.name.startswith(CLUTTER))
+def _without_copies(found: list[_Found]) -> list[_Found]:
+    """A copy of a test photo is never trained on."""
+    by_content: dict[bytes, _Found] = {}
+    for split, files, sample in found:
+        digest = hashlib.sha256(files.color.read_bytes()).digest()
+        _, other_files, other = by_content.setdefault(digest, (split, files, sample))
+        if other.label != sample.label:
+            raise BadData(f'{other_files} and {files} are one photo under two labels; remove one')
+        if split == 'test':
+            by_content[digest] = split, files, sample
+    return list(by_content.values())

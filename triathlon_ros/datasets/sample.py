@@ -89,6 +89,7 @@ class Dataset:
     # Where there are several official splits: the groups that each holds out for testing.
     trials: tuple[frozenset[str], ...] = ()
     origin: str = 'labelled'  # 'photos' for a folder of them; a recipe can tell the two apart
+    passed_over: tuple[Path, ...] = ()  # files that the user may have meant to be samples
 
     def digest(self) -> str:
         """Of the samples and how they are split. It is the same in every trial and any folder."""

@@ -13,8 +13,13 @@ from triathlon_ros.errors import BadData
 SEED = 0
 
 
-def split_by_group(samples: list[Sample], share: float) -> tuple[list[Sample], list[Sample]]:
-    """Training and validation samples. Validation gets about `share` of each label, never all."""
+def split_by_group(
+    samples: list[Sample], share: float, every_label: bool = False
+) -> tuple[list[Sample], list[Sample]]:
+    """Training and validation samples. Validation gets about `share` of each label, never all.
+
+    With `every_label`, it gets more than that of a label, rather than nothing.
+    """
     if share == 0:
         return samples, []
     groups: dict[str, Counter[str]] = defaultdict(Counter)
@@ -37,7 +42,7 @@ def split_by_group(samples: list[Sample], share: float) -> tuple[list[Sample], l
         if leaves_every_label(extended) and imbalance(extended) < imbalance(held):
             held = extended
             chosen.add(name)
-    if not chosen:
+    if every_label or not chosen:
         # Groups too large for the share: take one for each label that can spare it.
         for name in sorted(names, key=lambda name: groups[name].total()):
             if groups[name].keys() - held.keys() and leaves_every_label(held + groups[name]):

@@ -11,17 +11,14 @@ import numpy as np
 from PIL import Image
 
 from triathlon_ros.atomic import replacing
-from triathlon_ros.datasets import photo_folders
+from triathlon_ros.datasets import photo_files, photo_folders
 from triathlon_ros.errors import BadInput
-from triathlon_ros.frames.blank import is_blank
+from triathlon_ros.frames.blank import MIN_DETAIL, is_blank
 from triathlon_ros.frames.crop import depth_inside
 from triathlon_ros.frames.files import MILLIMETRE
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.tables import keyword
 
-THUMBNAIL = (24, 18)
-# Grey levels between thumbnails. Sensor noise is below it, and a small step of the camera above.
-MIN_CHANGE = 5.0
 JPEG_QUALITY = 95
 
 
@@ -31,7 +28,7 @@ class Take:
     def __init__(self, photos: Path, label: str, box: Box | None = None) -> None:
         label = label.strip()
         is_reserved = (
-            label.startswith(photo_folders.CLUTTER) or keyword(label) in photo_folders.SPLITS
+            label.startswith(photo_files.CLUTTER) or keyword(label) in photo_folders.SPLITS
         )
         if not label or is_reserved or '/' in label or not label.isprintable():
             raise BadInput(f"{label!r} can't be a label: it must do as a folder's name of its own")
@@ -40,23 +37,29 @@ class Take:
         self.label_folder, self._box = next(same, photos / label), box
         self.folder: Path | None = None
         self.counts: Counter[str] = Counter(saved=0)
-        # Earlier takes count too: a frame in two takes could end up on both sides of validation.
-        earlier = photo_folders.pairs_below(self.label_folder) if self.label_folder.is_dir() else ()
-        self._seen = [_thumbnail(files.load(with_depth=False).color) for files in earlier]
+        # Earlier takes count too: a frame in two could end up on both sides of validation.
+        self._seen = [
+            (photo_files.thumbnail(files.color), folder)
+            for folder in (photo_folders.with_pictures(photos) if photos.is_dir() else [])
+            for files in photo_files.pairs_below(folder)
+        ]
 
     def add(self, frame: Frame) -> None:
         box = frame.checked_box(self._box).clipped(*frame.size)
         color = frame.color[
             int(box.y) : int(box.y + box.height), int(box.x) : int(box.x + box.width)
         ]
-        thumbnail = _thumbnail(color)
-        if is_blank(frame):
+        thumbnail = photo_files.thumbnail(color)
+        alike = (folder for other, folder in self._seen if photo_files.are_alike(thumbnail, other))
+        if is_blank(frame) or np.ptp(thumbnail) < MIN_DETAIL:
             self.counts['blank'] += 1
-        elif any(np.abs(thumbnail - other).mean() < MIN_CHANGE for other in reversed(self._seen)):
+        elif (seen_in := next(alike, None)) == self.label_folder:
             self.counts['near-duplicate'] += 1
+        elif seen_in:
+            self.counts[f'already under the label {seen_in.name}'] += 1
         else:
             self._save(color, None if frame.depth is None else depth_inside(frame, box))
-            self._seen.append(thumbnail)
+            self._seen.append((thumbnail, self.label_folder))
             self.counts['saved'] += 1
 
     def _save(self, color: np.ndarray, depth: np.ndarray | None) -> None:
@@ -74,9 +77,3 @@ class Take:
                     Image.fromarray(np.rint(depth / MILLIMETRE).astype(np.uint16)).save(
                         depth_file, 'PNG'
                     )
-
-
-def _thumbnail(color: np.ndarray) -> np.ndarray:
-    """Less its mean, since a change of exposure makes no new view."""
-    small = cv2.resize(color, THUMBNAIL, interpolation=cv2.INTER_AREA).astype(np.float32)
-    return small - small.mean()

@@ -49,6 +49,8 @@ def create_engine(
 ) -> Engine:
     if precision not in PRECISIONS:
         raise BadInput(f"precision must be one of {', '.join(PRECISIONS)}, not '{precision}'")
+    if not (isinstance(memory_budget, int | float) and memory_budget >= 0):
+        raise BadInput(f'memory_budget must be 0 or more megabytes, not {memory_budget!r}')
     if resolve_device(device) == 'cuda':
         from triathlon_ros.engines.torch_engine import TorchEngine
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from weakref import WeakSet
 
 # Use is forgotten by half over this many passes.
-HALF_LIFE = 64
+HALF_LIFE = 256
 # Making a stream ready takes as long as several passes. So it must be in real use, and used
 # much more than what it displaces; otherwise cycling through many tasks would rebuild them all.
-MIN_USE = 3.5
+MIN_USE = 16
 ADVANTAGE = 2
 
 
@@ -39,8 +39,10 @@ class Residency:
         """Count a pass. True if the caller should now make `resident` ready."""
         self._passes += 1
         resident.use, resident.used_at = self._use_of(resident) + 1, self._passes
-        if resident in self._admitted or resident.use < MIN_USE:
+        if resident in self._admitted:
             return False
+        if resident.use < MIN_USE:
+            return self.admit_if_free(resident)
         displaced, free = [], self._free()
         for other in sorted(self._admitted, key=lambda each: (self._use_of(each), -each.cost)):
             if free < resident.cost:

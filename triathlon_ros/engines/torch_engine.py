@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from weakref import WeakValueDictionary
@@ -122,7 +123,8 @@ class TorchEngine:
             return work
         torch.cuda.synchronize()
         graph = torch.cuda.CUDAGraph()
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        exact = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+        with exact if self._dtype == torch.float32 else nullcontext():
             # cuDNN picks its kernels on the first run, which can't be recorded.
             with torch.cuda.stream(self._main):
                 work()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import itertools
 import os
 import threading
@@ -13,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypedDict
 
+from builtin_interfaces.msg import Time as Stamp
 from rclpy.client import Client
 from rclpy.executors import ExternalShutdownException, SingleThreadedExecutor
 from rclpy.node import Node
@@ -21,7 +21,7 @@ from rclpy.time import Time
 
 from triathlon_ros.errors import BadInput, Overdue, TriathlonError
 from triathlon_ros.frames.frame import Box, Frame
-from triathlon_ros.ros.conversions import answer_from, time_from
+from triathlon_ros.ros.conversions import answer_from
 from triathlon_ros.ros.messages import frame_message, roi_message
 from triathlon_ros.ros.perception import SERVICES
 from triathlon_ros.ros.replies import SERVICE_QOS
@@ -37,7 +37,7 @@ _numbers = itertools.count()
 
 class Options(TypedDict, total=False):
     task: str  # default: the kind's default task
-    not_before: Time  # wait for a frame captured at or after this
+    not_before: Time | Stamp  # wait for a frame captured at or after this
     frame: Frame  # ask about this, not the camera's
     timeout: float  # seconds
 
@@ -45,16 +45,30 @@ class Options(TypedDict, total=False):
 class PendingAnswer(Future[Answer]):
     """A `concurrent.futures.Future` that asyncio and rclpy's callbacks can also await."""
 
-    def __await__(self) -> Generator[Any, None, Answer]:
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            while not self.done():
-                # rclpy comes back to a callback that yields at once, if it has no other work.
-                time.sleep(0.001)
-                yield
-            return self.result()
-        return (yield from asyncio.wrap_future(self).__await__())
+    def __init__(self, settled_by: threading.Thread) -> None:
+        super().__init__()
+        self._settled_by = settled_by
+        # A request can't be called back, so neither can this be cancelled.
+        self.set_running_or_notify_cancel()
+
+    def result(self, timeout: float | None = None) -> Answer:
+        self._refuse_deadlock()
+        return super().result(timeout)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._refuse_deadlock()
+        return super().exception(timeout)
+
+    def __await__(self) -> Generator[None, None, Answer]:
+        # A bare yield is all that asyncio and rclpy have in common. Both come back to it at once.
+        while not self.done():
+            time.sleep(0.001)
+            yield
+        return self.result()
+
+    def _refuse_deadlock(self) -> None:
+        if not self.done() and threading.current_thread() is self._settled_by:
+            raise TriathlonError("a future's done-callback can't wait for the client")
 
 
 @dataclass
@@ -107,13 +121,13 @@ class TriathlonClient:
         self._node.destroy_node()
 
     def classify_scene(self, **options: Unpack[Options]) -> Answer:
-        return self._wait(self.classify_scene_async(**options))
+        return self.classify_scene_async(**options).result()
 
     def classify_object(self, box: Box | None = None, **options: Unpack[Options]) -> Answer:
-        return self._wait(self.classify_object_async(box, **options))
+        return self.classify_object_async(box, **options).result()
 
     def estimate_pose(self, box: Box | None = None, **options: Unpack[Options]) -> Answer:
-        return self._wait(self.estimate_pose_async(box, **options))
+        return self.estimate_pose_async(box, **options).result()
 
     def classify_scene_async(self, **options: Unpack[Options]) -> PendingAnswer:
         return self._ask('scene', None, **options)
@@ -133,23 +147,25 @@ class TriathlonClient:
         kind: str,
         box: Box | None,
         task: str = '',
-        not_before: Time | None = None,
+        not_before: Time | Stamp | None = None,
         frame: Frame | None = None,
         timeout: float | None = None,
     ) -> PendingAnswer:
         request = SERVICES[kind][0].Request(task=task)
         if box is not None:
+            if not isinstance(box, Box):
+                raise BadInput('a box must be Box(x, y, width, height)')
             # All zero would ask about the whole image, and a negative number doesn't fit.
             if not (min(box.x, box.y) >= 0 and min(box.width, box.height) >= 1):
                 raise BadInput(f'the box {box} is empty, or reaches outside the image')
             request.roi = roi_message(box)
         if not_before is not None:
-            request.not_before = time_from(not_before.nanoseconds)
+            request.not_before = (
+                not_before if isinstance(not_before, Stamp) else not_before.to_msg()
+            )
         if frame is not None:
             request.frame = frame_message(frame)
-        answer, seconds = PendingAnswer(), self._timeout if timeout is None else timeout
-        # A request can't be called back, so neither can its future be cancelled.
-        answer.set_running_or_notify_cancel()
+        answer, seconds = PendingAnswer(self._thread), self._timeout if timeout is None else timeout
         with self._lock:
             if self._closed:
                 raise TriathlonError('the client is closed')
@@ -158,11 +174,6 @@ class TriathlonClient:
             )
         self._executor.create_task(lambda: None)  # Wakes the thread, which sends it.
         return answer
-
-    def _wait(self, answer: PendingAnswer) -> Answer:
-        if threading.current_thread() is self._thread:
-            raise TriathlonError("a future's done-callback can't block on the client; use _async")
-        return answer.result()
 
     def _spin(self) -> None:
         try:

@@ -85,6 +85,8 @@ class TriathlonNode(LifecycleNode):
     def _subscribe(self) -> None:
         setup = self.runtime.configured()
         self.runtime.camera = CameraInput(self, setup.parameters, self.runtime.signal.notify)
+        if absent := set(setup.parameters.stream_tasks) - setup.toolbox.tasks.keys():
+            self.get_logger().warning(f'the topics wait for the task {min(absent)} of stream_tasks')
         self._streaming.start(setup.parameters)
         self.get_logger().info(
             f'ready: serving {", ".join(setup.toolbox.tasks) or "no task"} '

@@ -19,6 +19,7 @@ from triathlon_ros.errors import TriathlonError
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.msg import Result
 from triathlon_ros.ros import displays
+from triathlon_ros.ros.camera_input import CameraInput
 from triathlon_ros.ros.conversions import box_from, fill_reply, status_from
 from triathlon_ros.ros.messages import roi_message
 from triathlon_ros.ros.parameters import Parameters
@@ -69,16 +70,15 @@ class Streaming:
     async def _round(self, heard: list[str]) -> None:
         await self._runtime.engine.idle()
         setup, camera = self._runtime.active()
-        capture = camera.feed.newest(Needs(Depth.PREFERRED), time.monotonic_ns())
+        capture = _newest(camera)
         if capture.color is self._last_image:
             return
         self._last_image, box, results = capture.color, self._box, {}
         kinds = {kind for name in heard for kind in SHOWN.get(name, [name])}
         for kind in (kind for kind in KINDS if kind in kinds):
-            await self._runtime.engine.idle()
-            if time.monotonic_ns() > capture.expires:
+            if await self._runtime.engine.idle() and time.monotonic_ns() > capture.expires:
                 # Services held it up. The displays show one frame, so they miss this round.
-                capture = camera.feed.newest(Needs(Depth.PREFERRED), time.monotonic_ns())
+                capture = _newest(camera)
                 heard = [name for name in heard if name not in ('markers', 'debug_image')]
             work = partial(_result, setup, kind, capture, box if KINDS[kind].takes_box else None)
             results[kind] = await self._runtime.engine.run_when_idle(work)
@@ -95,6 +95,11 @@ class Streaming:
             self._publishers['debug_image'].publish(
                 await self._runtime.engine.run_when_idle(drawing)
             )
+
+
+def _newest(camera: CameraInput) -> Capture:
+    camera.check_senders()
+    return camera.feed.newest(Needs(Depth.PREFERRED), time.monotonic_ns())
 
 
 def _result(setup: Configured, kind: str, capture: Capture, box: Box | None) -> Result:

@@ -50,9 +50,12 @@ class Worker:
             raise Busy(f'{limit} requests are waiting for the {self._name}; try again shortly')
         return await self._run(work, counted=True)
 
-    async def idle(self) -> None:
+    async def idle(self) -> bool:
+        """Whether it had to wait."""
+        was_busy = self._waiting() > 0
         while self._waiting():
             await self._signal.wait()
+        return was_busy
 
     async def run_when_idle(self, work: Callable[[], T]) -> T:
         """Work that no request should queue behind for long, nor get BUSY for."""

@@ -8,7 +8,6 @@ from functools import partial
 
 import numpy as np
 import onnxruntime
-import torch
 
 from triathlon_ros.engines.onnx_engine import OnnxEngine, thread_count
 from triathlon_ros.engines.onnx_ready import float_model
@@ -29,7 +28,6 @@ CYCLING = {
 
 
 def measure(backbone: Backbone, turns: int) -> list[Figure]:
-    torch.set_num_threads(thread_count())
     figures = []
     for side in SIDES:
         times = medians_in_turns(_contenders(backbone, side), turns)

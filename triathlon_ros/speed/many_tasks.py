@@ -20,7 +20,9 @@ LAPS = 2
 def measure(backbone: Path | None) -> list[Figure]:
     command = [sys.executable, '-m', __name__, str(backbone or '')]
     few, many = map(float, subprocess.check_output(command).split())
-    added = Figure(f'added by {MANY_TASKS} tasks in all', many - few, 'MB', at_most=120)
+    added = Figure(
+        f'added by {MANY_TASKS - len(SERVED)} more of one stream', many - few, 'MB', at_most=120
+    )
     return [Figure('a Toolbox with three tasks', few, 'MB'), added]
 
 

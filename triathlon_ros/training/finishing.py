@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections import Counter
 from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
 
 from triathlon_ros import __version__
 from triathlon_ros.tasks.backbone import Backbone
@@ -51,8 +55,7 @@ def new_task(
         description=job.description,
         training={
             **job.record(),
-            'samples': len(examples.samples),
-            'validation_samples': len(validation),
+            **split_record(examples, validation),
             'untested_labels': sorted({*job.labels} - {s.label for s in validation.samples}),
             'confusions': [
                 [job.labels[truth], job.labels[given], count]
@@ -64,6 +67,16 @@ def new_task(
         accuracy=fitted.accuracy,
     )
     return Task(name, info, loop.network.export_streams(), fitted.heads, clusters)
+
+
+def split_record(examples: Examples, validation: Examples) -> dict[str, Any]:
+    """Enough to tell later whether the same samples are held out."""
+    groups = msgspec.json.encode(sorted(sample.group for sample in validation.samples))
+    return {
+        'samples': len(examples.samples),
+        'validation_samples': len(validation),
+        'validation_sha256': hashlib.sha256(groups).hexdigest(),
+    }
 
 
 def with_hallucination(

@@ -44,7 +44,7 @@ def prepare(job: Job) -> tuple[Job, Examples, Examples]:
     if not job.dataset.train:
         raise BadData(f'{job.dataset.path} has no training samples')
     samples = _decoded(job.dataset.train, any(spec.reads_depth for spec in inputs.values()))
-    own, held_out = split_by_group(samples, recipe.validation_share)
+    own, held_out = split_by_group(samples, recipe.validation_share, job.dataset.origin == 'photos')
     for photo in job.backgrounds:
         read_color(photo)
 

@@ -24,8 +24,9 @@ from triathlon_ros.training.objectives import LabelObjective
 
 RANGE_VIEWS = 128
 BATCH_SIZE = 8
-# One view is then a fifth of the loss that is allowed.
 LOSS_VIEWS = 1000
+# With fewer views, a single one would weigh more than the loss that is allowed.
+MIN_VIEWS = 200
 MAX_VIEWS_A_SAMPLE = 10
 MAX_LOSS = 0.5  # points of accuracy, and degrees of median error
 MIN_SPAN = 1e-3
@@ -75,6 +76,8 @@ def with_int8(
     others = tuple(name for name in task.info.int8_streams if name not in new)
     trial = replace(task.info, int8_streams=(*others, *new))
     trial_task = replace(task, info=trial, int8=task.int8 | scales)
+    if len(validation) * MAX_VIEWS_A_SAMPLE < MIN_VIEWS:
+        return replace(trial_task, info=replace(trial, int8_streams=others))
     loss = _loss(trial_task, modality, backbone, objective, examples.of(validation.samples), device)
     info = trial if loss <= MAX_LOSS else replace(trial, int8_streams=others)
     return replace(trial_task, info=replace(info, int8_loss=info.int8_loss | {modality: loss}))

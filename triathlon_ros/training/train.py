@@ -11,7 +11,7 @@ import msgspec
 import torch
 
 from triathlon_ros.engines import resolve_device
-from triathlon_ros.errors import BadInput
+from triathlon_ros.errors import BadData, BadInput
 from triathlon_ros.methods import method_class
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.kinds import KINDS
@@ -19,7 +19,7 @@ from triathlon_ros.tasks.task import Task
 from triathlon_ros.tasks.task_file import write_task
 from triathlon_ros.training.checkpoint import Checkpoint
 from triathlon_ros.training.epochs import EpochReport, Stage
-from triathlon_ros.training.finishing import new_task, with_hallucination
+from triathlon_ros.training.finishing import new_task, split_record, with_hallucination
 from triathlon_ros.training.hallucination import (
     STREAM,
     Imitation,
@@ -49,6 +49,12 @@ def train(
     target = torch.device(resolve_device(device))
     _check_method(job, backbone)
     job, examples, validation = prepare(job)
+    split = split_record(examples, validation)
+    if finished and any(finished.info.training.get(k, v) != v for k, v in split.items()):
+        raise BadData(
+            f"{job.dataset.path} is not the data that '{finished.name}' was trained on, so "
+            'validation would hold pictures that it has learned; train anew with --hallucinate'
+        )
     checkpoint = Checkpoint(Path(f'{out}.checkpoint'), job.fingerprint(backbone.id.sha256))
     stages = [Stage(job, examples, validation, checkpoint, target, on_epoch, quiet)]
     task = finished or _train_streams(stages[0], backbone, out.stem)

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from triathlon_ros.ros.harness.node_process import NodeProcess
 from triathlon_ros.ros.timing import bystander
@@ -39,5 +38,5 @@ def _percent_of_a_core(pids: tuple[int, int], during: Callable[[], None]) -> lis
 
 
 def _cpu_nanoseconds(pid: int) -> int:
-    threads = Path(f'/proc/{pid}/task').glob('*/schedstat')
-    return sum(int(file.read_text().split()[0]) for file in threads)
+    # The process's own clock, as clock_getcpuclockid gives it; Python has no call for that.
+    return time.clock_gettime_ns(~pid << 3 | 2)

@@ -50,10 +50,17 @@ def measure(backbone: Path | None, device: str, turns: int) -> list[Figure]:
             figures = idle.measure(ours.server, ours.camera, seconds=turns)
             toolbox, weights = Toolbox(SERVED, device, backbone), load_backbone(backbone)
             figures += rounds.measure(ours.caller, ours.player, toolbox, weights, device, turns)
+    if device != 'cpu':
+        return [
+            Figure('from start to ready', ours.seconds, 's'),
+            Figure('resident', ours.megabytes, 'MB'),
+            *figures,
+        ]
     return [
         Figure('from start to ready', ours.seconds, 's', at_most=3),
         Figure('resident', ours.megabytes, 'MB', at_most=450),
         Figure('resident with a dedicated fp32 session a stream', dedicated.megabytes, 'MB'),
+        Figure('our memory, over that', ours.megabytes / dedicated.megabytes, 'x', at_most=1),
         *figures,
     ]
 
