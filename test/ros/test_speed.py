@@ -4,11 +4,13 @@ import json
 
 import pytest
 
+from triathlon_ros.engines import onnx_engine
 from triathlon_ros.ros.timing import rounds
 from triathlon_ros.speed import cpu_passes, training_step
 
 
 def test_each_section_reports_ratios_of_its_own_times(cli, monkeypatch):
+    monkeypatch.setattr(onnx_engine, 'MAX_THREADS', 1)  # The other suites run beside this one.
     monkeypatch.setattr(cpu_passes, 'SIDES', [64])
     monkeypatch.setattr(cpu_passes, 'MANY_TASKS', 2)
     monkeypatch.setattr(training_step, 'SIDE', 32)
