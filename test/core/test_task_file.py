@@ -95,3 +95,10 @@ def test_a_file_of_format_1_still_gives_its_answer():
     answer = toolbox.estimate_pose(make_frame(), Box(70, 30, 80, 60))
     assert scores(answer) == pytest.approx({'a': 0.4254}, abs=2e-3)
     assert answer.pose.orientation == pytest.approx((-0.0906, 0.9823, -0.1629, 0.0165), abs=5e-3)
+
+
+def test_a_file_of_format_2_still_gives_its_answer():
+    """With int8 and hallucination. This fixture is never remade either."""
+    toolbox = Toolbox(FIXTURES / 'format_2.safetensors', 'cpu')
+    answer = toolbox.classify_scene(replace(make_frame(), depth=None))
+    assert scores(answer) == pytest.approx({'b': 0.584, 'c': 0.102, 'a': 0.061}, abs=0.01)
