@@ -11,7 +11,7 @@ import numpy as np
 # Only the format's message classes: importing all of onnx would add a second to the node's start.
 _MESSAGES = runpy.run_path(str(distribution('onnx').locate_file('onnx/onnx_ml_pb2.py')))
 _Attribute, _Tensor = _MESSAGES['AttributeProto'], _MESSAGES['TensorProto']
-TYPES: dict[type, int] = {
+_TYPES: dict[type, int] = {
     np.float32: _Tensor.FLOAT,
     np.uint8: _Tensor.UINT8,
     np.int8: _Tensor.INT8,
@@ -48,7 +48,7 @@ class Graph:
 
     def constant(self, value: Any, name: str = '') -> str:
         array, name = np.asarray(value), name or f'constant{len(self._graph.initializer)}'
-        kind = TYPES[array.dtype.type]
+        kind = _TYPES[array.dtype.type]
         self._graph.initializer.add(
             name=name, data_type=kind, dims=array.shape, raw_data=array.tobytes()
         )
@@ -58,7 +58,7 @@ class Graph:
         if name not in self._inputs:
             self._inputs.add(name)
             sides = [{} if side is None else {'dim_value': side} for side in shape]
-            tensor = {'elem_type': TYPES[dtype], 'shape': {'dim': sides}}
+            tensor = {'elem_type': _TYPES[dtype], 'shape': {'dim': sides}}
             self._graph.input.add(name=name, type={'tensor_type': tensor})
         return name
 

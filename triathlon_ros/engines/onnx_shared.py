@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from triathlon_ros.engines import Size
 from triathlon_ros.engines.int8 import SOURCES, Grid, Rounding
-from triathlon_ros.engines.onnx_builder import TYPES, Graph
+from triathlon_ros.engines.onnx_builder import Graph
 from triathlon_ros.engines.onnx_graph import float_network, geometry, grid_names, int8_network
 from triathlon_ros.tasks.folding import Layer
 from triathlon_ros.tasks.resnet import ACTIVATIONS, CONVS, FEATURES, STEM, Conv, stage_maps
@@ -23,7 +23,6 @@ from triathlon_ros.tasks.resnet import ACTIVATIONS, CONVS, FEATURES, STEM, Conv,
 Feed = dict[str, np.ndarray]
 # A large layer is folded a part at a time, which stays in the cache and needs small buffers.
 PART_WEIGHTS = 64 * 512 * 9
-_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)).reshape(256, 8).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -127,27 +126,23 @@ def _joined(graph: Graph, channels: list[str]) -> str:
 
 
 def _unscaled(graph: Graph, part: _Part) -> str:
-    """`Layer.unscaled`. Each byte of the mask looks up the factors or offsets of eight weights."""
+    """`Layer.unscaled`. DequantizeLinear is the quickest way to multiply bytes by a float."""
     shape = part.outputs, math.prod(part.conv.shape[1:])
-    mask = graph.input(part.name('mask'), np.uint8, (None, None))
-    indices = graph.node('Cast', mask, to=TYPES[np.int32])
-
-    def looked_up(table: str) -> str:
-        values = graph.input(f'{part.conv.name}.{table}', np.float32, _BITS.shape)
-        return graph.reshape(graph.node('Gather', values, indices), *shape)
-
+    mask = graph.input(part.name('mask'), np.uint8, shape)
+    a, b, c, d = (graph.input(f'{part.conv.name}.{name}', np.float32, ()) for name in 'abcd')
+    factors = graph.node('Add', graph.node('DequantizeLinear', mask, c), a)
+    offsets = graph.node('Add', graph.node('DequantizeLinear', mask, d), b)
     base = graph.input(part.name('base'), np.float32, shape)
-    return graph.node('Add', graph.node('Mul', looked_up('factors'), base), looked_up('offsets'))
+    return graph.node('Add', graph.node('Mul', factors, base), offsets)
 
 
 def _mask_feed(layers: list[Layer]) -> Feed:
     feed: Feed = {}
     for layer in layers:
-        conv, (a, b, c, d) = layer.conv, layer.coefficients
-        feed |= {f'{conv.name}.factors': _BITS * c + a, f'{conv.name}.offsets': _BITS * d + b}
-        # A row of the stem is no whole number of bytes, but the stem is a single part.
-        mask = layer.mask.reshape(1 if conv == STEM else conv.outputs, -1)
-        for part in _PARTS[conv]:
+        for name, value in zip('abcd', layer.coefficients, strict=True):
+            feed[f'{layer.conv.name}.{name}'] = np.array(value)
+        mask = np.unpackbits(layer.mask).reshape(layer.base.shape)
+        for part in _PARTS[layer.conv]:
             feed |= part.feed(base=layer.base, mask=mask)
     return feed
 

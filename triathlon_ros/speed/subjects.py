@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import cycle
@@ -61,8 +61,9 @@ def box_in(frame: Frame) -> Box:
 
 
 def resident_megabytes(pid: int | str = 'self') -> float:
-    pages = int(Path(f'/proc/{pid}/statm').read_text().split()[1])
-    return pages * os.sysconf('SC_PAGE_SIZE') / 1e6
+    """Without shared memory: that is the buffer of whoever sends the images."""
+    sizes = re.findall(r'Rss(?:Anon|File):\s*(\d+)', Path(f'/proc/{pid}/status').read_text())
+    return sum(map(int, sizes)) * 1024 / 1e6
 
 
 def passes_of(runner: TaskRunner, frame: Frame) -> Contender:
