@@ -76,6 +76,9 @@ class TaskRunner:
         if not np.isfinite(outputs).all():
             raise FloatingPointError(f"the task '{task.name}' gave outputs that are not finite")
         refusal = self._refusal_by_distance(features, modality)
+        if not refusal and modality == 'hallucinated' and 'rgb' in task.heads:
+            # Hallucinated features look familiar whatever the picture, and would outvote colour.
+            refusal = self._refusal_by_distance({'rgb': features['rgb']}, 'rgb')
         return self.kind.answer(task, modality, outputs, frame, box, refusal)
 
     def _refusal_by_distance(self, features: dict[str, np.ndarray], modality: str) -> str:
