@@ -58,7 +58,7 @@ class Capture:
     rig: Rig = Rig()
     rectified: bool = False  # the colour image
     no_depth: str = 'the frame has no depth'  # why, if there is none
-    expires: int = 0  # when a live one gets too old to answer from, on the steady clock
+    expires: float = 0  # when a live one gets too old to answer from, on the steady clock
 
     def answer(self, runner: TaskRunner, box: Box | None, modality: str | None = None) -> Answer:
         frame, fault = self.decoded(Needs.of(runner, modality))

@@ -159,7 +159,7 @@ class CameraFeed:
             rectified='rect' in re.split('[/_]', topics['color/image']),
             no_depth='' if depth else self._why_no_depth(color, now),
             expires=min(color.arrived, (depth or color).arrived)
-            + round(self._settings.max_frame_age * SECOND),
+            + self._settings.max_frame_age * SECOND,
         )
 
     def _late_info(self) -> str:

@@ -88,7 +88,7 @@ def _live(args: argparse.Namespace) -> Images:
     from triathlon_ros.camera.survey import choose_topics
     from triathlon_ros.ros.listening import color_images, listen
 
-    heard = listen(1.0)
+    heard = listen(2.0)
     topics = choose_topics(heard.last_images(), heard.infos, args.color_topic, args.depth_topic)
     _announce(topics)
     print('Move the camera or the object. Ctrl-C ends the take.', file=sys.stderr)

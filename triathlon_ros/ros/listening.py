@@ -79,7 +79,8 @@ def _camera_topics(node: Node) -> dict[str, type]:
     published = {
         topic: TYPES[types[0]]
         for topic, types in node.get_topic_names_and_types()
-        if types[0] in TYPES and node.count_publishers(topic)
+        # The node's debug image is no camera, and listening to it would set the node to work.
+        if types[0] in TYPES and node.count_publishers(topic) and not topic.endswith('/debug_image')
     }
     # Listening to a compressed topic makes the driver compress, so the raw one is preferred.
     return {
