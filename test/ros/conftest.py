@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -15,7 +16,11 @@ from triathlon_ros.ros.standalone import standalone_node
 
 @pytest.fixture(scope='session')
 def node():
+    # On a busy machine, the default transport would lose a large image and resend it 3 s later.
+    profile = Path(__file__).resolve().parents[2] / 'config/fastdds.xml'
+    os.environ['FASTRTPS_DEFAULT_PROFILES_FILE'] = str(profile)
     with standalone_node('tests') as node:
+        del os.environ['FASTRTPS_DEFAULT_PROFILES_FILE']  # Only the sender needs it.
         yield node
 
 

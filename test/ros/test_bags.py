@@ -44,7 +44,7 @@ def test_the_project_s_own_bag(robot, toolbox, tmp_path, storage):
 
 @pytest.fixture(scope='module')
 def shipped(node, data):
-    with Robot(node, max_frame_age=5) as robot:
+    with Robot(node, max_frame_age=5, frame_timeout=10) as robot:
         yield robot, Toolbox(device='cpu')
 
 
