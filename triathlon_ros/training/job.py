@@ -34,8 +34,9 @@ class Job:
 
     @property
     def inputs(self) -> dict[str, InputSpec]:
-        streams = MODALITIES[self.modality]
-        return {name: spec for name, spec in self.recipe.inputs.items() if name in streams}
+        # In the order that the heads are read in, however the recipe lists them.
+        specs = {str(name): spec for name, spec in self.recipe.inputs.items()}
+        return {name: specs[name] for name in MODALITIES[self.modality]}
 
     def record(self) -> dict[str, Any]:
         """How the task was trained, for its file. It holds no path of this machine."""
