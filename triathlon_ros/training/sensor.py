@@ -20,7 +20,7 @@ def relit(picture: np.ndarray, strength: float, rng: Generator) -> np.ndarray:
     mix = exposure * balance * (saturation * np.eye(3) + (1 - saturation) * LUMA)
     offset = (1 - contrast) * exposure * float(picture.mean())
     picture = cv2.transform(picture, np.column_stack([contrast * mix, np.full(3, offset)]))
-    # Bytes are ten times as quick to draw as normal floats.
+    # Bytes are quicker to draw than normal floats.
     noise = np.frombuffer(rng.bytes(picture.size), np.int8).reshape(picture.shape)
     return np.clip(picture + noise * np.float32(0.07 / 128 * strength * rng.random()), 0, 1)
 
