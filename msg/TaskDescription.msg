@@ -1,5 +1,5 @@
 string name
-string kind          # object, pose or scene
+string kind          # object, pose, scene or detect
 bool is_default      # it answers when a request of its kind names no task
 string[] labels
 string modality      # rgbd, rgb or depth

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from triathlon_ros.engines import Engine
-from triathlon_ros.errors import BadInput, BadTaskFile, MissingDepth
-from triathlon_ros.frames.blank import is_blank
+from triathlon_ros.errors import BadInput, BadTaskFile, MissingDepth, MissingIntrinsics
 from triathlon_ros.frames.crop import depth_inside
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.tasks.answer import Answer
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.clusters import nearest_distance
 from triathlon_ros.tasks.kinds import KINDS
+from triathlon_ros.tasks.kinds.base import Query
 from triathlon_ros.tasks.task import MODALITIES, Task
 
 MIN_VALID_DEPTH = 0.2
@@ -50,36 +50,48 @@ class TaskRunner:
         streams = [self._streams[name] for name in images]
         return dict(zip(images, self._engine.run(streams, list(images.values())), strict=True))
 
-    def answer(self, frame: Frame, box: Box | None = None, modality: str | None = None) -> Answer:
-        """Without a `modality`, a task that can hallucinate does so where depth fails."""
+    def answer(
+        self,
+        frame: Frame,
+        box: Box | None = None,
+        modality: str | None = None,
+        min_score: float | None = None,
+    ) -> Answer:
+        """Without a `modality`, a task that can hallucinate does so where depth fails.
+
+        `min_score` is for a task that detects; no other's refusals can be loosened.
+        """
         task, chosen = self.task, self.task.checked_modality(modality)
         if box is not None and not self.kind.takes_box:
             raise BadInput(f"the task '{task.name}' looks at the whole image, and takes no box")
+        if min_score is not None and not 0 < min_score <= 1:
+            raise BadInput(f'min_score must be above 0 and at most 1, not {min_score:g}')
         box = frame.checked_box(box)
         if not task.reads_depth(chosen) or not (fault := _depth_fault(frame, box)):
-            return self._answer(frame, box, chosen)
+            return self._answer(frame, box, chosen, min_score)
         if not task.hallucinates(modality):
             raise MissingDepth(f"the task '{task.name}' needs depth, but {fault}")
-        return replace(self._answer(frame, box, 'hallucinated'), depth_fault=fault)
+        return replace(self._answer(frame, box, 'hallucinated', min_score), depth_fault=fault)
 
-    def _answer(self, frame: Frame, box: Box, modality: str) -> Answer:
+    def _answer(self, frame: Frame, box: Box, modality: str, min_score: float | None) -> Answer:
         task, head = self.task, self.task.heads[modality]
+        calibration = task.info.calibration[modality]
+        if min_score and self.kind.detects:
+            calibration = replace(calibration, min_score=min_score)
+        query = Query(task, modality, calibration, frame, box)
         specs = {name: task.info.inputs[name] for name in MODALITIES[modality]}
-        if any(not spec.reads_depth for spec in specs.values()) and is_blank(frame):
-            # Nothing was seen, so no label gets any probability.
-            outputs = np.zeros_like(head.bias)
-            outputs[len(task.info.labels)] = 1e4
-            return self.kind.answer(task, modality, outputs, frame, box, BLANK)
+        if any(not spec.reads_depth for spec in specs.values()) and self.kind.is_blind(frame):
+            return self.kind.unseen(query, BLANK)
 
         features = self.features({name: spec.prepare(frame, box) for name, spec in specs.items()})
-        outputs = head(np.concatenate(list(features.values())))
+        outputs = head(np.concatenate(list(features.values()), axis=-1))
         if not np.isfinite(outputs).all():
             raise FloatingPointError(f"the task '{task.name}' gave outputs that are not finite")
         refusal = self._refusal_by_distance(features, modality)
         if not refusal and modality == 'hallucinated' and 'rgb' in task.heads:
             # Hallucinated features look familiar whatever the picture, and would outvote colour.
             refusal = self._refusal_by_distance({'rgb': features['rgb']}, 'rgb')
-        return self.kind.answer(task, modality, outputs, frame, box, refusal)
+        return self.kind.answer(query, outputs, refusal)
 
     def _refusal_by_distance(self, features: dict[str, np.ndarray], modality: str) -> str:
         limit = self.task.info.calibration[modality].max_distance
@@ -89,6 +101,37 @@ class TaskRunner:
             f"this is unlike anything that the task '{self.task.name}' was trained on: "
             f'its distance to the nearest label is {distance:.2f}, above {limit:.2f}'
         )
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    """A task to run on every box that another has detected."""
+
+    runner: TaskRunner
+    modality: str | None = None
+
+    def __post_init__(self) -> None:
+        task = self.runner.task
+        if not self.runner.kind.takes_box:
+            raise BadInput(
+                f"the task '{task.name}' is of kind {task.info.kind}, so it can't look at a box"
+            )
+
+    def added_to(self, answer: Answer, frame: Frame) -> Answer:
+        if self.runner.kind.needs_intrinsics and frame.intrinsics is None:
+            raise MissingIntrinsics(f"the task '{self.runner.task.name}' needs intrinsics")
+        if not answer.detections:
+            return answer
+        asked = (
+            replace(each, follow_up=self._about(frame, each.box)) for each in answer.detections
+        )
+        return replace(answer, detections=tuple(asked))
+
+    def _about(self, frame: Frame, box: Box) -> Answer | Exception:
+        try:
+            return self.runner.answer(frame, box, self.modality)
+        except MissingDepth as error:  # One box without depth shouldn't cost the others' answers.
+            return error
 
 
 def _depth_fault(frame: Frame, box: Box) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from triathlon_ros.engines import create_engine
 from triathlon_ros.errors import BadTaskFile, UnknownTask
 from triathlon_ros.frames.frame import Box, Frame
-from triathlon_ros.runner import TaskRunner
+from triathlon_ros.runner import FollowUp, TaskRunner
 from triathlon_ros.tasks.answer import Answer
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.tasks.catalog import SHIPPED, find_task, find_tasks
@@ -106,6 +106,14 @@ class Toolbox:
 
     def classify_scene(self, frame: Frame, task: str = '') -> Answer:
         return self.runner(task, 'scene').answer(frame)
+
+    def detect_objects(
+        self, frame: Frame, task: str = '', box_task: str = '', min_score: float | None = None
+    ) -> Answer:
+        """`box_task` names an object or pose task to run on every box."""
+        follow_up = FollowUp(self.runner(box_task)) if box_task else None
+        answer = self.runner(task, 'detect').answer(frame, min_score=min_score)
+        return follow_up.added_to(answer, frame) if follow_up else answer
 
     def _named(self, name: str) -> TaskRunner:
         if name not in self._runners:

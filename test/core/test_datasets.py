@@ -75,7 +75,7 @@ def test_a_bad_file_is_named(index, damage, cause):
 
 def test_coco_keeps_boxes_of_a_useful_size_inside_the_image(tmp_path):
     cup, box, *_ = train = read_dataset(write_coco(tmp_path), 'object').train
-    assert (len(train), cup.label, cup.group, len(cup.known_boxes)) == (16, 'cup', 'room0', 3)
+    assert (len(train), cup.label, cup.group, len(cup.things)) == (16, 'cup', 'room0', 3)
     assert box.box_in(box.source.load()) == Box(90, 60, 70, 50)
 
 

@@ -12,9 +12,9 @@ from support.tasks import make_task, scores
 from triathlon_ros import Box
 from triathlon_ros.frames.decoding import stamp_of
 from triathlon_ros.msg import Status
-from triathlon_ros.ros.conversions import status_name, time_from
+from triathlon_ros.ros.conversions import roi_message, status_name, time_from
 from triathlon_ros.ros.harness.caller import result_of
-from triathlon_ros.ros.messages import frame_message, roi_message
+from triathlon_ros.ros.messages import frame_message
 from triathlon_ros.ros.perception import SERVICES
 from triathlon_ros.tasks.task_file import write_task
 

@@ -6,7 +6,6 @@ import queue
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from sensor_msgs.msg import Image, RegionOfInterest
 from visualization_msgs.msg import Marker, MarkerArray
 
 from support import wire
-from support.live import Robot, eventually, now, streaming
+from support.live import Robot, eventually, listening, now, streaming
 from support.pictures import make_frame
 from support.tasks import scores
 from triathlon_ros import Box
@@ -25,8 +24,8 @@ from triathlon_ros.errors import BadInput, NoFrame, Overdue, UnknownTask, Unreco
 from triathlon_ros.frames.decoding import decode_color, stamp_of
 from triathlon_ros.msg import Result, Status
 from triathlon_ros.ros.client import TriathlonClient
-from triathlon_ros.ros.conversions import box_from, status_name
-from triathlon_ros.ros.messages import pose_message, roi_message
+from triathlon_ros.ros.conversions import box_from, roi_message, status_name
+from triathlon_ros.ros.messages import pose_message
 
 FRAME, BOX = make_frame(), Box(90, 20, 60, 70)
 
@@ -40,15 +39,6 @@ def busy(node, small_tasks):
         with streaming(player, lambda: wire.camera(now(FRAME)), period=0.01):
             robot.until('OK')
             yield robot
-
-
-@contextmanager
-def listening(robot, topic, kind):
-    heard = queue.Queue()
-    name = f'{robot.namespace}/triathlon/{topic}'
-    subscription = robot.node.create_subscription(kind, name, heard.put, 10)
-    yield lambda: heard.get(timeout=20)
-    robot.node.destroy_subscription(subscription)
 
 
 def test_each_topic_has_the_services_answer_and_the_image_s_header(busy, toolbox):

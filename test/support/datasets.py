@@ -85,3 +85,39 @@ def write_bop(folder, models=None):
         (folder / 'models').mkdir()
         (folder / 'models/models_info.json').write_text(json.dumps(models))
     return folder
+
+
+def things_frame(seed):
+    """A red disc and a blue square, nearer than their wall, and their boxes."""
+    rng = np.random.default_rng(seed)
+    color = rng.integers(90, 140, (96, 128, 3), np.uint8)
+    depth, boxes = np.full((96, 128), 3, np.float32), {}
+    for label, left in zip(('disc', 'square'), rng.permutation([0, 64]), strict=True):
+        side = int(rng.integers(34, 52))
+        x, y = int(left + rng.integers(64 - side)), int(rng.integers(96 - side))
+        for image, ink in (
+            (color, (220, 40, 40) if label == 'disc' else (40, 40, 220)),
+            (depth, 1),
+        ):
+            if label == 'disc':
+                cv2.circle(image, (x + side // 2, y + side // 2), side // 2, ink, -1)
+            else:
+                cv2.rectangle(image, (x, y, side, side), ink, -1)
+        boxes[label] = [x, y, side, side]
+    return Frame(color, depth), boxes
+
+
+def write_things(folder, frames=32):
+    for split, numbers in {'train': range(frames), 'test': range(frames, frames + 8)}.items():
+        images, annotations = [], []
+        for number in numbers:
+            frame, boxes = things_frame(number)
+            save_frame(frame, folder / f'{number}.png', folder / f'd{number}.png')
+            names = {'file_name': f'{number}.png', 'depth_file_name': f'd{number}.png'}
+            images.append({'id': number, **names})
+            for category, box in enumerate(boxes.values()):
+                annotations.append({'image_id': number, 'category_id': category, 'bbox': box})
+        categories = [{'id': 0, 'name': 'disc'}, {'id': 1, 'name': 'square'}]
+        coco = {'images': images, 'annotations': annotations, 'categories': categories}
+        (folder / f'boxes_{split}.json').write_text(json.dumps(coco))
+    return folder

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import queue
 import threading
 import time
 from contextlib import contextmanager
@@ -56,6 +57,15 @@ def streaming(player, messages, period=0.05):
     finally:
         stop.set()
         thread.join()
+
+
+@contextmanager
+def listening(robot, topic, kind):
+    heard = queue.Queue()
+    name = f'{robot.namespace}/triathlon/{topic}'
+    subscription = robot.node.create_subscription(kind, name, heard.put, 10)
+    yield lambda: heard.get(timeout=20)
+    robot.node.destroy_subscription(subscription)
 
 
 class Robot(Caller):

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from triathlon_ros.frames.inputs import InputSpec
+from triathlon_ros.tasks import pyramid
 from triathlon_ros.tasks.kinds import KINDS
-from triathlon_ros.tasks.resnet import CONVS, FEATURES
+from triathlon_ros.tasks.resnet import CONVS
 from triathlon_ros.tasks.task import MODALITIES, Calibration, Head, Task, TaskInfo
 
 INPUTS = {
@@ -25,7 +26,7 @@ def make_task(backbone, kind='object', modality='rgb', seed=0, labels=('a', 'b',
             stream[f'{conv.name}.mask'] = rng.integers(0, 256, math.prod(conv.shape) // 8, np.uint8)
             stream[f'{conv.name}.coefficients'] = np.array([0.95, 0, 0.1, 0], np.float32)
     outputs = KINDS[kind].outputs(len(labels), '6d')
-    weight = rng.normal(0, 0.02, (outputs, FEATURES * len(streams))).astype(np.float32)
+    weight = rng.normal(0, 0.02, (outputs, KINDS[kind].features * len(streams))).astype(np.float32)
     info = TaskInfo(
         kind=kind,
         method='bat',
@@ -37,6 +38,18 @@ def make_task(backbone, kind='object', modality='rgb', seed=0, labels=('a', 'b',
         accuracy={modality: 50.0},
     )
     return Task(kind, info, streams, {modality: Head(weight, np.zeros(outputs, np.float32))})
+
+
+def make_detector(backbone, modality='rgbd', size=(96, 64), masks=6):
+    """It finds a few boxes in any frame, and they move with every pixel."""
+    task, rng = make_task(backbone, 'detect', modality, masks=masks), np.random.default_rng(0)
+    for stream in task.streams.values():
+        for name, shape in pyramid.SHAPES.items():
+            spread = 1 / math.sqrt(math.prod(shape[1:])) if shape[1:] else 0.01
+            stream[f'pyramid.{name}'] = rng.normal(0, spread, shape).astype(np.float16)
+    inputs = {name: replace(spec, size=size, crop='fit') for name, spec in task.info.inputs.items()}
+    calibration = {modality: Calibration(temperature=0.1, min_score=0.5)}
+    return replace(task, info=replace(task.info, inputs=inputs, calibration=calibration))
 
 
 def make_hallucinating_task(backbone, kind='scene'):

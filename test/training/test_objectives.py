@@ -4,7 +4,6 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from triathlon_ros.tasks.symmetry import Symmetry
-from triathlon_ros.training.calibration import calibrate
 from triathlon_ros.training.objectives import LabelObjective, PoseObjective
 from triathlon_ros.training.recipe import load_recipe
 
@@ -36,7 +35,7 @@ def test_calibration_undoes_overconfidence():
     torch.manual_seed(0)
     honest = torch.cat([2 * torch.randn(4000, 4), torch.full((4000, 1), -9.0)], dim=1)
     truth = {'label': torch.multinomial(honest.softmax(dim=1), 1)[:, 0]}
-    calibration = calibrate(LabelObjective('abcd', RECIPE, {}), 3 * honest, truth)
+    calibration = LabelObjective('abcd', RECIPE, {}).calibrate(3 * honest, truth)
     assert calibration.temperature == pytest.approx(3, rel=0.1)
     best = (3 * honest / calibration.temperature).softmax(dim=1).amax(dim=1).numpy()
     assert np.mean(best < calibration.min_score) == pytest.approx(0.03, abs=0.005)

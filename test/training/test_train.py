@@ -8,7 +8,7 @@ import torch
 from support.datasets import write_bop, write_coco, write_index
 from support.pictures import make_frame
 from triathlon_ros import Toolbox
-from triathlon_ros.datasets import read_dataset
+from triathlon_ros.datasets import meshes, read_dataset
 from triathlon_ros.errors import BadInput
 from triathlon_ros.tasks.task_file import read_task
 from triathlon_ros.training.job import Job
@@ -110,3 +110,27 @@ def test_a_misspelled_setting_is_named(recipe):
     recipe.write_text('extends: default\nsettings: {epoks: 3}')
     with pytest.raises(BadInput, match='epoks'):
         load_recipe(str(recipe), 'scene', 'rgb', 'bat')
+
+
+def test_a_recipe_that_lists_depth_first_trains_the_same_streams(recipe, tmp_path):
+    settings = load_recipe(str(recipe), 'scene', 'rgbd', 'bat')
+    backwards = msgspec.structs.replace(settings, inputs=dict(reversed(settings.inputs.items())))
+    job = Job(read_dataset(write_index(tmp_path), 'scene'), 'scene', 'bat', 'rgbd', backwards)
+    assert list(job.inputs) == ['rgb', 'depth']
+
+
+@pytest.mark.parametrize(('choice', 'modality'), [([], 'rgb'), (['--modality', 'rgbd'], 'rgbd')])
+def test_a_mesh_alone_trains_a_pose(cli, recipe, tmp_path, monkeypatch, choice, modality):
+    pytest.importorskip('embreex')
+    from triathlon_ros.rendering.tugboat import tugboat
+
+    monkeypatch.setattr(meshes, 'TRAINING_VIEWS', 24)
+    monkeypatch.setattr(meshes, 'TEST_VIEWS', 5)
+    tugboat().export(tmp_path / 'boat.stl')
+    out = tmp_path / 'task.safetensors'
+    code, _, said = cli(
+        'train', tmp_path, '--kind', 'pose', '--out', out, '--recipe', recipe, *choice
+    )
+    assert code == 0 and 'read as mm' in said
+    report = json.loads(cli('eval', out, tmp_path, '--json')[1])
+    assert (report['samples'], report['modality'], [*report['by_label']]) == (5, modality, ['boat'])

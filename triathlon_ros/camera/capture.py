@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 import numpy as np
 
@@ -13,14 +14,14 @@ from triathlon_ros.frames.camera_info import intrinsics_for
 from triathlon_ros.frames.decoding import Message, decode_color, decode_depth, stamp_of
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics, same_aspect
 from triathlon_ros.frames.registration import Transform, register
-from triathlon_ros.runner import TaskRunner
+from triathlon_ros.runner import FollowUp, TaskRunner
 from triathlon_ros.tasks.answer import Answer
 
 # Two cameras see alike if their focal lengths and centres agree to this share of the width.
 SAME_VIEW = 0.01
 
 
-class Depth(Enum):
+class Depth(IntEnum):
     UNUSED = auto()
     OPTIONAL = auto()  # for a position
     PREFERRED = auto()  # hallucinated where it fails
@@ -31,14 +32,24 @@ class Depth(Enum):
 class Needs:
     depth: Depth
     intrinsics: bool = False
+    position: bool = False  # then intrinsics are used if they are there
 
     @classmethod
-    def of(cls, runner: TaskRunner, modality: str | None = None) -> Needs:
-        geometry = runner.kind.needs_geometry
-        if runner.task.reads_depth(modality):
-            hallucinates = runner.task.hallucinates(modality)
-            return cls(Depth.PREFERRED if hallucinates else Depth.REQUIRED, geometry)
-        return cls(Depth.OPTIONAL if geometry else Depth.UNUSED, geometry)
+    def of(
+        cls, runner: TaskRunner, modality: str | None = None, follow_up: FollowUp | None = None
+    ) -> Needs:
+        kind, task = runner.kind, runner.task
+        depth = Depth.OPTIONAL if kind.gives_position else Depth.UNUSED
+        if task.reads_depth(modality):
+            depth = Depth.PREFERRED if task.hallucinates(modality) else Depth.REQUIRED
+        if follow_up is None:
+            return cls(depth, kind.needs_intrinsics, kind.gives_position)
+        more = cls.of(follow_up.runner, follow_up.modality)
+        return cls(
+            max(depth, more.depth),
+            kind.needs_intrinsics or more.intrinsics,
+            kind.gives_position or more.position,
+        )
 
 
 @dataclass(frozen=True)
@@ -60,9 +71,17 @@ class Capture:
     no_depth: str = 'the frame has no depth'  # why, if there is none
     expires: float = 0  # when a live one gets too old to answer from, on the steady clock
 
-    def answer(self, runner: TaskRunner, box: Box | None, modality: str | None = None) -> Answer:
-        frame, fault = self.decoded(Needs.of(runner, modality))
-        answer = runner.answer(frame, box, modality)
+    def answer(
+        self,
+        runner: TaskRunner,
+        box: Box | None,
+        modality: str | None = None,
+        min_score: float | None = None,
+        follow_up: FollowUp | None = None,
+    ) -> Answer:
+        frame, fault = self.decoded(Needs.of(runner, modality, follow_up))
+        answer = runner.answer(frame, box, modality, min_score)
+        answer = follow_up.added_to(answer, frame) if follow_up else answer
         return replace(answer, depth_fault=fault) if fault and answer.depth_fault else answer
 
     def frame(self, needs: Needs) -> Frame:
@@ -85,6 +104,9 @@ class Capture:
             if self.color_info is None:
                 raise MissingIntrinsics("this task needs the colour camera's CameraInfo")
             intrinsics = intrinsics_for(self.color_info, size, self.rectified)
+        elif needs.position and self.color_info is not None:
+            with suppress(BadInput):  # An uncalibrated camera costs only the positions.
+                intrinsics = intrinsics_for(self.color_info, size, self.rectified)
         depth, fault = None, ''
         try:
             depth = None if needs.depth is Depth.UNUSED else self._aligned_depth(size)

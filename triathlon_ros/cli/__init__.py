@@ -27,7 +27,8 @@ VERBS = (
 # The pip extra that brings each package which serving does without.
 EXTRAS = {
     **dict.fromkeys(('torch', 'transformers'), 'train'),
-    'torchvision': 'speed',
+    **dict.fromkeys(('trimesh', 'embreex'), 'cad'),
+    **dict.fromkeys(('torchvision', 'pycocotools'), 'detect'),
     **dict.fromkeys(
         ('h5py', 'jinja2', 'matplotlib', 'scipy', 'submitit', 'tensorboard'), 'benchmark'
     ),

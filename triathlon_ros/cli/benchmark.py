@@ -12,16 +12,16 @@ from triathlon_ros.datasets import read_dataset
 from triathlon_ros.errors import BadInput
 from triathlon_ros.methods import method_names
 from triathlon_ros.tasks.backbone import load_backbone
-from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.task import SENSED
 
+TRIATHLON = ('object', 'scene', 'pose')
 # submitit's name for each launcher that uses it.
 CLUSTERS = {'slurm': 'slurm', 'processes': 'local'}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    for task in KINDS:
+    for task in TRIATHLON:
         add(f'--{task}', type=Path, metavar='DATA', help=f'run the {task} task on this data')
     add('--out', type=Path, metavar='FOLDER', help='default: runs/RECIPE')
     add('--recipe', default='thesis', help='thesis (the default), quick, or a YAML file')
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> None:
     from triathlon_ros.benchmark.report import write_report
 
     out = (args.out or Path('runs') / Path(args.recipe).stem).resolve()
-    failed = _finish_runs(args, out) if any(getattr(args, task) for task in KINDS) else []
+    failed = _finish_runs(args, out) if any(getattr(args, task) for task in TRIATHLON) else []
     if not failed or finished_runs(out):
         print(f'wrote {write_report(out)}, with accuracies.csv and scores.csv')
     if failed:
@@ -62,7 +62,9 @@ def _finish_runs(args: argparse.Namespace, out: Path) -> list[str]:
     from triathlon_ros.benchmark.grid import Grid
 
     datasets = {
-        task: read_dataset(path.resolve(), task) for task in KINDS if (path := getattr(args, task))
+        task: read_dataset(path.resolve(), task)
+        for task in TRIATHLON
+        if (path := getattr(args, task))
     }
     grid = Grid(out, args.recipe, datasets, args.methods, args.settings, args.seeds, args.trials)
     if set(args.settings) != {'rgb'}:

@@ -10,7 +10,8 @@ from pathlib import Path
 from triathlon_ros.cli import options
 from triathlon_ros.cli.output import print_facts
 from triathlon_ros.datasets import read_test_split
-from triathlon_ros.training.evaluation import Conditions, outcomes_of, summarize
+from triathlon_ros.training.assessment import assess
+from triathlon_ros.training.evaluation import Conditions
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,6 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add('--strangers', type=Path, metavar='DATA', help='more test objects, which it should refuse')
     options.add_trial(parser)
+    options.add_mesh_unit(parser)
     options.add_json(parser)
     options.add_serving(parser)
 
@@ -42,12 +44,12 @@ def run(args: argparse.Namespace) -> None:
     runner = options.load_runner(args)
     task = runner.task
     modality = task.checked_modality(args.modality)
-    samples = read_test_split(args.data, task.info.kind, args.trial)
+    samples = read_test_split(args.data, task.info.kind, args.trial, args.mesh_unit)
     if args.strangers:
         samples += [replace(s, label='') for s in read_test_split(args.strangers, 'object')]
     conditions = Conditions(args.modality, args.box_error, args.depth_holes)
-    outcomes = list(outcomes_of(runner, samples, conditions, quiet=not sys.stderr.isatty()))
-    if all(each.answer and each.answer.modality == 'hallucinated' for each in outcomes):
+    summary = assess(runner, samples, conditions, quiet=not sys.stderr.isatty()).summary()
+    if summary['hallucinated'] == summary['samples']:
         modality = 'hallucinated'
     facts = {'task': task.name, 'kind': task.info.kind, 'modality': modality}
-    print_facts(facts | summarize(outcomes), args.json)
+    print_facts(facts | summary, args.json)

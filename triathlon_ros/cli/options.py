@@ -10,6 +10,7 @@ from typing import TypeVar
 from triathlon_ros.camera.capture import Rig
 from triathlon_ros.camera.feed import MAX_SKEW, FeedSettings
 from triathlon_ros.camera.presets import GENERIC
+from triathlon_ros.datasets.meshes import UNITS
 from triathlon_ros.engines import DEVICES, PRECISIONS
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.registration import Transform
@@ -58,6 +59,12 @@ def add_trial(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--trial', type=int, default=1, help="which of Washington's ten splits")
 
 
+def add_mesh_unit(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        '--mesh-unit', type=str.lower, choices=UNITS, help='of CAD models (default: mm)'
+    )
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--json', action='store_true', help='print JSON')
 
@@ -93,6 +100,15 @@ def add_box(parser: argparse.ArgumentParser) -> None:
         return Box(*four_numbers(text))
 
     parser.add_argument('--box', type=box, metavar='X,Y,W,H', help='default: the whole image')
+
+
+def add_min_score(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        '--min-score',
+        type=between(float, 0.001, 1),
+        metavar='SCORE',
+        help="for a detected box (default: the task's own, 0.5)",
+    )
 
 
 def add_camera(parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from triathlon_ros.status import HALLUCINATING, status_of
-from triathlon_ros.tasks.answer import Answer
+from triathlon_ros.tasks.answer import Answer, Detection
 
 
 def print_facts(facts: dict[str, Any], as_json: bool) -> None:
@@ -30,15 +30,32 @@ def answer_facts(outcome: Answer | Exception) -> dict[str, Any]:
     facts: dict[str, Any] = {'status': status, 'message': message}
     if isinstance(outcome, Answer):
         facts['modality'] = outcome.modality
+        if outcome.detections is not None:
+            return facts | {'detections': list(map(_detection_facts, outcome.detections))}
         facts['hypotheses'] = [asdict(hypothesis) for hypothesis in outcome.hypotheses]
         facts |= asdict(outcome.pose) if outcome.pose else {}
     return facts
+
+
+def _detection_facts(detection: Detection) -> dict[str, Any]:
+    facts: dict[str, Any] = {'label': detection.label, 'score': detection.score}
+    facts |= {'box': asdict(detection.box), 'position': detection.position}
+    return facts | ({'follow_up': answer_facts(detection.follow_up)} if detection.follow_up else {})
+
+
+def _detection_text(detection: Detection) -> str:
+    text = f'{detection.score:6.1%}  {detection.label}  {detection.box}'
+    if detection.position:
+        text += ', position (m): {:.3f} {:.3f} {:.3f}'.format(*detection.position)
+    return text
 
 
 def answer_text(answer: Answer) -> str:
     lines = [] if answer.recognized else [f'UNRECOGNIZED: {answer.refusal}']
     lines += [HALLUCINATING + answer.depth_fault] if answer.depth_fault else []
     lines += [f'{hypothesis.score:6.1%}  {hypothesis.label}' for hypothesis in answer.hypotheses]
+    if answer.detections is not None and answer.recognized:
+        lines += map(_detection_text, answer.detections) if answer.detections else ['nothing found']
     if answer.pose and answer.recognized:
         lines.append(
             'orientation (x y z w): {:.4f} {:.4f} {:.4f} {:.4f}'.format(*answer.pose.orientation)

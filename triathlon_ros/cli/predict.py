@@ -27,6 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     options.add_box(parser)
     add('--intrinsics', type=options.four_numbers, metavar='FX,FY,CX,CY', help='a pose needs them')
+    options.add_min_score(parser)
     options.add_modality(parser)
     options.add_json(parser)
     options.add_serving(parser)
@@ -38,13 +39,13 @@ def run(args: argparse.Namespace) -> None:
     if task.reads_depth(args.modality) and not (args.depth or task.hallucinates(args.modality)):
         other = ', or --modality rgb' if 'rgb' in task.heads else ''
         raise BadInput(f"the task '{task.name}' needs depth: pass --depth FILE{other}")
-    if runner.kind.needs_geometry and not args.intrinsics:
+    if runner.kind.needs_intrinsics and not args.intrinsics:
         raise BadInput(f"the task '{task.name}' needs --intrinsics FX,FY,CX,CY")
     intrinsics = Intrinsics(*args.intrinsics) if args.intrinsics else None
     frame = ImageFiles(args.image, args.depth, intrinsics, args.depth_unit).load(
-        task.reads_depth(args.modality) or runner.kind.needs_geometry
+        task.reads_depth(args.modality) or runner.kind.gives_position
     )
-    answer = runner.answer(frame, args.box, args.modality)
+    answer = runner.answer(frame, args.box, args.modality, args.min_score)
     if args.json:
         print_facts({'task': task.name, **answer_facts(answer)}, as_json=True)
     else:

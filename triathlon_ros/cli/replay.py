@@ -14,6 +14,7 @@ from triathlon_ros.cli import options
 from triathlon_ros.cli.output import answer_facts
 from triathlon_ros.errors import BadInput, TriathlonError
 from triathlon_ros.frames.decoding import SECOND
+from triathlon_ros.runner import FollowUp
 from triathlon_ros.tasks.answer import Answer
 from triathlon_ros.tasks.catalog import SHIPPED
 from triathlon_ros.toolbox import Toolbox
@@ -25,6 +26,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add('--tasks', nargs='+', default=SHIPPED, metavar='TASK', help='default: the shipped ones')
     add('--every', type=options.between(int, 1, 10**6), default=1, metavar='N', help='Nth frames')
     options.add_box(parser)
+    add('--box-task', metavar='TASK', help='an object or pose task, to run on every detected box')
+    options.add_min_score(parser)
     options.add_modality(parser)
     options.add_camera(parser)
     options.add_serving(parser)
@@ -37,6 +40,8 @@ def run(args: argparse.Namespace) -> int:
     bag = CameraBag(args.bag, args.color_topic, args.depth_topic)
     settings = options.feed_settings(args, bag.topics)
     toolbox = Toolbox(args.tasks, args.device, args.backbone, args.precision)
+    names = list(toolbox.tasks)
+    box_task = args.box_task and toolbox.load(args.box_task).name
     # Beside tasks that have the modality, one that lacks it answers in its own.
     modalities = {n: args.modality for n, t in toolbox.tasks.items() if args.modality in t.heads}
     if args.modality and not modalities:
@@ -44,6 +49,9 @@ def run(args: argparse.Namespace) -> int:
     if args.modality == 'hallucinated':
         # But one that would read depth refuses.
         modalities |= {n: args.modality for n, task in toolbox.tasks.items() if task.reads_depth()}
+    follow_up = FollowUp(toolbox.runner(box_task), modalities.get(box_task)) if box_task else None
+    if follow_up and not any(toolbox.runner(name).kind.detects for name in names):
+        raise BadInput('--box-task needs a task that detects among --tasks')
     for name, topic in bag.topics.items():
         print(f'{name}: {topic}', file=sys.stderr)
 
@@ -51,14 +59,14 @@ def run(args: argparse.Namespace) -> int:
     for color, feed in islice(color_images(bag, settings), 0, None, args.every):
         seconds, nanoseconds = divmod(color.stamp, SECOND)
         stamp = {'sec': seconds, 'nanosec': nanoseconds}
-        for name in toolbox.tasks:
+        for name in names:
             runner, modality = toolbox.runner(name), modalities.get(name)
             box = args.box if runner.kind.takes_box else None
+            then = follow_up if runner.kind.detects else None
             outcome: Answer | Exception
             try:
-                outcome = feed.around(color, Needs.of(runner, modality)).answer(
-                    runner, box, modality
-                )
+                capture = feed.around(color, Needs.of(runner, modality, then))
+                outcome = capture.answer(runner, box, modality, args.min_score, then)
             except TriathlonError as error:
                 outcome = error
             facts = answer_facts(outcome)

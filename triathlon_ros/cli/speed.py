@@ -14,7 +14,7 @@ from triathlon_ros.speed.report import Figure, machine
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.toolbox import Toolbox
 
-SECTIONS = ('passes', 'tasks', 'node', 'training')
+SECTIONS = ('passes', 'tasks', 'detection', 'node', 'training')
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -71,6 +71,8 @@ def _measure(section: str, args: argparse.Namespace, device: str) -> list[Figure
             Toolbox(subjects.SERVED, device, args.backbone), args.turns
         )
         return figures + (many_tasks.measure(args.backbone) if device == 'cpu' else [])
+    if section == 'detection':
+        return cpu_passes.detecting(Toolbox('detect', device, args.backbone), args.turns)
     if section == 'training':
         return training_step.measure(load_backbone(args.backbone), args.turns, device)
     from triathlon_ros.ros.timing import served

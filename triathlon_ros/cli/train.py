@@ -34,8 +34,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     start('--from', dest='finished', metavar='TASK', help='an RGB-D task, to add --hallucinate to')
     add('--out', type=Path, required=True, metavar='FILE', help=f'NAME{SUFFIX}')
     add('--method', type=str.lower, choices=method_names(), help='default: bat')
-    options.add_modality(parser, 'rgbd if every sample has depth, else rgb', SENSED)
+    options.add_modality(parser, 'rgbd if every sample has measured depth, else rgb', SENSED)
     add('--hallucinate', action='store_true', help='also learn to answer when depth is lost')
+    add('--start', metavar='TASK', help="begin as this task's streams, not as the backbone")
     add('--epochs', type=options.between(int, 1, 100_000), help="default: the recipe's")
     add('--recipe', help=f'{", ".join(recipe_names())}, or a YAML file')
     add('--seed', type=options.between(int, 0, 2**32 - 1), default=0)
@@ -43,6 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add('--description', default='', help='a sentence for the file: what it was trained on')
     add('--force', action='store_true', help='replace FILE if it exists')
     options.add_trial(parser)
+    options.add_mesh_unit(parser)
     options.add_machine(parser)
 
 
@@ -55,6 +57,8 @@ def run(args: argparse.Namespace) -> None:
     finished = read_task(find_task(args.finished)) if args.finished else None
     backbone = load_backbone(args.backbone)
     job = _addition(args, finished, backbone) if finished else _job(args)
+    if args.start:
+        job = replace(job, start=_start(args.start, job, backbone))
 
     from triathlon_ros.training.train import train
 
@@ -71,12 +75,15 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _job(args: argparse.Namespace, recorded: Recipe | None = None) -> Job:
-    dataset, method = read_dataset(args.data, args.kind, args.trial), args.method or 'bat'
+    dataset = read_dataset(args.data, args.kind, args.trial, args.mesh_unit)
+    method = args.method or 'bat'
     has_depth = all(sample.source.has_depth for sample in dataset.train)
     if not (has_depth or args.modality) and any(s.source.has_depth for s in dataset.train):
         without = next(s.source for s in dataset.train if not s.source.has_depth)
         print(f'training on colour alone, since {without} has no depth', file=sys.stderr)
-    modality = args.modality or ('rgbd' if has_depth else 'rgb')
+    # Rendered depth is cleaner than a camera's, so a task reads it only when told to.
+    reads_depth = has_depth and (dataset.origin != 'meshes' or args.hallucinate)
+    modality = args.modality or ('rgbd' if reads_depth else 'rgb')
     if args.hallucinate and modality != 'rgbd':
         raise BadInput('--hallucinate learns from colour and depth: it needs both for every sample')
     recipe = load_recipe(args.recipe or 'default', args.kind, modality, method, dataset.origin)
@@ -89,6 +96,16 @@ def _job(args: argparse.Namespace, recorded: Recipe | None = None) -> Job:
     photos = training_photos(args.backgrounds) if args.backgrounds else ()
     details = args.seed, photos, args.description, args.hallucinate
     return Job(dataset, args.kind, method, modality, recipe, *details, int8=True)
+
+
+def _start(source: str, job: Job, backbone: Backbone) -> Task:
+    task = read_task(find_task(source))
+    task.check_backbone(backbone)
+    if task.info.method != job.method:
+        raise BadInput(f"to start from the task '{task.name}', pass --method {task.info.method}")
+    if not task.streams.keys() & job.inputs.keys():
+        raise BadInput(f"the task '{task.name}' has no {job.modality} stream to start from")
+    return task
 
 
 def _addition(args: argparse.Namespace, task: Task, backbone: Backbone) -> Job:

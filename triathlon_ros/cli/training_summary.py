@@ -16,8 +16,9 @@ def overview(job: Job) -> Iterator[str]:
     samples, passed_over = job.dataset.train, job.dataset.passed_over
     totals = f'{len(samples)} samples of {len(job.labels)} labels'
     yield f'{job.kind}, {job.modality}, {job.method}: {totals}'
-    counts = Counter(sample.label for sample in samples)
+    counts = Counter(label for sample in samples for label in sample.labels)
     yield ', '.join(f'{label} ({counts[label]})' for label in job.labels)
+    yield from job.dataset.remarks
     if passed_over:
         names = ', '.join(map(str, passed_over[:3]))
         yield f'passed over {len(passed_over)} copies or other files, such as {names}'

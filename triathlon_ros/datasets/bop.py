@@ -9,20 +9,19 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta, Struct
 
+from triathlon_ros.datasets.bop_models import label_of, names_in, symmetries_in
 from triathlon_ros.datasets.json_files import read_json
 from triathlon_ros.datasets.sample import FRAMES_A_GROUP, Dataset, ImageFiles, Sample
 from triathlon_ros.errors import BadData
 from triathlon_ros.frames.files import MILLIMETRE
 from triathlon_ros.frames.frame import Box, Intrinsics
-from triathlon_ros.frames.rotations import nearest_rotation, to_quaternion
-from triathlon_ros.tasks.symmetry import Symmetry
+from triathlon_ros.frames.rotations import nearest_rotation
 
 LAYOUT = 'BOP: train/SCENE/scene_gt.json and test/SCENE/scene_gt.json'
 KINDS: tuple[str, ...] = ('pose', 'object')
 MIN_VISIBLE = 0.8
 
 Matrix3 = Annotated[list[float], Meta(min_length=9, max_length=9)]
-Matrix4 = Annotated[list[float], Meta(min_length=16, max_length=16)]
 
 
 class _Truth(Struct, rename={'rotation': 'cam_R_m2c'}):
@@ -40,35 +39,21 @@ class _Camera(Struct, rename={'matrix': 'cam_K'}):
     depth_scale: float = 1.0
 
 
-class _Axis(Struct):
-    axis: tuple[float, float, float]
-
-
-class _Model(Struct):
-    symmetries_discrete: list[Matrix4] = []
-    symmetries_continuous: list[_Axis] = []
-
-
 def matches(folder: Path) -> bool:
     return bool(_scenes(folder, 'train') or _scenes(folder, 'test'))
 
 
 def read(folder: Path) -> Dataset:
-    names = folder / 'labels.json'
-    labels = read_json(names, dict[int, str]) if names.exists() else {}
+    labels = names_in(folder)
     train, test = (
         [sample for scene in _scenes(folder, split) for sample in _samples(scene, labels)]
         for split in ('train', 'test')
     )
-    return Dataset(folder, train, test, _symmetries(folder / 'models/models_info.json', labels))
+    return Dataset(folder, train, test, symmetries_in(folder / 'models', labels))
 
 
 def _scenes(folder: Path, split: str) -> list[Path]:
     return sorted(path.parent for path in folder.glob(f'{split}*/*/scene_gt.json'))
-
-
-def _label(object_id: int, labels: dict[int, str]) -> str:
-    return labels.get(object_id, f'obj_{object_id:06d}')
 
 
 def _samples(scene: Path, labels: dict[int, str]) -> Iterator[Sample]:
@@ -93,21 +78,9 @@ def _samples(scene: Path, labels: dict[int, str]) -> Iterator[Sample]:
             if seen.visib_fract >= MIN_VISIBLE:
                 yield Sample(
                     files,
-                    _label(truth.obj_id, labels),
+                    label_of(truth.obj_id, labels),
                     f'{scene.parent.name}/{scene.name}/{number // FRAMES_A_GROUP}',
                     Box(*seen.bbox_obj),
                     nearest_rotation(np.reshape(truth.rotation, (3, 3))),
                     masks / f'{stem}_{index:06d}.png' if masks else None,
                 )
-
-
-def _symmetries(path: Path, labels: dict[int, str]) -> dict[str, Symmetry]:
-    models = read_json(path, dict[int, _Model]) if path.exists() else {}
-    return {
-        _label(object_id, labels): Symmetry(
-            tuple(to_quaternion(np.reshape(m, (4, 4))[:3, :3]) for m in model.symmetries_discrete),
-            tuple(continuous.axis for continuous in model.symmetries_continuous),
-        )
-        for object_id, model in models.items()
-        if model.symmetries_discrete or model.symmetries_continuous
-    }

@@ -1,14 +1,15 @@
-"""Labelled boxes in COCO's format."""
+"""Labelled boxes in COCO's format, a sample for each box."""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from msgspec import Struct
 
 from triathlon_ros.datasets.json_files import read_json
-from triathlon_ros.datasets.sample import Dataset, ImageFiles, Sample
+from triathlon_ros.datasets.sample import Dataset, ImageFiles, Sample, Thing
 from triathlon_ros.errors import BadData
 from triathlon_ros.frames.frame import Box
 
@@ -47,15 +48,29 @@ def matches(folder: Path) -> bool:
 
 
 def read(folder: Path) -> Dataset:
-    train, test = (_samples(path) if path.exists() else [] for path in _split_files(folder))
+    frames = read_frames(folder)
+    return Dataset(folder, _boxes(frames.train), _boxes(frames.test))
+
+
+def read_frames(folder: Path) -> Dataset:
+    train, test = (_frames(path) if path.exists() else [] for path in _split_files(folder))
     return Dataset(folder, train, test)
+
+
+def _boxes(frames: list[Sample]) -> list[Sample]:
+    return [
+        replace(frame, label=thing.label, box=thing.box)
+        for frame in frames
+        for thing in frame.things
+        if min(thing.box.width, thing.box.height) >= MIN_SIDE and not thing.is_crowd
+    ]
 
 
 def _split_files(folder: Path) -> list[Path]:
     return [folder / 'boxes_train.json', folder / 'boxes_test.json']
 
 
-def _samples(path: Path) -> list[Sample]:
+def _frames(path: Path) -> list[Sample]:
     coco = read_json(path, _File)
     labels = {category.id: category.name for category in coco.categories}
     by_image = defaultdict(list)
@@ -71,10 +86,6 @@ def _samples(path: Path) -> list[Sample]:
         depth = path.parent / image.depth_file_name if image.depth_file_name else None
         files = ImageFiles(path.parent / image.file_name, depth)
         group = image.file_name if image.group is None else str(image.group)
-        boxes = tuple(Box(*annotation.bbox) for annotation in by_image[image.id])
-        samples += [
-            Sample(files, labels[annotation.category_id], group, box, known_boxes=boxes)
-            for annotation, box in zip(by_image[image.id], boxes, strict=True)
-            if min(box.width, box.height) >= MIN_SIDE and not annotation.iscrowd
-        ]
+        things = [Thing(labels[a.category_id], Box(*a.bbox), a.iscrowd) for a in by_image[image.id]]
+        samples.append(Sample(files, '', group, things=tuple(things)))
     return samples

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
@@ -56,15 +56,27 @@ class ImageFiles:
         return str(self.color)
 
 
+@dataclass(frozen=True)
+class Thing:
+    label: str
+    box: Box
+    is_crowd: bool = False  # many of them, not told apart
+
+
 @dataclass(frozen=True, eq=False)
 class Sample:
     source: FrameSource
-    label: str
+    label: str  # empty where the question is which things the frame holds
     group: str  # samples too alike to stand on both sides of a split
     box: Box | None = None  # None: the whole image
     rotation: np.ndarray | None = None  # object to camera
-    mask: Path | None = None  # the object's silhouette
-    known_boxes: tuple[Box, ...] = ()  # every labelled thing in the frame, where that is known
+    mask: Path | Callable[[], np.ndarray] | None = None  # the object's silhouette
+    things: tuple[Thing, ...] = ()  # every labelled one in the frame, where that is known
+
+    @property
+    def labels(self) -> list[str]:
+        """Once for each thing that it teaches."""
+        return [self.label] if self.label else [t.label for t in self.things if not t.is_crowd]
 
     def box_in(self, frame: Frame) -> Box:
         """In whole pixels and inside the image, as a caller of the services would send it."""
@@ -74,6 +86,8 @@ class Sample:
         return box
 
     def silhouette(self, frame: Frame) -> np.ndarray | None:
+        if callable(self.mask):
+            return self.mask()
         mask = read_mask(self.mask) if self.mask else None
         if mask is not None and (mask.shape != frame.color.shape[:2] or not mask.any()):
             raise BadData(f'{self.mask} is empty, or not the size of {self.source}')
@@ -88,8 +102,9 @@ class Dataset:
     symmetries: dict[str, Symmetry] = field(default_factory=dict)  # by label
     # Where there are several official splits: the groups that each holds out for testing.
     trials: tuple[frozenset[str], ...] = ()
-    origin: str = 'labelled'  # 'photos' for a folder of them; a recipe can tell the two apart
+    origin: str = 'labelled'  # or a folder of 'photos' or 'meshes'; a recipe can tell them apart
     passed_over: tuple[Path, ...] = ()  # files that the user may have meant to be samples
+    remarks: tuple[str, ...] = ()  # how it was understood, for the user to check
 
     def digest(self) -> str:
         """Of the samples and how they are split. It is the same in every trial and any folder."""
@@ -127,6 +142,8 @@ def checked_frames(
             yield source, frame
         sample.box_in(frame)
         sample.silhouette(frame)
+        for thing in () if sample.label else sample.things:
+            replace(sample, box=thing.box).box_in(frame)
 
 
 def check_samples(samples: Iterable[Sample], with_depth: bool) -> None:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections import Counter, defaultdict
+from collections.abc import Container, Iterable
 
+import msgspec
 import numpy as np
 
 from triathlon_ros.datasets.sample import Sample
@@ -24,10 +27,15 @@ def split_by_group(
         return samples, []
     groups: dict[str, Counter[str]] = defaultdict(Counter)
     for sample in samples:
-        groups[sample.group][sample.label] += 1
-    total = Counter(sample.label for sample in samples)
+        groups[sample.group].update(sample.labels)
+    total = Counter(label for sample in samples for label in sample.labels)
     names = sorted(groups)
     np.random.default_rng(SEED).shuffle(names)
+
+    # A frame with nothing in it is a sample too.
+    for sample in (sample for sample in samples if not sample.labels):
+        groups[sample.group][''] += 1
+        total[''] += 1
 
     def imbalance(counts: Counter[str]) -> float:
         return sum((counts[label] - share * size) ** 2 / size for label, size in total.items())
@@ -53,7 +61,16 @@ def split_by_group(
             f'no group of the data with {samples[0].source} can be spared for validation; '
             'give each label at least two groups, such as takes or subfolders'
         )
+    return holding_out(samples, chosen)
+
+
+def holding_out(samples: list[Sample], groups: Container[str]) -> tuple[list[Sample], list[Sample]]:
     return (
-        [sample for sample in samples if sample.group not in chosen],
-        [sample for sample in samples if sample.group in chosen],
+        [sample for sample in samples if sample.group not in groups],
+        [sample for sample in samples if sample.group in groups],
     )
+
+
+def groups_digest(samples: Iterable[Sample]) -> str:
+    groups = msgspec.json.encode(sorted(sample.group for sample in samples))
+    return hashlib.sha256(groups).hexdigest()

@@ -33,13 +33,15 @@ class Graph:
         self._graph.name = 'resnet18'
         self._inputs: set[str] = set()
 
-    def node(self, operation: str, *inputs: str, **attributes: float | list[int]) -> str:
+    def node(self, operation: str, *inputs: str, **attributes: float | str | list[int]) -> str:
         output = f'value{len(self._graph.node)}'
         domain = EXTENSION if operation in EXTENDED else ''
         node = self._graph.node.add(op_type=operation, domain=domain, input=inputs, output=[output])
         for name, value in attributes.items():
             if isinstance(value, list):
                 node.attribute.add(name=name, type=_Attribute.INTS, ints=value)
+            elif isinstance(value, str):
+                node.attribute.add(name=name, type=_Attribute.STRING, s=value.encode())
             elif isinstance(value, int):
                 node.attribute.add(name=name, type=_Attribute.INT, i=value)
             else:
@@ -65,6 +67,7 @@ class Graph:
     def reshape(self, x: str, *shape: int) -> str:
         return self.node('Reshape', x, self.constant(np.array(shape, np.int64)))
 
-    def serialized(self, output: str) -> bytes:
-        self._graph.output.add(name=output, type={'tensor_type': {'elem_type': _Tensor.FLOAT}})
+    def serialized(self, *outputs: str) -> bytes:
+        for name in outputs:
+            self._graph.output.add(name=name, type={'tensor_type': {'elem_type': _Tensor.FLOAT}})
         return self._model.SerializeToString()

@@ -5,24 +5,24 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache
 
 import numpy as np
 import onnxruntime
 from onnxruntime import InferenceSession
 
-from triathlon_ros.engines import Size, onnx_ready, onnx_shared
+from triathlon_ros.engines import Size, onnx_pyramid, onnx_ready, onnx_shared
 from triathlon_ros.engines.int8 import Rounding, grids_of, rounded_layers
 from triathlon_ros.engines.residency import Residency, Resident
 from triathlon_ros.tasks.backbone import Backbone
-from triathlon_ros.tasks.folding import Layer, Tensors, is_masked, layers_of
+from triathlon_ros.tasks.folding import Layer, Tensors, is_masked, layers_of, pyramid_of
 from triathlon_ros.tasks.resnet import FEATURES, Conv
 from triathlon_ros.tasks.task import Int8Scales
 
 # One small image doesn't keep more threads busy, and a robot has other work for them.
 MAX_THREADS = 4
 # Without a budget in megabytes: as many as the shipped tasks have.
-READY_STREAMS = 8
+READY_STREAMS = 11
 INT8_MEGABYTES, FLOAT_MEGABYTES = 16, 50
 
 
@@ -38,11 +38,14 @@ class _Stream(Resident):
         self._kept_layers = layers_of(edits, backbone) if is_masked(edits) else []
         self._stem: InferenceSession | None = None
         self._roundings: dict[Conv, Rounding] = {}
+        weights = pyramid_of(edits)
+        self._pyramid = _session(onnx_pyramid.model(weights, size)) if weights else None
+        self.pooled = not weights
 
     def own_model(self) -> bytes:
         if self.int8:
-            return onnx_ready.int8_model(self._layers(), self.int8, self._size)
-        return onnx_ready.float_model(self._layers(), self._size)
+            return onnx_ready.int8_model(self._layers(), self.int8, self._size, self.pooled)
+        return onnx_ready.float_model(self._layers(), self._size, self.pooled)
 
     def shared_feed(self, image: np.ndarray) -> onnx_shared.Feed:
         layers = self._layers()
@@ -56,6 +59,12 @@ class _Stream(Resident):
         )
         return feed | {'stem': self._stem.run(None, {'image': image})[0]}
 
+    def features(self, stages: list[np.ndarray]) -> np.ndarray:
+        if self._pyramid is None:
+            return stages[0].reshape(FEATURES)
+        inputs = zip(onnx_pyramid.input_shapes(self._size).items(), stages, strict=True)
+        return self._pyramid.run(None, {name: x.reshape(shape) for (name, shape), x in inputs})[0].T
+
     def _layers(self) -> list[Layer]:
         return self._kept_layers or layers_of(self._edits, self._backbone)
 
@@ -67,6 +76,7 @@ class OnnxEngine:
         self._backbone, self._counts_megabytes = backbone, memory_budget > 0
         self._residency = Residency(memory_budget or READY_STREAMS)
         self._lock = threading.Lock()
+        self._shared = cache(_shared_session)
         self.description = f'cpu (ONNX Runtime {onnxruntime.__version__}, {thread_count()} threads)'
 
     def load(self, edits: Tensors, size: Size, int8: Int8Scales | None = None) -> _Stream:
@@ -89,22 +99,19 @@ class OnnxEngine:
             self._make_ready(stream)
         session, feed = stream.ready, {'image': image[None]}
         if session is None:
-            session = self._shared_int8 if stream.int8 else self._shared_float
+            session = self._shared(stream.int8 is not None, stream.pooled)
             feed = stream.shared_feed(image[None])
-        return session.run(None, feed)[0].reshape(FEATURES)
+        return stream.features(session.run(None, feed))
 
     def _make_ready(self, stream: _Stream) -> None:
         session = _session(stream.own_model())
         with self._lock:
             self._residency.fill(stream, session)
 
-    @cached_property
-    def _shared_float(self) -> InferenceSession:
-        return _session(onnx_shared.float_model(), shared=True)
 
-    @cached_property
-    def _shared_int8(self) -> InferenceSession:
-        return _session(onnx_shared.int8_model(), shared=True)
+def _shared_session(int8: bool, pooled: bool) -> InferenceSession:
+    model = onnx_shared.int8_model if int8 else onnx_shared.float_model
+    return _session(model(pooled), shared=True)
 
 
 def thread_count() -> int:

@@ -8,6 +8,7 @@ from triathlon_ros.engines import Size
 from triathlon_ros.engines.int8 import SOURCES, grids_of, rounded_layers
 from triathlon_ros.engines.onnx_builder import Graph
 from triathlon_ros.engines.onnx_graph import (
+    finished,
     float_network,
     geometry,
     grid_names,
@@ -19,16 +20,16 @@ from triathlon_ros.tasks.resnet import STEM, Conv
 from triathlon_ros.tasks.task import Int8Scales
 
 
-def float_model(layers: list[Layer], size: Size) -> bytes:
+def float_model(layers: list[Layer], size: Size, pooled: bool) -> bytes:
     graph, by_conv = _graph(size), {layer.conv: layer for layer in layers}
 
     def convolve(conv: Conv, x: str) -> str:
         return graph.node('Conv', x, *map(graph.constant, by_conv[conv].folded()), **geometry(conv))
 
-    return graph.serialized(float_network(graph, convolve))
+    return finished(graph, float_network(graph, convolve, pooled), pooled)
 
 
-def int8_model(layers: list[Layer], scales: Int8Scales, size: Size) -> bytes:
+def int8_model(layers: list[Layer], scales: Int8Scales, size: Size, pooled: bool) -> bytes:
     graph = _graph(size)
     rounded = {conv: (each, weight) for conv, each, weight in rounded_layers(layers, scales)}
     for activation, grid in grids_of(scales.ranges).items():
@@ -41,8 +42,7 @@ def int8_model(layers: list[Layer], scales: Int8Scales, size: Size) -> bytes:
         operands = x, *grid_names(SOURCES[conv]), *kernel, *grid_names(conv.name)
         return graph.node('QLinearConv', *operands, graph.constant(rounding.bias), **geometry(conv))
 
-    last = int8_network(graph, _stem(graph, layers[0]), convolve)
-    return graph.serialized(graph.node('GlobalAveragePool', last))
+    return finished(graph, int8_network(graph, _stem(graph, layers[0]), convolve, pooled), pooled)
 
 
 def stem_model(stem: Layer, size: Size) -> bytes:

@@ -16,9 +16,15 @@ from numpy.lib.stride_tricks import sliding_window_view
 from triathlon_ros.engines import Size
 from triathlon_ros.engines.int8 import SOURCES, Grid, Rounding
 from triathlon_ros.engines.onnx_builder import Graph
-from triathlon_ros.engines.onnx_graph import float_network, geometry, grid_names, int8_network
+from triathlon_ros.engines.onnx_graph import (
+    finished,
+    float_network,
+    geometry,
+    grid_names,
+    int8_network,
+)
 from triathlon_ros.tasks.folding import Layer
-from triathlon_ros.tasks.resnet import ACTIVATIONS, CONVS, FEATURES, STEM, Conv, stage_maps
+from triathlon_ros.tasks.resnet import ACTIVATIONS, CONVS, STEM, Conv, stage_maps
 
 Feed = dict[str, np.ndarray]
 # A large layer is folded a part at a time, which stays in the cache and needs small buffers.
@@ -49,7 +55,7 @@ def _parts(conv: Conv) -> list[_Part]:
 _PARTS = {conv: _parts(conv) for conv in CONVS}
 
 
-def float_model() -> bytes:
+def float_model(pooled: bool) -> bytes:
     graph = Graph()
     graph.input('image', np.float32, (1, 3, None, None))
 
@@ -62,7 +68,7 @@ def float_model() -> bytes:
         mean, variance = (graph.constant(np.full(conv.outputs, n, np.float32)) for n in (0, 1))
         return graph.node('BatchNormalization', x, *terms, mean, variance, epsilon=0.0)
 
-    return graph.serialized(float_network(graph, convolve))
+    return finished(graph, float_network(graph, convolve, pooled), pooled)
 
 
 def float_feed(layers: list[Layer]) -> Feed:
@@ -72,7 +78,7 @@ def float_feed(layers: list[Layer]) -> Feed:
     return feed
 
 
-def int8_model() -> bytes:
+def int8_model(pooled: bool) -> bytes:
     """From the stem on, with a row for each pixel and a matrix product for each convolution.
 
     QLinearConv would spend longer on rearranging its weights than on the whole pass.
@@ -104,9 +110,10 @@ def int8_model() -> bytes:
         return _joined(graph, [multiply(part, patches) for part in _PARTS[conv]])
 
     stem = graph.input('stem', np.float32, (1, None, None, STEM.outputs))
-    last = int8_network(graph, graph.reshape(stem, -1, STEM.outputs), convolve)
-    last = graph.reshape(graph.node('Transpose', last), 1, FEATURES, -1)
-    return graph.serialized(graph.node('GlobalAveragePool', last))
+    stages = int8_network(graph, graph.reshape(stem, -1, STEM.outputs), convolve, pooled)
+    batch = graph.constant(np.zeros(1, np.int64))
+    maps = [graph.node('Unsqueeze', graph.node('Transpose', rows), batch) for rows in stages]
+    return finished(graph, maps, pooled)
 
 
 def int8_feed(

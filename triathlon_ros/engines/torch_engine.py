@@ -22,6 +22,7 @@ from triathlon_ros.engines import Size
 from triathlon_ros.engines.torch_weights import DeviceBackbone, PackedStream, Slot
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.folding import Tensors
+from triathlon_ros.tasks.pyramid import CHANNELS, STRIDES, level_maps, locations
 from triathlon_ros.tasks.resnet import FEATURES, Conv, stage_maps
 from triathlon_ros.tasks.task import Int8Scales
 
@@ -31,18 +32,28 @@ SLOTS = 2
 _max_pool = partial(functional.max_pool2d, kernel_size=3, stride=2, padding=1)
 
 
+@dataclass(frozen=True)
+class _Shape:
+    size: Size
+    pooled: bool
+
+    @property
+    def features(self) -> tuple[int, ...]:
+        return (FEATURES,) if self.pooled else (len(locations(self.size)[0]), CHANNELS)
+
+
 @dataclass(frozen=True, eq=False)
 class _Stream:
     packed: PackedStream
-    size: Size
+    shape: _Shape
 
 
 @dataclass(frozen=True)
 class _Passes:
-    """Passes of given sizes, with their inputs and outputs on the host."""
+    """Passes of given shapes, with their inputs and outputs on the host."""
 
     images: list[np.ndarray]
-    features: np.ndarray
+    features: list[np.ndarray]
     run: Callable[[], None]
 
 
@@ -56,7 +67,7 @@ class TorchEngine:
         self._backbone = DeviceBackbone(backbone, self._device, self._dtype)
         self._slots = [Slot(self._backbone) for _ in range(SLOTS)]
         self._in_slot: WeakValueDictionary[int, _Stream] = WeakValueDictionary()
-        self._passes: dict[tuple[Size, ...], _Passes] = {}
+        self._passes: dict[tuple[_Shape, ...], _Passes] = {}
         if self._on_gpu:
             # Graphs never run at once, and keep nothing between runs, so they share their memory.
             self._pool = torch.cuda.graph_pool_handle()
@@ -65,22 +76,23 @@ class TorchEngine:
 
     def load(self, edits: Tensors, size: Size, int8: Int8Scales | None = None) -> _Stream:
         with self._lock:
-            return _Stream(self._backbone.pack(edits), size)
+            packed = self._backbone.pack(edits)
+        return _Stream(packed, _Shape(size, packed.pyramid is None))
 
     def run(self, streams: Sequence[_Stream], images: Sequence[np.ndarray]) -> list[np.ndarray]:
-        sizes = tuple(stream.size for stream in streams)
+        shapes = tuple(stream.shape for stream in streams)
         with self._lock:
             for index, stream in enumerate(streams):
                 self._swap_in(index, stream)
-            if sizes not in self._passes:
-                self._passes[sizes] = self._build_passes(sizes)
-            passes = self._passes[sizes]
+            if shapes not in self._passes:
+                self._passes[shapes] = self._build_passes(shapes)
+            passes = self._passes[shapes]
             for buffer, image in zip(passes.images, images, strict=True):
                 buffer[0] = image
             passes.run()
             if self._on_gpu:
                 torch.cuda.current_stream().synchronize()
-            return list(passes.features.copy())
+            return [each.copy() for each in passes.features]
 
     def _swap_in(self, index: int, stream: _Stream) -> None:
         if self._in_slot.get(index) is stream:
@@ -91,22 +103,23 @@ class TorchEngine:
             self._folds[index]()
         self._in_slot[index] = stream
 
-    def _build_passes(self, sizes: tuple[Size, ...]) -> _Passes:
+    def _build_passes(self, shapes: tuple[_Shape, ...]) -> _Passes:
         on_host = partial(torch.zeros, pin_memory=self._on_gpu)
-        images = [on_host(1, 3, height, width) for width, height in sizes]
-        features = on_host(len(sizes), FEATURES)
+        images = [on_host(1, 3, *shape.size[::-1]) for shape in shapes]
+        features = [on_host(shape.features) for shape in shapes]
 
         def one(index: int) -> None:
             image = images[index].to(self._device, non_blocking=True)
             image = image.to(self._dtype, memory_format=torch.channels_last)
-            features[index].copy_(_features(self._slots[index], image), non_blocking=True)
+            result = _features(self._slots[index], image, shapes[index].pooled)
+            features[index].copy_(result, non_blocking=True)
 
         def in_turn() -> None:
-            for index in range(len(sizes)):
+            for index in range(len(shapes)):
                 one(index)
 
         def side_by_side() -> None:
-            branches = self._branches[: len(sizes) - 1]
+            branches = self._branches[: len(shapes) - 1]
             for index, branch in enumerate(branches, 1):
                 branch.wait_stream(self._main)
                 with torch.cuda.stream(branch):
@@ -116,7 +129,9 @@ class TorchEngine:
                 self._main.wait_stream(branch)
 
         run = self._recorded(side_by_side if self._on_gpu else in_turn)
-        return _Passes([image.numpy() for image in images], features.numpy(), run)
+        return _Passes(
+            [image.numpy() for image in images], [each.numpy() for each in features], run
+        )
 
     def _recorded(self, work: Callable[[], None]) -> Callable[[], None]:
         if not self._on_gpu:
@@ -133,11 +148,18 @@ class TorchEngine:
         return graph.replay
 
 
-def _features(slot: Slot, image: Tensor) -> Tensor:
+def _features(slot: Slot, image: Tensor, pooled: bool) -> Tensor:
     def convolve(conv: Conv, x: Tensor) -> Tensor:
         return functional.conv2d(x, *slot.layers[conv], conv.stride, conv.padding)
 
     def activate(conv: Conv, x: Tensor, skip: Tensor | None) -> Tensor:
         return (convolve(conv, x) if skip is None else convolve(conv, x).add_(skip)).relu_()
 
-    return stage_maps(image, convolve, activate, _max_pool)[-1].mean((0, 2, 3), dtype=torch.float32)
+    def add_enlarged(coarse: Tensor, fine: Tensor, level: int) -> Tensor:
+        return fine + functional.interpolate(coarse, fine.shape[2:])
+
+    stages = stage_maps(image, convolve, activate, _max_pool)
+    if pooled:
+        return stages[-1].mean((0, 2, 3), dtype=torch.float32)
+    levels = level_maps(stages[-len(STRIDES) :], convolve, add_enlarged, torch.relu_)
+    return torch.cat([level[0].flatten(1).T for level in levels]).float()

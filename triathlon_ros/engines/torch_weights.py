@@ -12,8 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from triathlon_ros.tasks import pyramid
 from triathlon_ros.tasks.backbone import Backbone
-from triathlon_ros.tasks.folding import Tensors, is_masked, layers_of
+from triathlon_ros.tasks.folding import Tensors, is_masked, layers_of, pyramid_of
 from triathlon_ros.tasks.resnet import BODY, BODY_CHANNELS, CONVS, STEM, Conv
 
 # Every output channel but the stem's has a multiple of this many weights. The stem is so small
@@ -22,12 +23,14 @@ CHUNK = 64
 BODY_SIZES = [math.prod(conv.shape) for conv in BODY]
 # The biases, the stem, and the masks' coefficients.
 NUMBER_SIZES = [*(conv.outputs for conv in CONVS), math.prod(STEM.shape), 4 * BODY_CHANNELS]
+PYRAMID_SIZES = [size for conv in pyramid.CONVS for size in (math.prod(conv.shape), conv.outputs)]
 
 
 @dataclass(frozen=True, eq=False)
 class PackedStream:
     numbers: Tensor
     body: Tensor  # the packed masks; for adapters and fine-tuning, the folded weights
+    pyramid: Tensor | None
 
     @property
     def is_masked(self) -> bool:
@@ -60,7 +63,13 @@ class DeviceBackbone:
         biases = [layer.bias for layer in (stem, *layers)]
         coefficients = np.hstack([np.outer(layer.coefficients, layer.scale) for layer in layers])
         numbers = np.concatenate([*biases, _flat([stem.folded()[0]]), coefficients.ravel()])
-        return PackedStream(self._upload(numbers), body)
+        return PackedStream(self._upload(numbers), body, self._pyramid(pyramid_of(edits)))
+
+    def _pyramid(self, weights: Tensors) -> Tensor | None:
+        if not weights:
+            return None
+        parts = [weights[name] for name in pyramid.SHAPES]
+        return self._upload(np.concatenate([_flat([p]) if p.ndim > 1 else p for p in parts]))
 
     def _upload(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(self.dtype).to(self.device)
@@ -76,18 +85,23 @@ class Slot:
         self._masks = self._body.new_zeros(self._body.numel() // 8, dtype=torch.uint8)
         *biases, stem, self._coefficients = self._numbers.split(NUMBER_SIZES)
         weights = [stem, *self._body.view(-1).split(BODY_SIZES)]
+        self._pyramid = self._body.new_zeros(sum(PYRAMID_SIZES))
+        weights += self._pyramid.split(PYRAMID_SIZES)[::2]
+        biases += self._pyramid.split(PYRAMID_SIZES)[1::2]
         self.layers: dict[Conv, tuple[Tensor, Tensor]] = {
             conv: (
                 weight.view(conv.outputs, conv.kernel, conv.kernel, -1).permute(0, 3, 1, 2),
                 bias,
             )
-            for conv, weight, bias in zip(CONVS, weights, biases, strict=True)
+            for conv, weight, bias in zip((*CONVS, *pyramid.CONVS), weights, biases, strict=True)
         }
 
     def take(self, stream: PackedStream) -> None:
         """A masked stream then needs `fold`."""
         self._numbers.copy_(stream.numbers)
         (self._masks if stream.is_masked else self._body.view(-1)).copy_(stream.body)
+        if stream.pyramid is not None:
+            self._pyramid.copy_(stream.pyramid)
 
     def fold(self) -> None:
         base = self._backbone

@@ -22,7 +22,7 @@ class InputSpec:
 
     size: tuple[Side, Side]  # width, height
     encoding: Literal['color', 'plain', 'normals', 'surface'] = 'color'
-    crop: Literal['stretch', 'square'] = 'stretch'
+    crop: Literal['stretch', 'square', 'fit'] = 'stretch'
     context: Annotated[float, Meta(ge=1, le=8)] = 1.0  # the window's side, in box sides
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[Spread, Spread, Spread] = (0.229, 0.224, 0.225)
@@ -35,6 +35,9 @@ class InputSpec:
         width, height = box.width, box.height
         if self.crop == 'square':
             width = height = max(width, height)
+        elif self.crop == 'fit':
+            scale = max(width / self.size[0], height / self.size[1])
+            width, height = scale * self.size[0], scale * self.size[1]
         return box.resized(width * self.context, height * self.context)
 
     def picture(self, frame: Frame, box: Box) -> np.ndarray:

@@ -21,8 +21,8 @@ from rclpy.time import Time
 
 from triathlon_ros.errors import BadInput, Overdue, TriathlonError
 from triathlon_ros.frames.frame import Box, Frame
-from triathlon_ros.ros.conversions import answer_from
-from triathlon_ros.ros.messages import frame_message, roi_message
+from triathlon_ros.ros.conversions import answer_from, roi_message
+from triathlon_ros.ros.messages import frame_message
 from triathlon_ros.ros.perception import SERVICES
 from triathlon_ros.ros.replies import SERVICE_QOS
 from triathlon_ros.tasks.answer import Answer
@@ -129,6 +129,12 @@ class TriathlonClient:
     def estimate_pose(self, box: Box | None = None, **options: Unpack[Options]) -> Answer:
         return self.estimate_pose_async(box, **options).result()
 
+    def detect_objects(
+        self, box_task: str = '', min_score: float = 0, **options: Unpack[Options]
+    ) -> Answer:
+        """`box_task` names an object or pose task to run on every box."""
+        return self.detect_objects_async(box_task, min_score, **options).result()
+
     def classify_scene_async(self, **options: Unpack[Options]) -> PendingAnswer:
         return self._ask('scene', None, **options)
 
@@ -142,6 +148,13 @@ class TriathlonClient:
     ) -> PendingAnswer:
         return self._ask('pose', box, **options)
 
+    def detect_objects_async(
+        self, box_task: str = '', min_score: float = 0, **options: Unpack[Options]
+    ) -> PendingAnswer:
+        if not 0 <= min_score <= 1:
+            raise BadInput(f'min_score must be from 0 to 1, not {min_score}')
+        return self._ask('detect', None, box_task=box_task, min_score=float(min_score), **options)
+
     def _ask(
         self,
         kind: str,
@@ -150,8 +163,9 @@ class TriathlonClient:
         not_before: Time | Stamp | None = None,
         frame: Frame | None = None,
         timeout: float | None = None,
+        **fields: Any,
     ) -> PendingAnswer:
-        request = SERVICES[kind][0].Request(task=task)
+        request = SERVICES[kind][0].Request(task=task, **fields)
         if box is not None:
             if not isinstance(box, Box):
                 raise BadInput('a box must be Box(x, y, width, height)')

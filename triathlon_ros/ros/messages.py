@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 from geometry_msgs.msg import PoseStamped
-from sensor_msgs.msg import CameraInfo, CompressedImage, Image, RegionOfInterest
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 from std_msgs.msg import Header
 
 from triathlon_ros import msg
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.decoding import is_compressed, stamp_of
 from triathlon_ros.frames.frame import Box, Frame
-from triathlon_ros.ros.conversions import time_from
+from triathlon_ros.ros.conversions import roi_message, time_from
 from triathlon_ros.tasks.answer import Answer
 
 
@@ -42,11 +42,6 @@ def frame_message(frame: Frame) -> msg.Frame:
         matrix = frame.intrinsics.matrix().ravel()
         message.camera_info = CameraInfo(header=header, width=width, height=height, k=matrix)
     return message
-
-
-def roi_message(box: Box) -> RegionOfInterest:
-    x, y, width, height = map(round, (box.x, box.y, box.width, box.height))
-    return RegionOfInterest(x_offset=x, y_offset=y, width=width, height=height)
 
 
 def pose_message(answer: Answer) -> PoseStamped:

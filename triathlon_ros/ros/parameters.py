@@ -76,7 +76,7 @@ class Parameters:
         choices=PRECISIONS,
     )
     memory_budget: int = _parameter(
-        0, 'Megabytes for streams kept ready on a CPU; 0 for eight streams', limits=(0, 2**20)
+        0, 'Megabytes for streams kept ready on a CPU; 0 for eleven streams', limits=(0, 2**20)
     )
     require_depth: bool = _parameter(False, 'Refuse where depth fails, and never hallucinate it')
     backbone: str = _parameter('', 'The ResNet-18 weights; empty for the cached default')

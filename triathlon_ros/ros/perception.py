@@ -1,4 +1,4 @@
-"""The three services that answer about a frame."""
+"""The services that answer about a frame."""
 
 from __future__ import annotations
 
@@ -12,13 +12,15 @@ from triathlon_ros.frames.decoding import nanoseconds
 from triathlon_ros.ros.conversions import box_from, capture_from, fill_reply
 from triathlon_ros.ros.replies import Replies
 from triathlon_ros.ros.runtime import Runtime
-from triathlon_ros.srv import ClassifyObject, ClassifyScene, EstimatePose
+from triathlon_ros.runner import FollowUp
+from triathlon_ros.srv import ClassifyObject, ClassifyScene, DetectObjects, EstimatePose
 from triathlon_ros.tasks.answer import Answer
 
 SERVICES = {
     'object': (ClassifyObject, 'classify_object'),
     'pose': (EstimatePose, 'estimate_pose'),
     'scene': (ClassifyScene, 'classify_scene'),
+    'detect': (DetectObjects, 'detect_objects'),
 }
 # Without not_before, a request waits only for what is probably on its way, such as a late depth.
 GRACE = 0.25
@@ -36,19 +38,24 @@ class Perception:
         # Held to the end, so that a swap or an unload can't pull the task from under this call.
         runner = setup.toolbox.runner(request.task, kind)
         modality = setup.modality_of(runner)
-        needs, box = Needs.of(runner, modality), box_from(getattr(request, 'roi', None))
+        box, follow_up = box_from(getattr(request, 'roi', None)), None
+        if box_task := getattr(request, 'box_task', ''):
+            on_boxes = setup.toolbox.runner(box_task)
+            follow_up = FollowUp(on_boxes, setup.modality_of(on_boxes))
+        needs = Needs.of(runner, modality, follow_up)
+        question = runner, box, modality, getattr(request, 'min_score', 0) or None, follow_up
         not_before, given = nanoseconds(request.not_before), capture_from(request.frame)
 
         def from_request(capture: Capture) -> Answer:
             try:
-                return capture.answer(runner, box, modality)
+                return capture.answer(*question)
             except BadFrame as error:
                 raise BadInput(f'the frame in the request: {error}') from None
 
         def from_camera() -> Answer:
             # Chosen only now: the frame that ended the wait may have aged in the queue.
             capture = camera.feed.newest(needs, time.monotonic_ns(), not_before)
-            return capture.answer(runner, box, modality)
+            return capture.answer(*question)
 
         if given is None:
             camera.check_senders()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from geometry_msgs.msg import PoseStamped
 from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
@@ -17,18 +18,18 @@ from visualization_msgs.msg import MarkerArray
 from triathlon_ros.camera.capture import Capture, Depth, Needs
 from triathlon_ros.errors import TriathlonError
 from triathlon_ros.frames.frame import Box
-from triathlon_ros.msg import Result
+from triathlon_ros.msg import Detections, Result
 from triathlon_ros.ros import displays
 from triathlon_ros.ros.camera_input import CameraInput
-from triathlon_ros.ros.conversions import box_from, fill_reply, status_from
-from triathlon_ros.ros.messages import roi_message
+from triathlon_ros.ros.conversions import box_from, fill_reply, roi_message, status_from
 from triathlon_ros.ros.parameters import Parameters
 from triathlon_ros.ros.runtime import Configured, Runtime
 from triathlon_ros.tasks.kinds import KINDS
 
 QUEUE = 1
 TOPICS = {
-    **dict.fromkeys(KINDS, Result),
+    **dict.fromkeys(('object', 'scene', 'pose'), Result),
+    'detect': Detections,
     'pose_stamped': PoseStamped,
     'markers': MarkerArray,
     'debug_image': Image,
@@ -102,8 +103,8 @@ def _newest(camera: CameraInput) -> Capture:
     return camera.feed.newest(Needs(Depth.PREFERRED), time.monotonic_ns())
 
 
-def _result(setup: Configured, kind: str, capture: Capture, box: Box | None) -> Result:
-    result = Result(header=capture.color.header)
+def _result(setup: Configured, kind: str, capture: Capture, box: Box | None) -> Any:
+    result = TOPICS[kind](header=capture.color.header)
     if box:
         result.roi = roi_message(box)
     try:

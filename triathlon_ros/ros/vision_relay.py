@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import rclpy
+from geometry_msgs.msg import Pose
 from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 from rclpy.subscription import Subscription
@@ -20,7 +22,7 @@ from vision_msgs.msg import (
     ObjectHypothesisWithPose,
 )
 
-from triathlon_ros.msg import Result, Status
+from triathlon_ros.msg import Detections, Result, Status
 from triathlon_ros.ros.displays import pose_stamped
 from triathlon_ros.ros.signals import until_signal
 
@@ -28,10 +30,14 @@ QUEUE = 1
 FOLLOW_PERIOD = 0.5
 
 
+def _hypothesis(answer: Any) -> ObjectHypothesis:
+    return ObjectHypothesis(class_id=answer.label, score=answer.score)
+
+
 def _hypotheses(result: Result) -> list[ObjectHypothesis]:
     """None unless it is OK: these messages have no status, and any hypothesis would be acted on."""
     accepted = result.hypotheses if result.status.code == Status.OK else []
-    return [ObjectHypothesis(class_id=each.label, score=each.score) for each in accepted]
+    return list(map(_hypothesis, accepted))
 
 
 def classification(result: Result) -> Classification:
@@ -39,29 +45,66 @@ def classification(result: Result) -> Classification:
 
 
 def detections_2d(result: Result) -> Detection2DArray:
-    results = [ObjectHypothesisWithPose(hypothesis=each) for each in _hypotheses(result)]
-    detection, roi = Detection2D(header=result.header, results=results), result.roi
+    hypotheses = _hypotheses(result)
+    detections = [_in_image(result.header, hypotheses, result.roi)] if hypotheses else []
+    return Detection2DArray(header=result.header, detections=detections)
+
+
+def _in_image(header: Any, hypotheses: list[ObjectHypothesis], roi: Any) -> Detection2D:
+    results = [ObjectHypothesisWithPose(hypothesis=each) for each in hypotheses]
+    detection = Detection2D(header=header, results=results)
     detection.bbox.center.position.x = roi.x_offset + roi.width / 2
     detection.bbox.center.position.y = roi.y_offset + roi.height / 2
     detection.bbox.size_x, detection.bbox.size_y = float(roi.width), float(roi.height)
-    return Detection2DArray(header=result.header, detections=[detection] if results else [])
+    return detection
+
+
+def _in_space(header: Any, hypothesis: ObjectHypothesis, pose: Pose) -> Detection3D:
+    result = ObjectHypothesisWithPose(hypothesis=hypothesis)
+    detection = Detection3D(header=header, results=[result])
+    result.pose.pose = detection.bbox.center = pose
+    return detection
 
 
 def detections_3d(result: Result) -> Detection3DArray:
     message = Detection3DArray(header=result.header)
     if pose := pose_stamped(result):
         # The rotation belongs to the best label alone.
-        best = ObjectHypothesisWithPose(hypothesis=_hypotheses(result)[0])
-        detection = Detection3D(header=result.header, results=[best])
-        best.pose.pose = detection.bbox.center = pose.pose
-        message.detections = [detection]
+        message.detections = [_in_space(result.header, _hypotheses(result)[0], pose.pose)]
     return message
 
 
-RELAYS: dict[str, tuple[type, Any]] = {
-    'scene': (Classification, classification),
-    'object': (Detection2DArray, detections_2d),
-    'pose': (Detection3DArray, detections_3d),
+def found_2d(result: Detections) -> Detection2DArray | None:
+    """Nothing unless it is OK: an empty array would say that nothing is there."""
+    boxes = [_in_image(result.header, [_hypothesis(each)], each.roi) for each in result.detections]
+    is_ok = result.status.code == Status.OK
+    return Detection2DArray(header=result.header, detections=boxes) if is_ok else None
+
+
+def found_3d(result: Detections) -> Detection3DArray | None:
+    """Those with a position. Where none has one, that doesn't mean that nothing is there."""
+    placed = [
+        _in_space(result.header, _hypothesis(each), Pose(position=each.position))
+        for each in result.detections
+        if each.has_position
+    ]
+    is_known = result.status.code == Status.OK and (placed or not result.detections)
+    return Detection3DArray(header=result.header, detections=placed) if is_known else None
+
+
+class Relay(NamedTuple):
+    source: str
+    source_type: type
+    output_type: type
+    convert: Callable[[Any], Any]
+
+
+RELAYS = {
+    'scene': Relay('scene', Result, Classification, classification),
+    'object': Relay('object', Result, Detection2DArray, detections_2d),
+    'pose': Relay('pose', Result, Detection3DArray, detections_3d),
+    'detect': Relay('detect', Detections, Detection2DArray, found_2d),
+    'detect_3d': Relay('detect', Detections, Detection3DArray, found_3d),
 }
 
 
@@ -71,23 +114,28 @@ class VisionRelay(Node):
     def __init__(self) -> None:
         super().__init__('triathlon_vision')
         self._outputs = {
-            k: self.create_publisher(t, f'~/{k}', QUEUE) for k, (t, _) in RELAYS.items()
+            name: self.create_publisher(relay.output_type, f'~/{name}', QUEUE)
+            for name, relay in RELAYS.items()
         }
         self._inputs: dict[str, Subscription] = {}
         self.create_timer(FOLLOW_PERIOD, self._follow_subscribers)
 
     def _follow_subscribers(self) -> None:
-        for kind, output in self._outputs.items():
-            if output.get_subscription_count() and kind not in self._inputs:
-                relay = partial(self._relay, kind)
-                self._inputs[kind] = self.create_subscription(
-                    Result, f'triathlon/{kind}', relay, QUEUE
+        for name, output in self._outputs.items():
+            if output.get_subscription_count() and name not in self._inputs:
+                relay = RELAYS[name]
+                self._inputs[name] = self.create_subscription(
+                    relay.source_type,
+                    f'triathlon/{relay.source}',
+                    partial(self._relay, name),
+                    QUEUE,
                 )
-            elif not output.get_subscription_count() and kind in self._inputs:
-                self.destroy_subscription(self._inputs.pop(kind))
+            elif not output.get_subscription_count() and name in self._inputs:
+                self.destroy_subscription(self._inputs.pop(name))
 
-    def _relay(self, kind: str, result: Result) -> None:
-        self._outputs[kind].publish(RELAYS[kind][1](result))
+    def _relay(self, name: str, result: Any) -> None:
+        if (message := RELAYS[name].convert(result)) is not None:
+            self._outputs[name].publish(message)
 
 
 def main() -> None:

@@ -17,6 +17,7 @@ from triathlon_ros.speed.subjects import MANY_TASKS, SIDES, copies, cycling
 from triathlon_ros.speed.timing import Contender, medians_in_turns
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.folding import layers_of
+from triathlon_ros.tasks.kinds.detection import decode
 from triathlon_ros.toolbox import Toolbox
 
 ONNX, TORCH = 'dedicated ONNX Runtime', 'dedicated PyTorch'
@@ -58,10 +59,31 @@ def alternating(toolbox: Toolbox, turns: int) -> list[Figure]:
     return [*milliseconds(times), figure]
 
 
+def detecting(toolbox: Toolbox, turns: int) -> list[Figure]:
+    """With the head and the decoding of boxes, which classification hardly has."""
+    runner, classifier = toolbox.runner('detect'), subjects.shipped_task()
+    frame, info = subjects.camera_frame((640, 480)), runner.task.info
+    images = {'rgb': info.inputs['rgb'].prepare(frame, frame.whole)}
+    head, size = runner.task.heads['rgb'], info.inputs['rgb'].size
+    stream = toolbox.engine.load(classifier.streams['rgb'], (224, 224), classifier.int8['rgb'])
+    detection, classification = 'detection, colour only', 'classification at 224 px'
+    contenders: dict[str, Contender] = {
+        detection: lambda: decode(
+            head(runner.features(images)['rgb']), size, info.calibration['rgb']
+        ),
+        classification: cycling(toolbox.engine, [stream], subjects.picture(224)),
+        'detection, RGB-D, from a frame': partial(runner.answer, frame),
+    }
+    times = medians_in_turns(contenders, turns)
+    ratio = times[detection] / times[classification]
+    return [*milliseconds(times), Figure('detection, over classification', ratio, 'x', at_most=3)]
+
+
 def _contenders(backbone: Backbone, side: int) -> dict[str, Contender]:
     task, image, size = subjects.shipped_task(), subjects.picture(side), (side, side)
     edits, scales = task.streams['rgb'], task.int8['rgb']
-    model, options = float_model(layers_of(edits, backbone), size), onnxruntime.SessionOptions()
+    model = float_model(layers_of(edits, backbone), size, pooled=True)
+    options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = thread_count()
     session = onnxruntime.InferenceSession(model, options, providers=['CPUExecutionProvider'])
     engine = OnnxEngine(backbone)

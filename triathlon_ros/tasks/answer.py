@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.rotations import Quaternion
 
 
@@ -21,6 +22,15 @@ class Pose:
 
 
 @dataclass(frozen=True)
+class Detection:
+    label: str
+    score: float  # the calibrated probability that the label is right and the box fits
+    box: Box  # whole pixels, inside the image
+    position: tuple[float, float, float] | None  # as a pose's
+    follow_up: Answer | Exception | None = None  # of the task that was named to run on each box
+
+
+@dataclass(frozen=True)
 class Answer:
     task: str
     modality: str
@@ -30,6 +40,7 @@ class Answer:
     refusal: str = ''  # why no label fits; empty if one does
     pose: Pose | None = None
     depth_fault: str = ''  # why depth had to be hallucinated
+    detections: tuple[Detection, ...] | None = None  # best first; None from a task of another kind
 
     @property
     def recognized(self) -> bool:
@@ -38,4 +49,4 @@ class Answer:
     @property
     def label(self) -> str | None:
         """The best label, or None if nothing was recognised."""
-        return self.hypotheses[0].label if self.recognized else None
+        return self.hypotheses[0].label if self.recognized and self.hypotheses else None

@@ -8,6 +8,8 @@ learned them. So a new method needs no change here. They apply in this order:
     up, down            adds their product, a low-rank update
     center              adds a 1x1 convolution to the kernel's middle
     mix, shift          the output z becomes z + mix z + shift
+
+A stream that detects also holds the weights of its pyramid, named `pyramid.*`.
 """
 
 from __future__ import annotations
@@ -18,6 +20,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from triathlon_ros.tasks import pyramid
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.resnet import CONVS, NORM_EPSILON, NORM_TENSORS, Conv
 
@@ -69,6 +72,11 @@ def is_masked(stream: Tensors) -> bool:
     return all(below(conv.name, stream).keys() <= MASK_EDITS for conv in CONVS)
 
 
+def pyramid_of(stream: Tensors) -> dict[str, np.ndarray]:
+    """Its pyramid's weights; none if it ends in an average."""
+    return {name: each.astype(np.float32) for name, each in below(pyramid.PREFIX, stream).items()}
+
+
 def layers_of(stream: Tensors, backbone: Backbone) -> list[Layer]:
     tensors = {**backbone.tensors, **stream}
     return [_layer(conv, tensors) for conv in CONVS]
@@ -102,6 +110,11 @@ def _layer(conv: Conv, tensors: Tensors) -> Layer:
 def check_stream(stream: Tensors) -> None:
     """Raise ValueError unless every tensor is an edit that folds, and none lacks its partner."""
     unclaimed = dict(stream)
+    if pyramid_of(stream):
+        for part, shape in pyramid.SHAPES.items():
+            tensor = unclaimed.pop(f'{pyramid.PREFIX}.{part}', None)
+            if tensor is None or tensor.shape != shape or tensor.dtype != np.float16:
+                raise ValueError(f'{pyramid.PREFIX}.{part} should be float16 of shape {shape}')
     for conv in CONVS:
         for group in _edit_groups(conv, stream):
             if not group.keys() & stream.keys():

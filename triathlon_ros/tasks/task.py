@@ -24,7 +24,7 @@ MODALITIES: dict[str, tuple[str, ...]] = {
 # Those that a task can be trained in. Hallucination is added to rgbd.
 SENSED = ('rgb', 'depth', 'rgbd')
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 RotationForm = Literal['6d', 'quaternion']
 
@@ -37,6 +37,7 @@ class Calibration:
     min_score: Annotated[float, Meta(ge=0, le=1)] = 0.0  # below it, nothing is recognised
     error_scale: Annotated[float, Meta(gt=0)] = 1.0  # from a pose's expected error to its bound
     max_distance: Annotated[float, Meta(gt=0)] | None = None  # from the nearest label's cluster
+    offset: float = 0.0  # added to a detection's logit, after the temperature
 
 
 @dataclass(frozen=True)
@@ -59,14 +60,14 @@ class TaskInfo:
 
 @dataclass(frozen=True, eq=False)
 class Head:
-    """A linear layer. Its outputs: a logit for each label, one for "none", then the kind's own."""
+    """A linear layer, on a picture's features or on each location's. The kind reads its outputs."""
 
     weight: np.ndarray
     bias: np.ndarray
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         # Not a matrix product: that would wake BLAS threads, which spin beside the engine's.
-        return np.einsum('of,f->o', self.weight, features) + self.bias
+        return np.einsum('of,...f->...o', self.weight, features) + self.bias
 
 
 @dataclass(frozen=True, eq=False)

@@ -92,6 +92,7 @@ def _assemble(name: str, info_json: bytes, tensors: Tensors) -> Task:
     streams = {stream: below(f'stream.{stream}', tensors) for stream in info.inputs}
     for stream in streams.values():
         check_stream(stream)
+    KINDS[info.kind].check(info, streams)
     heads = {modality: _head(modality, info, tensors) for modality in info.calibration}
     task = Task(name, info, streams, heads, _clusters(info, tensors), _int8(info, tensors))
     if strays := tensors.keys() - task.tensors().keys():
@@ -103,8 +104,9 @@ def _head(modality: str, info: TaskInfo, tensors: Tensors) -> Head:
     if modality not in MODALITIES or not set(MODALITIES[modality]) <= info.inputs.keys():
         raise ValueError(f'it lacks the streams for the modality {modality!r}')
     parts = below(f'head.{modality}', tensors)
-    outputs = KINDS[info.kind].outputs(len(info.labels), info.rotation_form)
-    shapes = {'weight': (outputs, FEATURES * len(MODALITIES[modality])), 'bias': (outputs,)}
+    kind = KINDS[info.kind]
+    outputs = kind.outputs(len(info.labels), info.rotation_form)
+    shapes = {'weight': (outputs, kind.features * len(MODALITIES[modality])), 'bias': (outputs,)}
     if {part: tensor.shape for part, tensor in parts.items()} != shapes:
         raise ValueError(f'the {modality} head should have the shapes {shapes}')
     return Head(**parts)

@@ -9,23 +9,23 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from numpy.random import Generator, default_rng
+from numpy.random import Generator
 
 from triathlon_ros.frames.crop import crop_color
 from triathlon_ros.frames.files import read_color
 from triathlon_ros.frames.frame import Frame
+from triathlon_ros.rendering.clutter import blob, drawing
 from triathlon_ros.training.geometry import zoomed
 from triathlon_ros.training.view import View
 
 PHOTO_SHARE = 0.6
-# Drawing or decoding a background takes longer than a training step on it, so some are kept.
+# Decoding a photo takes longer than a training step on it, so some are kept.
 KEPT = 1024
-DRAWING_SIDE, PHOTO_SIDE = 200, 400
+PHOTO_SIDE = 400
 
 
 def clutter(size: tuple[int, int], rng: Generator) -> np.ndarray:
-    """Overlapping shapes at every scale, which have the statistics of a natural picture."""
-    part = _part_of(_drawing(int(rng.integers(KEPT))), 0.4, size, rng)
+    part = _part_of(drawing(rng), 0.4, size, rng)
     return cv2.transform(part, np.eye(3)[rng.permutation(3)])
 
 
@@ -41,29 +41,6 @@ def _small_photo(path: Path) -> np.ndarray:
     photo = read_color(path)
     scale = min(PHOTO_SIDE / max(photo.shape), 1)
     return cv2.resize(photo, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-
-
-@lru_cache(KEPT)
-def _drawing(number: int) -> np.ndarray:
-    rng, size = default_rng(number), (DRAWING_SIDE, DRAWING_SIDE)
-    count = int(rng.integers(10, 120))
-    grey = rng.uniform(0, 255, (count + 1, 1))
-    saturation = rng.uniform(0, 1, (count + 1, 1)) ** rng.uniform(0.5, 3)
-    ground, *colors = (grey + saturation * (rng.uniform(0, 255, (count + 1, 3)) - grey)).tolist()
-    picture = np.full((size[1], size[0], 3), ground, np.uint8)
-    radii = np.sort(max(size) * 0.025 * 20 ** rng.uniform(0, 1, count) ** 2)[::-1]
-    for radius, color in zip(radii, colors, strict=True):
-        outline = blob(rng.uniform((0, 0), size), radius, rng)
-        cv2.fillPoly(picture, [outline], color, cv2.LINE_AA)
-    light = cv2.resize(rng.uniform(0.4, 1.1, (5, 5)).astype(np.float32), size)
-    return cv2.GaussianBlur(cv2.convertScaleAbs(picture * light[..., None]), (0, 0), 0.8)
-
-
-def blob(center: np.ndarray, radius: float, rng: Generator) -> np.ndarray:
-    """The corners of a random polygon."""
-    angles = np.sort(rng.uniform(0, 2 * np.pi, int(rng.integers(3, 14))))
-    ring = np.stack([np.cos(angles), np.sin(angles)], axis=1)
-    return (center + radius * ring @ rng.normal(np.eye(2), 0.35)).astype(np.int32)
 
 
 @dataclass(frozen=True)

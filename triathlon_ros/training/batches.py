@@ -43,3 +43,7 @@ def shuffled(examples: Examples, epoch: int, steps: int) -> list[list[Key]]:
 def in_order(count: int, epochs: int, batch_size: int) -> list[list[Key]]:
     keys = [(epoch, index) for epoch in range(epochs) for index in range(count)]
     return [keys[start : start + batch_size] for start in range(0, len(keys), batch_size)]
+
+
+def joined(parts: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}

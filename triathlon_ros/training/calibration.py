@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from triathlon_ros.tasks.task import Calibration
-from triathlon_ros.training.objectives import LabelObjective
 
 TEMPERATURES = np.geomspace(0.2, 10, 120)
 SECOND_SHARES = (0.5, 0.4, 0.6, 0.3, 0.2)
@@ -22,34 +23,28 @@ def mixed(outputs: dict[str, Tensor], shares: dict[str, float]) -> Tensor:
     return torch.stack([share * outputs[name] for name, share in shares.items()]).sum(dim=0)
 
 
-def whole_shares(outputs: dict[str, Tensor]) -> dict[str, float]:
-    """The plain sum, which is what one head on the joined features gives."""
-    return dict.fromkeys(outputs, 1.0)
+def plain_shares(outputs: dict[str, Tensor], fusion: str) -> dict[str, float]:
+    """One head on joined features gives the sum. Streams with a loss each are averaged."""
+    return dict.fromkeys(outputs, 1.0 if fusion == 'joint' else 1 / len(outputs))
 
 
-def fit_shares(
-    objective: LabelObjective, outputs: dict[str, Tensor], truth: dict[str, Tensor]
-) -> dict[str, float]:
+def fit_shares(outputs: dict[str, Tensor], misfit: Callable[[Tensor], float]) -> dict[str, float]:
     """How much each of two separately trained streams should count."""
-
-    def surprise(shares: dict[str, float]) -> float:
-        return _best_temperature(objective.logits(mixed(outputs, shares)), truth['label'])[0]
-
     color, other = outputs
-    return min(({color: 1 - share, other: share} for share in SECOND_SHARES), key=surprise)
+    candidates = ({color: 1 - share, other: share} for share in SECOND_SHARES)
+    return min(candidates, key=lambda shares: misfit(mixed(outputs, shares)))
 
 
-def calibrate(objective: LabelObjective, outputs: Tensor, truth: dict[str, Tensor]) -> Calibration:
-    logits = objective.logits(outputs)
-    _, temperature = _best_temperature(logits, truth['label'])
+def calibrate(logits: Tensor, labels: Tensor, ratios: Tensor) -> Calibration:
+    """`ratios` are of each rotation's true error to the expected one."""
+    _, temperature = best_temperature(logits, labels)
     best_scores = (logits / temperature).softmax(dim=1)[:, :-1].amax(dim=1)
     min_score = min(float(best_scores.quantile(OWN_REFUSED, interpolation='lower')), MAX_MIN_SCORE)
-    ratios = objective.error_ratios(outputs, truth)
     error_scale = float(ratios.quantile(COVERAGE, interpolation='higher')) if len(ratios) else 1.0
     return Calibration(temperature, min_score, error_scale)
 
 
-def _best_temperature(logits: Tensor, labels: Tensor) -> tuple[float, float]:
+def best_temperature(logits: Tensor, labels: Tensor) -> tuple[float, float]:
     # Laplace's rule: n right answers out of n earn a confidence of (n + 1) / (n + 2), not 1.
     doubt = 1 / (len(labels) + 2)
     return min(

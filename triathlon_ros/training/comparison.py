@@ -9,8 +9,10 @@ import numpy as np
 
 from triathlon_ros.datasets.sample import Sample
 from triathlon_ros.runner import TaskRunner
-from triathlon_ros.training import metrics
-from triathlon_ros.training.evaluation import Conditions, outcomes_of
+from triathlon_ros.training.assessment import assess
+from triathlon_ros.training.evaluation import Conditions
+
+COMPARED = ('accuracy', 'by_label')
 
 
 class ZeroedDepth(TaskRunner):
@@ -31,17 +33,15 @@ def compare(
     quiet: bool,
 ) -> list[dict[str, Any]]:
     """A row for each runner and modality, with its lead over each of the contenders `bases`."""
-    correct = {}
-    for name, (runner, modality) in contenders.items():
-        outcomes = list(outcomes_of(runner, samples, Conditions(modality), quiet))
-        own = [index for index, outcome in enumerate(outcomes) if outcome.truth]
-        correct[name] = np.array([outcomes[index].correct() for index in own])
-    groups = np.array([samples[index].group for index in own])
+    assessed = {
+        name: assess(runner, samples, Conditions(modality), quiet)
+        for name, (runner, modality) in contenders.items()
+    }
     return [
         {
             'name': name,
-            'accuracy': metrics.percent(hits),
-            'lead_over': {base: metrics.paired_lead(hits, correct[base], groups) for base in bases},
+            **{key: value for key, value in each.summary().items() if key in COMPARED},
+            'lead_over': {base: each.lead_over(assessed[base]) for base in bases},
         }
-        for name, hits in correct.items()
+        for name, each in assessed.items()
     ]

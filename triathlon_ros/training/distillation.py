@@ -15,6 +15,7 @@ from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.tasks.resnet import FEATURES
 from triathlon_ros.training.batches import batches, in_order
 from triathlon_ros.training.examples import Examples, Key
+from triathlon_ros.training.network import pooled
 from triathlon_ros.training.precision import mixed_precision
 from triathlon_ros.training.recipe import Teacher
 from triathlon_ros.training.step import Step
@@ -70,13 +71,13 @@ class Distillation(nn.Module):
         )
 
     def forward(self, step: Step) -> Tensor:
-        features, epoch, indices = step.features, step.epoch, step.batch['index']
+        epoch, indices = step.epoch, step.batch['index']
         views, samples, _ = self.targets.shape
         is_own = indices < samples
         targets = self.targets[epoch % views, indices.clamp(max=samples - 1).cpu()]
         targets = targets.to(indices.device, torch.float32)
         distances = [
-            1 - functional.cosine_similarity(projection(features[name]), targets)
+            1 - functional.cosine_similarity(projection(pooled(step.stages[name])), targets)
             for name, projection in self.projections.items()
         ]
         return self.weight * (torch.stack(distances) * is_own).mean(dim=1).sum()

@@ -9,15 +9,14 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from triathlon_ros.training.calibration import whole_shares
+from triathlon_ros.training.calibration import mixed, plain_shares
 from triathlon_ros.training.checkpoint import Checkpoint
 from triathlon_ros.training.distillation import Distillation, embed_views
 from triathlon_ros.training.examples import Examples
-from triathlon_ros.training.finishing import percent_correct
 from triathlon_ros.training.job import Job
 from triathlon_ros.training.loop import Loop
 from triathlon_ros.training.network import TaskNetwork
-from triathlon_ros.training.objectives import OBJECTIVES
+from triathlon_ros.training.objective import Objective
 
 # On a GPU, an epoch can take less time than saving and validating it.
 GPU_SECONDS_A_REPORT = 60
@@ -45,6 +44,7 @@ class Stage:
     """One network's training. A task with hallucination takes two."""
 
     job: Job
+    objective: Objective
     examples: Examples
     validation: Examples
     checkpoint: Checkpoint
@@ -65,8 +65,7 @@ class Stage:
             with torch.random.fork_rng(devices=[]):
                 torch.manual_seed(job.seed)
                 guides = [*guides, Distillation(embedded, [*network.adapted], teacher.weight)]
-        objective = OBJECTIVES[job.kind](job.labels, recipe, job.dataset.symmetries)
-        loop = Loop(network, objective, guides, recipe, self.device, max_gradient)
+        loop = Loop(network, self.objective, guides, recipe, self.device, max_gradient)
         if saved:
             loop.restore(saved['loop'])
 
@@ -77,7 +76,8 @@ class Stage:
                 continue
             self.checkpoint.write(epochs_done=epoch, loop=loop.state(), teacher=embedded)
             predicted = loop.predict(self.validation)
-            accuracy = percent_correct(objective, predicted, whole_shares(predicted.outputs))
+            outputs = mixed(predicted.outputs, plain_shares(predicted.outputs, recipe.fusion))
+            accuracy = self.objective.accuracy(outputs, predicted.truth)
             flipped = network.flipped_share()
             self.on_epoch(EpochReport(epoch, recipe.epochs, loss, accuracy, flipped, self.name))
             reported = time.monotonic()

@@ -53,6 +53,22 @@ class Outcome:
         return self.predicted == self.truth and (self.rotation_error or 0) < within
 
 
+class LabelAssessment:
+    def __init__(
+        self, runner: TaskRunner, samples: Sequence[Sample], conditions: Conditions, quiet: bool
+    ) -> None:
+        self._outcomes = list(outcomes_of(runner, samples, conditions, quiet))
+        own = [index for index, outcome in enumerate(self._outcomes) if outcome.truth]
+        self._correct = np.array([self._outcomes[index].correct() for index in own])
+        self._groups = np.array([samples[index].group for index in own])
+
+    def summary(self) -> dict[str, Any]:
+        return summarize(self._outcomes)
+
+    def lead_over(self, other: LabelAssessment) -> dict[str, Any]:
+        return metrics.paired_lead(self._correct, other._correct, self._groups)
+
+
 def outcomes_of(
     runner: TaskRunner, samples: Sequence[Sample], conditions: Conditions, quiet: bool = True
 ) -> Iterator[Outcome]:

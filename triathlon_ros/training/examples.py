@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import numpy as np
 from numpy.random import Generator, default_rng
@@ -19,6 +20,7 @@ from triathlon_ros.training.view import View
 
 MAX_HOLES = 0.45
 Key = tuple[int, int]  # epoch, index
+T = TypeVar('T')
 
 
 @dataclass(frozen=True)
@@ -48,15 +50,7 @@ class Examples:
         if rng.random() < settings.depth_holes:
             frame = sensor.with_depth_holes(frame, rng.uniform(0, MAX_HOLES), rng)
 
-        is_own = index < len(self.samples)
-        label = self.labels.index(self.samples[index].label) if is_own else len(self.labels)
-        example = {
-            'index': np.array(index),
-            'label': np.array(label),
-            'rotation': np.eye(3, dtype=np.float32),
-        }
-        if view.rotation is not None:
-            example['rotation'] = view.rotation.astype(np.float32)
+        example = {'index': np.array(index), **self.truth(view, index)}
         for stream, spec in self.inputs.items():
             picture = spec.picture(frame, view.box)
             if not spec.reads_depth and rng.random() < settings.blur:
@@ -65,6 +59,15 @@ class Examples:
                 picture = sensor.relit(picture, settings.color, rng)
             example[stream] = spec.normalize(picture)
         return example
+
+    def truth(self, view: View, index: int) -> dict[str, np.ndarray]:
+        is_own = index < len(self.samples)
+        label = self.labels.index(self.samples[index].label) if is_own else len(self.labels)
+        rotation = np.eye(3) if view.rotation is None else view.rotation
+        return {'label': np.array(label), 'rotation': rotation.astype(np.float32)}
+
+    def truth_in(self, batch: dict[str, T]) -> dict[str, T]:
+        return {name: values for name, values in batch.items() if name not in self.inputs}
 
     def of(self, samples: Sequence[Sample]) -> Examples:
         """These samples alone, augmented the same way, and anew in each epoch."""

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
-import msgspec
-
 from triathlon_ros import __version__
+from triathlon_ros.datasets.splits import groups_digest
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.clusters import Clusters
 from triathlon_ros.tasks.task import Calibration, Head, Task, TaskInfo
-from triathlon_ros.training.calibration import calibrate, fit_shares, mixed, whole_shares
+from triathlon_ros.training.calibration import fit_shares, mixed, plain_shares
 from triathlon_ros.training.examples import Examples
 from triathlon_ros.training.familiarity import fit_clusters, max_distance, varied
 from triathlon_ros.training.job import Job
-from triathlon_ros.training.loop import Loop, Predictions
-from triathlon_ros.training.metrics import percent
-from triathlon_ros.training.objectives import LabelObjective
+from triathlon_ros.training.loop import Loop
 
 # Enough for a threshold that only one view in fifty passes.
 LIMIT_VIEWS = 400
@@ -31,7 +26,7 @@ class _Fitted:
     heads: dict[str, Head]  # these three by modality
     calibration: dict[str, Calibration]
     accuracy: dict[str, float]
-    answers: Counter[tuple[int, int]]  # on validation, by the true label and the given one
+    confusions: list[tuple[int, int, int]] | None
 
 
 def new_task(
@@ -42,6 +37,7 @@ def new_task(
     has_limit = recipe.unfamiliar_share * len(validation) >= 1
     clusters = fit_clusters(loop, examples) if has_limit else {}
     fitted = _fit(loop, job.modality, clusters, examples, validation)
+    tested = (sample.labels for sample in validation.samples)
     info = TaskInfo(
         kind=job.kind,
         method=job.method,
@@ -56,12 +52,8 @@ def new_task(
         training={
             **job.record(),
             **split_record(examples, validation),
-            'untested_labels': sorted({*job.labels} - {s.label for s in validation.samples}),
-            'confusions': [
-                [job.labels[truth], job.labels[given], count]
-                for (truth, given), count in fitted.answers.most_common()
-                if truth != given
-            ][:CONFUSIONS_KEPT],
+            'untested_labels': sorted({*job.labels}.difference(*tested)),
+            **_confusion_record(fitted, job.labels),
             'version': __version__,
         },
         accuracy=fitted.accuracy,
@@ -69,13 +61,19 @@ def new_task(
     return Task(name, info, loop.network.export_streams(), fitted.heads, clusters)
 
 
+def _confusion_record(fitted: _Fitted, labels: tuple[str, ...]) -> dict[str, Any]:
+    if fitted.confusions is None:
+        return {}
+    commonest = fitted.confusions[:CONFUSIONS_KEPT]
+    return {'confusions': [[labels[true], labels[given], n] for true, given, n in commonest]}
+
+
 def split_record(examples: Examples, validation: Examples) -> dict[str, Any]:
     """Enough to tell later whether the same samples are held out."""
-    groups = msgspec.json.encode(sorted(sample.group for sample in validation.samples))
     return {
         'samples': len(examples.samples),
         'validation_samples': len(validation),
-        'validation_sha256': hashlib.sha256(groups).hexdigest(),
+        'validation_sha256': groups_digest(validation.samples),
     }
 
 
@@ -118,27 +116,20 @@ def _fit(
         fitted_on = loop.predict(harder, recipe.calibration_views)
     outputs, truth = fitted_on.outputs, fitted_on.truth
 
-    heads = {modality: whole_shares(outputs)}
+    heads = {modality: plain_shares(outputs, recipe.fusion)}
     if recipe.fusion == 'late' and len(outputs) > 1:
-        heads = {modality: fit_shares(objective, outputs, truth)}
+        heads = {modality: fit_shares(outputs, lambda mix: objective.misfit(mix, truth))}
         heads |= {stream: {stream: 1.0} for stream in outputs}
-    calibration = {m: calibrate(objective, mixed(outputs, s), truth) for m, s in heads.items()}
+    calibration = {m: objective.calibrate(mixed(outputs, s), truth) for m, s in heads.items()}
     if clusters and recipe.unfamiliar_share:
         views = fitted_on if recipe.calibration_views else varied(loop, harder, LIMIT_VIEWS)
         for name, shares in heads.items():
             limit = max_distance(clusters, views, list(shares), recipe.unfamiliar_share)
             calibration[name] = replace(calibration[name], max_distance=limit)
-    given = mixed(clean.outputs, heads[modality])[:, : objective.labels].argmax(dim=1)
+    by_head = {name: mixed(clean.outputs, shares) for name, shares in heads.items()}
     return _Fitted(
         {name: loop.network.export_head(shares) for name, shares in heads.items()},
         calibration,
-        {name: percent_correct(objective, clean, shares) for name, shares in heads.items()},
-        Counter(zip(clean.truth['label'].tolist(), given.tolist(), strict=True)),
+        {name: objective.accuracy(mix, clean.truth) for name, mix in by_head.items()},
+        objective.confusions(by_head[modality], clean.truth),
     )
-
-
-def percent_correct(
-    objective: LabelObjective, predicted: Predictions, shares: dict[str, float]
-) -> float:
-    correct = objective.correct(mixed(predicted.outputs, shares), predicted.truth)
-    return percent(correct.tolist())

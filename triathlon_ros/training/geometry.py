@@ -37,12 +37,17 @@ def misplaced(box: Box, error: float, rng: Generator) -> Box:
 
 def flipped(view: View) -> View:
     """The mirror image. It has no rotation: a mirrored object is another object."""
-    frame, box = view.frame, view.box
+    frame = view.frame
+
+    def mirrored(box: Box) -> Box:
+        return replace(box, x=frame.size[0] - box.x - box.width)
+
     depth = None if frame.depth is None else cv2.flip(frame.depth, 1)
     return View(
         Frame(cv2.flip(frame.color, 1), depth),
-        replace(box, x=frame.size[0] - box.x - box.width),
+        mirrored(view.box),
         silhouette=None if view.silhouette is None else view.silhouette[:, ::-1],
+        things=tuple(replace(thing, box=mirrored(thing.box)) for thing in view.things),
     )
 
 

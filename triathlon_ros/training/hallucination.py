@@ -17,9 +17,11 @@ from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.methods import method_class
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.folding import Tensors, below
+from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.resnet import CONVS
 from triathlon_ros.tasks.task import Task
 from triathlon_ros.training.network import AdaptedStream, FinishedStream, TaskNetwork
+from triathlon_ros.training.objective import Objective
 from triathlon_ros.training.precision import mixed_precision
 from triathlon_ros.training.recipe import Hallucination
 from triathlon_ros.training.step import Step
@@ -36,15 +38,20 @@ def hallucination_inputs(task: Task) -> dict[str, InputSpec]:
     return {'rgb': color, 'depth': depth, STREAM: seen}
 
 
-def hallucinating_network(task: Task, backbone: Backbone, settings: Hallucination) -> TaskNetwork:
-    stream = AdaptedStream(backbone, method_class(task.info.method))
+def hallucinating_network(task: Task, backbone: Backbone, objective: Objective) -> TaskNetwork:
+    settings = objective.recipe.hallucination
+    stream = AdaptedStream(backbone, method_class(task.info.method), objective.readout())
+    stream.freeze(objective.recipe.frozen_stages)
     if settings.start == 'random':
         stream.start_from(_scrambled(task.streams['depth']))
     elif settings.start != 'backbone':
         stream.start_from(task.streams[settings.start])
     head = task.heads['rgbd']
-    color = FinishedStream(task.streams['rgb'], backbone)
-    network = TaskNetwork({'rgb': color, STREAM: stream}, len(head.bias))
+    color = FinishedStream(task.streams['rgb'], backbone, objective.readout())
+    network = TaskNetwork(
+        {'rgb': color, STREAM: stream}, len(head.bias), KINDS[task.info.kind].features
+    )
+    objective.prime(network.heads[STREAM])
     # The mean of the two heads starts as the RGB-D head.
     halves = dict(zip(('rgb', 'depth'), np.hsplit(2 * head.weight, 2), strict=True))
     for name, start in (('rgb', 'rgb'), (STREAM, settings.start)):

@@ -11,7 +11,7 @@ import msgspec
 
 from triathlon_ros.datasets.sample import Dataset
 from triathlon_ros.frames.inputs import InputSpec
-from triathlon_ros.tasks.task import MODALITIES
+from triathlon_ros.tasks.task import MODALITIES, Task
 from triathlon_ros.training.recipe import Recipe
 
 
@@ -27,10 +27,11 @@ class Job:
     description: str = ''
     hallucinate: bool = False
     int8: bool = False  # the benchmark measures methods, and so leaves it out
+    start: Task | None = None  # whose streams these begin as
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return tuple(sorted({sample.label for sample in self.dataset.train}))
+        return tuple(sorted({label for sample in self.dataset.train for label in sample.labels}))
 
     @property
     def inputs(self) -> dict[str, InputSpec]:
@@ -46,10 +47,13 @@ class Job:
             'background_photos': len(self.backgrounds),
             'seed': self.seed,
             'recipe': self.recipe.record(),
+            **({'start': self.start.name} if self.start else {}),
         }
 
     def fingerprint(self, start_sha256: str) -> str:
         """`start_sha256` is of the weights that training starts from."""
         samples = [(s.label, s.group, s.box, Path(str(s.source)).name) for s in self.dataset.train]
-        facts = [self.kind, self.method, self.modality, self.record(), start_sha256, samples]
+        facts: list[Any] = [self.kind, self.method, self.modality, self.record(), start_sha256]
+        facts += [samples, *(sample.things for sample in self.dataset.train if not sample.label)]
+        facts += [self.start.info] if self.start else []
         return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()

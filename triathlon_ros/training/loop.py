@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from tqdm import trange
 
 from triathlon_ros.errors import BadInput
-from triathlon_ros.training.batches import batches, in_order, shuffled
-from triathlon_ros.training.calibration import mixed, whole_shares
+from triathlon_ros.training.batches import batches, in_order, joined, shuffled
+from triathlon_ros.training.calibration import mixed, plain_shares
 from triathlon_ros.training.examples import Examples
 from triathlon_ros.training.network import TaskNetwork, pooled
-from triathlon_ros.training.objectives import LabelObjective
+from triathlon_ros.training.objective import Objective
 from triathlon_ros.training.optimizers import create_optimizer, rate_factor
 from triathlon_ros.training.precision import mixed_precision
 from triathlon_ros.training.recipe import Recipe
@@ -25,7 +25,7 @@ from triathlon_ros.training.step import Step
 
 @dataclass(frozen=True)
 class Predictions:
-    features: dict[str, Tensor]  # by stream
+    features: dict[str, Tensor]  # by stream; pooled
     outputs: dict[str, Tensor]  # by stream
     truth: dict[str, Tensor]
 
@@ -36,7 +36,7 @@ class Loop:
     def __init__(
         self,
         network: TaskNetwork,
-        objective: LabelObjective,
+        objective: Objective,
         guides: list[nn.Module],
         recipe: Recipe,
         device: torch.device,
@@ -48,7 +48,7 @@ class Loop:
         self._modules.to(memory_format=torch.channels_last)
         streams = network.adapted.values()
         self._optimizers = [
-            *create_optimizer(recipe.head, [network.heads, *guides]),
+            *create_optimizer(recipe.head, [network.heads, *(s.readout for s in streams), *guides]),
             *create_optimizer(recipe.norm, [stream.norms for stream in streams]),
             *create_optimizer(recipe.adapter, [stream.convs for stream in streams]),
         ]
@@ -75,11 +75,11 @@ class Loop:
     def step(self, batch: dict[str, Tensor], epoch: int, factor: float) -> Tensor:
         with mixed_precision(self.device):
             stages = self.network.stages(batch)
-        features = {name: pooled(maps) for name, maps in stages.items()}
-        step = Step(epoch, batch, stages, features, self.network(features), self.objective)
+            features = self.network.features(stages)
+        step = Step(epoch, batch, stages, self.network(features), self.objective)
         heads = list(step.outputs.values())
         if self.recipe.fusion == 'joint':
-            heads = [mixed(step.outputs, whole_shares(step.outputs))]
+            heads = [mixed(step.outputs, plain_shares(step.outputs, 'joint'))]
         losses = [*map(step.task_loss, heads), *(guide(step) for guide in self._guides)]
         loss = torch.stack(losses).sum()
 
@@ -98,13 +98,14 @@ class Loop:
     @torch.no_grad()
     def predict(self, examples: Examples, views: int = 1) -> Predictions:
         self._modules.eval()
-        parts, truths = [], []
+        features, outputs, truths = [], [], []
         keys = in_order(len(examples), views, self.recipe.batch_size)
         for batch in batches(examples, keys, self.device):
-            parts.append({name: pooled(m) for name, m in self.network.stages(batch).items()})
-            truths.append({name: batch[name] for name in ('label', 'rotation')})
-        features = _joined(parts)
-        return Predictions(features, self.network(features), _joined(truths))
+            stages = self.network.stages(batch)
+            features.append({name: pooled(maps) for name, maps in stages.items()})
+            outputs.append(self.network(self.network.features(stages)))
+            truths.append(examples.truth_in(batch))
+        return Predictions(joined(features), joined(outputs), joined(truths))
 
     def state(self) -> dict[str, Any]:
         return {
@@ -123,7 +124,3 @@ class Loop:
 
 def steps_an_epoch(examples: int, recipe: Recipe) -> int:
     return max(min(math.ceil(examples / recipe.batch_size), examples // 2), 1)
-
-
-def _joined(parts: list[dict[str, Tensor]]) -> dict[str, Tensor]:
-    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}

@@ -11,6 +11,7 @@ from triathlon_ros.methods._convolution import convolve
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.folding import Tensors, below, check_stream, fold
 from triathlon_ros.tasks.resnet import (
+    BLOCKS,
     CONVS,
     FEATURES,
     NORM_TENSORS,
@@ -22,7 +23,25 @@ from triathlon_ros.tasks.resnet import (
 from triathlon_ros.tasks.task import Head
 
 
+class Readout(nn.Module):
+    """From a stream's stages to what its heads read: here, the average of the last."""
+
+    def forward(self, stages: list[Tensor]) -> Tensor:
+        return pooled(stages)
+
+    def export(self) -> dict[str, np.ndarray]:
+        """As part of the stream."""
+        return {}
+
+    def start_from(self, stream: Tensors) -> None:
+        """Take up what `export` gave, if the stream has that."""
+
+
 class Stream(nn.Module):
+    def __init__(self, readout: Readout | None) -> None:
+        super().__init__()
+        self.readout = readout or Readout()
+
     def convolve(self, conv: Conv, x: Tensor) -> Tensor:
         raise NotImplementedError
 
@@ -34,7 +53,7 @@ class Stream(nn.Module):
         return stage_maps(images, self.convolve, self.activate, nn.MaxPool2d(3, 2, 1))
 
     def forward(self, images: Tensor) -> Tensor:
-        return pooled(self.stages(images))
+        return self.readout(self.stages(images))
 
 
 def pooled(stages: list[Tensor]) -> Tensor:
@@ -44,8 +63,9 @@ def pooled(stages: list[Tensor]) -> Tensor:
 class FinishedStream(Stream):
     """A task file's stream, folded. It learns nothing."""
 
-    def __init__(self, stream: Tensors, backbone: Backbone) -> None:
-        super().__init__()
+    def __init__(self, stream: Tensors, backbone: Backbone, readout: Readout | None = None) -> None:
+        super().__init__(readout)
+        self.readout.requires_grad_(False).start_from(stream)
         for conv, (weight, bias) in zip(CONVS, fold(stream, backbone).values(), strict=True):
             for part, values in (('weight', weight), ('bias', bias)):
                 self.register_buffer(
@@ -62,8 +82,10 @@ def _buffer(conv: Conv, part: str) -> str:
 
 
 class AdaptedStream(Stream):
-    def __init__(self, backbone: Backbone, method: type[AdaptedConv]) -> None:
-        super().__init__()
+    def __init__(
+        self, backbone: Backbone, method: type[AdaptedConv], readout: Readout | None = None
+    ) -> None:
+        super().__init__(readout)
         self.owns_batch_norm = method.owns_batch_norm
         self.layers: dict[Conv, tuple[AdaptedConv, nn.BatchNorm2d]] = {}
         for conv in CONVS:
@@ -86,8 +108,16 @@ class AdaptedStream(Stream):
         adapted, norm = self.layers[conv]
         return norm(adapted(x))
 
+    def freeze(self, stages: int) -> AdaptedStream:
+        """The first `stages`, and with them the stem, learn only BatchNorm's statistics."""
+        frozen = CONVS[: CONVS.index(BLOCKS[2 * stages].first)] if stages else ()
+        for module in (module for conv in frozen for module in self.layers[conv]):
+            module.requires_grad_(False)
+        return self
+
     def start_from(self, stream: Tensors) -> None:
         """Take up what `export` gave."""
+        self.readout.start_from(stream)
         for conv, (adapted, norm) in self.layers.items():
             edits = {name: torch.tensor(edit) for name, edit in below(conv.name, stream).items()}
             if 'mask' in edits:
@@ -114,16 +144,16 @@ class AdaptedStream(Stream):
             tensors |= {f'{conv.name}.{edit}': value for edit, value in adapted.edits().items()}
             if self.owns_batch_norm:
                 tensors |= {f'{conv.norm}.{part}': getattr(norm, part) for part in NORM_TENSORS}
-        return {name: _array(tensor) for name, tensor in tensors.items()}
+        return {name: _array(tensor) for name, tensor in tensors.items()} | self.readout.export()
 
 
 class TaskNetwork(nn.Module):
     """A linear head on each stream. Their weighted sum is one head on the joined features."""
 
-    def __init__(self, streams: dict[str, Stream], outputs: int) -> None:
+    def __init__(self, streams: dict[str, Stream], outputs: int, features: int = FEATURES) -> None:
         super().__init__()
         self.streams = nn.ModuleDict(streams)
-        self.heads = nn.ModuleDict({name: nn.Linear(FEATURES, outputs) for name in streams})
+        self.heads = nn.ModuleDict({name: nn.Linear(features, outputs) for name in streams})
         self.adapted = {name: s for name, s in streams.items() if isinstance(s, AdaptedStream)}
         self._streams = streams
         for head in self.heads.values():
@@ -131,6 +161,9 @@ class TaskNetwork(nn.Module):
 
     def stages(self, batch: dict[str, Tensor]) -> dict[str, list[Tensor]]:
         return {name: stream.stages(batch[name]) for name, stream in self._streams.items()}
+
+    def features(self, stages: dict[str, list[Tensor]]) -> dict[str, Tensor]:
+        return {name: self._streams[name].readout(maps) for name, maps in stages.items()}
 
     def forward(self, features: dict[str, Tensor]) -> dict[str, Tensor]:
         return {name: head(features[name]) for name, head in self.heads.items()}

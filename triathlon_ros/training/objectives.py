@@ -1,7 +1,8 @@
-"""The loss of each kind of task."""
+"""The objectives of the kinds that give one label: `object`, `scene` and `pose`."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +12,10 @@ from torch.nn import functional
 
 from triathlon_ros.tasks.kinds.pose import rotation_slots
 from triathlon_ros.tasks.symmetry import Symmetry
+from triathlon_ros.tasks.task import Calibration
+from triathlon_ros.training.calibration import best_temperature, calibrate
+from triathlon_ros.training.metrics import percent
+from triathlon_ros.training.objective import Objective
 from triathlon_ros.training.recipe import Recipe
 
 # The arccosine's gradient is unbounded at 1; this caps it at about a quarter of a degree.
@@ -20,13 +25,7 @@ ERROR_WEIGHT = 0.1
 ERROR_FLOOR = 0.01
 
 
-class LabelObjective:
-    def __init__(
-        self, labels: Sequence[str], recipe: Recipe, symmetries: dict[str, Symmetry]
-    ) -> None:
-        self.labels = len(labels)
-        self.recipe = recipe
-
+class LabelObjective(Objective):
     def logits(self, outputs: Tensor) -> Tensor:
         return outputs[:, : self.labels + 1]
 
@@ -42,9 +41,19 @@ class LabelObjective:
         """Each rotation's true error over the error that the head expected."""
         return outputs.new_empty(0)
 
-    def shortfall(self, outputs: Tensor, truth: dict[str, Tensor]) -> Tensor:
-        """The figures that int8 may hardly raise: the percent that is wrong."""
-        return 100 - 100 * self.correct(outputs, truth).float().mean(dim=0, keepdim=True)
+    def accuracy(self, outputs: Tensor, truth: dict[str, Tensor]) -> float:
+        return percent(self.correct(outputs, truth).tolist())
+
+    def misfit(self, outputs: Tensor, truth: dict[str, Tensor]) -> float:
+        return best_temperature(self.logits(outputs), truth['label'])[0]
+
+    def calibrate(self, outputs: Tensor, truth: dict[str, Tensor]) -> Calibration:
+        return calibrate(self.logits(outputs), truth['label'], self.error_ratios(outputs, truth))
+
+    def confusions(self, outputs: Tensor, truth: dict[str, Tensor]) -> list[tuple[int, int, int]]:
+        given = outputs[:, : self.labels].argmax(dim=1).tolist()
+        pairs = Counter(zip(truth['label'].tolist(), given, strict=True)).most_common()
+        return [(true, other, count) for (true, other), count in pairs if true != other]
 
 
 class PoseObjective(LabelObjective):
@@ -73,10 +82,10 @@ class PoseObjective(LabelObjective):
         angle, log_expected = self._angles(outputs, truth)
         return angle * torch.exp(-log_expected)
 
-    def shortfall(self, outputs: Tensor, truth: dict[str, Tensor]) -> Tensor:
+    def shortfall(self, outputs: Tensor, truth: dict[str, Tensor]) -> list[float]:
         """And the median error in degrees."""
         median = self._angles(outputs, truth)[0].rad2deg().median()
-        return torch.cat([super().shortfall(outputs, truth), median[None]])
+        return [*super().shortfall(outputs, truth), float(median)]
 
     def _angles(self, outputs: Tensor, truth: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         count, length = rotation_slots(self.labels, self.recipe.rotation_form)
@@ -88,13 +97,6 @@ class PoseObjective(LabelObjective):
         targets = truth['rotation'][:, None] @ self._twins[label]
         trace = (rotation[:, None] * targets).sum(dim=(2, 3)).amax(dim=1)
         return ((trace - 1) / 2).clamp(-MAX_COSINE, MAX_COSINE).acos(), slot[:, -1].clamp(-8, 3)
-
-
-OBJECTIVES: dict[str, type[LabelObjective]] = {
-    'object': LabelObjective,
-    'scene': LabelObjective,
-    'pose': PoseObjective,
-}
 
 
 def _from_two_columns(values: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from triathlon_ros.datasets.sample import FrameSource, Sample, checked_frames
-from triathlon_ros.datasets.splits import split_by_group
+from triathlon_ros.datasets.splits import holding_out, split_by_group
 from triathlon_ros.errors import BadData
 from triathlon_ros.frames.files import read_color
 from triathlon_ros.frames.frame import Frame
@@ -17,6 +17,7 @@ from triathlon_ros.training.backgrounds import Backgrounds
 from triathlon_ros.training.examples import Examples
 from triathlon_ros.training.job import Job
 from triathlon_ros.training.loop import steps_an_epoch
+from triathlon_ros.training.warm_start import held_out_by
 
 # Decoding a frame costs as much as augmenting it, so frames are kept, in this share of the memory.
 KEPT_SHARE = 1 / 8
@@ -38,20 +39,20 @@ class _Decoded:
         return str(self.source)
 
 
-def prepare(job: Job) -> tuple[Job, Examples, Examples]:
+def prepare(job: Job, examples_class: type[Examples] = Examples) -> tuple[Job, Examples, Examples]:
     """The job comes back with the epochs that will be run."""
     recipe, inputs = job.recipe, job.inputs
-    if not job.dataset.train:
+    if not job.labels:
         raise BadData(f'{job.dataset.path} has no training samples')
     samples = _decoded(job.dataset.train, any(spec.reads_depth for spec in inputs.values()))
-    own, held_out = split_by_group(samples, recipe.validation_share, job.dataset.origin == 'photos')
+    own, held_out = _split(samples, job)
     for photo in job.backgrounds:
         read_color(photo)
 
     strangers = math.ceil(recipe.strangers * len(own))
     steps = steps_an_epoch(len(own) + strangers, recipe)
     epochs = max(recipe.epochs, math.ceil(recipe.min_steps / steps))
-    examples = Examples(
+    examples = examples_class(
         own,
         job.labels,
         inputs,
@@ -62,7 +63,13 @@ def prepare(job: Job) -> tuple[Job, Examples, Examples]:
         min(recipe.teacher.views, epochs) if recipe.teacher else None,
     )
     job = replace(job, recipe=msgspec.structs.replace(recipe, epochs=epochs))
-    return job, examples, Examples(held_out, job.labels, inputs)
+    return job, examples, examples_class(held_out, job.labels, inputs)
+
+
+def _split(samples: list[Sample], job: Job) -> tuple[list[Sample], list[Sample]]:
+    if job.start and (unseen := held_out_by(job.start, job.dataset.path)):
+        return holding_out(samples, unseen)
+    return split_by_group(samples, job.recipe.validation_share, job.dataset.origin == 'photos')
 
 
 def _decoded(samples: list[Sample], with_depth: bool) -> list[Sample]:

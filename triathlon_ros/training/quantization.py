@@ -17,10 +17,10 @@ from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.folding import Tensors, layers_of
 from triathlon_ros.tasks.resnet import ACTIVATIONS, BODY_CHANNELS, Conv, sum_name
 from triathlon_ros.tasks.task import MODALITIES, Int8Scales, Task
-from triathlon_ros.training.batches import batches, in_order
+from triathlon_ros.training.batches import batches, in_order, joined
 from triathlon_ros.training.examples import Examples
 from triathlon_ros.training.network import FinishedStream
-from triathlon_ros.training.objectives import LabelObjective
+from triathlon_ros.training.objective import Objective
 
 RANGE_VIEWS = 128
 BATCH_SIZE = 8
@@ -63,7 +63,7 @@ def with_int8(
     task: Task,
     modality: str,
     backbone: Backbone,
-    objective: LabelObjective,
+    objective: Objective,
     examples: Examples,
     validation: Examples,
     device: torch.device,
@@ -108,28 +108,29 @@ def _loss(
     task: Task,
     modality: str,
     backbone: Backbone,
-    objective: LabelObjective,
+    objective: Objective,
     examples: Examples,
     device: torch.device,
 ) -> float:
     engine, names, head = OnnxEngine(backbone), MODALITIES[modality], task.heads[modality]
-    exact = [FinishedStream(task.streams[name], backbone).to(device) for name in names]
+    exact = [
+        FinishedStream(task.streams[n], backbone, objective.readout()).to(device) for n in names
+    ]
     rounded = [
         engine.load(task.streams[name], task.info.inputs[name].size, task.int8_at(name, 'auto'))
         for name in names
     ]
-    views = min(math.ceil(LOSS_VIEWS / len(examples)), MAX_VIEWS_A_SAMPLE)
-    features: dict[str, list[np.ndarray]] = {'exact': [], 'rounded': []}
-    truths = []
+    things = sum(max(len(sample.labels), 1) for sample in examples.samples)
+    views = min(math.ceil(LOSS_VIEWS / things), MAX_VIEWS_A_SAMPLE)
+    before, after, truths = [], [], []
     for batch in batches(examples, in_order(len(examples), views, BATCH_SIZE), device):
-        joined = torch.cat([s(batch[name]) for s, name in zip(exact, names, strict=True)], dim=1)
-        features['exact'] += list(joined.cpu().numpy())
+        features = torch.cat([s(batch[name]) for s, name in zip(exact, names, strict=True)], dim=-1)
+        before.extend([head(each) for each in features.cpu().numpy()])
         for images in zip(*(batch[name].cpu().numpy() for name in names), strict=True):
-            features['rounded'].append(np.concatenate(engine.run(rounded, images)))
-        truths.append({part: batch[part].cpu() for part in ('label', 'rotation')})
-    truth = {part: torch.cat([each[part] for each in truths]) for part in truths[0]}
-    before, after = (
-        objective.shortfall(torch.tensor(np.stack(list(map(head, each)))), truth)
-        for each in features.values()
+            after.append(head(np.concatenate(engine.run(rounded, images), axis=-1)))
+        truths.append({part: each.cpu() for part, each in examples.truth_in(batch).items()})
+    truth = joined(truths)
+    without, with_it = (
+        objective.shortfall(torch.tensor(np.stack(o)), truth) for o in (before, after)
     )
-    return round(float((after - before).max()), 2)
+    return round(float(np.subtract(with_it, without).max()), 2)

@@ -68,6 +68,7 @@ class Recipe(_Section, frozen=True):
     norm: Optimizer
     adapter: Optimizer
     min_steps: Annotated[int, Meta(ge=0)] = 0
+    frozen_stages: Annotated[int, Meta(ge=0, le=3)] = 0
     cut_rates_after: Share | None = None
     fusion: Literal['joint', 'late'] = 'joint'
     label_smoothing: Share = 0.0
@@ -82,10 +83,12 @@ class Recipe(_Section, frozen=True):
     hallucination: Hallucination = Hallucination()
 
     def record(self) -> dict[str, Any]:
-        """As JSON. Runs are resumed by this, so a section newer than they are is left out."""
+        """As JSON. Runs are resumed by this, so a setting newer than they are is left out."""
         settings = msgspec.json.decode(msgspec.json.encode(self))
         if self.hallucination == Hallucination():
             del settings['hallucination']
+        if not self.frozen_stages:
+            del settings['frozen_stages']
         return settings
 
 

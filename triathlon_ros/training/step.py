@@ -6,17 +6,16 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from triathlon_ros.training.objectives import LabelObjective
+from triathlon_ros.training.objective import Objective
 
 
 @dataclass(frozen=True)
 class Step:
     epoch: int
     batch: dict[str, Tensor]
-    stages: dict[str, list[Tensor]]  # these three by stream
-    features: dict[str, Tensor]
+    stages: dict[str, list[Tensor]]  # these two by stream
     outputs: dict[str, Tensor]
-    objective: LabelObjective
+    objective: Objective
 
     def task_loss(self, outputs: Tensor) -> Tensor:
         return self.objective.loss(outputs, self.batch)

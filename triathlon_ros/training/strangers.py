@@ -25,8 +25,8 @@ def stranger(view: View, sample: Sample, backgrounds: Backgrounds, rng: Generato
         if rng.random() < 0.6:
             return backgrounds.behind(_impostor(view, backgrounds, rng), rng)
         return _recolored(view, backgrounds.picture(view.frame.size, rng))
-    if sample.known_boxes and rng.random() < 0.9:
-        box = unlabelled_box(view.box, view.frame, sample.known_boxes, rng)
+    if sample.things and rng.random() < 0.9:
+        box = unlabelled_box(view.box, view.frame, [thing.box for thing in sample.things], rng)
         if box is not None:
             return View(view.frame, box)
     return _recolored(view, _meaningless(view.frame, rng))

@@ -29,8 +29,10 @@ from triathlon_ros.training.hallucination import (
 from triathlon_ros.training.job import Job
 from triathlon_ros.training.loop import Loop
 from triathlon_ros.training.network import AdaptedStream, TaskNetwork
+from triathlon_ros.training.objective import objective_class
 from triathlon_ros.training.preparation import prepare
 from triathlon_ros.training.quantization import with_int8
+from triathlon_ros.training.warm_start import take_up
 
 
 def train(
@@ -48,7 +50,9 @@ def train(
     """
     target = torch.device(resolve_device(device))
     _check_method(job, backbone)
-    job, examples, validation = prepare(job)
+    teaching = objective_class(job.kind)
+    job, examples, validation = prepare(job, teaching.examples)
+    objective = teaching(job.labels, job.recipe, job.dataset.symmetries)
     split = split_record(examples, validation)
     if finished and any(finished.info.training.get(k, v) != v for k, v in split.items()):
         raise BadData(
@@ -56,7 +60,7 @@ def train(
             'validation would hold pictures that it has learned; train anew with --hallucinate'
         )
     checkpoint = Checkpoint(Path(f'{out}.checkpoint'), job.fingerprint(backbone.id.sha256))
-    stages = [Stage(job, examples, validation, checkpoint, target, on_epoch, quiet)]
+    stages = [Stage(job, objective, examples, validation, checkpoint, target, on_epoch, quiet)]
     task = finished or _train_streams(stages[0], backbone, out.stem)
     if job.hallucinate:
         stages.append(_hallucination_stage(stages[0], task, out))
@@ -69,13 +73,22 @@ def train(
 
 
 def _train_streams(stage: Stage, backbone: Backbone, name: str) -> Task:
-    job = stage.job
+    job, kind, method = stage.job, KINDS[stage.job.kind], method_class(stage.job.method)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(job.seed)
+        streams = [AdaptedStream(backbone, method, stage.objective.readout()) for _ in job.inputs]
         network = TaskNetwork(
-            {stream: AdaptedStream(backbone, method_class(job.method)) for stream in job.inputs},
-            KINDS[job.kind].outputs(len(job.labels), job.recipe.rotation_form),
+            {
+                n: s.freeze(job.recipe.frozen_stages)
+                for n, s in zip(job.inputs, streams, strict=True)
+            },
+            kind.outputs(len(job.labels), job.recipe.rotation_form),
+            kind.features,
         )
+        for head in network.heads.values():
+            stage.objective.prime(head)
+        if job.start:
+            take_up(network, job.start, job)
     loop = stage.run(network, [])
     task = new_task(name, job, backbone, loop, stage.examples, stage.validation)
     return _quantized(task, job.modality, backbone, stage, loop)
@@ -106,7 +119,7 @@ def _train_hallucination(stage: Stage, backbone: Backbone, task: Task) -> Task:
     settings = stage.job.recipe.hallucination
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(stage.job.seed)
-        network = hallucinating_network(task, backbone, settings)
+        network = hallucinating_network(task, backbone, stage.objective)
     loop = stage.run(network, [Imitation(task, backbone, settings)], settings.max_gradient)
     task = with_hallucination(task, stage.job, loop, stage.examples, stage.validation)
     return _quantized(task, 'hallucinated', backbone, stage, loop)
@@ -124,11 +137,13 @@ def _check_method(job: Job, backbone: Backbone) -> None:
     stream = AdaptedStream(backbone, method_class(job.method))
     try:
         stream.check_export()
-        if job.hallucinate:
+        if job.hallucinate or job.start:
             stream.start_from(stream.export())
     except ValueError as error:
         raise BadInput(f"the method {job.method} can't be saved: {error}") from None
     except NotImplementedError:
-        raise BadInput(f'to hallucinate, the method {job.method} needs start_from()') from None
+        raise BadInput(
+            f'to begin as another stream, the method {job.method} needs start_from()'
+        ) from None
     if job.hallucinate and not stream.overhead():
         raise BadInput(f"the method {job.method} adapts nothing, so it can't learn to hallucinate")

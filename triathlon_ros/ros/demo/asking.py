@@ -11,11 +11,10 @@ import numpy as np
 
 from triathlon_ros.frames.rotations import angle_between, from_quaternion
 from triathlon_ros.msg import Status
-from triathlon_ros.ros.conversions import orientation_of
+from triathlon_ros.ros.conversions import orientation_of, roi_message
 from triathlon_ros.ros.demo.shots import Question
 from triathlon_ros.ros.displays import caption
 from triathlon_ros.ros.harness.caller import Caller
-from triathlon_ros.ros.messages import roi_message
 from triathlon_ros.training.evaluation import POSE_LIMIT
 
 

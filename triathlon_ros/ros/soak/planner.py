@@ -11,12 +11,12 @@ from typing import Any
 from triathlon_ros.errors import Overdue
 from triathlon_ros.frames.decoding import SECOND, stamp_of
 from triathlon_ros.frames.frame import Box
-from triathlon_ros.ros.conversions import status_name, time_from
+from triathlon_ros.ros.conversions import roi_message, status_name, time_from
 from triathlon_ros.ros.harness.caller import Caller
-from triathlon_ros.ros.messages import roi_message
 from triathlon_ros.ros.soak import swapper
 from triathlon_ros.ros.soak.camera import UnrulyCamera
 from triathlon_ros.tasks.catalog import SHIPPED, find_task
+from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.task_file import read_task
 
 MAX_FRAME_AGE = 1.0
@@ -38,7 +38,7 @@ class Planner:
         while not stop.wait(self._random.uniform(0, 2 * MEAN_PAUSE)):
             name = self._random.choice([*SHIPPED, swapper.NAME])
             kind = self._tasks[name].kind if name in self._tasks else 'scene'
-            fields: dict[str, Any] = {} if kind == 'scene' else {'roi': roi_message(BOX)}
+            fields: dict[str, Any] = {'roi': roi_message(BOX)} if KINDS[kind].takes_box else {}
             version, asked = self._swaps.loaded, time.time_ns()
             not_before = asked if self._random.random() < 0.25 else 0
             try:
@@ -49,9 +49,10 @@ class Planner:
             self.statuses[status_name(reply)] += 1
             if status_name(reply) in ('FAILED', 'UNKNOWN_TASK', 'NOT_ACTIVE', 'BAD_REQUEST'):
                 self.faults['unexpected status'] += 1
-            if reply.hypotheses:
+            if reply.modality:
+                given = reply.detections if KINDS[kind].detects else reply.hypotheses
                 self._check_frame(stamp_of(reply), asked, not_before)
-                self._check_labels({each.label for each in reply.hypotheses}, name, version)
+                self._check_labels({each.label for each in given}, name, version)
 
     def _check_frame(self, stamp: int, asked: int, not_before: int) -> None:
         age = (asked - stamp) / SECOND

@@ -9,10 +9,9 @@ import numpy as np
 
 from triathlon_ros.errors import TriathlonError
 from triathlon_ros.frames.decoding import stamp_of
-from triathlon_ros.ros.conversions import time_from
+from triathlon_ros.ros.conversions import roi_message, time_from
 from triathlon_ros.ros.harness.caller import Caller
 from triathlon_ros.ros.harness.player import Player
-from triathlon_ros.ros.messages import roi_message
 from triathlon_ros.ros.timing.camera import Camera
 from triathlon_ros.speed import subjects, torch_peers
 from triathlon_ros.speed.report import Figure

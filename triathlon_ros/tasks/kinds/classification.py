@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.tasks.answer import Answer, Hypothesis
-from triathlon_ros.tasks.task import RotationForm, Task
+from triathlon_ros.tasks.kinds.base import Kind, Query
+from triathlon_ros.tasks.task import RotationForm
 
 MAX_HYPOTHESES = 5
 
@@ -18,19 +16,20 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     return exponentials / exponentials.sum(axis=-1, keepdims=True)
 
 
-@dataclass(frozen=True)
-class Classification:
-    takes_box: bool
-    needs_geometry: bool = False  # intrinsics, and depth where there is some
+class Classification(Kind):
+    """Its outputs: a logit for each label, and one for "none"."""
 
     def outputs(self, labels: int, rotation_form: RotationForm) -> int:
         return labels + 1
 
-    def answer(
-        self, task: Task, modality: str, outputs: np.ndarray, frame: Frame, box: Box, refusal: str
-    ) -> Answer:
-        """`refusal` is a reason not to recognise anything, if one is known already."""
-        labels, calibration = task.info.labels, task.info.calibration[modality]
+    def unseen(self, query: Query, refusal: str) -> Answer:
+        # No label gets any probability.
+        outputs = np.zeros_like(query.task.heads[query.modality].bias)
+        outputs[len(query.task.info.labels)] = 1e4
+        return self.answer(query, outputs, refusal)
+
+    def answer(self, query: Query, outputs: np.ndarray, refusal: str) -> Answer:
+        task, labels, calibration = query.task, query.task.info.labels, query.calibration
         # "None of them" takes its share, so the labels' scores can sum to less than 1.
         scores = softmax(outputs[: len(labels) + 1].astype(float) / calibration.temperature)[:-1]
         order = np.argsort(-scores, kind='stable')[:MAX_HYPOTHESES]
@@ -41,4 +40,4 @@ class Classification:
                 f"no label of the task '{task.name}' fits: the best, {best.label}, "
                 f'scores {best.score:.2f}, below {calibration.min_score:.2f}'
             )
-        return Answer(task.name, modality, frame.stamp, frame.frame_id, hypotheses, refusal)
+        return query.answer(hypotheses, refusal)

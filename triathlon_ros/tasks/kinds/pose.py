@@ -9,11 +9,11 @@ import numpy as np
 
 from triathlon_ros.errors import MissingIntrinsics
 from triathlon_ros.frames import rotations
-from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.position import surface_position
 from triathlon_ros.tasks.answer import Answer, Pose
+from triathlon_ros.tasks.kinds.base import Query
 from triathlon_ros.tasks.kinds.classification import Classification
-from triathlon_ros.tasks.task import RotationForm, Task
+from triathlon_ros.tasks.task import RotationForm
 
 
 def rotation_slots(labels: int, form: RotationForm) -> tuple[int, int]:
@@ -28,18 +28,17 @@ class PoseEstimation(Classification):
     def outputs(self, labels: int, rotation_form: RotationForm) -> int:
         return labels + 1 + math.prod(rotation_slots(labels, rotation_form))
 
-    def answer(
-        self, task: Task, modality: str, outputs: np.ndarray, frame: Frame, box: Box, refusal: str
-    ) -> Answer:
+    def answer(self, query: Query, outputs: np.ndarray, refusal: str) -> Answer:
+        frame, box = query.frame, query.box
         if frame.intrinsics is None:
             raise MissingIntrinsics("a pose needs the colour camera's intrinsics")
-        answer = super().answer(task, modality, outputs, frame, box, refusal)
-        info, labels = task.info, len(task.info.labels)
+        answer = super().answer(query, outputs, refusal)
+        info, labels = query.task.info, len(query.task.info.labels)
         slots = outputs[labels + 1 :].reshape(rotation_slots(labels, info.rotation_form))
         slot = slots[np.argmax(outputs[:labels]) % len(slots)].astype(float)
         decode = rotations.from_two_columns if len(slot) == 7 else rotations.from_quaternion
         rotation = rotations.ray_to_camera(box, frame.intrinsics) @ decode(slot[:-1])
-        error = math.exp(min(slot[-1], math.pi)) * info.calibration[modality].error_scale
+        error = math.exp(min(slot[-1], math.pi)) * query.calibration.error_scale
         pose = Pose(
             rotations.to_quaternion(rotation),
             min(error, math.pi) if answer.recognized else math.pi,

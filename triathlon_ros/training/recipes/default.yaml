@@ -57,6 +57,19 @@ overrides:
         blur: 0.25
         depth_holes: 0.5
 
+  - when: {kind: detect}
+    set:
+      inputs:
+        rgb: {size: [352, 256], crop: fit}
+        depth: {size: [352, 256], crop: fit, encoding: plain}
+      epochs: 18
+      batch_size: 8
+      min_steps: 300
+      frozen_stages: 1
+      head: {rate: 1.0e-3}
+      unfamiliar_share: 0
+      augmentation: {min_area: 0.6, box_error: 0.15, flip: true, color: 0.3, depth_holes: 0.3}
+
   # A folder of photos is small, and shows nothing around its objects.
   - when: {data: photos}
     set:
@@ -73,3 +86,13 @@ overrides:
     set:
       inputs: {rgb: {size: [160, 128]}, depth: {size: [96, 64]}}
       teacher: {size: [168, 126]}
+
+  # Frozen early layers keep to what real pictures look like.
+  - when: {data: meshes}
+    set:
+      inputs: {rgb: {size: [64, 64]}, depth: {size: [64, 64]}}
+      epochs: 6
+      min_steps: 800
+      frozen_stages: 1
+      validation_share: 0.04
+      augmentation: {roll: 30, any_roll: 0.2, new_background: 1, no_context: 0.1, color: 0.5}

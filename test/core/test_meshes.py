@@ -1,0 +1,100 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from triathlon_ros.datasets import meshes, read_dataset
+from triathlon_ros.errors import BadData
+from triathlon_ros.frames.frame import Box, Frame, Intrinsics
+
+pytest.importorskip('embreex')
+from triathlon_ros.rendering.camera import Light, Placement, looking_from, render
+from triathlon_ros.rendering.mesh import read_mesh
+from triathlon_ros.rendering.tugboat import block, tugboat
+
+SQUARE = 'v -50 -50 0\nv 50 -50 0\nv 50 50 0\nv -50 50 0\nvt 0 0\nvt 1 0\nvt 1 1\nvt 0 1\n'
+EMPTY = Frame(np.zeros((60, 80, 3), np.uint8), None, Intrinsics(200, 200, 39.5, 29.5))
+EVEN = Light(((0.0, 0.0, 0.0),), ambient=1, gloss=0)
+
+
+@pytest.fixture(autouse=True)
+def few_views(monkeypatch):
+    monkeypatch.setattr(meshes, 'TRAINING_VIEWS', 12)
+    monkeypatch.setattr(meshes, 'TEST_VIEWS', 3)
+
+
+def from_above(path):
+    placement = Placement(read_mesh(path, 0.001), np.diag([1, -1, -1]), np.array([0, 0, 0.5]))
+    return render(EMPTY, placement, EVEN)[0].color
+
+
+def test_a_block_is_where_the_pinhole_puts_it_and_nearer_things_hide_it(tmp_path):
+    block((100, 60, 40), (200, 0, 0), (500, 0, 0)).export(tmp_path / 'block.ply')
+    mesh = read_mesh(tmp_path / 'block.ply', 0.001)
+    placement = Placement(mesh, looking_from(0, 0), np.array([0, 0, 0.45]))
+    frame, silhouette = render(EMPTY, placement, EVEN)
+    assert placement.box(EMPTY.intrinsics).clipped(80, 60) == Box(25, 20, 30, 20)
+    assert silhouette[20:40, 25:55].all() and silhouette.sum() == 600
+    assert frame.depth[silhouette] == pytest.approx(0.4) and frame.color[30, 40, 0] >= 199
+    near = np.tile(np.where(np.arange(80) < 40, 0.3, 0.9), (60, 1))
+    assert render(Frame(EMPTY.color, near, EMPTY.intrinsics), placement, EVEN)[1].sum() == 300
+
+
+def test_a_texture_and_plain_materials_keep_their_places(tmp_path):
+    texture = np.zeros((8, 8, 3), np.uint8)
+    texture[:4, :4, 0] = texture[4:, 4:, 2] = 255
+    Image.fromarray(texture).save(tmp_path / 'skin.png')
+    materials = 'newmtl skin\nmap_Kd skin.png\nnewmtl red\nKd 1 0 0\nnewmtl blue\nKd 0 0 1\n'
+    (tmp_path / 'm.mtl').write_text(materials)
+    for name, faces in {
+        'textured': 'usemtl skin\nf 1/1 2/2 3/3 4/4',
+        'plain': 'usemtl red\nf 1 3 4\nusemtl blue\nf 1 2 3',
+    }.items():
+        (tmp_path / f'{name}.obj').write_text(f'mtllib m.mtl\n{SQUARE}{faces}\n')
+        color = from_above(tmp_path / f'{name}.obj')
+        np.testing.assert_allclose(color[[20, 40], [30, 50]], [(255, 0, 0), (0, 0, 255)], atol=2)
+
+
+def test_views_repeat_exactly_and_their_truth_fits_their_pixels(tmp_path):
+    tugboat().export(tmp_path / 'Tug Boat.PLY', 'ply')
+    tugboat().export(tmp_path / 'bare.stl')
+    (tmp_path / 'notes.txt').write_text('not a mesh')
+    dataset, again = read_dataset(tmp_path, 'pose'), read_dataset(tmp_path, 'pose')
+    assert {sample.label for sample in dataset.test} == {'Tug Boat', 'bare'}
+    assert 'own colours' in dataset.remarks[0] and 'any colour' in dataset.remarks[1]
+    for sample, twin in zip(dataset.train, again.train, strict=True):
+        frame, box = sample.source.load(), sample.box
+        np.testing.assert_array_equal(frame.color, twin.source.load(False).color)
+        rows, columns = np.nonzero(sample.silhouette(frame))
+        assert box.x - 1 <= columns.min() and columns.max() <= box.x + box.width
+        assert box.y - 1 <= rows.min() and rows.max() <= box.y + box.height
+        assert np.ptp(columns) > 0.7 * box.width
+
+
+def test_an_unlikely_size_asks_for_the_unit(tmp_path):
+    tugboat().apply_scale(0.001).export(tmp_path / 'boat.stl')
+    with pytest.raises(BadData, match='--mesh-unit'):
+        read_dataset(tmp_path, 'pose')
+    assert '190 x 88 x 115 mm' in read_dataset(tmp_path / 'boat.stl', 'pose', 1, 'm').remarks[0]
+
+
+def test_names_and_symmetries_are_read_as_bop_lists_them_or_by_file(tmp_path):
+    (models := tmp_path / 'models').mkdir()
+    for name in ('obj_000003', '17', 'pin'):
+        tugboat().export(models / f'{name}.ply')
+    (tmp_path / 'labels.json').write_text('{"3": "cap"}')
+    round_about_z = {'symmetries_continuous': [{'axis': [0, 0, 1]}]}
+    (models / 'models_info.json').write_text(
+        json.dumps(dict.fromkeys(('3', '17', 'pin'), round_about_z))
+    )
+    dataset = read_dataset(models, 'pose')
+    assert {s.label for s in dataset.train} == dataset.symmetries.keys() == {'cap', '17', 'pin'}
+
+
+@pytest.mark.parametrize('name', ['junk.ply', 'junk.obj', 'junk.stl'])
+@pytest.mark.parametrize('content', [b'', b'\xff\x00 nonsense' * 20, b'v 0 0 0\nv 1 0 0\n'])
+def test_a_file_that_is_no_mesh_is_named(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(BadData, match=name):
+        read_dataset(tmp_path, 'pose')

@@ -1,0 +1,91 @@
+"""One random view of a mesh, as a camera with its flaws would give it. It is drawn when read."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.random import Generator, default_rng
+
+from triathlon_ros.datasets.sample import Sample
+from triathlon_ros.frames.frame import Frame, Intrinsics
+from triathlon_ros.rendering.camera import Light, Placement, looking_from, render
+from triathlon_ros.rendering.clutter import drawing
+from triathlon_ros.rendering.mesh import Mesh
+
+RENDERED_SIDE = 128
+# The picture is then shrunk to between these sides, as for a far object or a coarse camera.
+SIDES = (44, 128)
+WINDOW_IN_RADII = 2.8
+# Some views are so close that the picture cuts the object off.
+CLOSE_SHARE, CLOSEST_IN_RADII = 0.2, 1.3
+DISTANCE_IN_RADII = (4, 24)
+# Things mostly stand upright, below the camera. The other views come from any side.
+FROM_ABOVE = 0.6
+DEPTH_NOISE = 0.0015  # metres at one metre; it grows with the square of the distance
+MAX_NOISE_IN_RADII = 0.03
+
+
+class RenderedView:
+    has_depth = True
+
+    def __init__(self, mesh: Mesh, file: Path, number: int, seed: list[int]) -> None:
+        self._file, self._number, self._seed = file, number, seed
+        rng = default_rng([*seed, 0])
+        lowest = 0 if rng.random() < FROM_ABOVE else -1
+        rotation = looking_from(rng.uniform(0, 2 * math.pi), math.asin(rng.uniform(lowest, 1)))
+        distance = _spread(DISTANCE_IN_RADII, rng)
+        self._placement = Placement(mesh, rotation, np.array([0, 0, distance * mesh.radius]))
+        is_close = rng.random() < CLOSE_SHARE
+        window = rng.uniform(CLOSEST_IN_RADII, 2) if is_close else WINDOW_IN_RADII
+        focal, middle = RENDERED_SIDE * distance / window, (RENDERED_SIDE - 1) / 2
+        self._camera = Intrinsics(focal, focal, middle, middle)
+        self._side = round(_spread(SIDES, rng))
+        self._silhouette: np.ndarray | None = None
+
+    def sample(self, label: str, group: str) -> Sample:
+        box = self._placement.box(self._shrunk_camera()).clipped(self._side, self._side)
+        # A sheet that is seen edge on still gets a box.
+        box = replace(box, width=max(box.width, 1), height=max(box.height, 1))
+        return Sample(self, label, group, box, self._placement.rotation, self.silhouette)
+
+    def load(self, with_depth: bool = True) -> Frame:
+        rng, mesh = default_rng([*self._seed, 1]), self._placement.mesh
+        large, small = (RENDERED_SIDE, RENDERED_SIDE), (self._side, self._side)
+        distance = self._placement.position[2]
+        wall = distance + mesh.radius * cv2.resize(rng.uniform(1, 4, (3, 3)), large)
+        background = Frame(cv2.resize(drawing(rng), large), wall, self._camera)
+        paint = None if mesh.is_painted else _any_paint(rng)
+        frame, silhouette = render(background, self._placement, Light.random(rng), paint)
+
+        covered = cv2.resize(silhouette.astype(np.float32), small, interpolation=cv2.INTER_AREA)
+        self._silhouette = covered >= min(0.5, covered.max())
+        color = cv2.resize(frame.color, small, interpolation=cv2.INTER_AREA)
+        if not with_depth or frame.depth is None:
+            return Frame(color, None, self._shrunk_camera())
+        depth = cv2.resize(frame.depth, small, interpolation=cv2.INTER_NEAREST_EXACT)
+        noise = min(DEPTH_NOISE * distance**2, MAX_NOISE_IN_RADII * mesh.radius) * rng.random()
+        return Frame(color, depth + rng.normal(0, noise, small), self._shrunk_camera())
+
+    def silhouette(self) -> np.ndarray:
+        if self._silhouette is None:
+            self.load(with_depth=False)
+        return np.asarray(self._silhouette)
+
+    def _shrunk_camera(self) -> Intrinsics:
+        return self._camera.scaled(self._side / RENDERED_SIDE, self._side / RENDERED_SIDE)
+
+    def __str__(self) -> str:
+        return f'{self._file} (view {self._number})'
+
+
+def _spread(limits: tuple[float, float], rng: Generator) -> float:
+    return math.exp(rng.uniform(*np.log(limits)))
+
+
+def _any_paint(rng: Generator) -> np.ndarray:
+    grey = rng.uniform(0.1, 0.9)
+    return grey + rng.random() * (rng.uniform(0.05, 0.95, 3) - grey)

@@ -1,0 +1,39 @@
+"""A pyramid as a graph of its own. It follows any of the graphs that run a stream."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from triathlon_ros.engines import Size
+from triathlon_ros.engines.onnx_builder import Graph
+from triathlon_ros.engines.onnx_graph import geometry
+from triathlon_ros.tasks.folding import Tensors
+from triathlon_ros.tasks.pyramid import CHANNELS, STAGE_CHANNELS, level_maps, level_shapes
+from triathlon_ros.tasks.resnet import Conv
+
+
+def input_shapes(size: Size) -> dict[str, tuple[int, ...]]:
+    shapes = zip(STAGE_CHANNELS, level_shapes(size), strict=True)
+    return {f'stage{channels}': (1, channels, *shape) for channels, shape in shapes}
+
+
+def model(weights: Tensors, size: Size) -> bytes:
+    """It gives a row for each channel, with a column for each location."""
+    graph = Graph()
+    constants = {name: graph.constant(values) for name, values in weights.items()}
+
+    def convolve(conv: Conv, x: str) -> str:
+        terms = constants[f'{conv.name}.weight'], constants[f'{conv.name}.bias']
+        return graph.node('Conv', x, *terms, **geometry(conv))
+
+    def add_enlarged(coarse: str, fine: str, level: int) -> str:
+        shape = graph.constant(np.array([1, CHANNELS, *level_shapes(size)[level]], np.int64))
+        as_torch = {'coordinate_transformation_mode': 'asymmetric', 'nearest_mode': 'floor'}
+        return graph.node('Add', fine, graph.node('Resize', coarse, '', '', shape, **as_torch))
+
+    stages = [graph.input(name, np.float32, shape) for name, shape in input_shapes(size).items()]
+    levels = level_maps(stages, convolve, add_enlarged, partial(graph.node, 'Relu'))
+    rows = [graph.reshape(level, CHANNELS, -1) for level in levels]
+    return graph.serialized(graph.node('Concat', *rows, axis=1))

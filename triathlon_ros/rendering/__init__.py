@@ -1,0 +1,1 @@
+"""Pictures that no camera took: ray-cast meshes, and drawn clutter."""

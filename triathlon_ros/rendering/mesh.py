@@ -1,0 +1,90 @@
+"""A mesh that rays can be cast at, through Embree."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import trimesh
+from embreex.mesh_construction import TriangleMesh
+from embreex.rtcore_scene import EmbreeScene
+
+from triathlon_ros.errors import BadData
+
+MAX_BYTES = 200 * 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Hits:
+    """`is_hit` has an entry for each ray, and the others for each ray that hit."""
+
+    is_hit: np.ndarray
+    distances: np.ndarray  # in lengths of the ray's direction
+    normals: np.ndarray
+    colors: np.ndarray  # 0..1
+
+
+class Mesh:
+    """In metres, with the middle of its bounds at the origin."""
+
+    def __init__(self, shape: trimesh.Trimesh, unit: float = 1.0) -> None:
+        self.vertices = np.asarray((shape.vertices - shape.bounds.mean(axis=0)) * unit, np.float32)
+        self.extents = shape.extents * unit
+        self.radius = float(np.linalg.norm(self.vertices, axis=1).max())
+        self._faces, self._normals = np.asarray(shape.faces), np.asarray(shape.face_normals)
+        self._texture, self._corners = _paint_of(shape)
+        shades = self._corners if self._texture is None else self._texture
+        # CAD programs export a part that has no colour as some grey.
+        self.is_painted = bool(np.ptp(shades) > 0.1 * shades.max())
+        self._scene = EmbreeScene(robust=True)
+        TriangleMesh(self._scene, self.vertices, self._faces.astype(np.int32))
+
+    def cast(self, origins: np.ndarray, directions: np.ndarray) -> Hits:
+        found = self._scene.run(*_rays(origins, directions), output=1)
+        is_hit = found['primID'] >= 0
+        faces, u, v = (found[name][is_hit] for name in ('primID', 'u', 'v'))
+        colors = np.einsum('cr,rcv->rv', [1 - u - v, u, v], self._corners[faces])
+        if self._texture is not None:
+            rows, columns = self._texture.shape[:2]
+            across, up = (colors * (columns, rows)).astype(int).T
+            colors = self._texture[::-1][up % rows, across % columns]
+        # Exported faces wind either way, and the side that is seen is the outside.
+        normals = self._normals[faces]
+        normals *= -np.sign(np.sum(normals * directions[is_hit], axis=1, keepdims=True))
+        return Hits(is_hit, found['tfar'][is_hit], normals, colors / 255)
+
+    def blocks(self, origins: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        return self._scene.run(*_rays(origins, direction)) >= 0
+
+
+def read_mesh(path: Path, unit: float) -> Mesh:
+    if path.stat().st_size > MAX_BYTES:
+        raise BadData(f'{path} is above the limit of {MAX_BYTES >> 20} MB; simplify the mesh')
+    try:
+        shape = trimesh.load_mesh(path)
+    except Exception as error:  # Each of trimesh's parsers fails in its own way.
+        raise BadData(f"{path} can't be read as a mesh: {error}") from None
+    if not shape.area > 0:
+        raise BadData(f'{path} has no faces; it may be damaged, or a point cloud')
+    return Mesh(shape, unit)
+
+
+def _paint_of(shape: trimesh.Trimesh) -> tuple[np.ndarray | None, np.ndarray]:
+    """A texture and each face's corners in it, or else no texture and the corners' colours."""
+    visual = shape.visual
+    if isinstance(visual, trimesh.visual.TextureVisuals):
+        material = visual.material
+        image = getattr(material, 'image', None) or getattr(material, 'baseColorTexture', None)
+        if image is not None and visual.uv is not None:
+            return np.asarray(image.convert('RGB')), np.asarray(visual.uv)[shape.faces]
+        return None, np.broadcast_to(material.main_color[:3], (len(shape.faces), 3, 3))
+    if visual.kind == 'vertex':
+        return None, np.asarray(visual.vertex_colors)[shape.faces][..., :3]
+    return None, np.repeat(np.asarray(visual.face_colors)[:, None, :3], 3, axis=1)
+
+
+def _rays(origins: np.ndarray, directions: np.ndarray) -> list[np.ndarray]:
+    return [
+        np.array(each, np.float32, order='C') for each in np.broadcast_arrays(origins, directions)
+    ]

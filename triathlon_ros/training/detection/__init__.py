@@ -1,0 +1,1 @@
+"""Teach and measure tasks that detect."""

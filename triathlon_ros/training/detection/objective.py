@@ -1,0 +1,107 @@
+"""The objective of the kind `detect`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torchvision.ops import generalized_box_iou_loss
+
+from triathlon_ros.errors import BadInput
+from triathlon_ros.tasks.kinds.detection import EDGES, MAX_LOG_REACH, TYPICAL_REACH, decode
+from triathlon_ros.tasks.symmetry import Symmetry
+from triathlon_ros.tasks.task import Calibration
+from triathlon_ros.training.calibration import TEMPERATURES
+from triathlon_ros.training.detection.examples import BACKGROUND, IGNORED, FrameExamples
+from triathlon_ros.training.detection.matching import Matches, Wanted, match
+from triathlon_ros.training.detection.readout import Pyramid
+from triathlon_ros.training.objective import Objective, Truth
+from triathlon_ros.training.recipe import Recipe
+
+# Nearly every location is background, and a head that starts unsure of that drowns in it.
+FIRST_SCORE = 0.01
+BOX_WEIGHT = 2.0
+LABEL_WEIGHT = 0.5
+UNCALIBRATED = Calibration(min_score=0.03)
+# By default, a box is given if it is more likely right than wrong.
+MIN_SCORE = 0.5
+OFFSETS = np.linspace(-6, 6, 121)
+
+
+class DetectionObjective(Objective):
+    examples = FrameExamples
+    readout = Pyramid
+
+    def __init__(
+        self, labels: Sequence[str], recipe: Recipe, symmetries: dict[str, Symmetry]
+    ) -> None:
+        super().__init__(labels, recipe, symmetries)
+        changes = recipe.augmentation
+        unfit = {name: getattr(recipe, name) for name in ('strangers', 'unfamiliar_share')}
+        unfit |= {
+            name: getattr(changes, name)
+            for name in ('roll', 'any_roll', 'new_background', 'no_context', 'occlusion')
+        }
+        if name := next(filter(unfit.get, unfit), None):
+            raise BadInput(f"the recipe's {name} has no meaning for detection; set it to 0")
+        if len({(spec.size, spec.crop, spec.context) for spec in recipe.inputs.values()}) > 1:
+            raise BadInput('to detect, the recipe needs one size, crop and context for both inputs')
+
+    def prime(self, head: nn.Module) -> None:
+        head.get_parameter('bias').data[:-EDGES] = math.log(FIRST_SCORE)
+
+    def loss(self, outputs: Tensor, truth: Truth) -> Tensor:
+        """The quality focal loss (Li et al., 2020), which makes a score follow its box's fit."""
+        label, logits = truth['label'], outputs[..., :-EDGES]
+        is_own = label >= 0
+        reach = outputs[is_own][:, -EDGES:].clamp(max=MAX_LOG_REACH).exp() * TYPICAL_REACH
+        outwards = reach.new_tensor([-1, -1, 1, 1])
+        misfit = generalized_box_iou_loss(reach * outwards, truth['reach'][is_own] * outwards)
+
+        wanted = torch.zeros_like(logits)
+        fit = (1 - misfit.detach()).clamp(min=0)
+        wanted[is_own] = functional.one_hot(label[is_own], self.labels) * fit[:, None]
+        focal = functional.binary_cross_entropy_with_logits(logits, wanted, reduction='none')
+        focal = focal * (logits.sigmoid() - wanted) ** 2 * (label != IGNORED)[..., None]
+        # The focal loss alone takes thousands of steps to tell rare labels apart.
+        naming = functional.cross_entropy(logits[is_own], label[is_own], reduction='sum')
+        total = focal.sum() + BOX_WEIGHT * misfit.sum() + LABEL_WEIGHT * naming
+        return total / is_own.sum().clamp(min=len(label))
+
+    def accuracy(self, outputs: Tensor, truth: Truth) -> float:
+        return self._matches(outputs, truth).mean_precision
+
+    def misfit(self, outputs: Tensor, truth: Truth) -> float:
+        # Average precision on a few dozen frames is too noisy to choose by.
+        return float(self.loss(outputs, truth))
+
+    def calibrate(self, outputs: Tensor, truth: Truth) -> Calibration:
+        """Platt's scaling, from a detection's logit to the chance that it is right."""
+        matches = self._matches(outputs, truth)
+        logits = torch.tensor(matches.scores).logit(1e-6).float()
+        right, wrong = matches.is_right.sum(), (~matches.is_right).sum()
+        wanted = np.where(matches.is_right, (right + 1) / (right + 2), 1 / (wrong + 2))
+        targets = torch.tensor(wanted).float().expand(len(OFFSETS), -1)
+        offsets = torch.tensor(OFFSETS).float()[:, None]
+        fits = []
+        for temperature in TEMPERATURES.tolist():
+            losses = functional.binary_cross_entropy_with_logits(
+                logits / temperature + offsets, targets, reduction='none'
+            ).sum(dim=1)
+            fits.append((float(losses.min()), temperature, float(OFFSETS[int(losses.argmin())])))
+        _, temperature, offset = min(fits)
+        return Calibration(temperature, MIN_SCORE, offset=offset)
+
+    def _matches(self, outputs: Tensor, truth: Truth) -> Matches:
+        width, height = truth['size'][0].tolist()
+        found = [decode(each, (width, height), UNCALIBRATED) for each in outputs.cpu().numpy()]
+        wanted = []
+        for rows in truth['things'].cpu().numpy():
+            rows = rows[rows[:, 4] != BACKGROUND]
+            boxes = np.hstack([rows[:, :2], rows[:, 2:4] - rows[:, :2]])
+            wanted.append(Wanted(rows[:, 4], boxes, rows[:, 5] > 0))
+        return match(found, wanted, self.labels)
