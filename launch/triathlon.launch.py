@@ -34,7 +34,7 @@ SCALARS = {
     'max_skew': 'seconds between a colour image and its depth',
     'frame_timeout': 'seconds that a request waits for a frame after not_before',
     'max_requests': 'requests that may wait before the node answers BUSY',
-    'memory_budget': 'megabytes for the streams kept ready on a CPU; 0 for eight streams',
+    'memory_budget': 'megabytes for the streams kept ready on a CPU; 0 for eleven streams',
     'require_depth': 'true refuses where depth fails, and never hallucinates it',
     'stream_rate': 'results a second on the topics',
     'autostart': 'false leaves the node unconfigured, for a lifecycle manager',

@@ -86,7 +86,7 @@ def test_names_and_symmetries_are_read_as_bop_lists_them_or_by_file(tmp_path):
     (tmp_path / 'labels.json').write_text('{"3": "cap"}')
     round_about_z = {'symmetries_continuous': [{'axis': [0, 0, 1]}]}
     (models / 'models_info.json').write_text(
-        json.dumps(dict.fromkeys(('3', '17', 'pin'), round_about_z))
+        json.dumps(dict.fromkeys(('3', '17', 'Pin.ply'), round_about_z))
     )
     dataset = read_dataset(models, 'pose')
     assert {s.label for s in dataset.train} == dataset.symmetries.keys() == {'cap', '17', 'pin'}

@@ -102,3 +102,12 @@ def test_a_file_of_format_2_still_gives_its_answer():
     toolbox = Toolbox(FIXTURES / 'format_2.safetensors', 'cpu')
     answer = toolbox.classify_scene(replace(make_frame(), depth=None))
     assert scores(answer) == pytest.approx({'b': 0.584, 'c': 0.102, 'a': 0.061}, abs=0.01)
+
+
+def test_a_file_of_format_3_still_gives_its_answer():
+    """With a pyramid. Nor is this fixture ever remade."""
+    best = (
+        Toolbox(FIXTURES / 'format_3.safetensors', 'cpu').detect_objects(make_frame()).detections[0]
+    )
+    assert (best.label, best.box) == ('b', Box(62, 76, 76, 44))
+    assert best.score == pytest.approx(0.4885, abs=1e-3)

@@ -79,11 +79,13 @@ def test_it_has_the_other_services_statuses(finder):
     assert status(frame=given, box_task='scene') == 'BAD_REQUEST'
     assert status(frame=given, box_task='mugs') == status(task='scene') == 'UNKNOWN_TASK'
     assert status(frame=frame_message(replace(FRAME, color=FRAME.color * 0))) == 'UNRECOGNIZED'
+    given.camera_info.k = np.zeros(9)
+    uncalibrated = finder.ask('detect', frame=given).detections
+    assert uncalibrated and not any(each.has_position for each in uncalibrated)
+    assert status(frame=given, box_task='pose') == 'BAD_REQUEST'
     with finder.player() as player:
         player.wait_for_listener()
-        messages = wire.camera(now(FRAME))
-        reply = finder.show(player, {n: m for n, m in messages.items() if 'image' in n}, 'detect')
-    assert reply.detections and not any(each.has_position for each in reply.detections)
+        assert finder.show(player, wire.camera(now(FRAME)), 'detect').detections
     finder.until('STALE_FRAME', 'detect')
 
 

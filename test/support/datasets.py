@@ -52,6 +52,7 @@ def write_coco(folder):
                 (1, [10, 20, 40, 30]),
                 (2, [90.4, 60, 80, 50]),
                 (2, [0, 0, 9, 50]),
+                (2, [10, 10, 0.3, 5]),
             ]:
                 boxes.append({'image_id': number, 'category_id': category, 'bbox': box})
         categories = [{'id': 1, 'name': 'cup'}, {'id': 2, 'name': 'box'}]

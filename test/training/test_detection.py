@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torch.utils.data import default_collate
 
 from support.datasets import things_frame, write_coco, write_things
 from support.tasks import make_detector
@@ -13,11 +14,13 @@ from triathlon_ros.engines.onnx_engine import OnnxEngine
 from triathlon_ros.engines.torch_engine import TorchEngine
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.tasks import pyramid
+from triathlon_ros.tasks.kinds.detection import TYPICAL_REACH, decode
 from triathlon_ros.tasks.task_file import read_task
 from triathlon_ros.training.detection.examples import BACKGROUND, IGNORED, FrameExamples, assign
+from triathlon_ros.training.detection.objective import DetectionObjective
 from triathlon_ros.training.detection.readout import Pyramid
 from triathlon_ros.training.network import FinishedStream
-from triathlon_ros.training.recipe import Augmentation
+from triathlon_ros.training.recipe import Augmentation, load_recipe
 
 SMALL = """
 extends: default
@@ -99,9 +102,26 @@ def test_a_start_lends_its_streams_and_keeps_its_validation_unseen(cli, recipe, 
     frozen = 'layer2.0.conv1.mask'
     np.testing.assert_array_equal(task.streams['rgb'][frozen], start.streams['rgb'][frozen])
     assert (task.info.training['start'], task.info.training['validation_samples']) == ('a', 2)
+    assert cli(*words, '--start', second, '--force')[0] == 0
+    groups = [each.info.training['validation_groups'] for each in (start, read_task(second))]
+    assert groups[0] == groups[1]
 
 
 def test_a_setting_that_would_lose_the_boxes_is_refused(cli, tmp_path):
     (recipe := tmp_path / 'rolling.yaml').write_text(SMALL + '  augmentation: {roll: 10}')
     words = '--kind', 'detect', '--recipe', recipe, '--out', tmp_path / 'a.safetensors'
     assert 'roll' in cli('train', write_coco(tmp_path), *words)[2]
+
+
+def test_where_every_box_is_right_the_background_still_scores_low(tmp_path):
+    recipe = load_recipe('default', 'detect', 'rgb', 'bat')
+    samples, labels = read_dataset(write_things(tmp_path, 8), 'detect').train, ['disc', 'square']
+    examples = FrameExamples(samples, labels, {'rgb': InputSpec((96, 64), crop='fit')})
+    truth = default_collate([examples[0, index] for index in range(8)])
+    logits = torch.where(truth['label'][..., None] == torch.arange(2), 1.0, -5.0)
+    outputs = torch.cat([logits, (truth['reach'] / TYPICAL_REACH).log()], dim=2)
+    objective = DetectionObjective(labels, recipe, {})
+    calibration = objective.calibrate(outputs, truth)
+    assert objective.accuracy(outputs, truth) == 100
+    scores = decode(outputs[0].numpy(), (96, 64), calibration).scores
+    assert len(scores) == 2 and scores.min() > 0.85

@@ -24,6 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add('data', type=Path, metavar='DATA')
     add('others', nargs='*', metavar='OTHER', help='the same task with another third stream')
     options.add_trial(parser)
+    options.add_mesh_unit(parser)
     options.add_json(parser)
     options.add_serving(parser)
 
@@ -53,7 +54,7 @@ def run(args: argparse.Namespace) -> None:
         if other.task.info.labels != task.info.labels:
             raise BadInput(f'{source} has other labels than {args.task}')
         contenders[source] = other, 'hallucinated'
-    samples = read_test_split(args.data, task.info.kind, args.trial)
+    samples = read_test_split(args.data, task.info.kind, args.trial, args.mesh_unit)
     rows = compare(contenders, samples, [COLOR, HALLUCINATED], quiet=not sys.stderr.isatty())
     if args.json:
         print(json.dumps(rows))

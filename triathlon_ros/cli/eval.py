@@ -10,6 +10,7 @@ from pathlib import Path
 from triathlon_ros.cli import options
 from triathlon_ros.cli.output import print_facts
 from triathlon_ros.datasets import read_test_split
+from triathlon_ros.errors import BadInput
 from triathlon_ros.training.assessment import assess
 from triathlon_ros.training.evaluation import Conditions
 
@@ -44,6 +45,8 @@ def run(args: argparse.Namespace) -> None:
     runner = options.load_runner(args)
     task = runner.task
     modality = task.checked_modality(args.modality)
+    if runner.kind.detects and (args.strangers or args.box_error):
+        raise BadInput('a task that detects is given no boxes, so neither poor nor strange ones')
     samples = read_test_split(args.data, task.info.kind, args.trial, args.mesh_unit)
     if args.strangers:
         samples += [replace(s, label='') for s in read_test_split(args.strangers, 'object')]

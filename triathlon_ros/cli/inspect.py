@@ -33,7 +33,8 @@ def run(args: argparse.Namespace) -> None:
         **msgspec.to_builtins(task.info),
     }
     if not args.json:
-        facts['training'].pop('recipe', None)
+        for lengthy in ('recipe', 'validation_groups'):
+            facts['training'].pop(lengthy, None)
         if (hidden := len(task.info.labels) - LABELS_SHOWN) > 0:
             facts['labels'] = [*task.info.labels[:LABELS_SHOWN], f'and {hidden} more (see --json)']
     print_facts(facts, args.json)

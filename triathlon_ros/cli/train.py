@@ -111,6 +111,8 @@ def _start(source: str, job: Job, backbone: Backbone) -> Task:
 def _addition(args: argparse.Namespace, task: Task, backbone: Backbone) -> Job:
     """The job that adds hallucination to a finished task."""
     info = task.info
+    if args.start:
+        raise BadInput('--from keeps the streams of its task; leave out --start')
     if not args.hallucinate:
         raise BadInput('--from only adds hallucination to a task; pass --hallucinate with it')
     if info.modality != 'rgbd':

@@ -38,11 +38,16 @@ def label_of(key: str | int, names: dict[int, str]) -> str:
 
 
 def symmetries_in(folder: Path, names: dict[int, str]) -> dict[str, Symmetry]:
-    """They are listed by a mesh's name, or by its id."""
-    path, stems = folder / 'models_info.json', {file.stem for file in folder.glob('*')}
+    """They are listed by a mesh's name, with or without its extension, or by its id."""
+    path = folder / 'models_info.json'
     models = read_json(path, dict[str, _Model]) if path.exists() else {}
+    stems = {n.lower(): file.stem for file in folder.glob('*') for n in (file.name, file.stem)}
+
+    def label(key: str) -> str:
+        return label_of(stems.get(key.lower(), int(key) if key.isdecimal() else key), names)
+
     return {
-        key if key in stems or not key.isdecimal() else label_of(int(key), names): Symmetry(
+        label(key): Symmetry(
             tuple(to_quaternion(np.reshape(m, (4, 4))[:3, :3]) for m in model.symmetries_discrete),
             tuple(continuous.axis for continuous in model.symmetries_continuous),
         )

@@ -77,7 +77,10 @@ def _frames(path: Path) -> list[Sample]:
     for annotation in coco.annotations:
         if annotation.category_id not in labels:
             raise BadData(f'{path} has a box of the unlisted category {annotation.category_id}')
-        by_image[annotation.image_id].append(annotation)
+        # Labelling tools leave specks and lines behind that cover no pixel.
+        x, y, width, height = annotation.bbox
+        if round(x + width) > round(x) and round(y + height) > round(y):
+            by_image[annotation.image_id].append(annotation)
     if unlisted := by_image.keys() - {image.id for image in coco.images}:
         raise BadData(f'{path} has a box in the unlisted image {min(unlisted)}')
 

@@ -16,7 +16,7 @@ UNITS = {'mm': 0.001, 'cm': 0.01, 'm': 1.0, 'in': 0.0254}
 # Metres. Outside these, the unit is more likely wrong than the object so small or large.
 PLAUSIBLE_SIZES = (0.015, 3.0)
 MAX_MESHES = 30
-TRAINING_VIEWS, TEST_VIEWS = 2500, 200
+TRAINING_VIEWS, TEST_VIEWS = 2000, 200
 
 
 def matches(path: Path) -> bool:
@@ -32,7 +32,7 @@ def read(path: Path, unit: str | None = None) -> Dataset:
     names = bop_models.names_in(folder.resolve().parent) | bop_models.names_in(folder)
     train: list[Sample] = []
     test: list[Sample] = []
-    remarks = []
+    symmetries, remarks = bop_models.symmetries_in(folder, names), []
     for label, file in _by_label(_files(path), names).items():
         mesh = read_mesh(file, UNITS[unit or 'mm'])
         size = ' x '.join(f'{1000 * side:.4g}' for side in mesh.extents) + ' mm'
@@ -42,12 +42,12 @@ def read(path: Path, unit: str | None = None) -> Dataset:
                 f'say which it is with --mesh-unit {"|".join(UNITS)}'
             )
         colors = 'in its own colours' if mesh.is_painted else 'in any colour, as it has none'
-        remarks.append(f'{label}: {size}, read as {unit or "mm"}; rendered {colors}')
+        shape = 'symmetric' if label in symmetries else 'no symmetry declared'
+        remarks.append(f'{label}: {size}, read as {unit or "mm"}; {shape}; rendered {colors}')
         for number in range(TRAINING_VIEWS + TEST_VIEWS):
             view = RenderedView(mesh, file, number, [zlib.crc32(label.encode()), number])
             split = train if number < TRAINING_VIEWS else test
             split.append(view.sample(label, f'{label}/{number}'))
-    symmetries = bop_models.symmetries_in(folder, names)
     return Dataset(path, train, test, symmetries, origin='meshes', remarks=tuple(remarks))
 
 

@@ -16,9 +16,9 @@ from triathlon_ros.rendering.camera import Light, Placement, looking_from, rende
 from triathlon_ros.rendering.clutter import drawing
 from triathlon_ros.rendering.mesh import Mesh
 
-RENDERED_SIDE = 128
+RENDERED_SIDE = 112
 # The picture is then shrunk to between these sides, as for a far object or a coarse camera.
-SIDES = (44, 128)
+SIDES = (44, 112)
 WINDOW_IN_RADII = 2.8
 # Some views are so close that the picture cuts the object off.
 CLOSE_SHARE, CLOSEST_IN_RADII = 0.2, 1.3

@@ -74,3 +74,8 @@ def holding_out(samples: list[Sample], groups: Container[str]) -> tuple[list[Sam
 def groups_digest(samples: Iterable[Sample]) -> str:
     groups = msgspec.json.encode(sorted(sample.group for sample in samples))
     return hashlib.sha256(groups).hexdigest()
+
+
+def group_tag(group: str) -> str:
+    """For a task file, which shouldn't give away the names of a user's folders."""
+    return hashlib.sha256(group.encode(errors='replace')).hexdigest()[:10]

@@ -35,8 +35,8 @@ class Mesh:
         self._faces, self._normals = np.asarray(shape.faces), np.asarray(shape.face_normals)
         self._texture, self._corners = _paint_of(shape)
         shades = self._corners if self._texture is None else self._texture
-        # CAD programs export a part that has no colour as some grey.
-        self.is_painted = bool(np.ptp(shades) > 0.1 * shades.max())
+        # CAD programs export a part that has no colour as some grey or pale tint.
+        self.is_painted = bool(np.ptp(shades) > 0.25 * shades.max())
         self._scene = EmbreeScene(robust=True)
         TriangleMesh(self._scene, self.vertices, self._faces.astype(np.int32))
 

@@ -52,7 +52,7 @@ def markers(results: dict[str, Any], lifetime: float) -> MarkerArray:
     header, pose = results['pose'].header, pose_stamped(results['pose'])
     common = {'header': header, 'lifetime': Duration(seconds=lifetime).to_msg()}
     text = Marker(ns='captions', type=Marker.TEXT_VIEW_FACING, **common)
-    text.text = '\n'.join(_lines(results))
+    text.text = '\n'.join(line for line, _ in _lines(results))
     text.scale.z, text.color = TEXT_METRES, ColorRGBA(r=1.0, g=1.0, b=1.0, a=1.0)
     place = pose.pose.position if pose else Point(z=1.0)
     text.pose.position = Point(x=place.x, y=place.y - 2 * AXIS_METRES, z=place.z)
@@ -82,8 +82,8 @@ def debug_image(color: Message, results: dict[str, Any]) -> Image:
     draw_box(draw, box, INK[Status.OK in (pose.status.code, results['object'].status.code)])
     if pose.status.code == Status.OK:
         draw_axes(draw, box, pose)
-    for row, (line, result) in enumerate(zip(_lines(results), results.values(), strict=True)):
-        ink = INK[result.status.code == Status.OK]
+    for row, (line, is_ok) in enumerate(_lines(results)):
+        ink = INK[is_ok]
         draw.text((6, 4 + LINE * row), line, ink, font, stroke_width=2, stroke_fill='black')
     return image_message(np.asarray(picture), 'rgb8', color.header)
 
@@ -110,9 +110,14 @@ def draw_axes(draw: ImageDraw.ImageDraw, box: Box, reply: Any) -> None:
         draw.line([box.center, tuple(tip)], ink, 3)
 
 
-def _lines(results: dict[str, Any]) -> list[str]:
+def _lines(results: dict[str, Any]) -> list[tuple[str, bool]]:
+    """Each with whether it is OK. Kinds without a task are left out, unless all are."""
+    loaded = {kind: result for kind, result in results.items() if result.task} or results
     return [
-        f'{result.task or kind}: {caption(result)}'
-        + ' (no depth)' * (result.modality == 'hallucinated')
-        for kind, result in results.items()
+        (
+            f'{result.task or kind}: {caption(result)}'
+            + ' (no depth)' * (result.modality == 'hallucinated'),
+            result.status.code == Status.OK,
+        )
+        for kind, result in loaded.items()
     ]

@@ -16,9 +16,9 @@ from triathlon_ros.speed.timing import Contender, medians_in_turns
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.training.batches import batches, in_order
 from triathlon_ros.training.examples import Examples
+from triathlon_ros.training.label_objectives import LabelObjective
 from triathlon_ros.training.loop import Loop
 from triathlon_ros.training.network import AdaptedStream, TaskNetwork
-from triathlon_ros.training.objectives import LabelObjective
 from triathlon_ros.training.recipe import load_recipe
 
 SIDE, BATCH_SIZE = 112, 32

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from triathlon_ros import __version__
-from triathlon_ros.datasets.splits import groups_digest
+from triathlon_ros.datasets.splits import group_tag, groups_digest
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.clusters import Clusters
 from triathlon_ros.tasks.task import Calibration, Head, Task, TaskInfo
@@ -52,6 +52,7 @@ def new_task(
         training={
             **job.record(),
             **split_record(examples, validation),
+            'validation_groups': sorted({group_tag(s.group) for s in validation.samples}),
             'untested_labels': sorted({*job.labels}.difference(*tested)),
             **_confusion_record(fitted, job.labels),
             'version': __version__,

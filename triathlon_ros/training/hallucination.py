@@ -41,7 +41,8 @@ def hallucination_inputs(task: Task) -> dict[str, InputSpec]:
 def hallucinating_network(task: Task, backbone: Backbone, objective: Objective) -> TaskNetwork:
     settings = objective.recipe.hallucination
     stream = AdaptedStream(backbone, method_class(task.info.method), objective.readout())
-    stream.freeze(objective.recipe.frozen_stages)
+    if settings.start in ('rgb', 'backbone'):  # The others' first layers must learn to read colour.
+        stream.freeze(objective.recipe.frozen_stages)
     if settings.start == 'random':
         stream.start_from(_scrambled(task.streams['depth']))
     elif settings.start != 'backbone':

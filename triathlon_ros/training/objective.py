@@ -17,9 +17,9 @@ from triathlon_ros.training.recipe import Recipe
 Truth = dict[str, Tensor]
 # Imported on use: only detection needs torchvision and pycocotools.
 _OBJECTIVES = {
-    'object': 'objectives:LabelObjective',
-    'scene': 'objectives:LabelObjective',
-    'pose': 'objectives:PoseObjective',
+    'object': 'label_objectives:LabelObjective',
+    'scene': 'label_objectives:LabelObjective',
+    'pose': 'label_objectives:PoseObjective',
     'detect': 'detection.objective:DetectionObjective',
 }
 

@@ -9,15 +9,16 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from triathlon_ros.datasets.sample import FrameSource, Sample, checked_frames
-from triathlon_ros.datasets.splits import holding_out, split_by_group
+from triathlon_ros.datasets.splits import split_by_group
 from triathlon_ros.errors import BadData
 from triathlon_ros.frames.files import read_color
 from triathlon_ros.frames.frame import Frame
+from triathlon_ros.tasks.task import Task
 from triathlon_ros.training.backgrounds import Backgrounds
 from triathlon_ros.training.examples import Examples
 from triathlon_ros.training.job import Job
 from triathlon_ros.training.loop import steps_an_epoch
-from triathlon_ros.training.warm_start import held_out_by
+from triathlon_ros.training.warm_start import split_as
 
 # Decoding a frame costs as much as augmenting it, so frames are kept, in this share of the memory.
 KEPT_SHARE = 1 / 8
@@ -39,13 +40,17 @@ class _Decoded:
         return str(self.source)
 
 
-def prepare(job: Job, examples_class: type[Examples] = Examples) -> tuple[Job, Examples, Examples]:
-    """The job comes back with the epochs that will be run."""
+def prepare(
+    job: Job, examples_class: type[Examples] = Examples, earlier: Task | None = None
+) -> tuple[Job, Examples, Examples]:
+    """The job comes back with the epochs that will be run. It builds on the task `earlier`."""
     recipe, inputs = job.recipe, job.inputs
     if not job.labels:
         raise BadData(f'{job.dataset.path} has no training samples')
     samples = _decoded(job.dataset.train, any(spec.reads_depth for spec in inputs.values()))
-    own, held_out = _split(samples, job)
+    inherited = split_as(earlier, samples, job.dataset.path) if earlier else None
+    every_label = job.dataset.origin == 'photos'
+    own, held_out = inherited or split_by_group(samples, recipe.validation_share, every_label)
     for photo in job.backgrounds:
         read_color(photo)
 
@@ -64,12 +69,6 @@ def prepare(job: Job, examples_class: type[Examples] = Examples) -> tuple[Job, E
     )
     job = replace(job, recipe=msgspec.structs.replace(recipe, epochs=epochs))
     return job, examples, examples_class(held_out, job.labels, inputs)
-
-
-def _split(samples: list[Sample], job: Job) -> tuple[list[Sample], list[Sample]]:
-    if job.start and (unseen := held_out_by(job.start, job.dataset.path)):
-        return holding_out(samples, unseen)
-    return split_by_group(samples, job.recipe.validation_share, job.dataset.origin == 'photos')
 
 
 def _decoded(samples: list[Sample], with_depth: bool) -> list[Sample]:

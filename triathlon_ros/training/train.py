@@ -51,7 +51,7 @@ def train(
     target = torch.device(resolve_device(device))
     _check_method(job, backbone)
     teaching = objective_class(job.kind)
-    job, examples, validation = prepare(job, teaching.examples)
+    job, examples, validation = prepare(job, teaching.examples, finished or job.start)
     objective = teaching(job.labels, job.recipe, job.dataset.symmetries)
     split = split_record(examples, validation)
     if finished and any(finished.info.training.get(k, v) != v for k, v in split.items()):

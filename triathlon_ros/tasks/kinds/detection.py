@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import cv2
@@ -10,6 +10,7 @@ import numpy as np
 
 from triathlon_ros.frames.blank import is_blank
 from triathlon_ros.frames.frame import Box, Frame
+from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.frames.position import surface_position
 from triathlon_ros.tasks import pyramid
 from triathlon_ros.tasks.answer import Answer, Detection
@@ -54,6 +55,11 @@ def decode(outputs: np.ndarray, size: tuple[int, int], calibration: Calibration)
     return Found(labels[chosen], scores[chosen], boxes[chosen])
 
 
+def line_up(specs: Iterable[InputSpec]) -> bool:
+    """Whether these streams' locations are the same places in a frame."""
+    return len({(spec.size, spec.crop, spec.context) for spec in specs}) == 1
+
+
 class ObjectDetection(Kind):
     """Its outputs at each location: a logit for each label, then the log distances to the edges."""
 
@@ -87,7 +93,7 @@ class ObjectDetection(Kind):
     def check(self, info: TaskInfo, streams: Mapping[str, Tensors]) -> None:
         if not all(map(pyramid_of, streams.values())):
             raise ValueError('each stream of a task that detects needs a pyramid')
-        if len({(spec.size, spec.crop, spec.context) for spec in info.inputs.values()}) > 1:
+        if not line_up(info.inputs.values()):
             raise ValueError('the streams of a task that detects need one size, crop and context')
         if any(calibration.max_distance for calibration in info.calibration.values()):
             raise ValueError('a task that detects has no clusters')

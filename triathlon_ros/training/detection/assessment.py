@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from triathlon_ros.datasets.sample import Sample, check_samples
-from triathlon_ros.errors import BadData, BadInput, MissingDepth
+from triathlon_ros.errors import BadData, MissingDepth
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.runner import TaskRunner
 from triathlon_ros.tables import keyword
@@ -33,10 +33,6 @@ class DetectionAssessment:
     def __init__(
         self, runner: TaskRunner, samples: Sequence[Sample], conditions: Conditions, quiet: bool
     ) -> None:
-        if conditions.box_error or any(sample.box for sample in samples):
-            raise BadInput(
-                'a task that detects is given no boxes, so neither poor nor strange ones'
-            )
         self._task = task = runner.task
         self._index = {keyword(label): index for index, label in enumerate(task.info.labels)}
         wanted = list(map(self._wanted, samples))

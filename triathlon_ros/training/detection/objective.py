@@ -12,7 +12,7 @@ from torch.nn import functional
 from torchvision.ops import generalized_box_iou_loss
 
 from triathlon_ros.errors import BadInput
-from triathlon_ros.tasks.kinds.detection import EDGES, MAX_LOG_REACH, TYPICAL_REACH, decode
+from triathlon_ros.tasks.kinds.detection import EDGES, MAX_LOG_REACH, TYPICAL_REACH, decode, line_up
 from triathlon_ros.tasks.symmetry import Symmetry
 from triathlon_ros.tasks.task import Calibration
 from triathlon_ros.training.calibration import TEMPERATURES
@@ -48,7 +48,7 @@ class DetectionObjective(Objective):
         }
         if name := next(filter(unfit.get, unfit), None):
             raise BadInput(f"the recipe's {name} has no meaning for detection; set it to 0")
-        if len({(spec.size, spec.crop, spec.context) for spec in recipe.inputs.values()}) > 1:
+        if not line_up(recipe.inputs.values()):
             raise BadInput('to detect, the recipe needs one size, crop and context for both inputs')
 
     def prime(self, head: nn.Module) -> None:
@@ -82,9 +82,12 @@ class DetectionObjective(Objective):
     def calibrate(self, outputs: Tensor, truth: Truth) -> Calibration:
         """Platt's scaling, from a detection's logit to the chance that it is right."""
         matches = self._matches(outputs, truth)
-        logits = torch.tensor(matches.scores).logit(1e-6).float()
-        right, wrong = matches.is_right.sum(), (~matches.is_right).sum()
-        wanted = np.where(matches.is_right, (right + 1) / (right + 2), 1 / (wrong + 2))
+        # Where every box is right, the best fit would be flat, and call the background right too.
+        anchors = [FIRST_SCORE] * len(outputs) + [1 - FIRST_SCORE]
+        logits = torch.tensor(np.append(matches.scores, anchors)).logit(1e-6).float()
+        is_right = np.append(matches.is_right, np.greater(anchors, 0.5))
+        right, wrong = is_right.sum(), (~is_right).sum()
+        wanted = np.where(is_right, (right + 1) / (right + 2), 1 / (wrong + 2))
         targets = torch.tensor(wanted).float().expand(len(OFFSETS), -1)
         offsets = torch.tensor(OFFSETS).float()[:, None]
         fits = []

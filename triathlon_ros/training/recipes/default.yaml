@@ -69,6 +69,8 @@ overrides:
       head: {rate: 1.0e-3}
       unfamiliar_share: 0
       augmentation: {min_area: 0.6, box_error: 0.15, flip: true, color: 0.3, depth_holes: 0.3}
+      # The colour stream's first stage can stay frozen, which is quicker.
+      hallucination: {start: rgb}
 
   # A folder of photos is small, and shows nothing around its objects.
   - when: {data: photos}
@@ -91,8 +93,8 @@ overrides:
   - when: {data: meshes}
     set:
       inputs: {rgb: {size: [64, 64]}, depth: {size: [64, 64]}}
-      epochs: 6
-      min_steps: 800
+      epochs: 7
+      min_steps: 600
       frozen_stages: 1
       validation_share: 0.04
       augmentation: {roll: 30, any_roll: 0.2, new_background: 1, no_context: 0.1, color: 0.5}
