@@ -2,14 +2,14 @@
 /**:
   ros__parameters:
     # Names of shipped tasks, task files, or folders of them. A task is named after its file.
-    tasks: [object, pose, scene, imagenet]
+    tasks: [object, pose, scene, detect, imagenet]
     # Where ~/load_task may read, besides the folders in `tasks`. A list, or "" for none.
     task_folders: ""
     # auto takes cuda if PyTorch sees a GPU, and otherwise cpu.
     device: auto
     # auto is int8 on a CPU for the tasks that validated it, and fp16 on a GPU. Or fp32, or int8.
     precision: auto
-    # Megabytes for the streams that are kept ready on a CPU. 0 keeps the eight most used.
+    # Megabytes for the streams that are kept ready on a CPU. 0 keeps the eleven most used.
     memory_budget: 0
     # true refuses where depth fails. With false, a task that can hallucinate depth answers on.
     require_depth: false

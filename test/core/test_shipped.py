@@ -10,6 +10,7 @@ from triathlon_ros import Frame, Toolbox
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.tasks.catalog import SHIPPED_FOLDER
 from triathlon_ros.tasks.task import MODALITIES
+from triathlon_ros.training.assessment import assess
 from triathlon_ros.training.evaluation import Conditions, outcomes_of, summarize
 
 
@@ -19,8 +20,8 @@ def toolbox():
 
 
 def test_each_kind_has_its_default_and_all_are_small(toolbox):
-    assert toolbox.defaults == {kind: kind for kind in ('object', 'pose', 'scene')}
-    assert sum(path.stat().st_size for path in SHIPPED_FOLDER.iterdir()) < 14e6
+    assert toolbox.defaults == {kind: kind for kind in ('object', 'pose', 'scene', 'detect')}
+    assert sum(path.stat().st_size for path in SHIPPED_FOLDER.iterdir()) < 24e6
 
 
 def test_int8_is_a_default_only_where_validation_allowed_it(toolbox):
@@ -30,7 +31,7 @@ def test_int8_is_a_default_only_where_validation_allowed_it(toolbox):
     assert toolbox.tasks['object'].info.int8_streams
 
 
-@pytest.mark.parametrize('name', ['object', 'scene'])
+@pytest.mark.parametrize('name', ['object', 'scene', 'detect'])
 def test_the_rgbd_tasks_answer_without_depth(toolbox, name):
     assert toolbox.ask(name, replace(make_frame(), depth=None)).modality == 'hallucinated'
 
@@ -59,6 +60,20 @@ def test_accuracy_on_part_of_the_test_split(toolbox, data, name, folder, step, l
     outcomes = list(outcomes_of(toolbox.runner(name), samples, Conditions()))
     summary = summarize(outcomes)
     assert summary['accuracy'] >= least and summary['own_refused'] < 8
+
+
+def test_detection_on_part_of_the_test_split(toolbox, data):
+    pytest.importorskip('pycocotools')
+    samples = read_dataset(data / 'nyuv2', 'detect').test[::6]
+    summary = assess(toolbox.runner('detect'), samples, Conditions()).summary()
+    assert summary['accuracy'] >= 24 and summary['precision'] >= 55
+
+
+@pytest.mark.parametrize('level', [90, 200])
+def test_a_bare_wall_holds_nothing(toolbox, level):
+    wall = Frame(np.full((480, 640, 3), level, np.uint8), np.full((480, 640), 2.0))
+    answer = toolbox.detect_objects(wall)
+    assert answer.recognized and answer.detections == ()
 
 
 def test_pose_refuses_other_objects_in_another_arrangement(toolbox, data):

@@ -68,7 +68,7 @@ def test_the_doctor_without_a_camera():
 
 @pytest.mark.parametrize(
     ('source', 'expected'),
-    [('data', 'deg off'), ('nothing', 'imagenet'), ('bag', 'stamp 1700000000.300')],
+    [('data', 'deg off'), ('nothing', '(truth: tugboat, '), ('bag', 'stamp 1700000000.300')],
 )
 def test_the_demo(request, tmp_path, source, expected):
     data = request.getfixturevalue('data') if source == 'data' else tmp_path

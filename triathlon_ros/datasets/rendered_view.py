@@ -18,13 +18,13 @@ from triathlon_ros.rendering.mesh import Mesh
 
 RENDERED_SIDE = 112
 # The picture is then shrunk to between these sides, as for a far object or a coarse camera.
-SIDES = (44, 112)
+SIDES = (40, 112)
 WINDOW_IN_RADII = 2.8
 # Some views are so close that the picture cuts the object off.
 CLOSE_SHARE, CLOSEST_IN_RADII = 0.2, 1.3
 DISTANCE_IN_RADII = (4, 24)
 # Things mostly stand upright, below the camera. The other views come from any side.
-FROM_ABOVE = 0.6
+FROM_ABOVE, STEEPEST = 0.8, math.radians(85)
 DEPTH_NOISE = 0.0015  # metres at one metre; it grows with the square of the distance
 MAX_NOISE_IN_RADII = 0.03
 
@@ -35,8 +35,9 @@ class RenderedView:
     def __init__(self, mesh: Mesh, file: Path, number: int, seed: list[int]) -> None:
         self._file, self._number, self._seed = file, number, seed
         rng = default_rng([*seed, 0])
-        lowest = 0 if rng.random() < FROM_ABOVE else -1
-        rotation = looking_from(rng.uniform(0, 2 * math.pi), math.asin(rng.uniform(lowest, 1)))
+        is_above = rng.random() < FROM_ABOVE
+        elevation = rng.uniform(0, STEEPEST) if is_above else math.asin(rng.uniform(-1, 1))
+        rotation = looking_from(rng.uniform(0, 2 * math.pi), elevation)
         distance = _spread(DISTANCE_IN_RADII, rng)
         self._placement = Placement(mesh, rotation, np.array([0, 0, distance * mesh.radius]))
         is_close = rng.random() < CLOSE_SHARE
@@ -57,7 +58,7 @@ class RenderedView:
         large, small = (RENDERED_SIDE, RENDERED_SIDE), (self._side, self._side)
         distance = self._placement.position[2]
         wall = distance + mesh.radius * cv2.resize(rng.uniform(1, 4, (3, 3)), large)
-        background = Frame(cv2.resize(drawing(rng), large), wall, self._camera)
+        background = Frame(_backdrop(large, rng), wall, self._camera)
         paint = None if mesh.is_painted else _any_paint(rng)
         frame, silhouette = render(background, self._placement, Light.random(rng), paint)
 
@@ -84,6 +85,13 @@ class RenderedView:
 
 def _spread(limits: tuple[float, float], rng: Generator) -> float:
     return math.exp(rng.uniform(*np.log(limits)))
+
+
+def _backdrop(size: tuple[int, int], rng: Generator) -> np.ndarray:
+    """Real clutter, with its print and its shadows, has more contrast than a drawing."""
+    picture = cv2.resize(drawing(rng), size)[..., rng.permutation(3)]
+    stretched = (picture - picture.mean()) * rng.uniform(1, 3) + rng.uniform(50, 170)
+    return stretched.clip(0, 255).astype(np.uint8)
 
 
 def _any_paint(rng: Generator) -> np.ndarray:

@@ -25,9 +25,9 @@ class Light:
     def random(cls, rng: Generator) -> Light:
         # Mostly from above, and from the camera's side.
         directions = rng.normal((0, -0.6, -0.6), 0.6, (2, 3))
-        lamps = _unit(directions) * rng.uniform(0, ((0.8,), (0.4,)))
+        lamps = _unit(directions) * rng.uniform(0, ((0.8,), (0.4,))) * rng.uniform(0.3, 1.1)
         surface = rng.uniform(0, 0.7) ** 2, 5 * 12 ** rng.random()
-        return cls(tuple(map(tuple, lamps.tolist())), rng.uniform(0.2, 0.9), *surface)
+        return cls(tuple(map(tuple, lamps.tolist())), rng.uniform(0.3, 0.95), *surface)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,15 +10,17 @@ from triathlon_ros.errors import BadInput, UnknownTask
 from triathlon_ros.tasks.task_file import SUFFIX
 
 SHIPPED_FOLDER = Path(__file__).parent / 'shipped'
-SHIPPED = ('object', 'pose', 'scene', 'imagenet')
+SHIPPED = ('object', 'pose', 'scene', 'detect', 'imagenet')
+# The demo's task is shipped too, but loaded only by name.
+NAMED = (*SHIPPED, 'tugboat')
 
 
 def find_task(entry: str | Path) -> Path:
-    if entry in SHIPPED:
+    if entry in NAMED:
         return SHIPPED_FOLDER / f'{entry}{SUFFIX}'
     path = Path(entry).expanduser()
     if not path.is_file():
-        raise UnknownTask(f"'{entry}' is neither a file nor a shipped task ({', '.join(SHIPPED)})")
+        raise UnknownTask(f"'{entry}' is neither a file nor a shipped task ({', '.join(NAMED)})")
     return path
 
 
@@ -37,7 +39,7 @@ def find_tasks(entries: Iterable[str | Path]) -> list[Path]:
 
 def task_folder(entry: str | Path) -> Path | None:
     path = Path(entry).expanduser()
-    return path if entry and entry not in SHIPPED and path.is_dir() else None
+    return path if entry and entry not in NAMED and path.is_dir() else None
 
 
 def _files_in(folder: Path) -> list[Path]:
@@ -61,7 +63,7 @@ def find_task_within(entry: str, folders: Iterable[Path]) -> Path:
             path = root / file
             if any(map(path.resolve().is_relative_to, roots)) and path.is_file():
                 return path
-    if entry in SHIPPED:
+    if entry in NAMED:
         return find_task(entry)
     where = ', '.join(map(str, roots)) or 'none is set; see the parameter task_folders'
     raise UnknownTask(

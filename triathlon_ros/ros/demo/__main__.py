@@ -24,12 +24,13 @@ from triathlon_ros.frames.pairing import HISTORY
 from triathlon_ros.ros.conversions import time_from
 from triathlon_ros.ros.demo import picture
 from triathlon_ros.ros.demo.asking import Exchange
-from triathlon_ros.ros.demo.shots import Question, labelled_shots, motorcycle_shot
+from triathlon_ros.ros.demo.shots import Question, labelled_shots, unlabelled_shots
 from triathlon_ros.ros.harness.bag_player import BagPlayer, transports
 from triathlon_ros.ros.harness.caller import Caller
 from triathlon_ros.ros.harness.node_process import NodeProcess
 from triathlon_ros.ros.harness.player import Player, camera_messages
 from triathlon_ros.ros.standalone import standalone_node
+from triathlon_ros.tasks.catalog import NAMED
 
 NAMESPACE = f'/demo_{os.getpid()}'
 TILES = 6
@@ -38,6 +39,7 @@ ABOUT_A_BAG = [
     Question('object'),
     Question('object', task='imagenet'),
     Question('pose'),
+    Question('detect'),
 ]
 
 Round = tuple[str, np.ndarray, list[Exchange]]  # a title, the colour image, and the answers
@@ -55,14 +57,14 @@ def main() -> int:
         print('starting the node...', file=sys.stderr)
         # Each frame is sent once, and must outlast a round of questions on a slow machine.
         parameters: dict[str, Any] = {'max_frame_age': 10, **(transports(bag) if bag else {})}
-        server = stack.enter_context(NodeProcess(NAMESPACE, **parameters))
+        server = stack.enter_context(NodeProcess(NAMESPACE, tasks=list(NAMED), **parameters))
         server.wait_for()
         print(server.log, file=sys.stderr)
         node = stack.enter_context(standalone_node('demo', namespace=NAMESPACE))
         caller = Caller(node, f'{NAMESPACE}/triathlon')
         for title, color, exchanges in _bag(node, caller, bag) if bag else _shots(node, caller):
             print(title, *exchanges, sep='\n', flush=True)
-            answered |= any(exchange.reply.hypotheses for exchange in exchanges)
+            answered |= any(exchange.reply.modality for exchange in exchanges)
             if len(tiles) < TILES:
                 tiles.append(picture.tile(title, color, exchanges))
     args.out.parent.mkdir(parents=True, exist_ok=True)
@@ -73,7 +75,7 @@ def main() -> int:
 
 def _shots(node: Node, caller: Caller) -> Iterator[Round]:
     data = Path(os.environ.get('TRIATHLON_DATA', '../shared/data'))
-    shots = labelled_shots(data) if (data / 'nyuv2').is_dir() else [motorcycle_shot()]
+    shots = labelled_shots(data) if (data / 'nyuv2').is_dir() else unlabelled_shots()
     with Player(node, NAMESPACE) as player:
         player.wait_for_listener()
         for shot in shots:
@@ -93,7 +95,7 @@ def _bag(node: Node, caller: Caller, bag: CameraBag) -> Iterator[Round]:
     def ask() -> Round:
         player.wait_for_delivery()
         exchanges = [Exchange.ask(caller, question) for question in ABOUT_A_BAG]
-        used = [stamp_of(exchange.reply) for exchange in exchanges if exchange.reply.hypotheses]
+        used = [stamp_of(exchange.reply) for exchange in exchanges if exchange.reply.modality]
         image = next((image for image in colors if [stamp_of(image)] == used[:1]), colors[-1])
         try:
             color = decode_color(image)

@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from triathlon_ros.ros.demo.asking import Exchange
-from triathlon_ros.ros.displays import draw_axes, draw_box
+from triathlon_ros.ros.displays import draw_axes, draw_box, draw_detections
 
-WIDTH, HEIGHT, LINE, MAX_LINES, COLUMNS = 480, 360, 22, 5, 3
+WIDTH, HEIGHT, LINE, MAX_LINES, COLUMNS = 480, 360, 22, 6, 3
 INK = {True: '#6ee787', False: '#ff8a80', None: '#ffe082'}  # right, wrong, neither
 
 
@@ -25,6 +25,8 @@ def tile(title: str, color: np.ndarray, exchanges: Sequence[Exchange]) -> Image.
         ink, question = INK[exchange.is_right], exchange.question
         caption = f'{number}  {question.task or question.kind}: {exchange.caption()}'
         draw.text((6, HEIGHT + 4 + LINE * number), caption, ink, font)
+        if hasattr(exchange.reply, 'detections'):
+            draw_detections(draw, exchange.reply, scale)
         if question.box is None:
             continue
         box = question.box.scaled(scale, scale)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib.util
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +18,13 @@ NYU_CAMERA = Intrinsics(518.86, 519.47, 325.58, 253.74)
 MOTORCYCLE_CAMERA = Intrinsics(994.978, 994.978, 311.193, 254.877)
 MOTORCYCLE_BASELINE, MOTORCYCLE_DISPARITY_OFFSET = 0.193001, 31.086
 MOTORCYCLE_BOX = Box(90, 70, 600, 390)
+HEADINGS = range(20, 360, 60)
+
+
+@dataclass(frozen=True, eq=False)
+class Truth:
+    label: str
+    rotation: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -23,7 +32,7 @@ class Question:
     kind: str
     box: Box | None = None
     task: str = ''
-    truth: Sample | None = None
+    truth: Truth | None = None
 
 
 @dataclass(frozen=True)
@@ -40,7 +49,8 @@ def labelled_shots(data: Path) -> list[Shot]:
     for scene in _spaced(read_dataset(data / 'nyuv2', 'scene').test, 3):
         frame = replace(scene.source.load(), intrinsics=NYU_CAMERA)
         things = [sample for sample in boxes if sample.source == scene.source][:3]
-        questions = [Question('scene', truth=scene), *_about('object', things, frame)]
+        questions = [Question('scene', truth=Truth(scene.label)), *_about('object', things, frame)]
+        questions.append(Question('detect'))
         shots.append(Shot(f'NYUv2 {Path(str(scene.source)).name}', frame, questions))
     for crop in _spaced(read_dataset(data / 'linemod_crops', 'pose').test, 2):
         frame = crop.source.load()
@@ -52,6 +62,22 @@ def labelled_shots(data: Path) -> list[Shot]:
     return [*shots, Shot('LineMOD, another arrangement', frame, _about('pose', known, frame))]
 
 
+def unlabelled_shots() -> list[Shot]:
+    """The tugboat, turning in a real frame. Where nothing can cast rays, that frame alone."""
+    shot = motorcycle_shot()
+    if not importlib.util.find_spec('embreex'):
+        return [shot]
+    from triathlon_ros.ros.demo.staging import with_tugboat
+
+    shots = []
+    for degrees in HEADINGS:
+        frame, box, rotation = with_tugboat(shot.frame, math.radians(degrees))
+        pose = Question('pose', box, 'tugboat', Truth('tugboat', rotation))
+        title = f'A motorcycle (Middlebury), and a rendered tugboat at {degrees} deg'
+        shots.append(Shot(title, frame, [*shot.questions[:-1], pose]))
+    return shots
+
+
 def motorcycle_shot() -> Shot:
     from skimage.data import stereo_motorcycle
 
@@ -60,6 +86,7 @@ def motorcycle_shot() -> Shot:
     questions = [
         Question('scene'),
         Question('object', MOTORCYCLE_BOX, 'imagenet'),
+        Question('detect'),
         Question('pose', MOTORCYCLE_BOX),
     ]
     frame = Frame(color, depth.astype(np.float32), MOTORCYCLE_CAMERA)
@@ -71,4 +98,4 @@ def _spaced(samples: list[Sample], count: int) -> list[Sample]:
 
 
 def _about(kind: str, samples: list[Sample], frame: Frame) -> list[Question]:
-    return [Question(kind, sample.box_in(frame), truth=sample) for sample in samples]
+    return [Question(kind, s.box_in(frame), truth=Truth(s.label, s.rotation)) for s in samples]

@@ -93,8 +93,13 @@ overrides:
   - when: {data: meshes}
     set:
       inputs: {rgb: {size: [64, 64]}, depth: {size: [64, 64]}}
-      epochs: 7
-      min_steps: 600
+      epochs: 10
+      min_steps: 400
+      batch_size: 56
       frozen_stages: 1
+      adapter: {rate: 4.0e-4}
+      strangers: 0.08
       validation_share: 0.04
-      augmentation: {roll: 30, any_roll: 0.2, new_background: 1, no_context: 0.1, color: 0.5}
+      augmentation:
+        {box_error: 0.1, roll: 30, any_roll: 0.08, new_background: 0.5, no_context: 0.05,
+         occlusion: 0.15, blur: 0.15}
