@@ -129,6 +129,7 @@ def test_predict_and_replay_list_the_boxes(cli, toolbox, detector, small_tasks, 
     assert Box(**json.loads(cli(*words, '--json')[1])['detections'][0]['box']) == best.box
     assert str(best.box) in cli(*words)[1] and 'nothing' in cli(*words, '--min-score', 1)[1]
     box_task = '--box-task', small_tasks / 'pose.safetensors'
+    assert 'orientation' in cli(*words, *box_task, '--intrinsics', '128,128,80,60')[1]
     code, lines, _ = cli('replay', FIXTURES / 'discs', '--tasks', detector, *box_task)
     first = json.loads(lines.splitlines()[0])['detections'][0]
     assert code == 0 and first['position'] == first['follow_up']['position']

@@ -145,3 +145,12 @@ def test_the_relay_passes_on_only_what_was_recognised(busy):
     result.status.code = Status.UNRECOGNIZED
     assert not relay.classification(result).results and not relay.detections_2d(result).detections
     assert not relay.detections_3d(result).detections
+
+
+def test_a_client_that_is_never_closed_lets_python_end():
+    program = (
+        'import rclpy; from triathlon_ros.ros.client import TriathlonClient; rclpy.init(); '
+        "TriathlonClient(rclpy.create_node('careless'), '/nobody', 0.2).detect_objects()"
+    )
+    result = subprocess.run([sys.executable, '-c', program], capture_output=True, timeout=60)
+    assert result.returncode == 1 and b'Overdue' in result.stderr

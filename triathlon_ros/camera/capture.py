@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum, auto
 
 import numpy as np
@@ -81,8 +81,7 @@ class Capture:
     ) -> Answer:
         frame, fault = self.decoded(Needs.of(runner, modality, follow_up))
         answer = runner.answer(frame, box, modality, min_score)
-        answer = follow_up.added_to(answer, frame) if follow_up else answer
-        return replace(answer, depth_fault=fault) if fault and answer.depth_fault else answer
+        return (follow_up.added_to(answer, frame) if follow_up else answer).blaming(fault)
 
     def frame(self, needs: Needs) -> Frame:
         return self.decoded(needs)[0]

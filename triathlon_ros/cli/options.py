@@ -102,7 +102,10 @@ def add_box(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--box', type=box, metavar='X,Y,W,H', help='default: the whole image')
 
 
-def add_min_score(parser: argparse.ArgumentParser) -> None:
+def add_detection(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        '--box-task', metavar='TASK', help='an object or pose task, to run on every detected box'
+    )
     parser.add_argument(
         '--min-score',
         type=between(float, 0.001, 1),

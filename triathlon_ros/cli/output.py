@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import textwrap
 from dataclasses import asdict
 from typing import Any
 
@@ -47,6 +48,9 @@ def _detection_text(detection: Detection) -> str:
     text = f'{detection.score:6.1%}  {detection.label}  {detection.box}'
     if detection.position:
         text += ', position (m): {:.3f} {:.3f} {:.3f}'.format(*detection.position)
+    if (outcome := detection.follow_up) is not None:
+        said = answer_text(outcome) if isinstance(outcome, Answer) else str(outcome)
+        text += '\n' + textwrap.indent(said, ' ' * 8)
     return text
 
 

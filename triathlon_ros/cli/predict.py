@@ -11,6 +11,8 @@ from triathlon_ros.datasets.sample import ImageFiles
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.files import MILLIMETRE
 from triathlon_ros.frames.frame import Intrinsics
+from triathlon_ros.runner import FollowUp
+from triathlon_ros.toolbox import Toolbox
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,16 +28,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help='default: 0.001',
     )
     options.add_box(parser)
-    add('--intrinsics', type=options.four_numbers, metavar='FX,FY,CX,CY', help='a pose needs them')
-    options.add_min_score(parser)
+    add(
+        '--intrinsics',
+        type=options.four_numbers,
+        metavar='FX,FY,CX,CY',
+        help='for a pose or a position',
+    )
+    options.add_detection(parser)
     options.add_modality(parser)
     options.add_json(parser)
     options.add_serving(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    runner = options.load_runner(args)
-    task = runner.task
+    toolbox = Toolbox([], args.device, args.backbone, args.precision)
+    task = toolbox.load(args.task)
+    runner = toolbox.runner(task.name)
+    if args.box_task and not runner.kind.detects:
+        raise BadInput(f"--box-task needs a task that detects, and '{task.name}' doesn't")
+    follow_up = (
+        FollowUp(toolbox.runner(toolbox.load(args.box_task).name)) if args.box_task else None
+    )
     if task.reads_depth(args.modality) and not (args.depth or task.hallucinates(args.modality)):
         other = ', or --modality rgb' if 'rgb' in task.heads else ''
         raise BadInput(f"the task '{task.name}' needs depth: pass --depth FILE{other}")
@@ -46,6 +59,7 @@ def run(args: argparse.Namespace) -> None:
         task.reads_depth(args.modality) or runner.kind.gives_position
     )
     answer = runner.answer(frame, args.box, args.modality, args.min_score)
+    answer = follow_up.added_to(answer, frame) if follow_up else answer
     if args.json:
         print_facts({'task': task.name, **answer_facts(answer)}, as_json=True)
     else:

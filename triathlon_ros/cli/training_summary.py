@@ -11,6 +11,8 @@ from pathlib import Path
 from triathlon_ros.tasks.task import MODALITIES, Task
 from triathlon_ros.training.job import Job
 
+POOR = 50  # percent
+
 
 def overview(job: Job) -> Iterator[str]:
     samples, passed_over = job.dataset.train, job.dataset.passed_over
@@ -32,12 +34,12 @@ def summary(task: Task, file: Path) -> Iterator[str]:
     )
     if task.hallucinates():
         yield f'without depth: {info.accuracy["hallucinated"]:.1f}%'
-    if 'confusions' in training:
+    if 'confusions' in training and len(info.labels) > 1:
         pairs = [f'{truth} taken for {given} ({n})' for truth, given, n in training['confusions']]
         yield f'most confused: {", ".join(pairs) or "none"}'
     for modality, loss in info.int8_loss.items():
         precision = 'int8' if MODALITIES[modality][-1] in info.int8_streams else 'fp32'
-        yield f'{modality}: int8 loses {loss:.2f}, so a CPU runs {precision}'
+        yield f'{modality}: int8 loses {loss:.2f} points, so a CPU runs {precision}'
     path = file.absolute()
     # JSON is YAML too, and keeps any path a string.
     request = json.dumps({'task': str(path)}, ensure_ascii=False)
@@ -54,5 +56,7 @@ def warnings(task: Task) -> Iterator[str]:
             f'with so few validation samples ({training["validation_samples"]}), the task may '
             'refuse its own classes, or accept other things. Add pictures.'
         )
+    if (accuracy := task.info.accuracy[task.info.modality]) < POOR and 'confusions' in training:
+        yield f'only {accuracy:.0f}% of validation is right. Train longer, or on more data.'
     if untested := training.get('untested_labels'):
         yield f'validation has nothing of {", ".join(untested)}. Add another take or group of each.'

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import itertools
 import os
 import threading
@@ -107,6 +108,8 @@ class TriathlonClient:
         self._executor.add_node(self._node)
         self._thread = threading.Thread(target=self._spin, daemon=True)
         self._thread.start()
+        # A thread that is still inside rclpy when Python ends would abort the process.
+        atexit.register(self._stop)
 
     def __enter__(self) -> TriathlonClient:
         return self
@@ -115,10 +118,14 @@ class TriathlonClient:
         self.close()
 
     def close(self) -> None:
-        self._closed = True
-        self._thread.join()
+        atexit.unregister(self._stop)
+        self._stop()
         self._executor.shutdown()
         self._node.destroy_node()
+
+    def _stop(self) -> None:
+        self._closed = True
+        self._thread.join()
 
     def classify_scene(self, **options: Unpack[Options]) -> Answer:
         return self.classify_scene_async(**options).result()

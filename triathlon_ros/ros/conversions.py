@@ -120,7 +120,9 @@ def _outcome_from(reply: Any, task: str) -> Answer | Exception:
         return replace(answer, detections=tuple(map(_detection_from, reply.detections)))
     hypotheses = tuple(answers.Hypothesis(each.label, each.score) for each in reply.hypotheses)
     # A Result has a pose's fields whatever its task, and no pose is without error.
-    if not getattr(reply, 'orientation_error', 0):
+    if not hasattr(reply, 'orientation') or (
+        isinstance(reply, Result) and not reply.orientation_error
+    ):
         return replace(answer, hypotheses=hypotheses)
     pose = Pose(orientation_of(reply), reply.orientation_error, _position_of(reply))
     return replace(answer, hypotheses=hypotheses, pose=pose)

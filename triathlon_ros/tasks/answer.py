@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.rotations import Quaternion
@@ -41,6 +41,18 @@ class Answer:
     pose: Pose | None = None
     depth_fault: str = ''  # why depth had to be hallucinated
     detections: tuple[Detection, ...] | None = None  # best first; None from a task of another kind
+
+    def blaming(self, fault: str) -> Answer:
+        """With this as the reason wherever depth was hallucinated, if there is one."""
+        if not fault:
+            return self
+        detections = self.detections and tuple(
+            replace(each, follow_up=each.follow_up.blaming(fault))
+            if isinstance(each.follow_up, Answer)
+            else each
+            for each in self.detections
+        )
+        return replace(self, depth_fault=self.depth_fault and fault, detections=detections)
 
     @property
     def recognized(self) -> bool:
