@@ -18,7 +18,8 @@ from triathlon_ros.training.network import TaskNetwork
 
 def take_up(network: TaskNetwork, start: Task, job: Job) -> None:
     """Its streams of the same names, and its heads too if they answer the same question."""
-    for name in network.adapted.keys() & start.streams.keys():
+    # Sorted, since each draws random scores, and the order of a set changes from run to run.
+    for name in sorted(network.adapted.keys() & start.streams.keys()):
         network.adapted[name].start_from(start.streams[name])
     info, streams = start.info, len(network.heads)
     question = job.kind, job.labels, job.modality, job.recipe.rotation_form
