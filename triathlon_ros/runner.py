@@ -56,10 +56,11 @@ class TaskRunner:
         box: Box | None = None,
         modality: str | None = None,
         min_score: float | None = None,
+        follow_up: FollowUp | None = None,
     ) -> Answer:
         """Without a `modality`, a task that can hallucinate does so where depth fails.
 
-        `min_score` is for a task that detects; no other's refusals can be loosened.
+        `min_score` and `follow_up` are for a task that detects: no other's refusals can be eased.
         """
         task, chosen = self.task, self.task.checked_modality(modality)
         if box is not None and not self.kind.takes_box:
@@ -67,11 +68,12 @@ class TaskRunner:
         if min_score is not None and not 0 < min_score <= 1:
             raise BadInput(f'min_score must be above 0 and at most 1, not {min_score:g}')
         box = frame.checked_box(box)
-        if not task.reads_depth(chosen) or not (fault := _depth_fault(frame, box)):
-            return self._answer(frame, box, chosen, min_score)
-        if not task.hallucinates(modality):
+        fault = _depth_fault(frame, box) if task.reads_depth(chosen) else ''
+        if fault and not task.hallucinates(modality):
             raise MissingDepth(f"the task '{task.name}' needs depth, but {fault}")
-        return replace(self._answer(frame, box, 'hallucinated', min_score), depth_fault=fault)
+        answer = self._answer(frame, box, 'hallucinated' if fault else chosen, min_score)
+        answer = replace(answer, depth_fault=fault)
+        return follow_up.added_to(answer, frame) if follow_up else answer
 
     def _answer(self, frame: Frame, box: Box, modality: str, min_score: float | None) -> Answer:
         task, head = self.task, self.task.heads[modality]

@@ -112,8 +112,7 @@ class Toolbox:
     ) -> Answer:
         """`box_task` names an object or pose task to run on every box."""
         follow_up = FollowUp(self.runner(box_task)) if box_task else None
-        answer = self.runner(task, 'detect').answer(frame, min_score=min_score)
-        return follow_up.added_to(answer, frame) if follow_up else answer
+        return self.runner(task, 'detect').answer(frame, min_score=min_score, follow_up=follow_up)
 
     def _named(self, name: str) -> TaskRunner:
         if name not in self._runners:

@@ -2,7 +2,7 @@ import pytest
 
 from support.live import Robot
 from support.pictures import make_frame
-from support.tasks import make_task, scores
+from support.tasks import make_detector, make_task, scores
 from triathlon_ros.ros.conversions import status_name
 from triathlon_ros.ros.harness.caller import result_of
 from triathlon_ros.ros.messages import frame_message
@@ -62,6 +62,18 @@ def test_calls_during_a_swap_get_the_old_task_or_the_new_whole(robot, folder, ba
     robot.ask('object', task='absent')
     robot.call(UnloadTask, 'unload_task', task='live')
     assert [result_of(future) for future in in_flight] == [new] * 10
+
+
+def test_a_detector_is_swapped_too(robot, folder, backbone):
+    def found(task):
+        write_task(task, folder / 'finder.safetensors')
+        robot.call(LoadTask, 'load_task', task='finder')
+        return robot.ask('detect', task='finder', frame=FRAME).detections
+
+    before, first = robot.ask('object', frame=FRAME), found(make_detector(backbone))
+    assert first and found(make_detector(backbone, masks=7)) != first
+    assert found(make_detector(backbone)) == first
+    assert robot.ask('object', frame=FRAME) == before
 
 
 def test_a_good_file_outside_the_task_folders_is_not_read(robot, small_tasks):

@@ -80,8 +80,7 @@ class Capture:
         follow_up: FollowUp | None = None,
     ) -> Answer:
         frame, fault = self.decoded(Needs.of(runner, modality, follow_up))
-        answer = runner.answer(frame, box, modality, min_score)
-        return (follow_up.added_to(answer, frame) if follow_up else answer).blaming(fault)
+        return runner.answer(frame, box, modality, min_score, follow_up).blaming(fault)
 
     def frame(self, needs: Needs) -> Frame:
         return self.decoded(needs)[0]

@@ -58,8 +58,7 @@ def run(args: argparse.Namespace) -> None:
     frame = ImageFiles(args.image, args.depth, intrinsics, args.depth_unit).load(
         task.reads_depth(args.modality) or runner.kind.gives_position
     )
-    answer = runner.answer(frame, args.box, args.modality, args.min_score)
-    answer = follow_up.added_to(answer, frame) if follow_up else answer
+    answer = runner.answer(frame, args.box, args.modality, args.min_score, follow_up)
     if args.json:
         print_facts({'task': task.name, **answer_facts(answer)}, as_json=True)
     else:

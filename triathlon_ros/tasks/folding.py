@@ -72,6 +72,10 @@ def is_masked(stream: Tensors) -> bool:
     return all(below(conv.name, stream).keys() <= MASK_EDITS for conv in CONVS)
 
 
+def has_pyramid(stream: Tensors) -> bool:
+    return bool(below(pyramid.PREFIX, stream))
+
+
 def pyramid_of(stream: Tensors) -> dict[str, np.ndarray]:
     """Its pyramid's weights; none if it ends in an average."""
     return {name: each.astype(np.float32) for name, each in below(pyramid.PREFIX, stream).items()}
@@ -110,7 +114,7 @@ def _layer(conv: Conv, tensors: Tensors) -> Layer:
 def check_stream(stream: Tensors) -> None:
     """Raise ValueError unless every tensor is an edit that folds, and none lacks its partner."""
     unclaimed = dict(stream)
-    if pyramid_of(stream):
+    if has_pyramid(stream):
         for part, shape in pyramid.SHAPES.items():
             tensor = unclaimed.pop(f'{pyramid.PREFIX}.{part}', None)
             if tensor is None or tensor.shape != shape or tensor.dtype != np.float16:

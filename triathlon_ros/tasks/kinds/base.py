@@ -11,7 +11,7 @@ import numpy as np
 from triathlon_ros.frames.blank import is_blank
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.tasks.answer import Answer, Hypothesis
-from triathlon_ros.tasks.folding import Tensors, pyramid_of
+from triathlon_ros.tasks.folding import Tensors, has_pyramid
 from triathlon_ros.tasks.resnet import FEATURES
 from triathlon_ros.tasks.task import Calibration, RotationForm, Task, TaskInfo
 
@@ -58,5 +58,5 @@ class Kind(ABC):
 
     def check(self, info: TaskInfo, streams: Mapping[str, Tensors]) -> None:
         """Raise ValueError unless a task of this kind can have these streams."""
-        if any(map(pyramid_of, streams.values())):
+        if any(map(has_pyramid, streams.values())):
             raise ValueError(f'a task of kind {info.kind} has no pyramid')

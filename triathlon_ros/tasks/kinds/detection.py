@@ -14,7 +14,7 @@ from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.frames.position import surface_position
 from triathlon_ros.tasks import pyramid
 from triathlon_ros.tasks.answer import Answer, Detection
-from triathlon_ros.tasks.folding import Tensors, pyramid_of
+from triathlon_ros.tasks.folding import Tensors, has_pyramid
 from triathlon_ros.tasks.kinds.base import Kind, Query
 from triathlon_ros.tasks.task import Calibration, RotationForm, TaskInfo
 
@@ -91,7 +91,7 @@ class ObjectDetection(Kind):
         return not (sees_depth and EXPOSED[0] < frame.color[::8, ::8].mean() < EXPOSED[1])
 
     def check(self, info: TaskInfo, streams: Mapping[str, Tensors]) -> None:
-        if not all(map(pyramid_of, streams.values())):
+        if not all(map(has_pyramid, streams.values())):
             raise ValueError('each stream of a task that detects needs a pyramid')
         if not line_up(info.inputs.values()):
             raise ValueError('the streams of a task that detects need one size, crop and context')
