@@ -5,7 +5,7 @@ from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 from triathlon_ros.tasks.answer import Answer, Detection, Hypothesis, Pose
 from triathlon_ros.toolbox import Toolbox
 
-__version__ = '0.3.0'
+__version__ = '0.4.0'
 __all__ = [
     'Answer',
     'Box',

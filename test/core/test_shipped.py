@@ -85,4 +85,4 @@ def test_pose_refuses_other_objects_in_another_arrangement(toolbox, data):
 def test_without_depth_scene_still_refuses_most_close_ups(toolbox, data):
     crops = read_dataset(data / 'rod_sample', 'object').train[::4]
     answers = [toolbox.classify_scene(crop.source.load(with_depth=False)) for crop in crops]
-    assert sum(answer.recognized for answer in answers) < len(answers) / 2
+    assert sum(answer.recognized for answer in answers) < len(answers) / 6

@@ -66,10 +66,13 @@ def test_with_enough_validation_a_task_refuses_the_unfamiliar(cli, recipe, tmp_p
     assert 'unlike anything' in toolbox.ask('new', make_frame()).refusal
 
 
-def test_a_resumed_run_gives_the_same_bytes_and_another_seed_does_not(backbone, recipe, tmp_path):
+@pytest.mark.parametrize('way', [{'views': 2}, {}], ids=['views', 'maps'])
+def test_a_resumed_run_gives_the_same_bytes_and_another_seed_does_not(
+    backbone, recipe, tmp_path, way
+):
     dataset = read_dataset(write_index(tmp_path), 'scene')
     settings = load_recipe(str(recipe), 'scene', 'rgb', 'bat')
-    teacher = Teacher('facebook/dinov2-small', (28, 28), views=2, weight=1)
+    teacher = Teacher(model='facebook/dinov2-small', size=(56, 42), weight=1, **way)
     job = Job(dataset, 'scene', 'bat', 'rgb', msgspec.structs.replace(settings, teacher=teacher))
     whole, resumed, other = (tmp_path / f'{name}.safetensors' for name in 'abc')
     train(job, backbone, whole, 'cpu')

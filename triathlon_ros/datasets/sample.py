@@ -56,6 +56,22 @@ class ImageFiles:
         return str(self.color)
 
 
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    frame: Frame
+    name: str = 'a frame in memory'
+
+    @property
+    def has_depth(self) -> bool:
+        return self.frame.depth is not None
+
+    def load(self, with_depth: bool = True) -> Frame:
+        return self.frame
+
+    def __str__(self) -> str:
+        return self.name
+
+
 @dataclass(frozen=True)
 class Thing:
     label: str

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import torch
 
-from triathlon_ros.datasets.sample import Sample
-from triathlon_ros.frames.frame import Frame
+from triathlon_ros.datasets.sample import InMemory, Sample
 from triathlon_ros.methods import method_class
 from triathlon_ros.speed.report import Figure, milliseconds
 from triathlon_ros.speed.subjects import box_in, camera_frame
@@ -24,19 +23,10 @@ from triathlon_ros.training.recipe import load_recipe
 SIDE, BATCH_SIZE = 112, 32
 
 
-@dataclass(frozen=True)
-class _InMemory:
-    frame: Frame
-    has_depth: bool = True
-
-    def load(self, with_depth: bool = True) -> Frame:
-        return self.frame
-
-
 def measure(backbone: Backbone, turns: int, device: str) -> list[Figure]:
     recipe, frame = load_recipe('default', 'object', 'rgb', 'bat'), camera_frame((640, 480))
     inputs = {'rgb': replace(recipe.inputs['rgb'], size=(SIDE, SIDE))}
-    samples = [Sample(_InMemory(frame), 'thing', '', box_in(frame))] * BATCH_SIZE
+    samples = [Sample(InMemory(frame), 'thing', '', box_in(frame))] * BATCH_SIZE
     examples, target = (
         Examples(samples, ['thing'], inputs, recipe.augmentation),
         torch.device(device),

@@ -16,7 +16,6 @@ SECOND_SHARES = (0.5, 0.4, 0.6, 0.3, 0.2)
 OWN_REFUSED = 0.03
 # Easy validation data would push the threshold to 1, and then every harder picture is refused.
 MAX_MIN_SCORE = 0.8
-COVERAGE = 0.9
 
 
 def mixed(outputs: dict[str, Tensor], shares: dict[str, float]) -> Tensor:
@@ -35,12 +34,12 @@ def fit_shares(outputs: dict[str, Tensor], misfit: Callable[[Tensor], float]) ->
     return min(candidates, key=lambda shares: misfit(mixed(outputs, shares)))
 
 
-def calibrate(logits: Tensor, labels: Tensor, ratios: Tensor) -> Calibration:
+def calibrate(logits: Tensor, labels: Tensor, ratios: Tensor, coverage: float) -> Calibration:
     """`ratios` are of each rotation's true error to the expected one."""
     _, temperature = best_temperature(logits, labels)
     best_scores = (logits / temperature).softmax(dim=1)[:, :-1].amax(dim=1)
     min_score = min(float(best_scores.quantile(OWN_REFUSED, interpolation='lower')), MAX_MIN_SCORE)
-    error_scale = float(ratios.quantile(COVERAGE, interpolation='higher')) if len(ratios) else 1.0
+    error_scale = float(ratios.quantile(coverage, interpolation='higher')) if len(ratios) else 1.0
     return Calibration(temperature, min_score, error_scale)
 
 

@@ -1,83 +1,81 @@
-"""Have the streams imitate a stronger network's features. The teacher is never shipped."""
+"""The losses that have the streams predict a teacher's features."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from tqdm import tqdm
 
-from triathlon_ros.errors import BadInput
-from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.tasks.resnet import FEATURES
-from triathlon_ros.training.batches import batches, in_order
-from triathlon_ros.training.examples import Examples, Key
+from triathlon_ros.training.examples import place_key
 from triathlon_ros.training.network import pooled
-from triathlon_ros.training.precision import mixed_precision
 from triathlon_ros.training.recipe import Teacher
 from triathlon_ros.training.step import Step
 
-BATCH_SIZE = 16
 
+class ViewDistillation(nn.Module):
+    """The teacher has seen the very framing that a step shows."""
 
-@dataclass(frozen=True)
-class _TeacherPictures:
-    examples: Examples
-    spec: InputSpec
-
-    def __getitem__(self, key: Key) -> dict[str, np.ndarray]:
-        view = self.examples.view(key)
-        return {'pixels': self.spec.prepare(view.frame, view.box)}
-
-
-def embed_views(
-    teacher: Teacher, examples: Examples, color: InputSpec, device: torch.device, quiet: bool
-) -> Tensor:
-    """The teacher's features, views x samples x features, centred on their mean."""
-    model = _load(teacher.model).to(device).eval()
-    pictures = _TeacherPictures(examples, replace(color, size=teacher.size))
-    keys = in_order(len(examples.samples), examples.views or 1, BATCH_SIZE)
-    parts = []
-    with torch.no_grad(), mixed_precision(device):
-        for batch in tqdm(batches(pictures, keys, device), 'teacher', len(keys), disable=quiet):
-            tokens = model(batch['pixels']).last_hidden_state
-            parts.append(torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1).half().cpu())
-    features = torch.cat(parts)
-    return (features - features.mean(dim=0)).view(-1, len(examples.samples), features.shape[1])
-
-
-def _load(name: str) -> nn.Module:
-    import transformers
-
-    transformers.logging.disable_progress_bar()
-    try:
-        return transformers.AutoModel.from_pretrained(name)
-    except OSError as error:
-        raise BadInput(
-            f"the teacher {name} can't be loaded ({error}); "
-            'to train without one, use a recipe with `teacher: null`'
-        ) from None
-
-
-class Distillation(nn.Module):
-    def __init__(self, targets: Tensor, streams: list[str], weight: float) -> None:
+    def __init__(self, teacher: Teacher, targets: Tensor, streams: list[str]) -> None:
         super().__init__()
-        self.targets, self.weight = targets, weight
-        self.projections = nn.ModuleDict(
-            {name: nn.Linear(FEATURES, targets.shape[-1]) for name in streams}
-        )
+        self.teacher, self.targets = teacher, targets
+        self.projections = _projections(streams, targets.shape[-1])
 
     def forward(self, step: Step) -> Tensor:
-        epoch, indices = step.epoch, step.batch['index']
-        views, samples, _ = self.targets.shape
-        is_own = indices < samples
-        targets = self.targets[epoch % views, indices.clamp(max=samples - 1).cpu()]
-        targets = targets.to(indices.device, torch.float32)
+        targets = self.targets[step.epoch % len(self.targets)]
+        wanted, is_own = _for_batch(targets, step), step.batch['index'] < len(targets)
         distances = [
-            1 - functional.cosine_similarity(projection(pooled(step.stages[name])), targets)
+            _unlike(projection(pooled(step.stages[name])), wanted)
             for name, projection in self.projections.items()
         ]
-        return self.weight * (torch.stack(distances) * is_own).mean(dim=1).sum()
+        return self.teacher.weight * (torch.stack(distances) * is_own).mean(dim=1).sum()
+
+
+class MapDistillation(nn.Module):
+    """Each cell of a stream's last map predicts what the teacher saw at that place in the sample.
+
+    That is many lessons from one picture, and any framing can be cut from one map.
+    """
+
+    def __init__(
+        self, teacher: Teacher, targets: tuple[Tensor, Tensor], streams: list[str]
+    ) -> None:
+        super().__init__()
+        self.teacher, (self.wholes, self.maps) = teacher, targets
+        self.projections = _projections(streams, 2 * self.maps.shape[1])
+        self.cell_projections = _projections(streams, self.maps.shape[1])
+
+    def forward(self, step: Step) -> Tensor:
+        wholes, maps = _for_batch(self.wholes, step), _for_batch(self.maps, step)
+        losses = []
+        for name, projection in self.projections.items():
+            stages = step.stages[name]
+            wanted = cut_from(maps, step.batch[place_key(name)], stages[-1].shape[2:])
+            overall = torch.cat([wholes, wanted.mean(dim=(2, 3))], dim=1)
+            cells = self.cell_projections[name](stages[-1].float().movedim(1, -1))
+            losses += [
+                _unlike(projection(pooled(stages)), overall),
+                self.teacher.map_ratio * _unlike(cells, wanted.movedim(1, -1)).mean(dim=(1, 2)),
+            ]
+        is_own = step.batch['index'] < len(self.maps)
+        return self.teacher.weight * (torch.stack(losses) * is_own).mean(dim=1).sum()
+
+
+def cut_from(maps: Tensor, places: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """The maps as the crops frame them. Beyond a map there are zeros, which teach nothing."""
+    grid = functional.affine_grid(places, [len(maps), 1, *shape], align_corners=False)
+    return functional.grid_sample(maps, grid, align_corners=False)
+
+
+def _projections(streams: list[str], width: int) -> nn.ModuleDict:
+    return nn.ModuleDict({name: nn.Linear(FEATURES, width) for name in streams})
+
+
+def _for_batch(targets: Tensor, step: Step) -> Tensor:
+    """A stranger has no target. It gets the last sample's, and must not count."""
+    indices = step.batch['index']
+    return targets[indices.clamp(max=len(targets) - 1).cpu()].to(indices.device, torch.float32)
+
+
+def _unlike(features: Tensor, wanted: Tensor) -> Tensor:
+    return 1 - functional.cosine_similarity(features, wanted, dim=-1)

@@ -11,15 +11,18 @@ from torch import nn
 
 from triathlon_ros.training.calibration import mixed, plain_shares
 from triathlon_ros.training.checkpoint import Checkpoint
-from triathlon_ros.training.distillation import Distillation, embed_views
+from triathlon_ros.training.distillation import MapDistillation, ViewDistillation
 from triathlon_ros.training.examples import Examples
 from triathlon_ros.training.job import Job
 from triathlon_ros.training.loop import Loop
 from triathlon_ros.training.network import TaskNetwork
 from triathlon_ros.training.objective import Objective
+from triathlon_ros.training.teacher import embed_maps, embed_views
 
 # On a GPU, an epoch can take less time than saving and validating it.
 GPU_SECONDS_A_REPORT = 60
+# By whether the teacher gives maps.
+TEACHING = {False: (embed_views, ViewDistillation), True: (embed_maps, MapDistillation)}
 
 
 @dataclass(frozen=True)
@@ -59,19 +62,21 @@ class Stage:
         job, recipe, saved = self.job, self.job.recipe, self.checkpoint.read()
         embedded = saved['teacher'] if saved else None
         if teacher := recipe.teacher:
+            embed, guide = TEACHING[teacher.views is None]
             if embedded is None:
                 color = recipe.inputs['rgb']
-                embedded = embed_views(teacher, self.examples, color, self.device, self.quiet)
+                embedded = embed(teacher, self.examples, color, self.device, self.quiet)
             with torch.random.fork_rng(devices=[]):
                 torch.manual_seed(job.seed)
-                guides = [*guides, Distillation(embedded, [*network.adapted], teacher.weight)]
+                guides = [*guides, guide(teacher, embedded, [*network.adapted])]
         loop = Loop(network, self.objective, guides, recipe, self.device, max_gradient)
         if saved:
             loop.restore(saved['loop'])
 
         done, reported = saved['epochs_done'] if saved else 0, time.monotonic()
         pause = GPU_SECONDS_A_REPORT if self.device.type == 'cuda' else 0
-        for epoch, loss in enumerate(loop.train(self.examples, done, self.quiet), done + 1):
+        examples = self.examples.shrunk() if recipe.shrink else self.examples
+        for epoch, loss in enumerate(loop.train(examples, done, self.quiet), done + 1):
             if epoch < recipe.epochs and time.monotonic() < reported + pause:
                 continue
             self.checkpoint.write(epochs_done=epoch, loop=loop.state(), teacher=embedded)

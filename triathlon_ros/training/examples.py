@@ -15,12 +15,19 @@ from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.training import geometry, sensor
 from triathlon_ros.training.backgrounds import Backgrounds
 from triathlon_ros.training.recipe import Augmentation
-from triathlon_ros.training.strangers import stranger
-from triathlon_ros.training.view import View
+from triathlon_ros.training.strangers import close_up, stranger
+from triathlon_ros.training.view import View, spanning
 
 MAX_HOLES = 0.45
 Key = tuple[int, int]  # epoch, index
 T = TypeVar('T')
+# Of ResNet's last map.
+STRIDE = 32
+
+
+def place_key(stream: str) -> str:
+    """Of the matrix that takes a stream's crop into the sample's box. Both span -1..1."""
+    return f'{stream} place'
 
 
 @dataclass(frozen=True)
@@ -34,8 +41,9 @@ class Examples:
     backgrounds: Backgrounds = field(default_factory=Backgrounds)
     strangers: int = 0
     seed: int = 0
-    # A teacher embeds each view once, so with one, the framing repeats after this many epochs.
+    # A teacher without maps embeds each view once, so the framing repeats after this many epochs.
     views: int | None = None
+    close_ups: float = 0.0  # the share of the strangers
 
     def __len__(self) -> int:
         return len(self.samples) + self.strangers
@@ -58,6 +66,8 @@ class Examples:
             if not spec.reads_depth and settings.color:
                 picture = sensor.relit(picture, settings.color, rng)
             example[stream] = spec.normalize(picture)
+            place = view.to_sample @ spanning(spec.window(view.box))
+            example[place_key(stream)] = place[:2].astype(np.float32)
         return example
 
     def truth(self, view: View, index: int) -> dict[str, np.ndarray]:
@@ -73,6 +83,19 @@ class Examples:
         """These samples alone, augmented the same way, and anew in each epoch."""
         return replace(self, samples=samples, strangers=0, views=None)
 
+    def shrunk(self) -> Examples:
+        """With inputs so small that things in an average crop look as large as in a whole box."""
+        scale = math.sqrt((1 + self.augmentation.min_area) / 2)
+
+        def side(full: int) -> int:
+            return min(max(round(scale * full / STRIDE), 2) * STRIDE, full)
+
+        inputs = {
+            name: replace(spec, size=(side(spec.size[0]), side(spec.size[1])))
+            for name, spec in self.inputs.items()
+        }
+        return replace(self, inputs=inputs)
+
     def view(self, key: Key) -> View:
         """What is in the picture and how it is framed, before any flaw of the camera."""
         epoch, index = key
@@ -83,7 +106,11 @@ class Examples:
         else:
             rng = default_rng([self.seed, epoch, index])
             sample = self.samples[int(rng.integers(len(self.samples)))]
-            view = stranger(View.of(sample, with_depth), sample, self.backgrounds, rng)
+            view = View.of(sample, with_depth)
+            if self.close_ups and rng.random() < self.close_ups:
+                view = close_up(view, rng)
+            else:
+                view = stranger(view, sample, self.backgrounds, rng)
         return self._framed(view, rng)
 
     def _staged(self, view: View, rng: Generator) -> View:

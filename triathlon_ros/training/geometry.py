@@ -12,7 +12,7 @@ from numpy.random import Generator
 from triathlon_ros.frames.crop import OUTSIDE_COLOR, crop_color, crop_depth
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.rotations import about_axis
-from triathlon_ros.training.view import View
+from triathlon_ros.training.view import View, spanning
 
 # A rolled view holds the object and its surroundings, at this many pixels a side.
 CANVAS_IN_BOXES = 2.0
@@ -48,6 +48,7 @@ def flipped(view: View) -> View:
         mirrored(view.box),
         silhouette=None if view.silhouette is None else view.silhouette[:, ::-1],
         things=tuple(replace(thing, box=mirrored(thing.box)) for thing in view.things),
+        to_sample=view.to_sample @ [[-1, 0, frame.size[0]], [0, 1, 0], [0, 0, 1]],
     )
 
 
@@ -56,7 +57,8 @@ def without_context(view: View) -> View:
     size = max(round(view.box.width), 2), max(round(view.box.height), 2)
     depth = None if view.frame.depth is None else crop_depth(view.frame, view.box, size)
     frame = Frame(crop_color(view.frame, view.box, size), depth)
-    return View(frame, frame.whole, view.rotation)
+    to_sample = view.to_sample @ spanning(view.box) @ np.linalg.inv(spanning(frame.whole))
+    return View(frame, frame.whole, view.rotation, to_sample=to_sample)
 
 
 def rolled(view: View, angle: float) -> View:
@@ -85,4 +87,5 @@ def rolled(view: View, angle: float) -> View:
         width, height = np.linalg.norm(linear * (box.width, box.height), axis=1)
         tight = Box(0, 0, *size).resized(width, height)
     rotation = None if view.rotation is None else turn @ view.rotation
-    return View(Frame(color, depth), tight, rotation, silhouette)
+    to_sample = view.to_sample @ np.linalg.inv([*warp, (0, 0, 1)])
+    return View(Frame(color, depth), tight, rotation, silhouette, to_sample=to_sample)

@@ -48,7 +48,8 @@ class LabelObjective(Objective):
         return best_temperature(self.logits(outputs), truth['label'])[0]
 
     def calibrate(self, outputs: Tensor, truth: dict[str, Tensor]) -> Calibration:
-        return calibrate(self.logits(outputs), truth['label'], self.error_ratios(outputs, truth))
+        ratios = self.error_ratios(outputs, truth)
+        return calibrate(self.logits(outputs), truth['label'], ratios, self.recipe.error_coverage)
 
     def confusions(self, outputs: Tensor, truth: dict[str, Tensor]) -> list[tuple[int, int, int]]:
         given = outputs[:, : self.labels].argmax(dim=1).tolist()

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import msgspec
 
-from triathlon_ros.datasets.sample import FrameSource, Sample, checked_frames
+from triathlon_ros.datasets.sample import FrameSource, InMemory, Sample, checked_frames
 from triathlon_ros.datasets.splits import split_by_group
 from triathlon_ros.errors import BadData
 from triathlon_ros.frames.files import read_color
-from triathlon_ros.frames.frame import Frame
 from triathlon_ros.tasks.task import Task
 from triathlon_ros.training.backgrounds import Backgrounds
 from triathlon_ros.training.examples import Examples
@@ -22,22 +21,6 @@ from triathlon_ros.training.warm_start import split_as
 
 # Decoding a frame costs as much as augmenting it, so frames are kept, in this share of the memory.
 KEPT_SHARE = 1 / 8
-
-
-@dataclass(frozen=True, eq=False)
-class _Decoded:
-    source: FrameSource
-    frame: Frame
-
-    @property
-    def has_depth(self) -> bool:
-        return self.source.has_depth
-
-    def load(self, with_depth: bool = True) -> Frame:
-        return self.frame
-
-    def __str__(self) -> str:
-        return str(self.source)
 
 
 def prepare(
@@ -57,6 +40,7 @@ def prepare(
     strangers = math.ceil(recipe.strangers * len(own))
     steps = steps_an_epoch(len(own) + strangers, recipe)
     epochs = max(recipe.epochs, math.ceil(recipe.min_steps / steps))
+    views = recipe.teacher.views if recipe.teacher else None
     examples = examples_class(
         own,
         job.labels,
@@ -65,7 +49,8 @@ def prepare(
         Backgrounds(job.backgrounds),
         strangers,
         job.seed,
-        min(recipe.teacher.views, epochs) if recipe.teacher else None,
+        min(views, epochs) if views else None,
+        recipe.close_ups,
     )
     job = replace(job, recipe=msgspec.structs.replace(recipe, epochs=epochs))
     return job, examples, examples_class(held_out, job.labels, inputs)
@@ -77,5 +62,5 @@ def _decoded(samples: list[Sample], with_depth: bool) -> list[Sample]:
     for source, frame in checked_frames(samples, with_depth):
         room -= frame.color.nbytes + (0 if frame.depth is None else frame.depth.nbytes)
         if room > 0:
-            kept[source] = _Decoded(source, frame)
+            kept[source] = InMemory(frame, str(source))
     return [replace(sample, source=kept.get(sample.source, sample.source)) for sample in samples]

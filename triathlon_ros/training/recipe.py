@@ -14,10 +14,12 @@ from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.tasks.task import RotationForm
 
 RECIPE_FOLDER = Path(__file__).parent / 'recipes'
+LATER_SETTINGS = ('hallucination', 'frozen_stages', 'shrink', 'close_ups', 'error_coverage')
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 Count = Annotated[int, Meta(ge=1)]
 Amount = Annotated[float, Meta(ge=0)]
+TeacherSide = Annotated[int, Meta(ge=14)]  # a patch
 
 
 class _Section(Struct, frozen=True, forbid_unknown_fields=True):
@@ -46,11 +48,12 @@ class Augmentation(_Section, frozen=True):
     depth_holes: Share = 0.0
 
 
-class Teacher(_Section, frozen=True):
+class Teacher(_Section, frozen=True, kw_only=True, omit_defaults=True):
     model: str
-    size: tuple[Count, Count]
-    views: Count
+    size: tuple[TeacherSide, TeacherSide]
+    views: Count | None = None  # None: it gives maps
     weight: Amount
+    map_ratio: Amount = 10.0
 
 
 class Hallucination(_Section, frozen=True):
@@ -69,14 +72,17 @@ class Recipe(_Section, frozen=True):
     adapter: Optimizer
     min_steps: Annotated[int, Meta(ge=0)] = 0
     frozen_stages: Annotated[int, Meta(ge=0, le=3)] = 0
+    shrink: bool = False
     cut_rates_after: Share | None = None
     fusion: Literal['joint', 'late'] = 'joint'
     label_smoothing: Share = 0.0
     rotation_form: RotationForm = '6d'
     rotation_weight: Amount = 1.0
     strangers: Share = 0.0
+    close_ups: Share = 0.0
     validation_share: Annotated[float, Meta(gt=0, le=0.5)] = 0.1
     calibration_views: Annotated[int, Meta(ge=0)] = 0
+    error_coverage: Annotated[float, Meta(ge=0.5, le=1)] = 0.9
     unfamiliar_share: Annotated[float, Meta(ge=0, le=0.5)] = 0.0
     augmentation: Augmentation = Augmentation()
     teacher: Teacher | None = None
@@ -85,10 +91,9 @@ class Recipe(_Section, frozen=True):
     def record(self) -> dict[str, Any]:
         """As JSON. Runs are resumed by this, so a setting newer than they are is left out."""
         settings = msgspec.json.decode(msgspec.json.encode(self))
-        if self.hallucination == Hallucination():
-            del settings['hallucination']
-        if not self.frozen_stages:
-            del settings['frozen_stages']
+        for field in msgspec.structs.fields(self):
+            if field.name in LATER_SETTINGS and getattr(self, field.name) == field.default:
+                del settings[field.name]
         return settings
 
 
@@ -120,6 +125,8 @@ def load_recipe(name: str, kind: str, modality: str, method: str, data: str = 'l
         spec.reads_depth != (stream == 'depth') for stream, spec in recipe.inputs.items()
     ):
         raise BadInput(f'the recipe {name} needs inputs for rgb, and for depth with an encoding')
+    if recipe.close_ups and kind != 'scene':
+        raise BadInput(f'the recipe {name} sets close_ups, which only a scene can have')
     return recipe
 
 

@@ -17,6 +17,8 @@ from triathlon_ros.training.view import View
 
 MAX_OVERLAP = 0.3
 ATTEMPTS = 30
+# Of the picture's sides.
+CLOSE_UP_SIDE = (0.06, 0.25)
 
 
 def stranger(view: View, sample: Sample, backgrounds: Backgrounds, rng: Generator) -> View:
@@ -30,6 +32,13 @@ def stranger(view: View, sample: Sample, backgrounds: Backgrounds, rng: Generato
         if box is not None:
             return View(view.frame, box)
     return _recolored(view, _meaningless(view.frame, rng))
+
+
+def close_up(view: View, rng: Generator) -> View:
+    """Too little of a place to tell which it is."""
+    box, side = view.box, np.exp(rng.uniform(*np.log(CLOSE_UP_SIDE)))
+    x, y = rng.uniform(0, 1 - side, 2) * (box.width, box.height)
+    return View(view.frame, Box(box.x + x, box.y + y, side * box.width, side * box.height))
 
 
 def unlabelled_box(like: Box, frame: Frame, known: Sequence[Box], rng: Generator) -> Box | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -18,6 +18,8 @@ class View:
     rotation: np.ndarray | None = None  # object to the frame of the box's ray
     silhouette: np.ndarray | None = None
     things: tuple[Thing, ...] = ()
+    # From this frame's pixels to the sample's own box, which spans -1..1.
+    to_sample: np.ndarray = field(default_factory=lambda: np.eye(3))
 
     @classmethod
     def of(cls, sample: Sample, with_depth: bool) -> View:
@@ -26,4 +28,13 @@ class View:
         rotation = sample.rotation
         if rotation is not None and frame.intrinsics is not None:
             rotation = ray_to_camera(box, frame.intrinsics).T @ rotation
-        return cls(frame, box, rotation, sample.silhouette(frame), sample.things)
+        to_sample = np.linalg.inv(spanning(box))
+        return cls(frame, box, rotation, sample.silhouette(frame), sample.things, to_sample)
+
+
+def spanning(box: Box) -> np.ndarray:
+    """The matrix that takes -1..1 to the box, on both axes."""
+    half_width, half_height = box.width / 2, box.height / 2
+    return np.array(
+        [[half_width, 0, box.x + half_width], [0, half_height, box.y + half_height], [0, 0, 1]]
+    )

@@ -1,4 +1,4 @@
-# What `triathlon train` uses, and what the shipped tasks were trained with.
+# What `triathlon train` uses. docs/tasks.md says where a shipped task differs.
 # docs/recipes.md explains each setting.
 settings:
   batch_size: 32
@@ -14,13 +14,17 @@ overrides:
     set:
       inputs:
         rgb: {size: [224, 160]}
-        depth: {size: [128, 96], encoding: plain}
-      epochs: 36
+        depth: {size: [160, 128], encoding: plain}
+      epochs: 40
+      batch_size: 16
+      frozen_stages: 1
+      shrink: true
       label_smoothing: 0.1
-      strangers: 0.03
+      strangers: 0.1
+      close_ups: 0.7
       validation_share: 0.12
-      augmentation: {min_area: 0.3, flip: true, color: 0.4, blur: 0.1, depth_holes: 0.5}
-      teacher: {model: facebook/dinov2-small, size: [224, 154], views: 18, weight: 6}
+      augmentation: {min_area: 0.2, flip: true, color: 0.4, blur: 0.1, depth_holes: 0.5}
+      teacher: {model: facebook/dinov2-small, size: [308, 224], weight: 6}
 
   - when: {kind: object}
     set:
@@ -40,13 +44,15 @@ overrides:
       inputs:
         rgb: {size: [96, 96], crop: square, context: 1.2}
         depth: {size: [96, 96], crop: square, context: 1.2, encoding: normals}
-      epochs: 20
+      epochs: 46
       batch_size: 48
       fusion: joint
       rotation_weight: 3
       strangers: 0.12
       validation_share: 0.07
       calibration_views: 4
+      # Validation shares its light with training; elsewhere, the bound holds less often.
+      error_coverage: 0.95
       augmentation:
         box_error: 0.14
         roll: 20
@@ -79,15 +85,17 @@ overrides:
       batch_size: 32
       adapter: {rate: 1.0e-4}
       validation_share: 0.2
-      teacher: {views: 3}
   - when: {data: photos, kind: object}
     set:
       inputs: {rgb: {size: [112, 112], context: 1}, depth: {size: [64, 64], context: 1}}
       augmentation: {min_area: 0.5, box_error: 0, no_context: 0}
+      teacher: {views: 3}
   - when: {data: photos, kind: scene}
     set:
-      inputs: {rgb: {size: [160, 128]}, depth: {size: [96, 64]}}
-      teacher: {size: [168, 126]}
+      inputs: {depth: {size: [128, 96]}}
+      epochs: 8
+      batch_size: 16
+      adapter: {rate: 3.0e-4}
 
   # Frozen early layers keep to what real pictures look like.
   - when: {data: meshes}
@@ -100,6 +108,7 @@ overrides:
       adapter: {rate: 4.0e-4}
       strangers: 0.08
       validation_share: 0.04
+      error_coverage: 0.9
       augmentation:
         {box_error: 0.1, roll: 30, any_roll: 0.08, new_background: 0.5, no_context: 0.05,
          occlusion: 0.15, blur: 0.15}
