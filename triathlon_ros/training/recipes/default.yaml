@@ -92,7 +92,8 @@ overrides:
       teacher: {views: 3}
   - when: {data: photos, kind: scene}
     set:
-      inputs: {depth: {size: [128, 96]}}
+      inputs: {rgb: {size: [192, 128]}, depth: {size: [96, 64]}}
+      teacher: {size: [252, 196]}
       epochs: 8
       batch_size: 16
       adapter: {rate: 3.0e-4}
