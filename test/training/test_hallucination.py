@@ -26,7 +26,7 @@ def test_added_to_a_finished_task_it_learns_and_changes_no_other_answer(cli, rec
     assert set(toolbox.tasks['b'].int8) == {'rgb', 'depth', 'hallucination'}
     for modality in (None, 'rgb', 'depth'):
         before, after = (toolbox.ask(name, frame, modality=modality) for name in 'ab')
-        assert replace(after, task='a') == before
+        assert replace(after, task='a', refusal=after.refusal.replace("'b'", "'a'")) == before
     rows = {row['name']: row for row in json.loads(cli('compare', new, data, '--json')[1])}
     assert rows['hallucinated']['accuracy'] == 100 and len(rows) == 4
     assert (

@@ -17,7 +17,6 @@ overrides:
         depth: {size: [160, 128], encoding: plain}
       epochs: 40
       batch_size: 16
-      frozen_stages: 1
       shrink: true
       label_smoothing: 0.1
       strangers: 0.1
@@ -96,6 +95,7 @@ overrides:
       teacher: {size: [252, 196]}
       epochs: 8
       batch_size: 16
+      frozen_stages: 1
       adapter: {rate: 3.0e-4}
 
   # Frozen early layers keep to what real pictures look like.
