@@ -7,8 +7,8 @@ from support.datasets import write_bop, write_index
 from support.pictures import make_frame, save_frame
 from support.tasks import make_task, scores
 from triathlon_ros import Box, Toolbox
+from triathlon_ros.evaluation import metrics
 from triathlon_ros.tasks.task_file import write_task
-from triathlon_ros.training import metrics
 
 
 def test_predict_gives_the_toolbox_s_answer(cli, small_tasks, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 from triathlon_ros.tasks.kinds.detection import Found
 
-matching = pytest.importorskip('triathlon_ros.training.detection.matching')
+matching = pytest.importorskip('triathlon_ros.evaluation.matching')
 HERE, THERE, NEAR, OFF = [0, 0, 10, 10], [50, 50, 10, 10], [3, 0, 10, 10], [4, 0, 10, 10]
 
 

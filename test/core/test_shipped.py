@@ -8,10 +8,10 @@ import pytest
 from support.pictures import make_frame
 from triathlon_ros import Frame, Toolbox
 from triathlon_ros.datasets import read_dataset
+from triathlon_ros.evaluation.assessment import assess
+from triathlon_ros.evaluation.labels import Conditions, outcomes_of, summarize
 from triathlon_ros.tasks.catalog import SHIPPED_FOLDER
 from triathlon_ros.tasks.task import MODALITIES
-from triathlon_ros.training.assessment import assess
-from triathlon_ros.training.evaluation import Conditions, outcomes_of, summarize
 
 
 @pytest.fixture(scope='module')

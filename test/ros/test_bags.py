@@ -12,10 +12,10 @@ from triathlon_ros import Intrinsics, Toolbox
 from triathlon_ros.camera.bag import CameraBag
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.datasets.sample import ImageFiles
+from triathlon_ros.evaluation.labels import Conditions, outcomes_of
 from triathlon_ros.frames.decoding import nanoseconds, stamp_of
 from triathlon_ros.ros.conversions import roi_message, status_name, time_from
-from triathlon_ros.ros.harness.bag_player import BagPlayer
-from triathlon_ros.training.evaluation import Conditions, outcomes_of
+from triathlon_ros.tools.harness.bag_player import BagPlayer
 
 
 def moments_of(robot, path, last_input='depth/image'):

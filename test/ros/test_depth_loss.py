@@ -14,8 +14,8 @@ from support.tasks import make_hallucinating_task
 from triathlon_ros.camera.bag import CameraBag
 from triathlon_ros.frames.decoding import stamp_of
 from triathlon_ros.ros.conversions import status_name
-from triathlon_ros.ros.harness.bag_player import BagPlayer
 from triathlon_ros.tasks.task_file import write_task
+from triathlon_ros.tools.harness.bag_player import BagPlayer
 
 PERIOD, FRAMES, DROPPED, CUT = 10**8, 55, 8, range(18, 42)
 

@@ -16,11 +16,11 @@ from support import wire
 from support.live import Robot, eventually, now, streaming, unique_namespace
 from support.pictures import make_frame
 from triathlon_ros.ros.conversions import status_name, time_from
-from triathlon_ros.ros.harness.caller import result_of
-from triathlon_ros.ros.harness.node_process import NodeProcess
 from triathlon_ros.ros.messages import frame_message
-from triathlon_ros.ros.parameters import NAMES, Parameters
-from triathlon_ros.ros.perception import SERVICES
+from triathlon_ros.ros.node.parameters import NAMES, Parameters
+from triathlon_ros.ros.node.perception import SERVICES
+from triathlon_ros.tools.harness.caller import result_of
+from triathlon_ros.tools.harness.node_process import NodeProcess
 
 FRAME = make_frame()
 

@@ -13,10 +13,10 @@ from triathlon_ros import Box
 from triathlon_ros.frames.decoding import stamp_of
 from triathlon_ros.msg import Status
 from triathlon_ros.ros.conversions import roi_message, status_name, time_from
-from triathlon_ros.ros.harness.caller import result_of
 from triathlon_ros.ros.messages import frame_message
-from triathlon_ros.ros.perception import SERVICES
+from triathlon_ros.ros.node.perception import SERVICES
 from triathlon_ros.tasks.task_file import write_task
+from triathlon_ros.tools.harness.caller import result_of
 
 FRAME, BOX = make_frame(), Box(90, 20, 60, 70)
 REQUEST = frame_message(FRAME)

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from triathlon_ros.engines import onnx_engine
-from triathlon_ros.ros.timing import rounds
-from triathlon_ros.speed import cpu_passes, training_step
+from triathlon_ros.tools.speed import cpu_passes, training_step
+from triathlon_ros.tools.speed.node import rounds
 
 
 def test_each_section_reports_ratios_of_its_own_times(cli, monkeypatch):

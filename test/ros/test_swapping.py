@@ -4,11 +4,11 @@ from support.live import Robot
 from support.pictures import make_frame
 from support.tasks import make_detector, make_task, scores
 from triathlon_ros.ros.conversions import status_name
-from triathlon_ros.ros.harness.caller import result_of
 from triathlon_ros.ros.messages import frame_message
-from triathlon_ros.ros.perception import SERVICES
+from triathlon_ros.ros.node.perception import SERVICES
 from triathlon_ros.srv import ListTasks, LoadTask, UnloadTask
 from triathlon_ros.tasks.task_file import write_task
+from triathlon_ros.tools.harness.caller import result_of
 
 FRAME = frame_message(make_frame())
 

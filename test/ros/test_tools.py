@@ -14,7 +14,7 @@ from support.bags import FIXTURES
 from support.live import now, streaming
 from support.pictures import make_frame
 from triathlon_ros.camera.presets import PRESETS
-from triathlon_ros.ros.harness.player import Player
+from triathlon_ros.tools.harness.player import Player
 
 FRAME = make_frame()
 LAUNCH = 'ros2 launch triathlon_ros triathlon.launch.py'

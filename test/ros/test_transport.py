@@ -16,7 +16,7 @@ from triathlon_ros.camera.presets import INPUTS, PRESETS
 from triathlon_ros.frames.decoding import stamp_of
 from triathlon_ros.frames.registration import Transform, register
 from triathlon_ros.ros.conversions import status_name, time_from
-from triathlon_ros.ros.harness.player import Player
+from triathlon_ros.tools.harness.player import Player
 
 FRAME, HOUR = make_frame(), 3600 * 10**9
 BEST_EFFORT = dict.fromkeys(INPUTS, qos_profile_sensor_data)

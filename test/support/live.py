@@ -12,10 +12,10 @@ from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState
 
 from triathlon_ros.ros.conversions import status_name, time_from
-from triathlon_ros.ros.harness.caller import Caller
-from triathlon_ros.ros.harness.node_process import NodeProcess
-from triathlon_ros.ros.harness.player import Player
 from triathlon_ros.ros.messages import from_bag
+from triathlon_ros.tools.harness.caller import Caller
+from triathlon_ros.tools.harness.node_process import NodeProcess
+from triathlon_ros.tools.harness.player import Player
 
 _numbers = itertools.count()
 

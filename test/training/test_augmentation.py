@@ -8,12 +8,12 @@ from scipy.spatial.transform import Rotation
 from support.pictures import make_frame
 from triathlon_ros import Box, Frame, Intrinsics
 from triathlon_ros.datasets.sample import Sample
+from triathlon_ros.frames.depth_holes import with_depth_holes
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.training.backgrounds import Backgrounds
 from triathlon_ros.training.examples import Examples
 from triathlon_ros.training.geometry import rolled
 from triathlon_ros.training.recipe import Augmentation
-from triathlon_ros.training.sensor import with_depth_holes
 from triathlon_ros.training.view import View
 
 

@@ -14,13 +14,13 @@ from triathlon_ros.benchmark.grid import Run
 from triathlon_ros.benchmark.run_folder import RunMetrics
 from triathlon_ros.engines import create_engine
 from triathlon_ros.errors import BadInput, TriathlonError
+from triathlon_ros.evaluation.labels import Conditions, outcomes_of, summarize
+from triathlon_ros.evaluation.metrics import percent
 from triathlon_ros.methods import method_class
 from triathlon_ros.runner import TaskRunner
 from triathlon_ros.tasks.backbone import Backbone, load_backbone
 from triathlon_ros.tasks.task_file import read_task
 from triathlon_ros.training.epochs import EpochReport
-from triathlon_ros.training.evaluation import Conditions, outcomes_of, summarize
-from triathlon_ros.training.metrics import percent
 from triathlon_ros.training.network import AdaptedStream
 from triathlon_ros.training.train import train
 

@@ -15,8 +15,8 @@ from triathlon_ros.atomic import replacing
 from triathlon_ros.benchmark.accuracies import Accuracy
 from triathlon_ros.benchmark.run_folder import RunConfig, RunMetrics
 from triathlon_ros.benchmark.scores import CEILING, FLOOR, Scores, score_table
+from triathlon_ros.evaluation.metrics import interval
 from triathlon_ros.tasks.task import MODALITIES
-from triathlon_ros.training.metrics import interval
 
 UNEVEN = 'not comparable: a baseline has other trials'
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from triathlon_ros.cli import options
 from triathlon_ros.datasets import read_test_split
 from triathlon_ros.errors import BadInput
+from triathlon_ros.evaluation.comparison import ZeroedDepth, compare
 from triathlon_ros.runner import TaskRunner
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.toolbox import Toolbox
-from triathlon_ros.training.comparison import ZeroedDepth, compare
 
 COLOR, HALLUCINATED = 'colour only', 'hallucinated'
 

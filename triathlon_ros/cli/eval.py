@@ -11,8 +11,8 @@ from triathlon_ros.cli import options
 from triathlon_ros.cli.output import print_facts
 from triathlon_ros.datasets import read_test_split
 from triathlon_ros.errors import BadInput
-from triathlon_ros.training.assessment import assess
-from triathlon_ros.training.evaluation import Conditions
+from triathlon_ros.evaluation.assessment import assess
+from triathlon_ros.evaluation.labels import Conditions
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

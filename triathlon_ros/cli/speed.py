@@ -10,9 +10,9 @@ import sys
 from triathlon_ros.cli import options
 from triathlon_ros.engines import resolve_device
 from triathlon_ros.errors import BadInput
-from triathlon_ros.speed.report import Figure, machine
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.toolbox import Toolbox
+from triathlon_ros.tools.speed.report import Figure, machine
 
 SECTIONS = ('passes', 'tasks', 'detection', 'node', 'training')
 
@@ -59,7 +59,13 @@ def _measure(section: str, args: argparse.Namespace, device: str) -> list[Figure
     import torch
 
     from triathlon_ros.engines.onnx_engine import thread_count
-    from triathlon_ros.speed import cpu_passes, cuda_passes, many_tasks, subjects, training_step
+    from triathlon_ros.tools.speed import (
+        cpu_passes,
+        cuda_passes,
+        many_tasks,
+        subjects,
+        training_step,
+    )
 
     # The peers get as many threads as we take, whatever the environment says.
     torch.set_num_threads(thread_count())
@@ -75,6 +81,6 @@ def _measure(section: str, args: argparse.Namespace, device: str) -> list[Figure
         return cpu_passes.detecting(Toolbox('detect', device, args.backbone), args.turns)
     if section == 'training':
         return training_step.measure(load_backbone(args.backbone), args.turns, device)
-    from triathlon_ros.ros.timing import served
+    from triathlon_ros.tools.speed.node import served
 
     return served.measure(args.backbone, device, args.turns)

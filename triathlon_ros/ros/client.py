@@ -24,8 +24,8 @@ from triathlon_ros.errors import BadInput, Overdue, TriathlonError
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.ros.conversions import answer_from, roi_message
 from triathlon_ros.ros.messages import frame_message
-from triathlon_ros.ros.perception import SERVICES
-from triathlon_ros.ros.replies import SERVICE_QOS
+from triathlon_ros.ros.node.perception import SERVICES
+from triathlon_ros.ros.node.replies import SERVICE_QOS
 from triathlon_ros.tasks.answer import Answer
 
 if TYPE_CHECKING:

@@ -23,7 +23,7 @@ from vision_msgs.msg import (
 )
 
 from triathlon_ros.msg import Detections, Result, Status
-from triathlon_ros.ros.displays import pose_stamped
+from triathlon_ros.ros.node.displays import pose_stamped
 from triathlon_ros.ros.signals import until_signal
 
 QUEUE = 1

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.random import Generator, default_rng
 
 from triathlon_ros.datasets.sample import Sample
+from triathlon_ros.frames.depth_holes import with_depth_holes
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.training import geometry, sensor
 from triathlon_ros.training.backgrounds import Backgrounds
@@ -56,7 +57,7 @@ class Examples:
             view = self.backgrounds.occluded(view, rng)
         frame = view.frame
         if rng.random() < settings.depth_holes:
-            frame = sensor.with_depth_holes(frame, rng.uniform(0, MAX_HOLES), rng)
+            frame = with_depth_holes(frame, rng.uniform(0, MAX_HOLES), rng)
 
         example = {'index': np.array(index), **self.truth(view, index)}
         for stream, spec in self.inputs.items():

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from triathlon_ros.evaluation.metrics import percent
 from triathlon_ros.tasks.kinds.pose import rotation_slots
 from triathlon_ros.tasks.symmetry import Symmetry
 from triathlon_ros.tasks.task import Calibration
 from triathlon_ros.training.calibration import best_temperature, calibrate
-from triathlon_ros.training.metrics import percent
 from triathlon_ros.training.objective import Objective
 from triathlon_ros.training.recipe import Recipe
 

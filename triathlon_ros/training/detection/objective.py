@@ -12,12 +12,12 @@ from torch.nn import functional
 from torchvision.ops import generalized_box_iou_loss
 
 from triathlon_ros.errors import BadInput
+from triathlon_ros.evaluation.matching import Matches, Wanted, match
 from triathlon_ros.tasks.kinds.detection import EDGES, MAX_LOG_REACH, TYPICAL_REACH, decode, line_up
 from triathlon_ros.tasks.symmetry import Symmetry
 from triathlon_ros.tasks.task import Calibration
 from triathlon_ros.training.calibration import TEMPERATURES
 from triathlon_ros.training.detection.examples import BACKGROUND, IGNORED, FrameExamples
-from triathlon_ros.training.detection.matching import Matches, Wanted, match
 from triathlon_ros.training.detection.readout import Pyramid
 from triathlon_ros.training.objective import Objective, Truth
 from triathlon_ros.training.recipe import Recipe

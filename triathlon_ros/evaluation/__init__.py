@@ -1,0 +1,1 @@
+"""Measure a task on labelled data, through the code that answers requests."""

@@ -1,0 +1,107 @@
+"""Measure a task that detects, through the same code that answers the node's requests."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import astuple, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from triathlon_ros.datasets.sample import Sample, check_samples
+from triathlon_ros.errors import BadData, MissingDepth
+from triathlon_ros.evaluation import metrics
+from triathlon_ros.evaluation.labels import Conditions
+from triathlon_ros.evaluation.matching import Wanted, match
+from triathlon_ros.frames.depth_holes import with_depth_holes
+from triathlon_ros.frames.frame import Box
+from triathlon_ros.runner import TaskRunner
+from triathlon_ros.tables import keyword
+from triathlon_ros.tasks.answer import Answer
+from triathlon_ros.tasks.kinds.detection import Found
+
+# Average precision ranks all that a task finds, however unsure.
+RANKED_SCORE = 0.005
+# Below this, boxes are so many and so surely wrong that they would hide any miscalibration.
+CALIBRATED_SCORE = 0.2
+RESAMPLES = 300
+
+
+class DetectionAssessment:
+    def __init__(
+        self, runner: TaskRunner, samples: Sequence[Sample], conditions: Conditions, quiet: bool
+    ) -> None:
+        self._task = task = runner.task
+        self._index = {keyword(label): index for index, label in enumerate(task.info.labels)}
+        wanted = list(map(self._wanted, samples))
+        if not any(len(each.labels) for each in wanted):
+            raise BadData("the test samples have none of the task's labels")
+        with_depth = task.reads_depth(conditions.modality)
+        check_samples(samples, with_depth and not task.hallucinates(conditions.modality))
+        self._answers: list[Answer | None] = []
+        for index, sample in enumerate(tqdm(samples, 'eval', leave=False, disable=quiet)):
+            frame = replace(sample.source.load(with_depth), intrinsics=None)
+            frame = with_depth_holes(frame, conditions.depth_holes, np.random.default_rng(index))
+            try:
+                self._answers.append(runner.answer(frame, None, conditions.modality, RANKED_SCORE))
+            except MissingDepth:
+                self._answers.append(None)
+        self._matches = match(list(map(self._found, self._answers)), wanted, len(task.info.labels))
+        self._groups = np.unique([sample.group for sample in samples], return_inverse=True)[1]
+
+    def summary(self) -> dict[str, Any]:
+        matches, info, answers = self._matches, self._task.info, list(filter(None, self._answers))
+        is_given = matches.scores >= info.calibration[info.modality].min_score
+        is_judged, boxes = matches.scores >= CALIBRATED_SCORE, int(matches.true_boxes.sum())
+        given, judged = matches.is_right[is_given], matches.is_right[is_judged]
+        return {
+            'samples': len(self._answers),
+            'boxes': boxes,
+            'accuracy': matches.mean_precision,
+            'accuracy_interval': _interval(self._resampled),
+            'precision': metrics.percent(given) if len(given) else None,
+            'recall': round(100 * int(given.sum()) / max(boxes, 1), 2),
+            'calibration_error': (
+                metrics.calibration_error(matches.scores[is_judged], judged)
+                if len(judged)
+                else None
+            ),
+            'too_little_depth': len(self._answers) - len(answers),
+            'hallucinated': sum(answer.modality == 'hallucinated' for answer in answers),
+            'by_label': {info.labels[label]: each for label, each in matches.precisions.items()},
+        }
+
+    def lead_over(self, other: DetectionAssessment) -> dict[str, Any]:
+        lead = round(self._matches.mean_precision - other._matches.mean_precision, 2)
+        return {'points': lead, 'interval': _interval(self._resampled - other._resampled)}
+
+    @cached_property
+    def _resampled(self) -> np.ndarray:
+        """The accuracy on groups drawn with replacement. The draws are always the same."""
+        count = self._groups.max() + 1
+        draws = np.random.default_rng(0).multinomial(count, [1 / count] * count, RESAMPLES)
+        return np.array([self._matches.resampled(draw[self._groups]) for draw in draws])
+
+    def _wanted(self, sample: Sample) -> Wanted:
+        own = [thing for thing in sample.things if keyword(thing.label) in self._index]
+        labels = np.array([self._index[keyword(thing.label)] for thing in own], int)
+        is_crowd = np.array([thing.is_crowd for thing in own], bool)
+        return Wanted(labels, _rows([thing.box for thing in own]), is_crowd)
+
+    def _found(self, answer: Answer | None) -> Found:
+        detections = (answer and answer.detections) or ()
+        return Found(
+            np.array([self._index[keyword(each.label)] for each in detections], int),
+            np.array([each.score for each in detections]),
+            _rows([each.box for each in detections]),
+        )
+
+
+def _rows(boxes: list[Box]) -> np.ndarray:
+    return np.reshape(list(map(astuple, boxes)), (-1, 4))
+
+
+def _interval(resampled: np.ndarray) -> list[float]:
+    return np.quantile(resampled, [0.025, 0.975]).round(2).tolist()

@@ -1,0 +1,1 @@
+"""The lifecycle node: its services, topics, parameters and diagnostics."""

@@ -1,0 +1,60 @@
+"""What the lifecycle sets up and tears down, and the services and diagnostics use."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from rclpy.executors import Executor
+
+from triathlon_ros.errors import NotActive
+from triathlon_ros.ros.node.camera_input import CameraInput
+from triathlon_ros.ros.node.parameters import Parameters
+from triathlon_ros.ros.node.recent import RecentAnswers
+from triathlon_ros.ros.node.waiting import Signal, Worker
+from triathlon_ros.runner import TaskRunner
+from triathlon_ros.toolbox import Toolbox
+
+ENGINE_TIMEOUT, LOADER_TIMEOUT = 10.0, 60.0
+
+
+@dataclass(frozen=True)
+class Configured:
+    parameters: Parameters
+    toolbox: Toolbox
+
+    def streamed(self, kind: str) -> TaskRunner:
+        tasks = self.toolbox.tasks
+        # One that isn't loaded is an error for every kind: it may be meant for this one.
+        named = (
+            n for n in self.parameters.stream_tasks if n not in tasks or tasks[n].info.kind == kind
+        )
+        return self.toolbox.runner(next(named, ''), kind)
+
+    def modality_of(self, runner: TaskRunner) -> str | None:
+        return runner.task.info.modality if self.parameters.require_depth else None
+
+
+class Runtime:
+    def __init__(self, executor: Executor) -> None:
+        self.signal = Signal(executor)
+        self.engine = Worker('engine', executor, self.signal, ENGINE_TIMEOUT)
+        # Loading takes a good part of a second, which answers shouldn't queue behind.
+        self.loader = Worker('loader', executor, self.signal, LOADER_TIMEOUT)
+        self.recent = RecentAnswers()
+        self.setup: Configured | None = None
+        self.camera: CameraInput | None = None
+
+    def configured(self) -> Configured:
+        if self.setup is None:
+            raise NotActive('the node is not configured; configure and activate it')
+        return self.setup
+
+    def active(self) -> tuple[Configured, CameraInput]:
+        setup = self.configured()
+        if self.camera is None:
+            raise NotActive('the node is inactive; activate it')
+        return setup, self.camera
+
+    def close(self) -> None:
+        self.engine.close()
+        self.loader.close()

@@ -1,0 +1,1 @@
+"""The demo, the soak and the timings. Only their command-line verbs import these."""

@@ -1,0 +1,124 @@
+"""Start the node, play frames to it over DDS, and show its answers."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL.Image import Image
+from rclpy.node import Node
+
+from triathlon_ros.camera.bag import CameraBag
+from triathlon_ros.errors import BadInput, TriathlonError
+from triathlon_ros.frames.decoding import SECOND, decode_color, stamp_of
+from triathlon_ros.frames.pairing import HISTORY
+from triathlon_ros.ros.conversions import time_from
+from triathlon_ros.ros.standalone import standalone_node
+from triathlon_ros.tasks.catalog import NAMED
+from triathlon_ros.tools.demo import picture
+from triathlon_ros.tools.demo.asking import Exchange
+from triathlon_ros.tools.demo.shots import Question, labelled_shots, unlabelled_shots
+from triathlon_ros.tools.harness.bag_player import BagPlayer, transports
+from triathlon_ros.tools.harness.caller import Caller
+from triathlon_ros.tools.harness.node_process import NodeProcess
+from triathlon_ros.tools.harness.player import Player, camera_messages
+
+NAMESPACE = f'/demo_{os.getpid()}'
+TILES = 6
+ABOUT_A_BAG = [
+    Question('scene'),
+    Question('object'),
+    Question('object', task='imagenet'),
+    Question('pose'),
+    Question('detect'),
+]
+
+Round = tuple[str, np.ndarray, list[Exchange]]  # a title, the colour image, and the answers
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog='scripts/demo', description=__doc__)
+    parser.add_argument('bag', nargs='?', type=Path, metavar='BAG', help='a ROS 1 or ROS 2 bag')
+    parser.add_argument('--out', type=Path, default=Path('demo.png'), help='default: demo.png')
+    args = parser.parse_args()
+    bag = CameraBag(args.bag) if args.bag else None
+    tiles: list[Image] = []
+    answered = False
+    with ExitStack() as stack:
+        print('starting the node...', file=sys.stderr)
+        # Each frame is sent once, and must outlast a round of questions on a slow machine.
+        parameters: dict[str, Any] = {'max_frame_age': 10, **(transports(bag) if bag else {})}
+        server = stack.enter_context(NodeProcess(NAMESPACE, tasks=list(NAMED), **parameters))
+        server.wait_for()
+        print(server.log, file=sys.stderr)
+        node = stack.enter_context(standalone_node('demo', namespace=NAMESPACE))
+        caller = Caller(node, f'{NAMESPACE}/triathlon')
+        for title, color, exchanges in _bag(node, caller, bag) if bag else _shots(node, caller):
+            print(title, *exchanges, sep='\n', flush=True)
+            answered |= any(exchange.reply.modality for exchange in exchanges)
+            if len(tiles) < TILES:
+                tiles.append(picture.tile(title, color, exchanges))
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    picture.sheet(tiles).save(args.out)
+    print(f'\nsaved {args.out}')
+    return 0 if answered else 1
+
+
+def _shots(node: Node, caller: Caller) -> Iterator[Round]:
+    data = Path(os.environ.get('TRIATHLON_DATA', '../shared/data'))
+    shots = labelled_shots(data) if (data / 'nyuv2').is_dir() else unlabelled_shots()
+    with Player(node, NAMESPACE) as player:
+        player.wait_for_listener()
+        for shot in shots:
+            frame = replace(shot.frame, stamp=time.time_ns(), frame_id='camera')
+            player.publish(camera_messages(frame))
+            player.wait_for_delivery()
+            now = time_from(frame.stamp)
+            exchanges = [Exchange.ask(caller, each, not_before=now) for each in shot.questions]
+            yield shot.title, frame.color, exchanges
+
+
+def _bag(node: Node, caller: Caller, bag: CameraBag) -> Iterator[Round]:
+    """A round of questions for each second of the bag, and one at its end."""
+    player = BagPlayer(node, NAMESPACE, bag)
+    colors: deque[Any] = deque(maxlen=HISTORY)
+
+    def ask() -> Round:
+        player.wait_for_delivery()
+        exchanges = [Exchange.ask(caller, question) for question in ABOUT_A_BAG]
+        used = [stamp_of(exchange.reply) for exchange in exchanges if exchange.reply.modality]
+        image = next((image for image in colors if [stamp_of(image)] == used[:1]), colors[-1])
+        try:
+            color = decode_color(image)
+        except BadInput:
+            color = np.zeros((3, 4, 3), np.uint8)
+        return f'stamp {stamp_of(image) / SECOND:.3f}', color, exchanges
+
+    with player:
+        player.wait_for_listener()
+        due = time.monotonic() + 1
+        for name, message in player.play():
+            if name == 'color/image':
+                colors.append(message)
+            if colors and time.monotonic() > due:
+                yield ask()
+                due = time.monotonic() + 1
+        yield ask()
+
+
+if __name__ == '__main__':
+    try:
+        sys.exit(main())
+    except (TriathlonError, OSError) as error:
+        sys.exit(f'demo: {error}')
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,46 @@
+"""The memory that many tasks add. It is measured in a new process, which has no peers in it."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from triathlon_ros.memory import release_memory
+from triathlon_ros.tasks.catalog import find_task
+from triathlon_ros.toolbox import Toolbox
+from triathlon_ros.tools.speed.report import Figure
+from triathlon_ros.tools.speed.subjects import MANY_TASKS, SERVED, camera_frame, resident_megabytes
+
+LAPS = 2
+
+
+def measure(backbone: Path | None) -> list[Figure]:
+    command = [sys.executable, '-m', __name__, str(backbone or '')]
+    few, many = map(float, subprocess.check_output(command).split())
+    added = Figure(
+        f'added by {MANY_TASKS - len(SERVED)} more of one stream', many - few, 'MB', at_most=120
+    )
+    return [Figure('a Toolbox with three tasks', few, 'MB'), added]
+
+
+def _sizes(backbone: str) -> tuple[float, float]:
+    toolbox, frame = Toolbox(SERVED, 'cpu', backbone), camera_frame((640, 480))
+
+    def size_in_use() -> float:
+        release_memory()  # As the node does after a load.
+        for name in [*toolbox.tasks] * LAPS:
+            toolbox.ask(name, frame)
+        return resident_megabytes()
+
+    few = size_in_use()
+    with tempfile.TemporaryDirectory() as folder:
+        for number in range(len(SERVED), MANY_TASKS):
+            toolbox.load(shutil.copy(find_task('pose'), f'{folder}/{number}.safetensors'))
+    return few, size_in_use()
+
+
+if __name__ == '__main__':
+    print(*_sizes(sys.argv[1]))

@@ -1,0 +1,73 @@
+"""What the passes are timed on."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import cycle
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from triathlon_ros.engines import Engine, Size, Stream
+from triathlon_ros.frames.depth_holes import with_depth_holes
+from triathlon_ros.frames.frame import Box, Frame, Intrinsics
+from triathlon_ros.runner import TaskRunner
+from triathlon_ros.tasks.catalog import find_task
+from triathlon_ros.tasks.folding import Tensors
+from triathlon_ros.tasks.task import MODALITIES, Task
+from triathlon_ros.tasks.task_file import read_task
+from triathlon_ros.tools.speed.timing import Contender
+
+MANY_TASKS = 50
+SERVED = ('object', 'pose', 'scene')
+SIDES = (224, 64)
+
+
+def shipped_task() -> Task:
+    return read_task(find_task('object'))
+
+
+def picture(side: int) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((3, side, side), np.float32)
+
+
+def copies(count: int) -> Iterator[Tensors]:
+    """Streams that share no memory, as those of different tasks."""
+    edits = shipped_task().streams['rgb']
+    return ({name: tensor.copy() for name, tensor in edits.items()} for _ in range(count))
+
+
+def cycling(engine: Engine, streams: Sequence[Stream], image: np.ndarray) -> Contender:
+    """Each call is one pass, of the next stream."""
+    order = cycle(streams)
+    return lambda: engine.run([next(order)], [image])
+
+
+def camera_frame(size: Size) -> Frame:
+    """Coloured blotches before an uneven wall, with a tenth of the depth missing."""
+    rng = np.random.default_rng(0)
+    color = cv2.resize(rng.integers(0, 256, (24, 32, 3), np.uint8), size)
+    depth = cv2.resize(rng.uniform(1, 4, (6, 8)).astype(np.float32), size)
+    lens = Intrinsics(0.8 * size[0], 0.8 * size[0], size[0] / 2, size[1] / 2)
+    return with_depth_holes(Frame(color, depth, lens, frame_id='camera'), 0.1, rng)
+
+
+def box_in(frame: Frame) -> Box:
+    width, height = frame.size
+    return Box(width // 3, height // 4, width // 4, height * 2 // 5)
+
+
+def resident_megabytes(pid: int | str = 'self') -> float:
+    """Without shared memory: that is the buffer of whoever sends the images."""
+    sizes = re.findall(r'Rss(?:Anon|File):\s*(\d+)', Path(f'/proc/{pid}/status').read_text())
+    return sum(map(int, sizes)) * 1024 / 1e6
+
+
+def passes_of(runner: TaskRunner, frame: Frame) -> Contender:
+    """The passes of one answer, and nothing else."""
+    info, box = runner.task.info, box_in(frame) if runner.kind.takes_box else frame.whole
+    images = {name: info.inputs[name].prepare(frame, box) for name in MODALITIES[info.modality]}
+    return partial(runner.features, images)
