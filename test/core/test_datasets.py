@@ -1,4 +1,7 @@
+import shutil
 from collections import Counter
+from dataclasses import replace
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -112,3 +115,11 @@ def test_real_data_splits_by_group(data, folder, kind, sizes):
     assert not {sample.group for sample in train} & {sample.group for sample in validation}
     assert {sample.label for sample in train} == {sample.label for sample in dataset.train}
     assert 0.1 < len(validation) / sizes[0] < 0.2
+
+
+def test_a_digest_follows_the_content_and_not_the_name(index):
+    files = read_dataset(index, 'scene').train[0].source
+    moved = replace(files, color=Path(shutil.copy(files.color, index.parent / 'renamed.png')))
+    other_depth = replace(files, depth=index.parent / 'd/7.png')
+    assert files.digest() == moved.digest() != other_depth.digest()
+    assert files.digest(with_depth=False) == other_depth.digest(with_depth=False)

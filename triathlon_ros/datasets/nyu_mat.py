@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from triathlon_ros.datasets.sample import Dataset, Sample
+from triathlon_ros.datasets.sample import Dataset, InMemory, Sample
 from triathlon_ros.errors import BadData
 from triathlon_ros.frames.frame import Frame
 
@@ -35,6 +35,9 @@ class MatFrame:
             color = np.ascontiguousarray(file['images'][self.index].T)
             depth = np.ascontiguousarray(file['depths'][self.index].T) if with_depth else None
         return Frame(color, depth)
+
+    def digest(self, with_depth: bool = True) -> str:
+        return InMemory(self.load(with_depth)).digest()
 
     def __str__(self) -> str:
         return f'{self.path} frame {self.index + 1}'

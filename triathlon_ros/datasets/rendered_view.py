@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator, default_rng
 
-from triathlon_ros.datasets.sample import Sample
+from triathlon_ros.datasets.sample import Sample, digest_of
 from triathlon_ros.frames.frame import Frame, Intrinsics
 from triathlon_ros.rendering.camera import Light, Placement, looking_from, render
 from triathlon_ros.rendering.clutter import drawing
@@ -70,6 +70,9 @@ class RenderedView:
         depth = cv2.resize(frame.depth, small, interpolation=cv2.INTER_NEAREST_EXACT)
         noise = min(DEPTH_NOISE * distance**2, MAX_NOISE_IN_RADII * mesh.radius) * rng.random()
         return Frame(color, depth + rng.normal(0, noise, small), self._shrunk_camera())
+
+    def digest(self, with_depth: bool = True) -> str:
+        return digest_of(f'{self._placement.mesh.digest} {self._seed}'.encode())
 
     def silhouette(self) -> np.ndarray:
         if self._silhouette is None:

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from triathlon_ros.errors import BadData, BadInput
-from triathlon_ros.frames.files import MILLIMETRE, read_color, read_depth, read_mask
+from triathlon_ros.frames.files import MILLIMETRE, read_bytes, read_color, read_depth, read_mask
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 from triathlon_ros.tasks.symmetry import Symmetry
 
@@ -27,6 +27,17 @@ class FrameSource(Protocol):
     def has_depth(self) -> bool: ...
 
     def load(self, with_depth: bool = True) -> Frame: ...
+
+    def digest(self, with_depth: bool = True) -> str:
+        """Of the content, whatever its files are called and wherever they are."""
+
+
+def digest_of(*parts: bytes | np.ndarray | None) -> str:
+    whole = hashlib.sha256()
+    for part in parts:
+        if part is not None:
+            whole.update(part if isinstance(part, bytes) else part.tobytes())
+    return whole.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -52,6 +63,10 @@ class ImageFiles:
         except BadInput as error:
             raise BadInput(f'{self.color} and {self.depth} do not match: {error}') from None
 
+    def digest(self, with_depth: bool = True) -> str:
+        depth = read_bytes(self.depth) if self.depth and with_depth else None
+        return digest_of(read_bytes(self.color), depth)
+
     def __str__(self) -> str:
         return str(self.color)
 
@@ -67,6 +82,9 @@ class InMemory:
 
     def load(self, with_depth: bool = True) -> Frame:
         return self.frame
+
+    def digest(self, with_depth: bool = True) -> str:
+        return digest_of(self.frame.color, self.frame.depth if with_depth else None)
 
     def __str__(self) -> str:
         return self.name

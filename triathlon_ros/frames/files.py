@@ -47,6 +47,13 @@ def opened(
         raise BadInput(f'{name} is corrupt or truncated ({error})') from None
 
 
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        raise BadInput(f'{path} is missing') from None
+
+
 def color_pixels(image: Image.Image) -> np.ndarray:
     if image.mode.startswith(('I', 'F')):
         raise BadInput('it has more than 8 bits a pixel, like depth; colour must have 8')
@@ -96,10 +103,8 @@ def read_mask(path: Path) -> np.ndarray:
 
 def _read_dpt(path: Path) -> np.ndarray:
     """LineMOD's format: rows and columns as int32, then uint16 values."""
+    data = read_bytes(path)
     try:
-        data = path.read_bytes()
         return np.frombuffer(data, '<u2', offset=8).reshape(np.frombuffer(data, '<i4', 2))
-    except FileNotFoundError:
-        raise BadInput(f'{path} is missing') from None
     except ValueError:
         raise BadInput(f'{path} is corrupt or truncated') from None

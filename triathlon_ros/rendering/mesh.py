@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,6 +38,9 @@ class Mesh:
         shades = self._corners if self._texture is None else self._texture
         # CAD programs export a part that has no colour as some grey or pale tint.
         self.is_painted = bool(np.ptp(shades) > 0.25 * shades.max())
+        # Of what was read, since an OBJ's colours are in other files.
+        parts = self.vertices, self._faces, self._corners, shades
+        self.digest = hashlib.sha256(b''.join(part.tobytes() for part in parts)).hexdigest()
         self._scene = EmbreeScene(robust=True)
         TriangleMesh(self._scene, self.vertices, self._faces.astype(np.int32))
 
