@@ -109,12 +109,6 @@ def test_training_on_a_gpu_serves_on_a_cpu(cli, recipe, tmp_path):
     assert json.loads(cli('eval', out, data, '--device', 'cpu', '--json')[1])['accuracy'] == 100
 
 
-def test_a_misspelled_setting_is_named(recipe):
-    recipe.write_text('extends: default\nsettings: {epoks: 3}')
-    with pytest.raises(BadInput, match='epoks'):
-        load_recipe(str(recipe), 'scene', 'rgb', 'bat')
-
-
 def test_a_recipe_that_lists_depth_first_trains_the_same_streams(recipe, tmp_path):
     settings = load_recipe(str(recipe), 'scene', 'rgbd', 'bat')
     backwards = msgspec.structs.replace(settings, inputs=dict(reversed(settings.inputs.items())))

@@ -18,6 +18,7 @@ from triathlon_ros.tasks.symmetry import Symmetry
 
 # Where a scene is one video of one object, a group is a stretch of it, not all of it.
 FRAMES_A_GROUP = 20
+ORIGINS = ('labelled', 'photos', 'meshes')
 
 
 class FrameSource(Protocol):

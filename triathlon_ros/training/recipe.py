@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,9 +10,12 @@ import msgspec
 import yaml
 from msgspec import Meta, Struct
 
+from triathlon_ros.datasets.sample import ORIGINS
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.inputs import InputSpec
-from triathlon_ros.tasks.task import RotationForm
+from triathlon_ros.methods import method_names
+from triathlon_ros.tasks.kinds import KINDS
+from triathlon_ros.tasks.task import SENSED, RotationForm
 
 RECIPE_FOLDER = Path(__file__).parent / 'recipes'
 LATER_SETTINGS = ('hallucination', 'frozen_stages', 'shrink', 'close_ups', 'error_coverage')
@@ -101,11 +105,36 @@ class _Override(_Section, frozen=True):
     when: dict[Literal['kind', 'modality', 'method', 'data'], str | list[str]]
     set: dict[str, Any]
 
+    def __post_init__(self) -> None:
+        known = {'kind': KINDS, 'modality': SENSED, 'method': method_names(), 'data': ORIGINS}
+        for key in self.when:
+            if odd := [value for value in self._values(key) if value not in known[key]]:
+                raise ValueError(f"there is no {key} '{odd[0]}', only {', '.join(known[key])}")
+
+    def applies_to(self, run: dict[str, str]) -> bool:
+        return all(run[key] in self._values(key) for key in self.when)
+
+    def _values(self, key: Any) -> list[str]:
+        given = self.when[key]
+        return [value.lower() for value in ([given] if isinstance(given, str) else given)]
+
 
 class _RecipeFile(_Section, frozen=True):
     settings: dict[str, Any] = {}
     overrides: list[_Override] = []
     extends: str | None = None
+
+
+class _Loader(yaml.SafeLoader):
+    """Of a key that is given twice, PyYAML keeps the last without a word."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        keys = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.value in keys[:index]:
+                raise yaml.YAMLError(f'line {key.start_mark.line + 1} gives {key.value} again')
+        return node
 
 
 def recipe_names() -> list[str]:
@@ -115,12 +144,12 @@ def recipe_names() -> list[str]:
 def load_recipe(name: str, kind: str, modality: str, method: str, data: str = 'labelled') -> Recipe:
     """A built-in recipe or a file, with the overrides that apply to this run."""
     try:
-        settings = _settings(
-            name, {'kind': kind, 'modality': modality, 'method': method, 'data': data}
-        )
-        recipe = msgspec.convert(settings, Recipe, strict=False)
+        file = _read(name)
+        _check_every_part(file)
+        run = {'kind': kind, 'modality': modality, 'method': method, 'data': data}
+        recipe = msgspec.convert(_settings(file, run), Recipe, strict=False)
     except (yaml.YAMLError, UnicodeDecodeError, msgspec.ValidationError) as error:
-        raise BadInput(f"the recipe {name} can't be used: {error}") from None
+        raise BadInput(f"the recipe {name} can't be used: {' '.join(str(error).split())}") from None
     if recipe.inputs.keys() != {'rgb', 'depth'} or any(
         spec.reads_depth != (stream == 'depth') for stream, spec in recipe.inputs.items()
     ):
@@ -130,16 +159,33 @@ def load_recipe(name: str, kind: str, modality: str, method: str, data: str = 'l
     return recipe
 
 
-def _settings(name: str, run: dict[str, str]) -> dict[str, Any]:
+def _read(name: str) -> _RecipeFile:
     path = RECIPE_FOLDER / f'{name.lower()}.yaml' if name.lower() in recipe_names() else Path(name)
     if not path.is_file():
         raise BadInput(f"'{name}' is neither a file nor a recipe ({', '.join(recipe_names())})")
-    file = msgspec.convert(yaml.safe_load(path.read_text('utf-8-sig')), _RecipeFile)
+    file = msgspec.convert(yaml.load(path.read_text('utf-8-sig'), _Loader), _RecipeFile)
     if file.extends and file.extends.lower() not in recipe_names():
         raise BadInput(f'{name} extends {file.extends}, not one of {", ".join(recipe_names())}')
-    settings = _merged(_settings(file.extends, run) if file.extends else {}, file.settings)
+    return file
+
+
+def _check_every_part(file: _RecipeFile) -> None:
+    """Also those that this run doesn't use. Each is tried on a recipe that has every section."""
+    run = {'kind': 'object', 'modality': 'rgb', 'method': 'bat', 'data': 'labelled'}
+    complete = _settings(_read('default'), run)
+    for part in (file.settings, *(override.set for override in file.overrides)):
+        settings = _merged(complete, part)
+        msgspec.convert(settings, Recipe, strict=False)
+        # Task files hold these too, so their own type lets unknown names pass.
+        for stream, spec in settings['inputs'].items():
+            if odd := [key for key in spec if key not in {f.name for f in fields(InputSpec)}]:
+                raise msgspec.ValidationError(f'there is no setting inputs.{stream}.{odd[0]}')
+
+
+def _settings(file: _RecipeFile, run: dict[str, str]) -> dict[str, Any]:
+    settings = _merged(_settings(_read(file.extends), run) if file.extends else {}, file.settings)
     for override in file.overrides:
-        if all(run[k] in ([v] if isinstance(v, str) else v) for k, v in override.when.items()):
+        if override.applies_to(run):
             settings = _merged(settings, override.set)
     return settings
 
