@@ -5,6 +5,7 @@ from torch.nn import functional
 from triathlon_ros.methods._convolution import as_matrix_product, convolve
 from triathlon_ros.methods._winograd import Winograd
 from triathlon_ros.tasks.resnet import Conv
+from triathlon_ros.training.precision import mixed_precision
 
 
 @pytest.mark.parametrize('size', [(1, 1), (2, 2), (5, 7), (4, 3)])
@@ -44,3 +45,9 @@ def test_each_way_passes_the_gradient_through_a_frozen_kernel(side, stride):
         for output in (convolve(x, weights, conv), functional.conv2d(x, weights, None, stride, 1))
     )
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
+
+
+def test_a_torch_that_can_t_tell_of_amx_trains_in_full_precision(monkeypatch):
+    monkeypatch.delattr(torch.cpu, '_is_amx_tile_supported', raising=False)
+    with mixed_precision(torch.device('cpu')):
+        assert (torch.eye(2) @ torch.eye(2)).dtype == torch.float32

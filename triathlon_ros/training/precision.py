@@ -9,4 +9,5 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     if device.type == 'cuda':
         return torch.autocast('cuda', torch.float16)
     # Without AMX, bfloat16 is no faster on a CPU, and often many times slower.
-    return torch.autocast('cpu', torch.bfloat16, enabled=torch.cpu._is_amx_tile_supported())
+    has_amx = getattr(torch.cpu, '_is_amx_tile_supported', lambda: False)  # Since torch 2.5.
+    return torch.autocast('cpu', torch.bfloat16, enabled=has_amx())
