@@ -15,6 +15,7 @@ from triathlon_ros.training.examples import Examples
 from triathlon_ros.training.geometry import rolled
 from triathlon_ros.training.recipe import Augmentation
 from triathlon_ros.training.view import View
+from triathlon_ros.training.strangers import stranger
 
 
 @dataclass(frozen=True)
@@ -72,3 +73,18 @@ def test_a_new_background_keeps_the_object_and_stays_behind_it():
 def test_holes_take_the_share_asked_for():
     holed = with_depth_holes(make_frame(), 0.3, np.random.default_rng(0))
     assert np.mean(holed.depth == 0) == pytest.approx(0.3, abs=0.03)
+
+
+@pytest.mark.parametrize('has_mask', [False, True])
+def test_an_example_of_none_has_depth_of_its_own(has_mask):
+    grey, inside = make_frame().color[..., 0], np.zeros((120, 160), bool)
+    inside[40:90, 50:110] = True
+    depth = 1 + np.indices(grey.shape, np.float32).sum(axis=0) % 7 / 1000
+    frame, box = Frame(np.dstack([grey] * 3), depth), Box(50, 40, 60, 50)
+    sample = Sample(InMemory(frame), 'a', 'g', box, mask=(lambda: inside) if has_mask else None)
+    for seed in range(12):
+        own = View.of(sample, with_depth=True)
+        none = stranger(own, sample, Backgrounds(), np.random.default_rng(seed))
+        if has_mask:
+            own = rolled(own, np.random.default_rng(seed).uniform(0, 2 * np.pi))
+        assert np.mean((none.frame.depth == own.frame.depth)[none.silhouette]) < 0.5

@@ -19,6 +19,8 @@ MAX_OVERLAP = 0.3
 ATTEMPTS = 30
 # Of the picture's sides.
 CLOSE_UP_SIDE = (0.06, 0.25)
+# Of made-up depth: its middle in metres, and how many times further its far end is than its near.
+DISTANCE, DEPTH_RATIO = (0.4, 6), (1.05, 5)
 
 
 def stranger(view: View, sample: Sample, backgrounds: Backgrounds, rng: Generator) -> View:
@@ -26,12 +28,12 @@ def stranger(view: View, sample: Sample, backgrounds: Backgrounds, rng: Generato
         view = rolled(view, rng.uniform(0, 2 * np.pi))
         if rng.random() < 0.6:
             return backgrounds.behind(_impostor(view, backgrounds, rng), rng)
-        return _recolored(view, backgrounds.picture(view.frame.size, rng))
+        return _instead_of(view, backgrounds.picture(view.frame.size, rng), rng)
     if sample.things and rng.random() < 0.9:
         box = unlabelled_box(view.box, view.frame, [thing.box for thing in sample.things], rng)
         if box is not None:
             return View(view.frame, box)
-    return _recolored(view, _meaningless(view.frame, rng))
+    return _instead_of(view, _meaningless(view.frame, rng), rng)
 
 
 def close_up(view: View, rng: Generator) -> View:
@@ -79,7 +81,10 @@ def _impostor(view: View, backgrounds: Backgrounds, rng: Generator) -> View:
         for image in (texture, np.asarray(view.silhouette, np.uint8))
     )
     box = Box(*cv2.boundingRect(outline)) if outline.any() else view.box
-    return View(replace(view.frame, color=color), box, silhouette=outline > 0)
+    depth = view.frame.depth
+    if depth is not None:
+        depth = cv2.remap(depth, grid[..., 0], grid[..., 1], cv2.INTER_NEAREST)
+    return View(Frame(color, depth), box, silhouette=outline > 0)
 
 
 def _meaningless(frame: Frame, rng: Generator) -> np.ndarray:
@@ -96,5 +101,10 @@ def _meaningless(frame: Frame, rng: Generator) -> np.ndarray:
     return cv2.resize(small, frame.size, interpolation=cv2.INTER_CUBIC)
 
 
-def _recolored(view: View, color: np.ndarray) -> View:
-    return View(replace(view.frame, color=color), view.box)
+def _instead_of(view: View, color: np.ndarray, rng: Generator) -> View:
+    """With depth of its own: the sample's would teach a depth stream that its label is "none"."""
+    if view.frame.depth is None:
+        return View(Frame(color), view.box)
+    distance, spread = (rng.uniform(*np.log(limits)) for limits in (DISTANCE, DEPTH_RATIO))
+    relief = cv2.resize(color[..., 0], view.frame.depth.shape[::-1]) / np.float32(255) - 0.5
+    return View(Frame(color, np.exp(distance + spread * relief, dtype=np.float32)), view.box)
