@@ -131,3 +131,19 @@ def test_a_mesh_alone_trains_a_pose(cli, recipe, tmp_path, monkeypatch, choice, 
     assert code == 0 and 'read as mm' in said
     report = json.loads(cli('eval', out, tmp_path, '--json')[1])
     assert (report['samples'], report['modality'], [*report['by_label']]) == (5, modality, ['boat'])
+
+
+@pytest.mark.parametrize('kind', ['scene', 'object'])
+def test_whole_pictures_of_one_label_make_no_task(cli, recipe, tmp_path, kind):
+    index, out = write_index(tmp_path) / 'index.csv', tmp_path / 'task.safetensors'
+    index.write_text(index.read_text().replace(',down,', ',across,'))
+    code, _, error = cli('train', tmp_path, '--kind', kind, '--out', out, '--recipe', recipe)
+    assert code == 1 and "the one label 'across'" in error and not out.exists()
+
+
+def test_boxes_of_one_label_do(cli, recipe, tmp_path):
+    file, out = write_coco(tmp_path) / 'boxes_train.json', tmp_path / 'task.safetensors'
+    file.write_text(file.read_text().replace('"category_id": 2', '"category_id": 1'))
+    choices = '--recipe', recipe, '--method', 'frozen', '--modality', 'rgb'
+    assert cli('train', tmp_path, '--kind', 'object', '--out', out, *choices)[0] == 0
+    assert read_task(out).info.labels == ('cup',)

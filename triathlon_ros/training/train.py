@@ -50,6 +50,8 @@ def train(
     """
     target = torch.device(resolve_device(device))
     _check_method(job, backbone)
+    if not finished:
+        _check_contrast(job)
     teaching = objective_class(job.kind)
     job, examples, validation = prepare(job, teaching.examples, finished or job.start)
     objective = teaching(job.labels, job.recipe, job.dataset.symmetries)
@@ -131,6 +133,17 @@ def _quantized(task: Task, modality: str, backbone: Backbone, stage: Stage, loop
     return with_int8(
         task, modality, backbone, loop.objective, stage.examples, stage.validation, stage.device
     )
+
+
+def _check_contrast(job: Job) -> None:
+    """A lone label needs an outline, or boxes in a whole frame, to be told from anything real."""
+    if len(job.labels) != 1 or job.kind not in ('scene', 'object'):
+        return
+    if job.kind == 'scene' or not any(s.mask or s.things for s in job.dataset.train):
+        raise BadData(
+            f"{job.dataset.path} has the one label '{job.labels[0]}', so the task would give it to "
+            "nearly everything; add a second, such as 'other', with what else the robot will see"
+        )
 
 
 def _check_method(job: Job, backbone: Backbone) -> None:
