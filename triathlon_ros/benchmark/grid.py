@@ -78,7 +78,7 @@ class Grid:
         dataset = self.datasets[task].in_trial(trial)
         if not dataset.test:
             raise BadData(f'{dataset.path} has no test split')
-        recipe = load_recipe(self.recipe, task, setting, method)
+        recipe = self._recipe(task, setting, method)
         job = Job(dataset, task, method, setting, recipe, seed)
         config = RunConfig(
             recipe=Path(self.recipe).stem,
@@ -99,10 +99,15 @@ class Grid:
         name = f'{task}-{setting}-{method}' + f'-trial{trial}' * bool(dataset.trials)
         return Run(job, config, RunFolder(self.out / f'{name}-seed{seed}'))
 
+    def _recipe(self, task: str, setting: str, method: str) -> Recipe:
+        """Whatever the recipe, methods are compared after their last epoch."""
+        recipe = load_recipe(self.recipe, task, setting, method)
+        return msgspec.structs.replace(recipe, keep_best=False)
+
     def _refuse_mixing(self, backbone: Backbone, digests: dict[str, str]) -> None:
         """One folder makes one table, so its runs must be comparable."""
         for name, other in begun_runs(self.out).items():
-            recipe = load_recipe(self.recipe, other.task, other.setting, other.method)
+            recipe = self._recipe(other.task, other.setting, other.method)
             differences = {
                 'another recipe': recipe != msgspec.convert(other.training['recipe'], Recipe),
                 'other data': digests.get(other.task, other.data_sha256) != other.data_sha256,

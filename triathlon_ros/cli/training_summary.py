@@ -32,6 +32,9 @@ def summary(task: Task, file: Path) -> Iterator[str]:
         f'wrote {file} ({file.stat().st_size / 1e6:.1f} MB): {info.accuracy[info.modality]:.1f}% '
         f'on {training["validation_samples"]} validation samples'
     )
+    for name, record in (('', training), ('hallucination: ', training.get('hallucination', {}))):
+        if 'epoch' in record and record['epoch'] < record['recipe']['epochs']:
+            yield f'{name}kept epoch {record["epoch"]}, which validated clearly better than the last'
     if task.hallucinates():
         yield f'without depth: {info.accuracy["hallucinated"]:.1f}%'
     if 'confusions' in training and len(info.labels) > 1:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
+from triathlon_ros.training.best_epoch import BestEpoch
 from triathlon_ros.training.calibration import mixed, plain_shares
 from triathlon_ros.training.checkpoint import Checkpoint
 from triathlon_ros.training.distillation import MapDistillation, ViewDistillation
@@ -76,14 +77,26 @@ class Stage:
         done, reported = saved['epochs_done'] if saved else 0, time.monotonic()
         pause = GPU_SECONDS_A_REPORT if self.device.type == 'cuda' else 0
         examples = self.examples.shrunk() if recipe.shrink else self.examples
+        best = BestEpoch(*saved.get('best', ())) if saved else BestEpoch()
+        judged = sum(max(len(sample.labels), 1) for sample in self.validation.samples)
         for epoch, loss in enumerate(loop.train(examples, done, self.quiet), done + 1):
             if epoch < recipe.epochs and time.monotonic() < reported + pause:
                 continue
-            self.checkpoint.write(epochs_done=epoch, loop=loop.state(), teacher=embedded)
             predicted = loop.predict(self.validation)
             outputs = mixed(predicted.outputs, plain_shares(predicted.outputs, recipe.fusion))
             accuracy = self.objective.accuracy(outputs, predicted.truth)
             flipped = network.flipped_share()
+            if recipe.keep_best and accuracy >= best.accuracy:
+                weights = {k: v.to('cpu', copy=True) for k, v in network.state_dict().items()}
+                best = BestEpoch(epoch, accuracy, weights)
+            if epoch == recipe.epochs and not best.beats(accuracy, judged):
+                best = BestEpoch()
+            self.checkpoint.write(
+                epochs_done=epoch, loop=loop.state(), teacher=embedded, best=tuple(best)
+            )
             self.on_epoch(EpochReport(epoch, recipe.epochs, loss, accuracy, flipped, self.name))
             reported = time.monotonic()
+        if best.weights:
+            network.load_state_dict(best.weights)
+        loop.epoch = best.epoch or recipe.epochs
         return loop

@@ -55,6 +55,7 @@ def new_task(
             'validation_groups': sorted({group_tag(s.group) for s in validation.samples}),
             'untested_labels': sorted({*job.labels}.difference(*tested)),
             **_confusion_record(fitted, job.labels),
+            'epoch': loop.epoch,
             'version': __version__,
         },
         accuracy=fitted.accuracy,
@@ -90,7 +91,7 @@ def with_hallucination(
         inputs=info.inputs | {stream: examples.inputs[stream]},
         calibration=info.calibration | {modality: fitted.calibration[modality]},
         description=job.description or info.description,
-        training=info.training | {stream: {**job.record(), 'version': __version__}},
+        training=info.training | {stream: {**job.record(), 'epoch': loop.epoch, 'version': __version__}},
         accuracy=info.accuracy | {modality: fitted.accuracy[modality]},
     )
     return replace(

@@ -43,6 +43,7 @@ class Loop:
         max_gradient: float | None = None,
     ) -> None:
         self.network, self.objective, self.recipe, self.device = network, objective, recipe, device
+        self.epoch = 0  # whose weights the network ends with
         self._guides, self._max_gradient = guides, max_gradient
         self._modules = nn.ModuleList([network, *guides]).to(device)
         self._modules.to(memory_format=torch.channels_last)

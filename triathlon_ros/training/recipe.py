@@ -18,7 +18,7 @@ from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.task import SENSED, RotationForm
 
 RECIPE_FOLDER = Path(__file__).parent / 'recipes'
-LATER_SETTINGS = ('hallucination', 'frozen_stages', 'shrink', 'close_ups', 'error_coverage')
+LATER_SETTINGS = ('hallucination', 'frozen_stages', 'shrink', 'close_ups', 'error_coverage', 'keep_best')
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 Count = Annotated[int, Meta(ge=1)]
@@ -75,6 +75,7 @@ class Recipe(_Section, frozen=True):
     norm: Optimizer
     adapter: Optimizer
     min_steps: Annotated[int, Meta(ge=0)] = 0
+    keep_best: bool = False
     frozen_stages: Annotated[int, Meta(ge=0, le=3)] = 0
     shrink: bool = False
     cut_rates_after: Share | None = None

@@ -3,6 +3,7 @@
 settings:
   batch_size: 32
   min_steps: 100
+  keep_best: true
   head: {algorithm: adam, rate: 2.0e-3}
   norm: {algorithm: adam, rate: 1.0e-3}
   adapter: {algorithm: adam, rate: 3.0e-4}
