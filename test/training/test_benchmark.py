@@ -4,6 +4,7 @@ import shutil
 
 import msgspec
 import pytest
+import torch
 
 from support.bags import FIXTURES
 from support.datasets import write_bop, write_index
@@ -47,6 +48,11 @@ def test_a_killed_grid_resumes_and_reports(cli, grid, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(execution, 'train', killed_in_the_first_bat_run)
         assert cli(*words)[0] == 130
+    # As releases up to 0.4.0 left it.
+    checkpoint = out / 'scene-rgb-bat-seed0/task.safetensors.checkpoint'
+    saved = torch.load(checkpoint, weights_only=True)
+    released = {key: saved[key] for key in ('epochs_done', 'loop', 'teacher')}
+    torch.save({'fingerprint': 'of the names of the files', **released}, checkpoint)
     code, _, log = cli(*words)
     assert code == 0 and '3 runs to do' in log
     assert 'scene-rgb-bat-seed0: epoch 2/2' in log and 'scene-rgb-bat-seed0: epoch 1/2' not in log

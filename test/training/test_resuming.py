@@ -1,10 +1,12 @@
+import json
 from dataclasses import replace
 
 import msgspec
 import pytest
 
-from support.datasets import write_index
+from support.datasets import write_bop, write_index
 from triathlon_ros.datasets import read_dataset
+from triathlon_ros.errors import BadInput
 from triathlon_ros.tasks.task_file import read_task
 from triathlon_ros.training.best_epoch import BestEpoch
 from triathlon_ros.training.job import Job
@@ -55,3 +57,45 @@ def test_a_run_that_ends_badly_writes_its_best_epoch(backbone, recipe, tmp_path,
     job = replace(job, recipe=msgspec.structs.replace(settings, keep_best=False))
     assert train(job, backbone, whole, 'cpu').info.accuracy['rgb'] == accuracies[-1] == 50
     assert not any(load_recipe(n, 'scene', 'rgb', 'bat').keep_best for n in ('thesis', 'quick'))
+
+
+def swap(first, second):
+    contents = first.read_bytes(), second.read_bytes()
+    first.write_bytes(contents[1])
+    second.write_bytes(contents[0])
+
+
+def test_swapped_pictures_are_other_data(backbone, recipe, tmp_path):
+    settings = load_recipe(str(recipe), 'scene', 'rgb', 'frozen')
+    job = Job(read_dataset(write_index(tmp_path), 'scene'), 'scene', 'frozen', 'rgb', settings)
+    with pytest.raises(KeyboardInterrupt):
+        train(job, backbone, tmp_path / 'a.safetensors', 'cpu', stop_after(1))
+    swap(tmp_path / 'rgb/0.png', tmp_path / 'rgb/1.png')
+    with pytest.raises(BadInput, match='other settings or data'):
+        train(job, backbone, tmp_path / 'a.safetensors', 'cpu')
+
+
+def test_so_are_other_depth_masks_rotations_cameras_and_backgrounds(recipe, tmp_path):
+    scene, other = write_bop(tmp_path) / 'train/000001', tmp_path / 'test/000002'
+    settings, photo = load_recipe(str(recipe), 'pose', 'rgbd', 'bat'), other / 'rgb/000000.png'
+
+    def fingerprint():
+        dataset = read_dataset(tmp_path, 'pose')
+        return Job(dataset, 'pose', 'bat', 'rgbd', settings, backgrounds=(photo,)).fingerprint('')
+
+    seen = {fingerprint(), fingerprint()}
+    for file, content in [
+        (scene / 'depth/000000.png', (other / 'depth/000010.png').read_bytes()),
+        (scene / 'mask/000000_000000.png', photo.read_bytes()),
+        (photo, (other / 'rgb/000010.png').read_bytes()),
+    ]:
+        file.write_bytes(content)
+        seen.add(fingerprint())
+    for name, change in [
+        ('gt', lambda frames: frames['0'][0].update(frames['10'][0])),
+        ('camera', lambda frames: frames['0'].update(depth_scale=1)),
+    ]:
+        change(frames := json.loads((scene / f'scene_{name}.json').read_text()))
+        (scene / f'scene_{name}.json').write_text(json.dumps(frames))
+        seen.add(fingerprint())
+    assert len(seen) == 6

@@ -20,6 +20,7 @@ from triathlon_ros.methods import method_class
 from triathlon_ros.runner import TaskRunner
 from triathlon_ros.tasks.backbone import Backbone, load_backbone
 from triathlon_ros.tasks.task_file import read_task
+from triathlon_ros.training.checkpoint import Checkpoint
 from triathlon_ros.training.epochs import EpochReport
 from triathlon_ros.training.network import AdaptedStream
 from triathlon_ros.training.train import train
@@ -60,6 +61,7 @@ class Executor:
                 board.add_scalar('mask_bits_flipped', report.flipped, report.epoch)
             board.flush()
 
+        Checkpoint.of(run.job, backbone, run.folder.task_file).migrate()
         with SummaryWriter(str(run.folder.path / 'tensorboard')) as board:
             train(
                 run.job, backbone, run.folder.task_file, self.device, log, not sys.stderr.isatty()

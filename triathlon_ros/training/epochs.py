@@ -77,7 +77,7 @@ class Stage:
         done, reported = saved['epochs_done'] if saved else 0, time.monotonic()
         pause = GPU_SECONDS_A_REPORT if self.device.type == 'cuda' else 0
         examples = self.examples.shrunk() if recipe.shrink else self.examples
-        best = BestEpoch(*saved.get('best', ())) if saved else BestEpoch()
+        best = BestEpoch(*saved['best']) if saved else BestEpoch()
         judged = sum(max(len(sample.labels), 1) for sample in self.validation.samples)
         for epoch, loss in enumerate(loop.train(examples, done, self.quiet), done + 1):
             if epoch < recipe.epochs and time.monotonic() < reported + pause:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from triathlon_ros.datasets.sample import Dataset
+from triathlon_ros.datasets.sample import Dataset, Sample, digest_of
+from triathlon_ros.frames.files import read_bytes
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.tasks.task import MODALITIES, Task
 from triathlon_ros.training.recipe import Recipe
@@ -52,8 +52,21 @@ class Job:
 
     def fingerprint(self, start_sha256: str) -> str:
         """`start_sha256` is of the weights that training starts from."""
-        samples = [(s.label, s.group, s.box, Path(str(s.source)).name) for s in self.dataset.train]
-        facts: list[Any] = [self.kind, self.method, self.modality, self.record(), start_sha256]
-        facts += [samples, *(sample.things for sample in self.dataset.train if not sample.label)]
-        facts += [self.start.info] if self.start else []
-        return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()
+        with_depth = any(spec.reads_depth for spec in self.inputs.values())
+        samples = self.dataset.train
+        frames = {source: source.digest(with_depth) for source in {s.source for s in samples}}
+        facts = [
+            (self.kind, self.method, self.modality, self.record(), start_sha256),
+            self.start and self.start.info,
+            self.dataset.symmetries,
+            [digest_of(read_bytes(photo)) for photo in self.backgrounds],
+            [(frames[sample.source], *_annotations(sample)) for sample in samples],
+        ]
+        return digest_of(msgspec.json.encode(facts, enc_hook=lambda array: array.tolist()))
+
+
+def _annotations(sample: Sample) -> list[Any]:
+    """A mask that is no file is drawn from the source."""
+    mask = isinstance(sample.mask, Path) and digest_of(read_bytes(sample.mask))
+    camera = [getattr(sample.source, name, None) for name in ('intrinsics', 'depth_unit')]
+    return [sample.label, sample.group, sample.box, sample.rotation, sample.things, mask, camera]

@@ -53,6 +53,7 @@ def train(
     if not finished:
         _check_contrast(job)
     teaching = objective_class(job.kind)
+    checkpoint = Checkpoint.of(job, backbone, out)
     job, examples, validation = prepare(job, teaching.examples, finished or job.start)
     objective = teaching(job.labels, job.recipe, job.dataset.symmetries)
     split = split_record(examples, validation)
@@ -61,7 +62,6 @@ def train(
             f"{job.dataset.path} is not the data that '{finished.name}' was trained on, so "
             'validation would hold pictures that it has learned; train anew with --hallucinate'
         )
-    checkpoint = Checkpoint(Path(f'{out}.checkpoint'), job.fingerprint(backbone.id.sha256))
     stages = [Stage(job, objective, examples, validation, checkpoint, target, on_epoch, quiet)]
     task = finished or _train_streams(stages[0], backbone, out.stem)
     if job.hallucinate:
