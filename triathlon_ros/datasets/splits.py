@@ -17,11 +17,12 @@ SEED = 0
 
 
 def split_by_group(
-    samples: list[Sample], share: float, every_label: bool = False
+    samples: list[Sample], share: float, every_label: bool = False, learned: Container[str] = ()
 ) -> tuple[list[Sample], list[Sample]]:
     """Training and validation samples. Validation gets about `share` of each label, never all.
 
     With `every_label`, it gets more than that of a label, rather than nothing.
+    It gets none of the `learned` groups.
     """
     if share == 0:
         return samples, []
@@ -31,6 +32,7 @@ def split_by_group(
     total = Counter(label for sample in samples for label in sample.labels)
     names = sorted(groups)
     np.random.default_rng(SEED).shuffle(names)
+    names = [name for name in names if name not in learned]
 
     # A frame with nothing in it is a sample too.
     for sample in (sample for sample in samples if not sample.labels):

@@ -17,21 +17,23 @@ from triathlon_ros.training.backgrounds import Backgrounds
 from triathlon_ros.training.examples import Examples
 from triathlon_ros.training.job import Job
 from triathlon_ros.training.loop import steps_an_epoch
-from triathlon_ros.training.warm_start import split_as
+from triathlon_ros.training.warm_start import split_after, split_as
 
 # Decoding a frame costs as much as augmenting it, so frames are kept, in this share of the memory.
 KEPT_SHARE = 1 / 8
 
 
 def prepare(
-    job: Job, examples_class: type[Examples] = Examples, earlier: Task | None = None
+    job: Job, examples_class: type[Examples] = Examples, finished: Task | None = None
 ) -> tuple[Job, Examples, Examples]:
-    """The job comes back with the epochs that will be run. It builds on the task `earlier`."""
+    """The job comes back with the epochs that will be run. It may add to a `finished` task."""
     recipe, inputs = job.recipe, job.inputs
     if not job.labels:
         raise BadData(f'{job.dataset.path} has no training samples')
     samples = _decoded(job.dataset.train, any(spec.reads_depth for spec in inputs.values()))
-    inherited = split_as(earlier, samples, job.dataset.path) if earlier else None
+    inherited = split_as(finished, samples, job.dataset.path) if finished else None
+    if job.start:
+        inherited = split_after(job.start, samples, job)
     every_label = job.dataset.origin == 'photos'
     own, held_out = inherited or split_by_group(samples, recipe.validation_share, every_label)
     for photo in job.backgrounds:

@@ -54,7 +54,7 @@ def train(
         _check_contrast(job)
     teaching = objective_class(job.kind)
     checkpoint = Checkpoint.of(job, backbone, out)
-    job, examples, validation = prepare(job, teaching.examples, finished or job.start)
+    job, examples, validation = prepare(job, teaching.examples, finished)
     objective = teaching(job.labels, job.recipe, job.dataset.symmetries)
     split = split_record(examples, validation)
     if finished and any(finished.info.training.get(k, v) != v for k, v in split.items()):

@@ -34,15 +34,30 @@ def take_up(network: TaskNetwork, start: Task, job: Job) -> None:
         )
 
 
+def split_after(
+    start: Task, samples: list[Sample], job: Job
+) -> tuple[list[Sample], list[Sample]]:
+    """Validation gets what `start` hasn't learned, and some of each label that is new to it."""
+    learned = _learned_groups(start, samples, job.dataset.path)
+    unlearned = {label for s in samples if s.group not in learned for label in s.labels}
+    new = {*job.labels}.difference(start.info.labels)
+    learned -= {s.group for s in samples if (new - unlearned).intersection(s.labels)}
+    every_label = bool(new) or job.dataset.origin == 'photos'
+    return split_by_group(samples, job.recipe.validation_share, every_label, learned)
+
+
 def split_as(
     task: Task, samples: list[Sample], data: Path
 ) -> tuple[list[Sample], list[Sample]] | None:
-    """If it was trained on this data: with the groups that it hasn't learned for validation."""
+    """If it was trained on this data: with the groups that it validated on."""
     tags = set(task.info.training.get('validation_groups') or _recomputed_tags(task, data))
-    own, held_out = holding_out(samples, {s.group for s in samples if group_tag(s.group) in tags})
-    taught, tested = ({label for s in part for label in s.labels} for part in (own, held_out))
-    is_same = tested and tested <= taught and len({s.group for s in held_out}) == len(tags)
-    return (own, held_out) if is_same else None
+    groups = {s.group for s in samples if group_tag(s.group) in tags}
+    return holding_out(samples, groups) if tags and len(groups) == len(tags) else None
+
+
+def _learned_groups(task: Task, samples: list[Sample], data: Path) -> set[str]:
+    own, _ = split_as(task, samples, data) or ([], [])
+    return {sample.group for sample in own}
 
 
 def _recomputed_tags(task: Task, data: Path) -> list[str]:
