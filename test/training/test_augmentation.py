@@ -14,8 +14,8 @@ from triathlon_ros.training.backgrounds import Backgrounds
 from triathlon_ros.training.examples import Examples
 from triathlon_ros.training.geometry import rolled
 from triathlon_ros.training.recipe import Augmentation
-from triathlon_ros.training.view import View
 from triathlon_ros.training.strangers import stranger
+from triathlon_ros.training.view import View
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ def summary(task: Task, file: Path) -> Iterator[str]:
     )
     for name, record in (('', training), ('hallucination: ', training.get('hallucination', {}))):
         if 'epoch' in record and record['epoch'] < record['recipe']['epochs']:
-            yield f'{name}kept epoch {record["epoch"]}, which validated clearly better than the last'
+            yield f'{name}kept epoch {record["epoch"]}, which validated far better than the last'
     if task.hallucinates():
         yield f'without depth: {info.accuracy["hallucinated"]:.1f}%'
     if 'confusions' in training and len(info.labels) > 1:

@@ -91,7 +91,8 @@ def with_hallucination(
         inputs=info.inputs | {stream: examples.inputs[stream]},
         calibration=info.calibration | {modality: fitted.calibration[modality]},
         description=job.description or info.description,
-        training=info.training | {stream: {**job.record(), 'epoch': loop.epoch, 'version': __version__}},
+        training=info.training
+        | {stream: {**job.record(), 'epoch': loop.epoch, 'version': __version__}},
         accuracy=info.accuracy | {modality: fitted.accuracy[modality]},
     )
     return replace(

@@ -18,7 +18,14 @@ from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.task import SENSED, RotationForm
 
 RECIPE_FOLDER = Path(__file__).parent / 'recipes'
-LATER_SETTINGS = ('hallucination', 'frozen_stages', 'shrink', 'close_ups', 'error_coverage', 'keep_best')
+LATER_SETTINGS = (
+    'hallucination',
+    'frozen_stages',
+    'shrink',
+    'close_ups',
+    'error_coverage',
+    'keep_best',
+)
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 Count = Annotated[int, Meta(ge=1)]

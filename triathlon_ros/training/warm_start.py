@@ -34,9 +34,7 @@ def take_up(network: TaskNetwork, start: Task, job: Job) -> None:
         )
 
 
-def split_after(
-    start: Task, samples: list[Sample], job: Job
-) -> tuple[list[Sample], list[Sample]]:
+def split_after(start: Task, samples: list[Sample], job: Job) -> tuple[list[Sample], list[Sample]]:
     """Validation gets what `start` hasn't learned, and some of each label that is new to it."""
     learned = _learned_groups(start, samples, job.dataset.path)
     unlearned = {label for s in samples if s.group not in learned for label in s.labels}
