@@ -23,6 +23,10 @@ class MissingIntrinsics(BadFrame):
     """The task needs the camera's intrinsics."""
 
 
+class GpuFailure(BadInput):
+    """The GPU that was asked for can't be used."""
+
+
 class UnknownTask(TriathlonError):
     """No task of the right kind has this name."""
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
-import importlib.util
 from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
+from triathlon_ros.engines.gpu import GuardedEngine, give_up, has_working_gpu
 from triathlon_ros.errors import BadInput
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.folding import Tensors
@@ -37,41 +36,42 @@ class Engine(Protocol):
 
 
 def resolve_device(device: str) -> str:
-    if device not in DEVICES:
-        raise BadInput(f"device must be one of {', '.join(DEVICES)}, not '{device}'")
-    if device == 'cpu':
-        return 'cpu'
-    obstacle = _cuda_obstacle()
-    if obstacle and device == 'cuda':
-        raise BadInput(f'device is cuda, but {obstacle}')
-    return 'cpu' if obstacle else 'cuda'
+    """cpu or cuda, for those who use PyTorch themselves."""
+    _check_choice('device', device, DEVICES)
+    return 'cuda' if has_working_gpu(device)[0] else 'cpu'
 
 
 def create_engine(
     device: str, backbone: Backbone, precision: str = 'auto', memory_budget: int = 0
 ) -> Engine:
-    if precision not in PRECISIONS:
-        raise BadInput(f"precision must be one of {', '.join(PRECISIONS)}, not '{precision}'")
+    _check_choice('device', device, DEVICES)
+    _check_choice('precision', precision, PRECISIONS)
     if not (isinstance(memory_budget, int | float) and memory_budget >= 0):
         raise BadInput(f'memory_budget must be 0 or more megabytes, not {memory_budget!r}')
-    if resolve_device(device) == 'cuda':
-        from triathlon_ros.engines.torch_engine import TorchEngine
 
-        return TorchEngine(backbone, 'cuda', half=precision != 'fp32')
-    from triathlon_ros.engines.onnx_engine import OnnxEngine
+    def on_cpu(reason: str) -> Engine:
+        from triathlon_ros.engines.onnx_engine import OnnxEngine
 
-    return OnnxEngine(backbone, memory_budget)
+        engine = OnnxEngine(backbone, memory_budget)
+        engine.description += f', because {reason}' if reason else ''
+        return engine
 
+    def instead_of_gpu(error: Exception) -> Engine:
+        return on_cpu(give_up(device, error))
 
-def _cuda_obstacle() -> str:
-    # Ask the driver first: importing torch only to hear "no" costs 550 MB.
+    works, reason = has_working_gpu(device)
+    if not works:
+        return on_cpu(reason)
+    from triathlon_ros.engines import torch_checks, torch_engine
+
     try:
-        if ctypes.CDLL('libcuda.so.1').cuInit(0) != 0:
-            return 'the NVIDIA driver finds no GPU'
-    except OSError:
-        return 'there is no NVIDIA driver'
-    if importlib.util.find_spec('torch') is None:
-        return 'PyTorch is not installed'
-    import torch
+        gpu = torch_engine.TorchEngine(backbone, 'cuda', half=precision != 'fp32')
+        torch_checks.check_engine(gpu, backbone)
+    except Exception as error:
+        return instead_of_gpu(error)
+    return GuardedEngine(gpu, instead_of_gpu)
 
-    return '' if torch.cuda.is_available() else 'this build of PyTorch sees no GPU'
+
+def _check_choice(name: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise BadInput(f"{name} must be one of {', '.join(choices)}, not '{value}'")

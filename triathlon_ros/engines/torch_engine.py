@@ -111,7 +111,7 @@ class TorchEngine:
         def one(index: int) -> None:
             image = images[index].to(self._device, non_blocking=True)
             image = image.to(self._dtype, memory_format=torch.channels_last)
-            result = _features(self._slots[index], image, shapes[index].pooled)
+            result = features_of(self._slots[index].layers, image, shapes[index].pooled)
             features[index].copy_(result, non_blocking=True)
 
         def in_turn() -> None:
@@ -148,9 +148,9 @@ class TorchEngine:
         return graph.replay
 
 
-def _features(slot: Slot, image: Tensor, pooled: bool) -> Tensor:
+def features_of(layers: dict[Conv, tuple[Tensor, Tensor]], image: Tensor, pooled: bool) -> Tensor:
     def convolve(conv: Conv, x: Tensor) -> Tensor:
-        return functional.conv2d(x, *slot.layers[conv], conv.stride, conv.padding)
+        return functional.conv2d(x, *layers[conv], conv.stride, conv.padding)
 
     def activate(conv: Conv, x: Tensor, skip: Tensor | None) -> Tensor:
         return (convolve(conv, x) if skip is None else convolve(conv, x).add_(skip)).relu_()

@@ -1,0 +1,108 @@
+"""Use the GPU only while it works. When it doesn't, `cuda` stops, and `auto` takes the CPU."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib.util
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from triathlon_ros.errors import GpuFailure, TriathlonError
+from triathlon_ros.tasks.folding import Tensors
+from triathlon_ros.tasks.task import Int8Scales
+
+if TYPE_CHECKING:
+    from triathlon_ros.engines import Engine, Size, Stream
+
+# What cuInit returns on a machine that simply has no GPU: a stub of the driver, and no device.
+NO_GPU = (34, 100)
+
+
+def has_working_gpu(device: str) -> tuple[bool, str]:
+    """If not, also why. A machine without a GPU needs no reason, unless `device` is cuda."""
+    if device == 'cpu':
+        return False, ''
+    # Ask the driver first: importing torch only to hear "no" costs 550 MB.
+    status = _driver_status()
+    if status is None or status in NO_GPU:
+        absence = 'the NVIDIA driver finds no GPU' if status else 'there is no NVIDIA driver'
+        return False, give_up(device, absence) if device == 'cuda' else ''
+    if status:
+        return False, give_up(device, f'the NVIDIA driver fails with CUDA error {status}')
+    try:
+        if importlib.util.find_spec('torch') is None:
+            raise GpuFailure('PyTorch is not installed')
+        from triathlon_ros.engines import torch_checks
+
+        torch_checks.check_kernels()
+    except Exception as error:  # A torch that was built for another machine fails in any way.
+        return False, give_up(device, error)
+    return True, ''
+
+
+def give_up(device: str, cause: str | Exception) -> str:
+    """Raise if `device` is cuda. Otherwise log the reason for using the CPU, and return it."""
+    reason = str(cause).strip().partition('\n')[0]
+    if not isinstance(cause, str | GpuFailure):
+        reason = f'PyTorch fails with {type(cause).__name__}: {reason}'
+    if device == 'cuda':
+        raise GpuFailure(f'device is cuda, but {reason}') from None
+    logging.getLogger(__name__).warning('using the CPU, because %s', reason)
+    return reason
+
+
+def _driver_status() -> int | None:
+    try:
+        return ctypes.CDLL('libcuda.so.1').cuInit(0)
+    except OSError:
+        return None
+
+
+@dataclass(eq=False)
+class _Stream:
+    source: tuple[Tensors, Size, Int8Scales | None]
+    loaded: Stream = None
+    engine: Engine | None = None
+
+
+class GuardedEngine:
+    """A GPU's engine, until it fails: another program may take its memory at any time."""
+
+    def __init__(self, gpu: Engine, replacement: Callable[[Exception], Engine]) -> None:
+        self._engine, self._replacement, self._on_gpu = gpu, replacement, True
+        self._lock = threading.Lock()
+        self.description = gpu.description
+
+    def load(self, edits: Tensors, size: Size, int8: Int8Scales | None = None) -> _Stream:
+        stream = _Stream((edits, size, int8))
+        self._guarded([stream], lambda loaded: [])
+        return stream
+
+    def run(self, streams: Sequence[_Stream], images: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return self._guarded(streams, lambda loaded: self._engine.run(loaded, images))
+
+    def _guarded(
+        self, streams: Sequence[_Stream], work: Callable[[list[Stream]], list[np.ndarray]]
+    ) -> list[np.ndarray]:
+        with self._lock:
+            try:
+                return work([self._loaded(stream) for stream in streams])
+            except RuntimeError as error:  # All of CUDA's are, running out of memory too.
+                if not self._on_gpu:
+                    raise
+                try:
+                    self._engine, self._on_gpu = self._replacement(error), False
+                except GpuFailure as failure:  # By now it is not the caller's input that is bad.
+                    raise TriathlonError(str(failure)) from None
+                self.description = self._engine.description
+            return work([self._loaded(stream) for stream in streams])
+
+    def _loaded(self, stream: _Stream) -> Stream:
+        if stream.engine is not self._engine:
+            stream.loaded, stream.engine = self._engine.load(*stream.source), self._engine
+        return stream.loaded
