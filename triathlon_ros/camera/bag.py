@@ -2,52 +2,128 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
+import re
+import struct
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
-from rosbags.highlevel import AnyReader
+import numpy as np
+import zstandard
 from rosbags.typesys import Stores, get_typestore
 
+from triathlon_ros.camera.bag_files import Recording
+from triathlon_ros.camera.bag_salvage import Record
 from triathlon_ros.camera.survey import IMAGE_TYPES, INFO_TYPE, choose_topics
-from triathlon_ros.errors import BadData
-from triathlon_ros.frames.decoding import Message
+from triathlon_ros.errors import BadData, BadInput
+from triathlon_ros.frames.decoding import Message, decode_depth, encoding_of, is_compressed
+
+# Where librealsense keeps a sensor's options: in files of version 2, and in later ones.
+UNIT_TOPIC = re.compile(r'(/device_\d+/sensor_\d+/)(property|option/Depth[ _]Units/value)')
 
 
 class CameraBag:
     def __init__(self, path: Path, color: str | None = None, depth: str | None = None) -> None:
-        self._path = path.parent if path.name == 'metadata.yaml' else path
+        self._path, self._recording = path, Recording(path)
+        self._is_ros1 = self._recording.files[0].is_ros1
+        # The standard definitions serve: Humble's bags carry none, and a cut bag may have lost its.
+        self._store = get_typestore(Stores.ROS1_NOETIC if self._is_ros1 else Stores.ROS2_HUMBLE)
+        self._undecodable: set[tuple[str, int]] = set()
+        types = self._recording.types
+        self._depth_units = self._read_depth_units()
         images: dict[str, Message] = {}
-        with self._reader() as reader:
-            used = [c for c in reader.connections if c.msgcount]
-            for connection in (c for c in used if c.msgtype in IMAGE_TYPES):
-                for _, _, data in reader.messages([connection]):
-                    images[connection.topic] = reader.deserialize(data, connection.msgtype)
-                    break
-            infos = {c.topic for c in used if c.msgtype == INFO_TYPE}
-        self.topics = choose_topics(images, infos, color, depth)
+        for topic in (topic for topic, kind in types.items() if kind in IMAGE_TYPES):
+            for _, image in islice(self._decoded([topic]), 1):
+                images[topic] = image
+        infos = {topic for topic, kind in types.items() if kind == INFO_TYPE}
+        self.topics: dict[str, str] = {}
+        try:
+            self.topics = choose_topics(images, infos, color, depth)
+        except BadData as error:
+            if not self.loss:
+                raise
+            raise BadData(f'{error}. {self.loss}; copy or record it again') from None
         self.first_images = {name: images[t] for name, t in self.topics.items() if t in images}
+
+    @property
+    def loss(self) -> str:
+        """What the bag lacks, in one line; empty if nothing. It is complete once all is read."""
+        recording, undecodable = self._recording, Counter(t for t, _ in self._undecodable)
+        faults, counts = list(recording.faults), []
+        if undecodable:
+            faults.append(f"{undecodable.total()} messages can't be decoded")
+        for topic in self.topics.values():
+            read, expected = recording.counts[topic] - undecodable[topic], recording.expected[topic]
+            if read < expected:
+                counts.append(f'{expected - read} of {expected} messages on {topic} are lost')
+        if faults and not recording.expected and self.topics:
+            read = recording.counts[self.topics['color/image']]
+            counts.append(f'{read} colour images are left, and nothing says how many there were')
+        return (
+            f'{self._path} is incomplete: {"; ".join(faults + counts)}' if faults or counts else ''
+        )
 
     def messages(self, *inputs: str) -> Iterator[tuple[str, int, Message]]:
         """Each message's input, the time it was recorded, and itself; of `inputs`, or of all."""
         topics = {name: t for name, t in self.topics.items() if name in (inputs or self.topics)}
-        if not topics:
-            return
-        with self._reader() as reader:
-            connections = [c for c in reader.connections if c.topic in topics.values()]
-            for connection, time, data in reader.messages(connections):
-                message = reader.deserialize(data, connection.msgtype)
-                for name in (name for name in topics if topics[name] == connection.topic):
-                    yield name, time, message
+        for record, message in self._decoded(topics.values()):
+            for name in (name for name in topics if topics[name] == record.topic):
+                yield name, record.time, message
 
-    @contextmanager
-    def _reader(self) -> Iterator[AnyReader]:
-        if not self._path.exists():
-            raise BadData(f'{self._path} does not exist')
-        # Humble's bags don't carry their message definitions.
-        types = get_typestore(Stores.ROS2_HUMBLE)
+    def _decoded(self, topics: Collection[str]) -> Iterator[tuple[Record, Message]]:
+        for file in (file for file in self._recording.files if file.counts.keys() & topics):
+            for record in file.records(topics):
+                try:
+                    message, unit = self._deserialized(record)
+                except Exception:  # rosbags has no one error for bytes that are no message.
+                    self._undecodable.add((record.topic, record.time))
+                    continue
+                if record.type in IMAGE_TYPES and encoding_of(message) in ('mono16', '16UC1'):
+                    message = self._in_metres(message, unit or self._depth_unit_at(record))
+                yield record, message
+
+    def _deserialized(self, record: Record) -> tuple[Message, float]:
+        """With the depth unit that newer RealSense bags append to an image; 0 if there is none."""
+        data = record.data
+        if not self._is_ros1:
+            if data.startswith(zstandard.FRAME_HEADER):
+                data = zstandard.ZstdDecompressor().decompressobj().decompress(data)
+            return self._store.deserialize_cdr(data, record.type), 0
+        if record.topic.startswith('/device_') and record.type in IMAGE_TYPES:
+            with suppress(Exception):
+                image = self._store.deserialize_ros1(data[:-4], record.type)
+                return image, struct.unpack('<f', data[-4:])[0]
+        return self._store.deserialize_ros1(data, record.type), 0
+
+    def _read_depth_units(self) -> list[tuple[str, int, float]]:
+        """Each time that a RealSense's unit was set: the sensor's prefix, the time, and metres."""
+        sensors = {t: m[1] for t in self._recording.types if (m := UNIT_TOPIC.fullmatch(t))}
+        return [
+            (sensors[record.topic], record.time, float(each.value if is_property else each.data))
+            for record, each in self._decoded(sensors)
+            if not (is_property := hasattr(each, 'key')) or each.key == 'Depth Units'
+        ]
+
+    def _depth_unit_at(self, record: Record) -> float:
+        """The one that was set last; before that, the first; 0 if there is none."""
+        current = 0.0
+        for sensor, time, unit in self._depth_units:
+            if record.topic.startswith(sensor) and (time <= record.time or not current):
+                current = unit
+        return current
+
+    def _in_metres(self, image: Message, unit: float) -> Message:
+        """ROS takes 16 bits for millimetres, so depth in any other unit becomes floats."""
+        if not unit or (math.isclose(unit, 0.001, rel_tol=1e-5) and not is_compressed(image)):
+            return image
         try:
-            with AnyReader([self._path], default_typestore=types) as reader:
-                yield reader
-        except Exception as error:  # Each storage format fails in its own library's way.
-            raise BadData(f"{self._path} can't be read as a bag: {error}") from None
+            depth = (decode_depth(image) * (1000 * unit)).astype('<f4')
+        except BadInput:
+            return image  # It is refused again, with the cause, when it is needed.
+        height, width = depth.shape
+        pixels = depth.ravel().view(np.uint8)
+        image_type = self._store.types['sensor_msgs/msg/Image']
+        return image_type(image.header, height, width, '32FC1', 0, 4 * width, pixels)

@@ -79,7 +79,11 @@ def _from_bag(args: argparse.Namespace) -> Images:
 
     bag = CameraBag(args.bag, args.color_topic, args.depth_topic)
     _announce(bag.topics)
-    yield from color_images(bag, options.feed_settings(args, bag.topics))
+    try:
+        yield from color_images(bag, options.feed_settings(args, bag.topics))
+    finally:
+        if bag.loss:
+            print(f'\r{bag.loss}', file=sys.stderr)
 
 
 def _live(args: argparse.Namespace) -> Images:

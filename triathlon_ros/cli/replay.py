@@ -73,4 +73,6 @@ def run(args: argparse.Namespace) -> int:
             origin = {'stamp': stamp, 'frame_id': color.message.header.frame_id, 'task': name}
             print(json.dumps(origin | facts), flush=True)
     print(', '.join(f'{count} {status}' for status, count in statuses.items()), file=sys.stderr)
+    if bag.loss:
+        print(bag.loss, file=sys.stderr)
     return 0 if statuses['OK'] + statuses['UNRECOGNIZED'] else 1

@@ -67,6 +67,8 @@ def main() -> int:
             answered |= any(exchange.reply.modality for exchange in exchanges)
             if len(tiles) < TILES:
                 tiles.append(picture.tile(title, color, exchanges))
+    if bag and bag.loss:
+        print(bag.loss, file=sys.stderr)
     args.out.parent.mkdir(parents=True, exist_ok=True)
     picture.sheet(tiles).save(args.out)
     print(f'\nsaved {args.out}')
