@@ -186,7 +186,7 @@ def test_compressed_messages_are_read_and_garbage_is_counted(tmp_path):
 @pytest.mark.parametrize('content', [b'', b'no bag at all' * 400])
 def test_a_folder_with_nothing_to_read(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
-    with pytest.raises(BadData, match=r'record it again|is no bag'):
+    with pytest.raises(BadData, match=r'record it again|as a bag'):
         CameraBag(tmp_path)
 
 

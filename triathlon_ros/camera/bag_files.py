@@ -121,7 +121,7 @@ class Recording:
             name, last, suffix = max(present)
             listed = _parts([f'{name}_{number}{suffix}' for number in range(last)])
         if not present:
-            raise BadData(f'{path} is no bag: expected a .mcap, .db3 or .bag file, or its folder')
+            raise BadData(f"{path} can't be read as a bag: there is no .mcap, .db3 or .bag file")
         self.files = [BagFile(folder / name, key[2]) for key, name in sorted(present.items())]
         missing = [f'{name} is missing' for key, name in listed.items() if key not in present]
         self.faults = missing + [file.fault for file in self.files if file.fault]
