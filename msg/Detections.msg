@@ -4,3 +4,4 @@ Status status           # act on nothing but OK
 string task
 Detection[] detections  # best first
 string modality         # rgbd, rgb, depth or hallucinated
+Causes causes

@@ -1,11 +1,17 @@
 """Detection, object class, object pose and scene class from one shared ResNet-18."""
 
-from triathlon_ros.errors import TriathlonError
-from triathlon_ros.frames.frame import Box, Frame, Intrinsics
-from triathlon_ros.tasks.answer import Answer, Detection, Hypothesis, Pose
-from triathlon_ros.toolbox import Toolbox
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__version__ = '0.4.0'
+from triathlon_ros.errors import TriathlonError
+
+if TYPE_CHECKING:
+    from triathlon_ros.frames.frame import Box, Frame, Intrinsics
+    from triathlon_ros.tasks.answer import Answer, Detection, Hypothesis, Pose
+    from triathlon_ros.tasks.question import Question
+    from triathlon_ros.toolbox import Toolbox
+
+__version__ = '0.5.0'
 __all__ = [
     'Answer',
     'Box',
@@ -14,6 +20,16 @@ __all__ = [
     'Hypothesis',
     'Intrinsics',
     'Pose',
+    'Question',
     'Toolbox',
     'TriathlonError',
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # On use: the messages live in this package too, and `ros2` reads them with a bare Python.
+    if name in __all__:
+        for source in ('frames.frame', 'tasks.answer', 'tasks.question', 'toolbox'):
+            if hasattr(module := import_module(f'{__name__}.{source}'), name):
+                return getattr(module, name)
+    raise AttributeError(f'module {__name__!r} has no attribute {name!r}')

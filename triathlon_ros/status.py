@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from triathlon_ros import errors
 from triathlon_ros.tasks.answer import Answer
 
 HALLUCINATING = 'depth is hallucinated from colour: '
 
-_STATUSES: dict[type[Exception], str] = {
+_STATUSES: dict[type[errors.TriathlonError], str] = {
     errors.BadFrame: 'BAD_FRAME',
     errors.BadInput: 'BAD_REQUEST',
     errors.BadTaskFile: 'BAD_REQUEST',
@@ -22,15 +24,27 @@ _STATUSES: dict[type[Exception], str] = {
 def status_of(outcome: Answer | Exception) -> tuple[str, str]:
     """The status's name and its message."""
     if isinstance(outcome, Answer):
-        remarks = outcome.refusal, outcome.depth_fault and HALLUCINATING + outcome.depth_fault
-        return 'OK' if outcome.recognized else 'UNRECOGNIZED', '; '.join(filter(None, remarks))
+        return 'OK' if outcome.recognized else 'UNRECOGNIZED', '; '.join(remarks_on(outcome))
     if not isinstance(outcome, errors.TriathlonError):
         return 'FAILED', f'{type(outcome).__name__}: {outcome}'
     names = (name for kind, name in _STATUSES.items() if isinstance(outcome, kind))
     return next(names, 'FAILED'), str(outcome)
 
 
-def error_of(status: str, message: str) -> Exception:
+def remarks_on(answer: Answer) -> Iterator[str]:
+    """Why it lacks whatever it lacks."""
+    if answer.refusal:
+        yield answer.refusal
+    if answer.depth_fault:
+        yield HALLUCINATING + answer.depth_fault
+    if answer.position_fault:
+        is_said = answer.position_fault == answer.depth_fault
+        yield 'so there is no position' if is_said else f'no position: {answer.position_fault}'
+    if answer.recognized and answer.detections == ():
+        yield 'nothing found: no box scores enough'
+
+
+def error_of(status: str, message: str) -> errors.TriathlonError:
     """The reverse, for a client."""
     kinds = (kind for kind, name in _STATUSES.items() if name == status)
     return next(kinds, errors.TriathlonError)(message)

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from triathlon_ros.engines import create_engine
 from triathlon_ros.errors import BadTaskFile, UnknownTask
 from triathlon_ros.frames.frame import Box, Frame
-from triathlon_ros.runner import FollowUp, TaskRunner
-from triathlon_ros.tasks.answer import Answer
+from triathlon_ros.frames.observation import Observation, quarter_turns
+from triathlon_ros.runner import TaskRunner
+from triathlon_ros.streams import Streams
+from triathlon_ros.tasks.answer import Answer, Detection, Outcome, attempt, or_raise
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.tasks.catalog import SHIPPED, find_task, find_tasks
+from triathlon_ros.tasks.question import Needs, Question, check_questions
 from triathlon_ros.tasks.task import Task
 from triathlon_ros.tasks.task_file import read_task
 
@@ -20,9 +25,8 @@ from triathlon_ros.tasks.task_file import read_task
 class Toolbox:
     """Tasks that share one backbone. Any thread may ask, load or unload at any time.
 
-    `tasks` are names of shipped tasks, files or folders. `device` is auto, cpu or cuda.
-    `backbone` is the path of the ResNet-18 weights, if they are not the cached default.
-    `precision` and `memory_budget` are as the node's parameters.
+    `tasks` are names of shipped tasks, files or folders. `backbone` is the path of the ResNet-18
+    weights, if they are not the cached default. The others are as the node's parameters.
     """
 
     def __init__(
@@ -32,96 +36,142 @@ class Toolbox:
         backbone: str | Path | None = None,
         precision: str = 'auto',
         memory_budget: int = 0,
+        *,
+        require_depth: bool = False,
+        camera_rotation: int = 0,
     ) -> None:
         files = find_tasks([tasks] if isinstance(tasks, str | Path) else tasks)
-        self._backbone = load_backbone(backbone)
-        self.engine = create_engine(device, self._backbone, precision, memory_budget)
-        self._precision = precision
+        self._turns, self._require_depth = quarter_turns(camera_rotation), require_depth
+        weights = load_backbone(backbone)
+        self.engine = create_engine(device, weights, precision, memory_budget)
+        self._streams = Streams(self.engine, weights, precision)
         self._lock = threading.Lock()
+        # Replaced and never changed, so that a call in flight finishes on the tasks it began with.
         self._runners: dict[str, TaskRunner] = {}
         self._defaults: dict[str, str] = {}
         for file in files:
             self.load(file)
 
+    def answer(self, frame: Frame, questions: Sequence[Question]) -> list[Outcome]:
+        """For each question in turn, its `Answer`, or else the `TriathlonError` that it met."""
+        check_questions(questions)
+        tasks, seen = self.snapshot(), Observation(frame, self._turns)
+        return [attempt(tasks._answer, seen, question) for question in questions]
+
+    def ask(
+        self, task: str, frame: Frame, box: Box | None = None, modality: str | None = None
+    ) -> Answer:
+        return self._answer_one(frame, Question(task, box, modality=modality))
+
+    def classify_object(
+        self, frame: Frame, box: Box | None = None, task: str = '', min_score: float | None = None
+    ) -> Answer:
+        return self._answer_one(frame, Question(task, box, min_score, kind='object'))
+
+    def estimate_pose(
+        self,
+        frame: Frame,
+        box: Box | None = None,
+        task: str = '',
+        min_score: float | None = None,
+        label: str = '',
+    ) -> Answer:
+        return self._answer_one(frame, Question(task, box, min_score, label=label, kind='pose'))
+
+    def classify_scene(
+        self, frame: Frame, task: str = '', min_score: float | None = None
+    ) -> Answer:
+        return self._answer_one(frame, Question(task, None, min_score, kind='scene'))
+
+    def detect_objects(
+        self,
+        frame: Frame,
+        task: str = '',
+        box_task: str = '',
+        min_score: float | None = None,
+        label: str = '',
+    ) -> Answer:
+        """`box_task` names an object or pose task to run on every box."""
+        return self._answer_one(frame, Question(task, None, min_score, box_task, label, 'detect'))
+
+    def _answer_one(self, frame: Frame, question: Question) -> Answer:
+        return or_raise(self.answer(frame, [question])[0])
+
+    def _answer(self, seen: Observation, question: Question) -> Answer:
+        if self.needs(question).intrinsics:
+            seen.require_intrinsics()
+        answer = self.runner(question.task, question.kind).run(seen, question)
+        if not (question.box_task and answer.detections):
+            return answer
+
+        def followed_up(found: Detection) -> Detection:
+            about = self._follow_up(question, found.box)
+            return replace(found, follow_up=attempt(self._answer, seen, about))
+
+        return replace(answer, detections=tuple(map(followed_up, answer.detections)))
+
+    def needs(self, question: Question) -> Needs:
+        """What a frame must bring for this question. It raises if no frame would do."""
+        question.check()
+        needs = self.runner(question.task, question.kind).needs(question)
+        if question.box_task:
+            return needs | self.needs(self._follow_up(question, Box(0, 0, 1, 1)))
+        return needs
+
+    def _follow_up(self, question: Question, box: Box) -> Question:
+        modality = self.runner(question.box_task).task.heeded(question.modality)
+        return Question(question.box_task, box, modality=modality)
+
     @property
     def tasks(self) -> dict[str, Task]:
-        return {runner.task.name: runner.task for runner in self.runners()}
+        return {name: runner.task for name, runner in self._runners.items()}
 
     @property
     def defaults(self) -> dict[str, str]:
         """The name of the task that answers for each kind when none is named."""
-        with self._lock:
-            return {k: name for k, name in self._defaults.items() if self._serves(name, k)}
+        kinds = {name: task.info.kind for name, task in self.tasks.items()}
+        return {kind: name for kind, name in self._defaults.items() if kinds.get(name) == kind}
 
-    def load(self, source: str | Path) -> Task:
+    def snapshot(self) -> Toolbox:
+        """One that later loads and unloads leave as it is. It takes no memory to speak of."""
+        with self._lock:
+            return copy.copy(self)
+
+    def load(self, source: str | Path | Task) -> Task:
         """Add a task, or replace the one of the same name. On failure nothing changes."""
-        task = read_task(find_task(source))
-        runner = TaskRunner(task, self._backbone, self.engine, self._precision)
+        task = source if isinstance(source, Task) else read_task(find_task(source))
+        runner = TaskRunner(task, self._streams, self._require_depth)
         name, kind = task.name, task.info.kind
         with self._lock:
-            if name in self._runners and not self._serves(name, kind):
+            replaces = name in self._runners
+            if replaces and self._runners[name].task.info.kind != kind:
                 raise BadTaskFile(
                     f"the new task '{name}' is of kind {kind}, and the loaded one is not; "
                     'rename the file, or unload that one first'
                 )
-            replaces, self._runners[name] = name in self._runners, runner
+            self._runners = self._runners | {name: runner}
             # A default keeps its place while unloaded: callers don't expect another's labels.
             if name == kind or kind not in self._defaults:
-                self._defaults[kind] = name
+                self._defaults = self._defaults | {kind: name}
         if replaces:
             runner.warm_up()  # Into the room that the old one has left.
         return task
 
     def unload(self, name: str) -> None:
         with self._lock:
-            self._named(name)
-            del self._runners[name]
+            gone = self.runner(name)
+            self._runners = {n: each for n, each in self._runners.items() if each is not gone}
 
-    def runners(self) -> list[TaskRunner]:
-        with self._lock:
-            return list(self._runners.values())
-
-    def runner(self, name: str = '', kind: str | None = None) -> TaskRunner:
+    def runner(self, name: str = '', kind: str = '') -> TaskRunner:
         """The task called `name`, which must be of `kind`; without a name, that kind's default."""
-        with self._lock:
-            if kind and not name:
-                if not self._serves(self._defaults.get(kind, ''), kind):
-                    raise UnknownTask(f'there is no default {kind} task; {self._loaded()}')
-                name = self._defaults[kind]
-            runner = self._named(name)
+        runners = self._runners
+        runner = runners.get(name or self.defaults.get(kind, ''))
+        if runner is None:
+            wanted = f'default {kind[:80]} task' if kind and not name else f"task '{name[:80]}'"
+            loaded = ', '.join(f'{n} ({each.task.info.kind})' for n, each in runners.items())
+            raise UnknownTask(f'there is no {wanted}; loaded: {loaded or "none"}')
         if kind and runner.task.info.kind != kind:
-            raise UnknownTask(f"the task '{name}' is of kind {runner.task.info.kind}, not {kind}")
+            raise UnknownTask(
+                f"the task '{name}' is of kind {runner.task.info.kind}, not {kind[:80]}"
+            )
         return runner
-
-    def ask(
-        self, task: str, frame: Frame, box: Box | None = None, modality: str | None = None
-    ) -> Answer:
-        return self.runner(task).answer(frame, box, modality)
-
-    def classify_object(self, frame: Frame, box: Box | None = None, task: str = '') -> Answer:
-        return self.runner(task, 'object').answer(frame, box)
-
-    def estimate_pose(self, frame: Frame, box: Box | None = None, task: str = '') -> Answer:
-        return self.runner(task, 'pose').answer(frame, box)
-
-    def classify_scene(self, frame: Frame, task: str = '') -> Answer:
-        return self.runner(task, 'scene').answer(frame)
-
-    def detect_objects(
-        self, frame: Frame, task: str = '', box_task: str = '', min_score: float | None = None
-    ) -> Answer:
-        """`box_task` names an object or pose task to run on every box."""
-        follow_up = FollowUp(self.runner(box_task)) if box_task else None
-        return self.runner(task, 'detect').answer(frame, min_score=min_score, follow_up=follow_up)
-
-    def _named(self, name: str) -> TaskRunner:
-        if name not in self._runners:
-            raise UnknownTask(f"there is no task '{name[:80]}'; {self._loaded()}")
-        return self._runners[name]
-
-    def _loaded(self) -> str:
-        names = [f'{name} ({runner.task.info.kind})' for name, runner in self._runners.items()]
-        return f'loaded: {", ".join(names) or "none"}'
-
-    def _serves(self, name: str, kind: str) -> bool:
-        return name in self._runners and self._runners[name].task.info.kind == kind

@@ -9,11 +9,12 @@ from support import wire
 from support.pictures import make_frame
 from triathlon_ros import Frame, Intrinsics
 from triathlon_ros.camera.bag import CameraBag
-from triathlon_ros.camera.capture import Capture, Depth, Needs, Rig
+from triathlon_ros.camera.capture import Capture, Rig
 from triathlon_ros.camera.feed import CameraFeed, FeedSettings
 from triathlon_ros.camera.presets import GENERIC
 from triathlon_ros.errors import BadFrame, BadInput
 from triathlon_ros.frames.registration import Transform
+from triathlon_ros.tasks.question import Depth, Needs
 
 FRAME = make_frame()
 BOTH = Needs(Depth.REQUIRED)
@@ -37,7 +38,7 @@ def ball_depth(intrinsics, center, size=(160, 120), radius=0.15):
 
 def test_aligned_depth_may_have_another_resolution():
     half = make_frame(size=(80, 60))
-    np.testing.assert_array_equal(capture(half).frame(BOTH).depth, half.depth)
+    np.testing.assert_array_equal(capture(half).complete_frame(BOTH).depth, half.depth)
 
 
 @pytest.mark.parametrize(
@@ -50,27 +51,27 @@ def test_aligned_depth_may_have_another_resolution():
 )
 def test_unaligned_depth_is_refused_with_the_driver_s_option(depth_frame, cause):
     with pytest.raises(BadFrame, match=f'{cause}.*align_depth.enable'):
-        capture(depth_frame).frame(BOTH)
-    assert capture(depth_frame).frame(Needs(Depth.OPTIONAL)).depth is None
+        capture(depth_frame).complete_frame(BOTH)
+    assert capture(depth_frame).complete_frame(Needs(Depth.OPTIONAL)).depth is None
 
 
 @pytest.mark.parametrize('name', ['color_info', 'depth_info'])
 def test_a_useless_camera_info_proves_nothing(name):
     with pytest.raises(BadFrame, match=r"alignment can't be checked.*intrinsics"):
-        capture(FRAME, **{name: wire.info_message(FRAME, [0] * 9)}).frame(BOTH)
+        capture(FRAME, **{name: wire.info_message(FRAME, [0] * 9)}).complete_frame(BOTH)
 
 
 def test_an_image_without_a_frame_id_has_its_camera_info_s():
     info = wire.info_message(replace(FRAME, frame_id='depth_optical'))
     with pytest.raises(BadFrame, match='depth_optical'):
-        capture(replace(FRAME, frame_id=''), depth_info=info).frame(BOTH)
+        capture(replace(FRAME, frame_id=''), depth_info=info).complete_frame(BOTH)
 
 
 def newest(messages, needs, topics, **settings):
     feed = CameraFeed(FeedSettings(topics=GENERIC.topics() | topics, **settings))
     for name, message in messages.items():
         feed.add(name, message, 0)
-    return feed.newest(needs, 0).frame(needs)
+    return feed.newest(needs, 0).complete_frame(needs)
 
 
 def test_one_camera_info_for_both_images_cannot_register_depth():
@@ -92,7 +93,7 @@ def test_registration_puts_a_ball_where_the_colour_camera_sees_it():
     center, lens = np.array([0.1, 0.05, 0.9]), Intrinsics(140, 140, 75, 62)
     seen = Frame(FRAME.color, ball_depth(lens, turn.inv().apply(center - shift)), lens, 0, 'ir')
     rig = Rig(Transform.from_values([*shift, *turn.as_quat()]))
-    registered = capture(seen, rig=rig).frame(BOTH).depth
+    registered = capture(seen, rig=rig).complete_frame(BOTH).depth
     truth = ball_depth(FRAME.intrinsics, center)
     both = (registered > 0) & (truth > 0)
     assert both.sum() / ((registered > 0) | (truth > 0)).sum() > 0.9
@@ -101,12 +102,12 @@ def test_registration_puts_a_ball_where_the_colour_camera_sees_it():
 
 def test_registration_needs_both_camera_infos():
     with pytest.raises(BadFrame, match='CameraInfo'):
-        capture(FRAME, rig=IDENTITY, depth_info=None).frame(BOTH)
+        capture(FRAME, rig=IDENTITY, depth_info=None).complete_frame(BOTH)
 
 
 def test_depth_that_is_proven_aligned_is_not_moved_again():
     rig = Rig(Transform.from_values([0.1, 0, 0, 0, 0, 0, 1]))
-    np.testing.assert_array_equal(capture(FRAME, rig=rig).frame(BOTH).depth, FRAME.depth)
+    np.testing.assert_array_equal(capture(FRAME, rig=rig).complete_frame(BOTH).depth, FRAME.depth)
 
 
 @pytest.mark.parametrize('values', [[0, 0, 0], [15, 0, 0, 0, 0, 0, 1], [0] * 7, [np.nan] * 7])
@@ -121,7 +122,7 @@ def test_a_real_d435_is_refused_until_it_is_registered(data):
     infos = last['color/camera_info'], last['depth/camera_info']
     real = Capture(bag.first_images['color/image'], bag.first_images['depth/image'], *infos)
     with pytest.raises(BadFrame, match='not aligned'):
-        real.frame(BOTH)
+        real.complete_frame(BOTH)
 
     def color_change_at_depth_edges(depth):
         grey = cv2.cvtColor(frame.color, cv2.COLOR_RGB2GRAY)
@@ -133,8 +134,8 @@ def test_a_real_d435_is_refused_until_it_is_registered(data):
     transform = Transform.from_values(
         [0.01431, 0.0006, 0.00061, -0.00005, 0.00646, 0.00515, 0.99997]
     )
-    frame = replace(real, rig=Rig(transform)).frame(BOTH)
-    unregistered = replace(real, depth_info=None).frame(BOTH).depth
+    frame = replace(real, rig=Rig(transform)).complete_frame(BOTH)
+    unregistered = replace(real, depth_info=None).complete_frame(BOTH).depth
     assert color_change_at_depth_edges(frame.depth) > 1.2 * color_change_at_depth_edges(
         unregistered
     )

@@ -12,9 +12,10 @@ from support.bags import disc_frames, write_bag
 from support.pictures import make_frame, save_frame
 from support.tasks import make_hallucinating_task
 from triathlon_ros import Box, Toolbox
-from triathlon_ros.camera.capture import Capture, Depth, Needs
+from triathlon_ros.camera.capture import Capture
 from triathlon_ros.camera.feed import CameraFeed, FeedSettings
 from triathlon_ros.errors import BadFrame, MissingDepth, NoFrame, StaleFrame
+from triathlon_ros.tasks.question import Depth, Needs
 from triathlon_ros.tasks.task_file import write_task
 
 MS, PREFERRED, FRAME = 10**6, Needs(Depth.PREFERRED), make_frame()
@@ -94,11 +95,11 @@ def test_only_a_box_without_depth_is_hallucinated(toolbox):
 
 def test_unaligned_depth_is_left_out_with_the_cause(toolbox):
     other_camera = wire.depth_message(replace(FRAME, frame_id='infrared'))
-    capture, runner = Capture(wire.color_message(FRAME), other_camera), toolbox.runner('object')
-    answer = capture.answer(runner, None)
+    frame = Capture(wire.color_message(FRAME), other_camera).frame()
+    answer = toolbox.classify_object(frame)
     assert answer.modality == 'hallucinated' and 'not aligned' in answer.depth_fault
     with pytest.raises(BadFrame, match='not aligned'):
-        capture.answer(runner, None, 'rgbd')
+        toolbox.ask('object', frame, modality='rgbd')
 
 
 def test_predict_and_replay_do_the_same(cli, file, tmp_path):

@@ -11,6 +11,7 @@ from support.tasks import make_detector, make_task
 from triathlon_ros import Box, Frame, Toolbox
 from triathlon_ros.engines.onnx_engine import OnnxEngine
 from triathlon_ros.errors import BadInput, MissingDepth, MissingIntrinsics
+from triathlon_ros.frames.observation import Observation
 from triathlon_ros.tasks import pyramid
 from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.kinds.base import Query
@@ -35,6 +36,7 @@ def toolbox(small_tasks, detector):
 
 def test_boxes_come_back_in_the_image_s_pixels_and_only_a_label_s_own_suppress(backbone):
     task, frame = make_detector(backbone), make_frame(size=(480, 200))  # 5 pixels a pixel, 60 above
+    task.info.calibration['rgbd'] = Calibration()
     points, _ = pyramid.locations((96, 64))
     outputs = np.full((len(points), 7), -9, np.float32)
 
@@ -50,8 +52,8 @@ def test_boxes_come_back_in_the_image_s_pixels_and_only_a_label_s_own_suppress(b
     propose((52, 36), 1, 0.5, (12, 16, 8, 4))
     propose((4, 12), 2, 0.1, (30, 30, 6, 8))
     propose((84, 4), 2, 3, (2, 2, 2, 2))  # Above the image.
-    query = Query(task, 'rgbd', Calibration(min_score=0.5), frame, frame.whole)
-    found = KINDS['detect'].answer(query, outputs, '').detections
+    query = Query(task, 'rgbd', Observation(frame), frame.whole, 0.5)
+    found = KINDS['detect'].read_out(query, outputs, '').detections
     assert [(each.label, each.box) for each in found] == [
         ('a', Box(200, 40, 100, 100)),
         ('b', Box(200, 40, 100, 100)),
@@ -66,7 +68,7 @@ def test_a_box_task_answers_about_each_box_as_it_does_alone(toolbox):
     for each in answer.detections:
         assert each.follow_up == toolbox.estimate_pose(FRAME, each.box)
         assert each.position == each.follow_up.pose.position
-    with pytest.raises(BadInput, match="can't look at a box"):
+    with pytest.raises(BadInput, match='takes no box'):
         toolbox.detect_objects(FRAME, box_task='scene')
     with pytest.raises(MissingIntrinsics):
         toolbox.detect_objects(replace(FRAME, intrinsics=None), box_task='pose')
@@ -88,7 +90,7 @@ def test_min_score_only_cuts_the_list_and_positions_need_intrinsics(toolbox):
     )
     nothing = toolbox.detect_objects(FRAME, min_score=1)
     assert nothing.recognized and nothing.detections == ()
-    for score in (0, 1.5, math.nan):
+    for score in (-0.1, 1.5, math.nan):
         with pytest.raises(BadInput, match='min_score'):
             toolbox.detect_objects(FRAME, min_score=score)
 

@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import wire
-from triathlon_ros.camera.capture import Depth, Needs
 from triathlon_ros.camera.feed import CameraFeed, FeedSettings
 from triathlon_ros.errors import NoFrame, StaleFrame
-from triathlon_ros.frames.decoding import stamp_of
+from triathlon_ros.frames.stamps import stamp_of
+from triathlon_ros.tasks.question import Depth, Needs
 
 MS, HOUR = 10**6, 3600 * 10**9
 BOTH, EITHER, COLOR = Needs(Depth.REQUIRED), Needs(Depth.OPTIONAL), Needs(Depth.UNUSED)

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from support.pictures import make_frame
-from triathlon_ros import Frame, Toolbox
+from triathlon_ros import Frame, Question, Toolbox
 from triathlon_ros.datasets import read_dataset
-from triathlon_ros.evaluation.assessment import assess
-from triathlon_ros.evaluation.labels import Conditions, outcomes_of, summarize
+from triathlon_ros.evaluation.assessment import Trial
+from triathlon_ros.evaluation.labels import graded, summarize
 from triathlon_ros.tasks.catalog import SHIPPED_FOLDER
 from triathlon_ros.tasks.task import MODALITIES
 
@@ -57,7 +57,7 @@ def test_a_useless_picture_is_never_a_confident_answer(toolbox, name, level, noi
 )
 def test_accuracy_on_part_of_the_test_split(toolbox, data, name, folder, step, least):
     samples = read_dataset(data / folder, name).test[::step]
-    outcomes = list(outcomes_of(toolbox.runner(name), samples, Conditions()))
+    outcomes = list(graded(Trial(toolbox, Question(name)), samples))
     summary = summarize(outcomes)
     assert summary['accuracy'] >= least and summary['own_refused'] < 8
 
@@ -65,7 +65,7 @@ def test_accuracy_on_part_of_the_test_split(toolbox, data, name, folder, step, l
 def test_detection_on_part_of_the_test_split(toolbox, data):
     pytest.importorskip('pycocotools')
     samples = read_dataset(data / 'nyuv2', 'detect').test[::6]
-    summary = assess(toolbox.runner('detect'), samples, Conditions()).summary()
+    summary = Trial(toolbox, Question('detect')).assess(samples).summary()
     assert summary['accuracy'] >= 24 and summary['precision'] >= 55
 
 
@@ -78,7 +78,7 @@ def test_a_bare_wall_holds_nothing(toolbox, level):
 
 def test_pose_refuses_other_objects_in_another_arrangement(toolbox, data):
     samples = read_dataset(data / 'lmo_frames', 'pose').test
-    summary = summarize(list(outcomes_of(toolbox.runner('pose'), samples, Conditions())))
+    summary = summarize(list(graded(Trial(toolbox, Question('pose')), samples)))
     assert summary['strangers_refused'] >= 90 and summary['own_refused'] <= 5
 
 

@@ -107,7 +107,9 @@ def test_a_file_of_format_2_still_gives_its_answer():
 def test_a_file_of_format_3_still_gives_its_answer():
     """With a pyramid. Nor is this fixture ever remade."""
     best = (
-        Toolbox(FIXTURES / 'format_3.safetensors', 'cpu').detect_objects(make_frame()).detections[0]
+        Toolbox(FIXTURES / 'format_3.safetensors', 'cpu')
+        .detect_objects(make_frame(), min_score=0.001)
+        .detections[0]
     )
     assert (best.label, best.box) == ('b', Box(62, 76, 76, 44))
     assert best.score == pytest.approx(0.4885, abs=1e-3)

@@ -8,12 +8,13 @@ from support import wire
 from support.bags import FIXTURES, START, disc_frames, write_bag
 from support.live import Robot
 from support.tasks import scores
-from triathlon_ros import Intrinsics, Toolbox
+from triathlon_ros import Intrinsics, Question, Toolbox
 from triathlon_ros.camera.bag import CameraBag
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.datasets.sample import ImageFiles
-from triathlon_ros.evaluation.labels import Conditions, outcomes_of
-from triathlon_ros.frames.decoding import nanoseconds, stamp_of
+from triathlon_ros.evaluation.assessment import Trial
+from triathlon_ros.evaluation.labels import graded
+from triathlon_ros.frames.stamps import nanoseconds, stamp_of
 from triathlon_ros.ros.conversions import roi_message, status_name, time_from
 from triathlon_ros.tools.harness.bag_player import BagPlayer
 
@@ -75,7 +76,7 @@ def test_the_node_gives_eval_s_answers_on_test_frames(
             for f in frames
         ]
     stamps = moments_of(robot, write_bag(tmp_path / 'bag', moments, storage), [*moments[0]][-1])
-    outcomes = outcomes_of(toolbox.runner(kind), samples, Conditions())
+    outcomes = graded(Trial(toolbox, Question(kind)), samples)
     for sample, frame, outcome, stamp in zip(samples, frames, outcomes, stamps, strict=True):
         fields = {'roi': roi_message(sample.box_in(frame))} if sample.box else {}
         reply = robot.ask(kind, not_before=stamp, **fields)

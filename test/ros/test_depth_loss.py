@@ -12,7 +12,7 @@ from support.live import Robot, as_ros, now
 from support.pictures import make_frame
 from support.tasks import make_hallucinating_task
 from triathlon_ros.camera.bag import CameraBag
-from triathlon_ros.frames.decoding import stamp_of
+from triathlon_ros.frames.stamps import stamp_of
 from triathlon_ros.ros.conversions import status_name
 from triathlon_ros.tasks.task_file import write_task
 from triathlon_ros.tools.harness.bag_player import BagPlayer

@@ -15,11 +15,9 @@ from rclpy.parameter import Parameter
 from support import wire
 from support.live import Robot, eventually, now, streaming, unique_namespace
 from support.pictures import make_frame
-from triathlon_ros.ros.conversions import status_name, time_from
+from triathlon_ros.ros.conversions import SERVICES, status_name, time_from
 from triathlon_ros.ros.messages import frame_message
 from triathlon_ros.ros.node.parameters import NAMES, Parameters
-from triathlon_ros.ros.node.perception import SERVICES
-from triathlon_ros.tools.harness.caller import result_of
 from triathlon_ros.tools.harness.node_process import NodeProcess
 
 FRAME = make_frame()
@@ -68,10 +66,10 @@ def test_every_transition_again_and_again_without_leaks(node, small_tasks):
 @pytest.mark.parametrize('how', [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_the_node_cleanly_and_waiting_calls_hear_of_it(node, small_tasks, how):
     with Robot(node, tasks=small_tasks / 'object.safetensors', frame_timeout=60) as robot:
-        waiting = robot.send(*SERVICES['object'], not_before=time_from(time.time_ns()))
+        waiting = robot.start(*SERVICES['object'], not_before=time_from(time.time_ns()))
         robot.ask('object', frame=frame_message(FRAME))
         assert robot.server.stop(how) == 0 and 'Traceback' not in robot.server.log
-        assert status_name(result_of(waiting)) == 'NOT_ACTIVE'
+        assert status_name(waiting.result()) == 'NOT_ACTIVE'
 
 
 def test_a_signal_during_start_up_is_as_clean():

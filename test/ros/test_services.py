@@ -10,13 +10,11 @@ from support.live import Robot, as_ros, now
 from support.pictures import make_frame
 from support.tasks import make_task, scores
 from triathlon_ros import Box
-from triathlon_ros.frames.decoding import stamp_of
+from triathlon_ros.frames.stamps import stamp_of
 from triathlon_ros.msg import Status
-from triathlon_ros.ros.conversions import roi_message, status_name, time_from
+from triathlon_ros.ros.conversions import SERVICES, roi_message, status_name, time_from
 from triathlon_ros.ros.messages import frame_message
-from triathlon_ros.ros.node.perception import SERVICES
 from triathlon_ros.tasks.task_file import write_task
-from triathlon_ros.tools.harness.caller import result_of
 
 FRAME, BOX = make_frame(), Box(90, 20, 60, 70)
 REQUEST = frame_message(FRAME)
@@ -88,14 +86,14 @@ def test_each_fault_has_its_status_and_the_node_goes_on(shared_robot, kind, fiel
 
 def test_a_request_that_waits_for_a_frame_holds_up_no_other(robot, player):
     later = time.time_ns() + 10**8
-    waiting = [robot.send(*SERVICES['scene'], not_before=time_from(later)) for _ in range(16)]
+    waiting = [robot.start(*SERVICES['scene'], not_before=time_from(later)) for _ in range(16)]
     assert status_name(robot.ask('scene', frame=REQUEST)) == 'OK'
     assert status_name(robot.ask('scene', not_before=time_from(later))) == 'BUSY'
     player.publish(as_ros(wire.camera(replace(FRAME, stamp=later - 10**8))))
     time.sleep(0.15)
     assert not any(future.done() for future in waiting)
     player.publish(as_ros(wire.camera(replace(FRAME, stamp=later))))
-    assert {stamp_of(result_of(future)) for future in waiting} == {later}
+    assert {stamp_of(future.result()) for future in waiting} == {later}
 
 
 def test_a_frame_that_never_comes_is_given_up_on(robot, player):
@@ -108,8 +106,8 @@ def test_a_frame_that_never_comes_is_given_up_on(robot, player):
 
 def test_a_burst_is_answered_in_full_partly_with_busy(node):
     with Robot(node, tasks='imagenet', max_requests=2) as robot:
-        futures = [robot.send(*SERVICES['object'], frame=REQUEST) for _ in range(60)]
-        statuses = {status_name(result_of(future)) for future in futures}
+        futures = [robot.start(*SERVICES['object'], frame=REQUEST) for _ in range(60)]
+        statuses = {status_name(future.result()) for future in futures}
         assert 'BUSY' in statuses and statuses - {'BUSY'} in ({'OK'}, {'UNRECOGNIZED'})
         assert robot.ask('object', frame=REQUEST).hypotheses
 

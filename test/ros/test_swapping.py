@@ -3,12 +3,10 @@ import pytest
 from support.live import Robot
 from support.pictures import make_frame
 from support.tasks import make_detector, make_task, scores
-from triathlon_ros.ros.conversions import status_name
+from triathlon_ros.ros.conversions import SERVICES, status_name
 from triathlon_ros.ros.messages import frame_message
-from triathlon_ros.ros.node.perception import SERVICES
 from triathlon_ros.srv import ListTasks, LoadTask, UnloadTask
 from triathlon_ros.tasks.task_file import write_task
-from triathlon_ros.tools.harness.caller import result_of
 
 FRAME = frame_message(make_frame())
 
@@ -41,17 +39,17 @@ def test_load_list_unload(robot, folder, backbone):
 
 def test_calls_during_a_swap_get_the_old_task_or_the_new_whole(robot, folder, backbone):
     def ask():
-        return robot.send(*SERVICES['object'], task='live', frame=FRAME)
+        return robot.start(*SERVICES['object'], task='live', frame=FRAME)
 
     path = folder / 'live.safetensors'
     write_task(make_task(backbone, seed=1, labels=['old']), path)
     robot.call(LoadTask, 'load_task', task=str(path))
-    old = result_of(ask())
+    old = ask().result()
     write_task(make_task(backbone, seed=2, labels=['new']), path)
-    swap, replies = robot.send(LoadTask, 'load_task', task='live'), []
+    swap, replies = robot.start(LoadTask, 'load_task', task='live'), []
     while not swap.done():
-        replies += map(result_of, [ask() for _ in range(4)])
-    new = result_of(ask())
+        replies += [each.result() for each in [ask() for _ in range(4)]]
+    new = ask().result()
     assert set(scores(new)) == {'new'} and all(reply in (old, new) for reply in replies)
 
     path.write_bytes(path.read_bytes()[:-9])
@@ -61,7 +59,7 @@ def test_calls_during_a_swap_get_the_old_task_or_the_new_whole(robot, folder, ba
     # Requests are taken in order, so once this one is refused, those have begun.
     robot.ask('object', task='absent')
     robot.call(UnloadTask, 'unload_task', task='live')
-    assert [result_of(future) for future in in_flight] == [new] * 10
+    assert [future.result() for future in in_flight] == [new] * 10
 
 
 def test_a_detector_is_swapped_too(robot, folder, backbone):

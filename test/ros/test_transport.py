@@ -13,8 +13,8 @@ from support.live import Robot, as_ros, eventually, now, streaming, unique_names
 from support.pictures import make_frame
 from support.tasks import scores
 from triathlon_ros.camera.presets import INPUTS, PRESETS
-from triathlon_ros.frames.decoding import stamp_of
 from triathlon_ros.frames.registration import Transform, register
+from triathlon_ros.frames.stamps import stamp_of
 from triathlon_ros.ros.conversions import status_name, time_from
 from triathlon_ros.tools.harness.player import Player
 

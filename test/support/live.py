@@ -12,10 +12,9 @@ from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState
 
 from triathlon_ros.ros.conversions import status_name, time_from
-from triathlon_ros.ros.messages import from_bag
 from triathlon_ros.tools.harness.caller import Caller
 from triathlon_ros.tools.harness.node_process import NodeProcess
-from triathlon_ros.tools.harness.player import Player
+from triathlon_ros.tools.harness.player import Player, from_bag
 
 _numbers = itertools.count()
 
@@ -80,8 +79,7 @@ class Robot(Caller):
         return self
 
     def __exit__(self, *_):
-        for client in self._clients.values():
-            self.node.destroy_client(client)
+        self.close()
         assert self.server.stop() == 0, self.server.log
 
     def player(self, **options):

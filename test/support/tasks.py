@@ -37,7 +37,9 @@ def make_task(backbone, kind='object', modality='rgb', seed=0, labels=('a', 'b',
         calibration={modality: Calibration()},
         accuracy={modality: 50.0},
     )
-    return Task(kind, info, streams, {modality: Head(weight, np.zeros(outputs, np.float32))})
+    bias = np.zeros(outputs, np.float32)
+    bias[0] = 0 if KINDS[kind].detects else 3  # Sure enough for an OK.
+    return Task(kind, info, streams, {modality: Head(weight, bias)})
 
 
 def make_detector(backbone, modality='rgbd', size=(96, 64), masks=6):

@@ -80,8 +80,11 @@ def test_the_shipped_tasks_give_the_cpu_s_features(precision, tolerance):
     on_gpu = Toolbox(device='cuda', precision=precision)
     for name, task in on_cpu.tasks.items():
         for stream, spec in task.info.inputs.items():
-            image = {stream: spec.prepare(frame, frame.whole)}
+            image, runners = (
+                spec.prepare(frame, frame.whole),
+                (on_cpu.runner(name), on_gpu.runner(name)),
+            )
             expected, actual = (
-                each.runner(name).features(image)[stream] for each in (on_cpu, on_gpu)
+                each.pool.run([each.streams[stream]], [image])[0] for each in runners
             )
             assert np.linalg.norm(actual - expected) < tolerance * np.linalg.norm(expected)

@@ -12,14 +12,15 @@ from typing import Any
 
 from triathlon_ros.benchmark.grid import Run
 from triathlon_ros.benchmark.run_folder import RunMetrics
-from triathlon_ros.engines import create_engine
 from triathlon_ros.errors import BadInput, TriathlonError
-from triathlon_ros.evaluation.labels import Conditions, outcomes_of, summarize
+from triathlon_ros.evaluation.assessment import Trial
+from triathlon_ros.evaluation.labels import graded, summarize
 from triathlon_ros.evaluation.metrics import percent
 from triathlon_ros.methods import method_class
-from triathlon_ros.runner import TaskRunner
 from triathlon_ros.tasks.backbone import Backbone, load_backbone
+from triathlon_ros.tasks.question import Question
 from triathlon_ros.tasks.task_file import read_task
+from triathlon_ros.toolbox import Toolbox
 from triathlon_ros.training.checkpoint import Checkpoint
 from triathlon_ros.training.epochs import EpochReport
 from triathlon_ros.training.network import AdaptedStream
@@ -69,8 +70,8 @@ class Executor:
 
     def _measure(self, run: Run, backbone: Backbone) -> RunMetrics:
         task = read_task(run.folder.task_file)
-        runner = TaskRunner(task, backbone, create_engine(self.device, backbone))
-        outcomes = list(outcomes_of(runner, run.job.dataset.test, Conditions()))
+        toolbox = Toolbox(run.folder.task_file, self.device, self.backbone)
+        outcomes = list(graded(Trial(toolbox, Question(task.name)), run.job.dataset.test))
         own = [outcome for outcome in outcomes if outcome.truth]
         labels, pairs = list(task.info.labels), Counter((o.truth, o.predicted) for o in own)
         has_rotations = any(outcome.rotation_error is not None for outcome in own)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from triathlon_ros.frames.decoding import SECOND
+from triathlon_ros.frames.stamps import SECOND
 
 STALL = SECOND // 2
 # How long the queues take to empty afterwards.

@@ -19,7 +19,8 @@ from triathlon_ros.camera.bag_files import Recording
 from triathlon_ros.camera.bag_salvage import Record
 from triathlon_ros.camera.survey import IMAGE_TYPES, INFO_TYPE, choose_topics
 from triathlon_ros.errors import BadData, BadInput
-from triathlon_ros.frames.decoding import Message, decode_depth, encoding_of, is_compressed
+from triathlon_ros.frames.decoding import decode_depth, encoding_of, is_compressed
+from triathlon_ros.frames.stamps import Message
 
 # Where librealsense keeps a sensor's options: in files of version 2, and in later ones.
 UNIT_TOPIC = re.compile(r'(/device_\d+/sensor_\d+/)(property|option/Depth[ _]Units/value)')

@@ -2,54 +2,25 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-from dataclasses import dataclass
-from enum import IntEnum, auto
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from triathlon_ros.camera.presets import GENERIC
-from triathlon_ros.errors import BadFrame, BadInput, MissingDepth, MissingIntrinsics
+from triathlon_ros.errors import BadFrame, BadInput, TriathlonError
 from triathlon_ros.frames.camera_info import intrinsics_for
-from triathlon_ros.frames.decoding import Message, decode_color, decode_depth, stamp_of
-from triathlon_ros.frames.frame import Box, Frame, Intrinsics, same_aspect
+from triathlon_ros.frames.decoding import decode_color, decode_depth
+from triathlon_ros.frames.frame import Frame, Intrinsics, same_aspect
 from triathlon_ros.frames.registration import Transform, register
-from triathlon_ros.runner import FollowUp, TaskRunner
-from triathlon_ros.tasks.answer import Answer
+from triathlon_ros.frames.stamps import Message, stamp_of
+from triathlon_ros.tasks.answer import Outcome, attempt
+from triathlon_ros.tasks.question import Depth, Needs, Question
+from triathlon_ros.toolbox import Toolbox
 
 # Two cameras see alike if their focal lengths and centres agree to this share of the width.
 SAME_VIEW = 0.01
-
-
-class Depth(IntEnum):
-    UNUSED = auto()
-    OPTIONAL = auto()  # for a position
-    PREFERRED = auto()  # hallucinated where it fails
-    REQUIRED = auto()
-
-
-@dataclass(frozen=True)
-class Needs:
-    depth: Depth
-    intrinsics: bool = False
-    position: bool = False  # then intrinsics are used if they are there
-
-    @classmethod
-    def of(
-        cls, runner: TaskRunner, modality: str | None = None, follow_up: FollowUp | None = None
-    ) -> Needs:
-        kind, task = runner.kind, runner.task
-        depth = Depth.OPTIONAL if kind.gives_position else Depth.UNUSED
-        if task.reads_depth(modality):
-            depth = Depth.PREFERRED if task.hallucinates(modality) else Depth.REQUIRED
-        if follow_up is None:
-            return cls(depth, kind.needs_intrinsics, kind.gives_position)
-        more = cls.of(follow_up.runner, follow_up.modality)
-        return cls(
-            max(depth, more.depth),
-            kind.needs_intrinsics or more.intrinsics,
-            kind.gives_position or more.position,
-        )
 
 
 @dataclass(frozen=True)
@@ -60,7 +31,7 @@ class Rig:
     how_to_align: str = GENERIC.align
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Capture:
     color: Message
     depth: Message | None = None
@@ -71,53 +42,46 @@ class Capture:
     no_depth: str = 'the frame has no depth'  # why, if there is none
     expires: float = 0  # when a live one gets too old to answer from, on the steady clock
 
-    def answer(
-        self,
-        runner: TaskRunner,
-        box: Box | None,
-        modality: str | None = None,
-        min_score: float | None = None,
-        follow_up: FollowUp | None = None,
-    ) -> Answer:
-        frame, fault = self.decoded(Needs.of(runner, modality, follow_up))
-        return runner.answer(frame, box, modality, min_score, follow_up).blaming(fault)
+    def frame(self, with_depth: bool = True) -> Frame:
+        """Decoded once. A fault in depth or in the intrinsics costs only that, and is named."""
+        return self._with_depth if with_depth else self._without_depth
 
-    def frame(self, needs: Needs) -> Frame:
-        return self.decoded(needs)[0]
+    def complete_frame(self, needs: Needs) -> Frame:
+        """With the depth that is required, or else an error."""
+        frame = self.frame(needs.depth is not Depth.UNUSED)
+        if needs.depth is Depth.REQUIRED and frame.depth is None:
+            raise BadFrame(frame.no_depth)
+        return frame
 
-    def decoded(self, needs: Needs) -> tuple[Frame, str]:
-        """What is needed, and why depth had to be left out. No other fault stands in the way."""
+    def is_same(self, other: Capture) -> bool:
+        parts = 'color', 'depth', 'color_info', 'depth_info'
+        same_messages = all(getattr(self, part) is getattr(other, part) for part in parts)
+        return same_messages and (self.no_depth, self.expires) == (other.no_depth, other.expires)
+
+    @cached_property
+    def _without_depth(self) -> Frame:
         try:
-            return self._decoded(needs)
-        except BadFrame:
-            raise
+            color = decode_color(self.color)
         except BadInput as error:
             raise BadFrame(str(error)) from None
+        intrinsics, fault = None, 'the colour image has no CameraInfo'
+        if self.color_info is not None:
+            try:
+                intrinsics = intrinsics_for(self.color_info, color.shape[1::-1], self.rectified)
+            except BadInput as error:
+                fault = str(error)
+        origin = stamp_of(self.color), self.color.header.frame_id
+        return Frame(color, None, intrinsics, *origin, self.no_depth, fault)
 
-    def _decoded(self, needs: Needs) -> tuple[Frame, str]:
-        color = decode_color(self.color)
-        size = color.shape[1], color.shape[0]
-        intrinsics = None
-        if needs.intrinsics:
-            if self.color_info is None:
-                raise MissingIntrinsics("this task needs the colour camera's CameraInfo")
-            intrinsics = intrinsics_for(self.color_info, size, self.rectified)
-        elif needs.position and self.color_info is not None:
-            with suppress(BadInput):  # An uncalibrated camera costs only the positions.
-                intrinsics = intrinsics_for(self.color_info, size, self.rectified)
-        depth, fault = None, ''
+    @cached_property
+    def _with_depth(self) -> Frame:
+        frame = self._without_depth
         try:
-            depth = None if needs.depth is Depth.UNUSED else self._aligned_depth(size)
+            return replace(frame, depth=self._aligned_depth(frame.size)) if self.depth else frame
         except BadInput as error:
-            if needs.depth is Depth.REQUIRED:
-                raise
-            fault = self.no_depth if self.depth is None else str(error)
-        header = self.color.header
-        return Frame(color, depth, intrinsics, stamp_of(self.color), header.frame_id), fault
+            return replace(frame, no_depth=str(error))
 
     def _aligned_depth(self, color_size: tuple[int, int]) -> np.ndarray:
-        if self.depth is None:
-            raise MissingDepth(f'this task needs depth, but {self.no_depth}')
         depth = decode_depth(self.depth)
         size = depth.shape[1], depth.shape[0]
         cameras = self._cameras(color_size, size)
@@ -170,6 +134,39 @@ class Capture:
                     f'cx {scaled.cx:.0f} and {color_camera.cx:.0f}'
                 )
         return ''
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One capture for several questions, and what each needs, or else why it can't be answered."""
+
+    capture: Capture | None
+    needs: Sequence[Needs | TriathlonError]
+
+    def answers(self, toolbox: Toolbox, questions: Sequence[Question]) -> list[Outcome]:
+        met = {i: each for i, each in enumerate(self.needs) if isinstance(each, Needs)}
+        outcomes: dict[int, Outcome] = {
+            i: each for i, each in enumerate(self.needs) if isinstance(each, TriathlonError)
+        }
+        if met and self.capture:
+            frame = attempt(self.capture.frame, max(met.values()).depth is not Depth.UNUSED)
+            if isinstance(frame, Frame):
+                answers = toolbox.answer(frame, [questions[i] for i in met])
+                outcomes.update(zip(met, answers, strict=True))
+            else:
+                outcomes.update(dict.fromkeys(met, frame))
+        return [outcomes[i] for i in range(len(questions))]
+
+
+def choose(
+    needs: Sequence[Needs | TriathlonError], capture_for: Callable[[Needs], Capture]
+) -> Choice:
+    """The capture of the greatest need that can be met. It does for the lesser ones too."""
+    captures = {n: attempt(capture_for, n) for n in {n for n in needs if isinstance(n, Needs)}}
+    met = {n: each for n, each in captures.items() if isinstance(each, Capture)}
+    unmet = {n: each for n, each in captures.items() if isinstance(each, TriathlonError)}
+    kept = [unmet.get(n, n) if isinstance(n, Needs) else n for n in needs]
+    return Choice(met[max(met)] if met else None, kept)
 
 
 def _checked(stream: str, info: Message, size: tuple[int, int]) -> Intrinsics:

@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from triathlon_ros.camera.capture import Depth, Needs
 from triathlon_ros.camera.feed import CameraFeed
 from triathlon_ros.errors import TriathlonError
-from triathlon_ros.frames.blank import is_blank
-from triathlon_ros.runner import BLANK, MIN_VALID_DEPTH
+from triathlon_ros.frames.frame import Frame
+from triathlon_ros.frames.observation import BLANK, Observation
 from triathlon_ros.status import HALLUCINATING
+from triathlon_ros.tasks.question import Depth, Needs
+
+# What a fault in depth means to a task that answers nonetheless.
+WITHOUT_DEPTH = {Depth.PREFERRED: HALLUCINATING, Depth.OPTIONAL: 'no position: '}
 
 
 @dataclass
@@ -22,25 +25,31 @@ class CameraCheck:
     valid_depth: float | None = None
 
 
-def check_camera(feed: CameraFeed, needs: Iterable[Needs], now: Callable[[], int]) -> CameraCheck:
+def check_camera(
+    feed: CameraFeed,
+    needs: Iterable[Needs],
+    now: Callable[[], int],
+    observe: Callable[[Frame], Observation] = Observation,
+) -> CameraCheck:
     check = CameraCheck()
-    for need in needs:
-        problem, serves = '', False
+    # By cause, with what that costs the greatest need that it touches.
+    problems: dict[str, str] = {}
+    for need in sorted(needs, reverse=True):
         try:
-            frame, problem = feed.newest(need, now()).decoded(need)
+            seen = observe(feed.newest(need, now()).frame(need.depth is not Depth.UNUSED))
         except TriathlonError as error:
-            problem = str(error)
-        else:
-            if frame.depth is not None:
-                check.valid_depth = float(np.mean(frame.depth > 0))
-                if check.valid_depth < MIN_VALID_DEPTH:
-                    problem = f'only {check.valid_depth:.0%} of the depth pixels are valid'
-            serves = not problem or need.depth is not Depth.REQUIRED
-            if serves and problem:
-                problem = HALLUCINATING + problem if need.depth is Depth.PREFERRED else ''
-            if is_blank(frame):
-                problem, serves = BLANK, False
-        check.serves_some |= serves
-        if problem and problem not in check.problems:
-            check.problems.append(problem)
+            problems.setdefault(str(error), '')
+            continue
+        if seen.frame.depth is not None:
+            check.valid_depth = float(np.mean(seen.frame.depth > 0))
+        fatal = [BLANK * seen.is_blank, seen.intrinsics_fault * need.intrinsics]
+        if need.depth is Depth.REQUIRED:
+            fatal.append(seen.depth_fault(seen.frame.whole))
+        elif need.depth is Depth.PREFERRED or (
+            need.depth is Depth.OPTIONAL and 'depth/image' in feed.advertised
+        ):
+            problems.setdefault(seen.depth_fault(seen.frame.whole), WITHOUT_DEPTH[need.depth])
+        problems = problems | {cause: '' for cause in fatal if cause not in problems}
+        check.serves_some |= not any(fatal)
+    check.problems = [cost + cause for cause, cost in problems.items() if cause]
     return check

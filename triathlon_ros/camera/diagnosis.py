@@ -8,13 +8,14 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from triathlon_ros.camera.capture import Depth, Needs
 from triathlon_ros.camera.check import check_camera
 from triathlon_ros.camera.feed import MAX_LEAD, MAX_SKEW, CameraFeed, FeedSettings, rate_of
 from triathlon_ros.camera.presets import GENERIC, PRESETS
 from triathlon_ros.camera.survey import base_topic
-from triathlon_ros.frames.decoding import SECOND, Message, encoding_of, is_compressed
+from triathlon_ros.frames.decoding import encoding_of, is_compressed
 from triathlon_ros.frames.pairing import Arrival
+from triathlon_ros.frames.stamps import SECOND, Message
+from triathlon_ros.tasks.question import Depth, Needs
 
 LAUNCH = 'ros2 launch triathlon_ros triathlon.launch.py'
 LAUNCH_ARGUMENTS = {

@@ -7,11 +7,12 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from triathlon_ros.camera.capture import Capture, Depth, Needs, Rig
+from triathlon_ros.camera.capture import Capture, Choice, Rig, choose
 from triathlon_ros.camera.presets import GENERIC
-from triathlon_ros.errors import NoFrame, StaleFrame
-from triathlon_ros.frames.decoding import SECOND, Message, stamp_of
+from triathlon_ros.errors import NoFrame, StaleFrame, TriathlonError
 from triathlon_ros.frames.pairing import HISTORY, PATIENCE, Arrival, Pairing
+from triathlon_ros.frames.stamps import SECOND, Message, stamp_of
+from triathlon_ros.tasks.question import Depth, Needs
 
 MAX_SKEW = 0.05
 # A stamp within these bounds of its arrival is taken to be on the node's clock.
@@ -49,6 +50,7 @@ class CameraFeed:
         self._pairing = Pairing(round(settings.max_skew * SECOND), history)
         self._infos: dict[str, Message] = {}
         self._lock = threading.Lock()
+        self._last: Capture | None = None
         # The inputs that are known to have a publisher.
         self.advertised: frozenset[str] = frozenset()
 
@@ -67,6 +69,9 @@ class CameraFeed:
     def forget_info(self, name: str) -> None:
         with self._lock:
             self._infos.pop(name, None)
+
+    def choose(self, needs: Sequence[Needs | TriathlonError], now: int, not_before: int) -> Choice:
+        return choose(needs, lambda each: self.newest(each, now, not_before))
 
     def newest(self, needs: Needs, now: int, not_before: int = 0) -> Capture:
         with self._lock:
@@ -150,7 +155,7 @@ class CameraFeed:
             depth = None
         # Compared with itself, one CameraInfo would prove any depth aligned.
         is_shared = topics['color/camera_info'] == topics['depth/camera_info']
-        return Capture(
+        capture = Capture(
             color.message,
             depth.message if depth else None,
             infos.get('color/camera_info'),
@@ -161,6 +166,10 @@ class CameraFeed:
             expires=min(color.arrived, (depth or color).arrived)
             + self._settings.max_frame_age * SECOND,
         )
+        # Several requests about one frame get one capture, which is decoded once.
+        if not (self._last and self._last.is_same(capture)):
+            self._last = capture
+        return self._last
 
     def _late_info(self) -> str:
         """Only the two CameraInfos can prove alignment, so wait for them if they are to be had."""

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from triathlon_ros.camera.bag import CameraBag
 from triathlon_ros.camera.feed import CameraFeed, FeedSettings
-from triathlon_ros.frames.decoding import SECOND, stamp_of
 from triathlon_ros.frames.pairing import Arrival
+from triathlon_ros.frames.stamps import SECOND, stamp_of
 
 # How long after a colour image its depth may have been recorded.
 LOOK_AHEAD = SECOND // 2

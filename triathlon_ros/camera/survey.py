@@ -10,10 +10,10 @@ from triathlon_ros.errors import BadData
 from triathlon_ros.frames.decoding import (
     COLOR_ENCODINGS,
     DEPTH_ENCODINGS,
-    Message,
     encoding_of,
     is_compressed,
 )
+from triathlon_ros.frames.stamps import Message
 
 IMAGE_TYPES = ('sensor_msgs/msg/Image', 'sensor_msgs/msg/CompressedImage')
 INFO_TYPE = 'sensor_msgs/msg/CameraInfo'

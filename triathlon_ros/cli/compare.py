@@ -5,15 +5,18 @@ from __future__ import annotations
 import argparse
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from triathlon_ros.cli import options
 from triathlon_ros.datasets import read_test_split
 from triathlon_ros.errors import BadInput
-from triathlon_ros.evaluation.comparison import ZeroedDepth, compare
-from triathlon_ros.runner import TaskRunner
-from triathlon_ros.tasks.backbone import load_backbone
-from triathlon_ros.toolbox import Toolbox
+from triathlon_ros.evaluation.assessment import Trial
+from triathlon_ros.evaluation.comparison import compare, with_depth_zeroed
+from triathlon_ros.tasks.catalog import find_task
+from triathlon_ros.tasks.question import Question
+from triathlon_ros.tasks.task import Task
+from triathlon_ros.tasks.task_file import read_task
 
 COLOR, HALLUCINATED = 'colour only', 'hallucinated'
 
@@ -30,32 +33,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    toolbox = Toolbox([], args.device, args.backbone, args.precision)
-
-    def hallucinating(source: str) -> TaskRunner:
-        task = toolbox.load(source)
-        if not {'rgb', 'hallucinated'} <= task.heads.keys():
-            raise BadInput(f'{source} must be trained with --hallucinate, and with late fusion')
-        return toolbox.runner(task.name)
-
-    runner = hallucinating(args.task)
-    task, backbone = runner.task, load_backbone(args.backbone)
+    task, toolbox = _hallucinating(args.task), options.load_toolbox(args)
     contenders = {
-        COLOR: (runner, 'rgb'),
-        HALLUCINATED: (runner, 'hallucinated'),
-        'RGB-D': (runner, 'rgbd'),
-        'RGB-D, depth zeroed': (
-            ZeroedDepth(task, backbone, toolbox.engine, args.precision),
-            'rgbd',
-        ),
+        COLOR: (task, 'rgb'),
+        HALLUCINATED: (task, 'hallucinated'),
+        'RGB-D': (task, 'rgbd'),
+        'RGB-D, depth zeroed': (with_depth_zeroed(task), 'rgbd'),
+        **{source: (_hallucinating(source), 'hallucinated') for source in args.others},
     }
-    for source in args.others:
-        other = hallucinating(source)
-        if other.task.info.labels != task.info.labels:
-            raise BadInput(f'{source} has other labels than {args.task}')
-        contenders[source] = other, 'hallucinated'
+    trials = {}
+    for name, (each, modality) in contenders.items():
+        if each.info.labels != task.info.labels:
+            raise BadInput(f'{name} has other labels than {args.task}')
+        toolbox.load(replace(each, name=name))
+        trials[name] = Trial(
+            toolbox, Question(name, modality=modality), quiet=not sys.stderr.isatty()
+        )
     samples = read_test_split(args.data, task.info.kind, args.trial, args.mesh_unit)
-    rows = compare(contenders, samples, [COLOR, HALLUCINATED], quiet=not sys.stderr.isatty())
+    rows = compare(trials, samples, [COLOR, HALLUCINATED])
     if args.json:
         print(json.dumps(rows))
         return
@@ -67,3 +62,10 @@ def run(args: argparse.Namespace) -> None:
             for lead in row['lead_over'].values()
         )
         print('{:{}}  {:8.1f}  {:24}{}'.format(row['name'], width, row['accuracy'], *leads))
+
+
+def _hallucinating(source: str) -> Task:
+    task = read_task(find_task(source))
+    if not {'rgb', 'hallucinated'} <= task.heads.keys():
+        raise BadInput(f'{source} must be trained with --hallucinate, and with late fusion')
+    return task

@@ -11,8 +11,9 @@ from triathlon_ros.cli import options
 from triathlon_ros.cli.output import print_facts
 from triathlon_ros.datasets import read_test_split
 from triathlon_ros.errors import BadInput
-from triathlon_ros.evaluation.assessment import assess
-from triathlon_ros.evaluation.labels import Conditions
+from triathlon_ros.evaluation.assessment import Trial
+from triathlon_ros.tasks.kinds import KINDS
+from triathlon_ros.tasks.question import Question
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add('data', type=Path, metavar='DATA')
     options.add_modality(parser)
+    options.add_min_score(parser)
     add(
         '--box-error',
         type=options.between(float, 0, 0.5),
@@ -42,16 +44,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    runner = options.load_runner(args)
-    task = runner.task
+    toolbox = options.load_toolbox(args)
+    task = toolbox.load(args.task)
     modality = task.checked_modality(args.modality)
-    if runner.kind.detects and (args.strangers or args.box_error):
+    if KINDS[task.info.kind].detects and (args.strangers or args.box_error):
         raise BadInput('a task that detects is given no boxes, so neither poor nor strange ones')
     samples = read_test_split(args.data, task.info.kind, args.trial, args.mesh_unit)
     if args.strangers:
         samples += [replace(s, label='') for s in read_test_split(args.strangers, 'object')]
-    conditions = Conditions(args.modality, args.box_error, args.depth_holes)
-    summary = assess(runner, samples, conditions, quiet=not sys.stderr.isatty()).summary()
+    question = Question(task.name, min_score=args.min_score, modality=args.modality)
+    trial = Trial(toolbox, question, args.box_error, args.depth_holes, not sys.stderr.isatty())
+    summary = trial.assess(samples).summary()
     if summary['hallucinated'] == summary['samples']:
         modality = 'hallucinated'
     facts = {'task': task.name, 'kind': task.info.kind, 'modality': modality}

@@ -14,7 +14,6 @@ from triathlon_ros.datasets.meshes import UNITS
 from triathlon_ros.engines import DEVICES, PRECISIONS
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.registration import Transform
-from triathlon_ros.runner import TaskRunner
 from triathlon_ros.tasks.backbone import PATH_VARIABLE
 from triathlon_ros.tasks.task import MODALITIES
 from triathlon_ros.toolbox import Toolbox
@@ -69,9 +68,8 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--json', action='store_true', help='print JSON')
 
 
-def load_runner(args: argparse.Namespace) -> TaskRunner:
-    toolbox = Toolbox([], args.device, args.backbone, args.precision)
-    return toolbox.runner(toolbox.load(args.task).name)
+def load_toolbox(args: argparse.Namespace, tasks: Iterable[str] = ()) -> Toolbox:
+    return Toolbox(tasks, args.device, args.backbone, args.precision)
 
 
 def between(convert: Callable[[str], Number], low: Number, high: Number) -> Callable[[str], Number]:
@@ -102,16 +100,22 @@ def add_box(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--box', type=box, metavar='X,Y,W,H', help='default: the whole image')
 
 
-def add_detection(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        '--box-task', metavar='TASK', help='an object or pose task, to run on every detected box'
-    )
+def add_min_score(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--min-score',
         type=between(float, 0.001, 1),
         metavar='SCORE',
-        help="for a detected box (default: the task's own, 0.5)",
+        help="for an OK, or for a detected box (default: the task's own, at least 0.5)",
     )
+
+
+def add_question(parser: argparse.ArgumentParser) -> None:
+    add_box(parser)
+    parser.add_argument(
+        '--box-task', metavar='TASK', help='an object or pose task, to run on every detected box'
+    )
+    add_min_score(parser)
+    add_modality(parser)
 
 
 def add_camera(parser: argparse.ArgumentParser) -> None:

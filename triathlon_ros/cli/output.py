@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from triathlon_ros.status import HALLUCINATING, status_of
+from triathlon_ros.status import remarks_on, status_of
 from triathlon_ros.tasks.answer import Answer, Detection
 
 
@@ -55,11 +55,11 @@ def _detection_text(detection: Detection) -> str:
 
 
 def answer_text(answer: Answer) -> str:
-    lines = [] if answer.recognized else [f'UNRECOGNIZED: {answer.refusal}']
-    lines += [HALLUCINATING + answer.depth_fault] if answer.depth_fault else []
+    lines = [*remarks_on(answer)]
+    if not answer.recognized:
+        lines[0] = f'UNRECOGNIZED: {answer.refusal}'
     lines += [f'{hypothesis.score:6.1%}  {hypothesis.label}' for hypothesis in answer.hypotheses]
-    if answer.detections is not None and answer.recognized:
-        lines += map(_detection_text, answer.detections) if answer.detections else ['nothing found']
+    lines += map(_detection_text, answer.detections or ())
     if answer.pose and answer.recognized:
         lines.append(
             'orientation (x y z w): {:.4f} {:.4f} {:.4f} {:.4f}'.format(*answer.pose.orientation)

@@ -10,12 +10,12 @@ from collections.abc import Generator
 from contextlib import closing, suppress
 from pathlib import Path
 
-from triathlon_ros.camera.capture import Depth, Needs
 from triathlon_ros.camera.feed import CameraFeed
 from triathlon_ros.cli import options
 from triathlon_ros.datasets.takes import Take
 from triathlon_ros.errors import BadData, BadFrame, BadInput, NoFrame
 from triathlon_ros.frames.pairing import Arrival
+from triathlon_ros.tasks.question import Depth, Needs
 
 Images = Generator[tuple[Arrival, CameraFeed], None, None]
 # So many in a row are no glitch, and waiting won't help.
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> None:
             )
             needs = Needs(Depth.REQUIRED if has_depth else Depth.UNUSED)
             try:
-                frame, unusable = feed.around(color, needs).frame(needs), 0
+                frame, unusable = feed.around(color, needs).complete_frame(needs), 0
             except (BadFrame, NoFrame) as error:
                 cause, unusable = str(error), unusable + 1
                 take.counts['unusable'] += 1

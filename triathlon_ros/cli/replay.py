@@ -6,17 +6,19 @@ import argparse
 import json
 import sys
 from collections import Counter
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from triathlon_ros.camera.capture import Needs
+from triathlon_ros.camera.capture import choose
 from triathlon_ros.cli import options
 from triathlon_ros.cli.output import answer_facts
-from triathlon_ros.errors import BadInput, TriathlonError
-from triathlon_ros.frames.decoding import SECOND
-from triathlon_ros.runner import FollowUp
-from triathlon_ros.tasks.answer import Answer
+from triathlon_ros.errors import BadInput
+from triathlon_ros.frames.stamps import SECOND
+from triathlon_ros.tasks.answer import attempt
 from triathlon_ros.tasks.catalog import SHIPPED
+from triathlon_ros.tasks.kinds import KINDS
+from triathlon_ros.tasks.question import Question
 from triathlon_ros.toolbox import Toolbox
 
 
@@ -25,9 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add('bag', type=Path, metavar='BAG')
     add('--tasks', nargs='+', default=SHIPPED, metavar='TASK', help='default: the shipped ones')
     add('--every', type=options.between(int, 1, 10**6), default=1, metavar='N', help='Nth frames')
-    options.add_box(parser)
-    options.add_detection(parser)
-    options.add_modality(parser)
+    options.add_question(parser)
     options.add_camera(parser)
     options.add_serving(parser)
 
@@ -38,41 +38,39 @@ def run(args: argparse.Namespace) -> int:
 
     bag = CameraBag(args.bag, args.color_topic, args.depth_topic)
     settings = options.feed_settings(args, bag.topics)
-    toolbox = Toolbox(args.tasks, args.device, args.backbone, args.precision)
-    names = list(toolbox.tasks)
-    box_task = args.box_task and toolbox.load(args.box_task).name
-    # Beside tasks that have the modality, one that lacks it answers in its own.
-    modalities = {n: args.modality for n, t in toolbox.tasks.items() if args.modality in t.heads}
-    if args.modality and not modalities:
-        raise BadInput(f'none of the tasks answers from {args.modality}')
-    if args.modality == 'hallucinated':
-        # But one that would read depth refuses.
-        modalities |= {n: args.modality for n, task in toolbox.tasks.items() if task.reads_depth()}
-    follow_up = FollowUp(toolbox.runner(box_task), modalities.get(box_task)) if box_task else None
-    if follow_up and not any(toolbox.runner(name).kind.detects for name in names):
-        raise BadInput('--box-task needs a task that detects among --tasks')
+    toolbox = options.load_toolbox(args, args.tasks)
+    questions = _questions(args, toolbox)
+    needs = [attempt(toolbox.needs, question) for question in questions]
     for name, topic in bag.topics.items():
         print(f'{name}: {topic}', file=sys.stderr)
 
     statuses: Counter[str] = Counter()
     for color, feed in islice(color_images(bag, settings), 0, None, args.every):
-        seconds, nanoseconds = divmod(color.stamp, SECOND)
-        stamp = {'sec': seconds, 'nanosec': nanoseconds}
-        for name in names:
-            runner, modality = toolbox.runner(name), modalities.get(name)
-            box = args.box if runner.kind.takes_box else None
-            then = follow_up if runner.kind.detects else None
-            outcome: Answer | Exception
-            try:
-                capture = feed.around(color, Needs.of(runner, modality, then))
-                outcome = capture.answer(runner, box, modality, args.min_score, then)
-            except TriathlonError as error:
-                outcome = error
-            facts = answer_facts(outcome)
+        stamp = dict(zip(('sec', 'nanosec'), divmod(color.stamp, SECOND), strict=True))
+        origin = {'stamp': stamp, 'frame_id': color.message.header.frame_id}
+        outcomes = choose(needs, partial(feed.around, color)).answers(toolbox, questions)
+        for question, facts in zip(questions, map(answer_facts, outcomes), strict=True):
             statuses[facts['status']] += 1
-            origin = {'stamp': stamp, 'frame_id': color.message.header.frame_id, 'task': name}
-            print(json.dumps(origin | facts), flush=True)
+            print(json.dumps(origin | {'task': question.task} | facts), flush=True)
     print(', '.join(f'{count} {status}' for status, count in statuses.items()), file=sys.stderr)
     if bag.loss:
         print(bag.loss, file=sys.stderr)
     return 0 if statuses['OK'] + statuses['UNRECOGNIZED'] else 1
+
+
+def _questions(args: argparse.Namespace, toolbox: Toolbox) -> list[Question]:
+    """One for each task, with those of the options that mean something to it."""
+    tasks = toolbox.tasks
+    box_task = toolbox.load(args.box_task).name if args.box_task else ''
+    if args.modality and not any(args.modality in task.heads for task in toolbox.tasks.values()):
+        raise BadInput(f'none of the tasks answers from {args.modality}')
+    questions = []
+    for name, task in tasks.items():
+        kind = KINDS[task.info.kind]
+        box, then = args.box if kind.takes_box else None, box_task if kind.detects else ''
+        questions.append(
+            Question(name, box, args.min_score, then, modality=task.heeded(args.modality))
+        )
+    if box_task and not any(question.box_task for question in questions):
+        raise BadInput('--box-task needs a task that detects among --tasks')
+    return questions

@@ -1,32 +1,78 @@
-"""How a kind of task is measured. `eval` and `compare` know a kind only through this."""
+"""Put labelled samples to a task. `eval` and `compare` know a kind only through this."""
 
 from __future__ import annotations
 
+import math
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from triathlon_ros.datasets.sample import Sample
-from triathlon_ros.evaluation.labels import Conditions
-from triathlon_ros.runner import TaskRunner
+import numpy as np
+from tqdm import tqdm
 
-# Imported on use: only detection needs pycocotools.
-_ASSESSMENTS = {
-    **dict.fromkeys(('object', 'scene', 'pose'), 'labels:LabelAssessment'),
-    'detect': 'detection:DetectionAssessment',
-}
+from triathlon_ros.datasets.sample import Sample, check_samples
+from triathlon_ros.errors import MissingDepth
+from triathlon_ros.frames.depth_holes import with_depth_holes
+from triathlon_ros.frames.frame import Box, Frame, Intrinsics
+from triathlon_ros.tasks.answer import Answer, or_raise
+from triathlon_ros.tasks.kinds import KINDS
+from triathlon_ros.tasks.question import Question
+from triathlon_ros.tasks.task import Task
+from triathlon_ros.toolbox import Toolbox
 
 
 class Assessment(Protocol):
     def summary(self) -> dict[str, Any]:
-        """At least `samples`, `hallucinated`, `accuracy` and `by_label`."""
+        """At least `samples`, `hallucinated`, `accuracy`, `ok_share`, `ok_right` and `by_label`."""
 
     def lead_over(self, other: Any) -> dict[str, Any]:
         """Over another assessment on the same samples, with an interval clustered by group."""
 
 
-def assess(
-    runner: TaskRunner, samples: Sequence[Sample], conditions: Conditions, quiet: bool = True
-) -> Assessment:
-    assessment = pkgutil.resolve_name(f'{__package__}.{_ASSESSMENTS[runner.task.info.kind]}')
-    return assessment(runner, samples, conditions, quiet)
+@dataclass(frozen=True)
+class Trial:
+    """A question, and how the data is made harder. The damage is the same in every run."""
+
+    toolbox: Toolbox
+    question: Question
+    box_error: float = 0.0
+    depth_holes: float = 0.0
+    quiet: bool = True
+
+    @property
+    def task(self) -> Task:
+        return self.toolbox.tasks[self.question.task]
+
+    def assess(self, samples: Sequence[Sample]) -> Assessment:
+        return pkgutil.resolve_name(KINDS[self.task.info.kind].assessment)(self, samples)
+
+    def answers(self, samples: Sequence[Sample]) -> Iterator[Answer | None]:
+        """None where a task that needs depth had none to trust."""
+        task, modality = self.task, self.question.modality
+        with_depth, takes_box = task.reads_depth(modality), KINDS[task.info.kind].takes_box
+        check_samples(samples, with_depth and not task.hallucinates(modality))
+        source, frame = None, None
+        for index, sample in enumerate(tqdm(samples, 'eval', leave=False, disable=self.quiet)):
+            if frame is None or sample.source != source:
+                source, frame = sample.source, sample.source.load(with_depth)
+            if frame.intrinsics is None and self.toolbox.needs(self.question).intrinsics:
+                # Such a sample has no rotation to score, so any camera will do.
+                lens = Intrinsics(*[max(frame.size)] * 2, *frame.whole.center)
+                frame = replace(frame, intrinsics=lens)
+            rng, box = np.random.default_rng(index), None
+            if takes_box:
+                box = _shifted(sample.box_in(frame), frame, self.box_error, rng)
+            damaged = with_depth_holes(frame, self.depth_holes, rng)
+            (outcome,) = self.toolbox.answer(damaged, [replace(self.question, box=box)])
+            yield None if isinstance(outcome, MissingDepth) else or_raise(outcome)
+
+
+def _shifted(box: Box, frame: Frame, error: float, rng: np.random.Generator) -> Box:
+    """Moved by `error` of its size in a random direction, and resized by up to as much."""
+    angle, (wider, taller) = rng.uniform(0, 2 * math.pi), rng.uniform(-error, error, 2)
+    x = box.x + error * box.width * math.cos(angle)
+    y = box.y + error * box.height * math.sin(angle)
+    moved = replace(box, x=x, y=y).resized(box.width * (1 + wider), box.height * (1 + taller))
+    inside = moved.clipped(*frame.size)
+    return inside if inside.width and inside.height else box

@@ -3,40 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from triathlon_ros.datasets.sample import Sample
-from triathlon_ros.evaluation.assessment import assess
-from triathlon_ros.evaluation.labels import Conditions
-from triathlon_ros.runner import TaskRunner
+from triathlon_ros.evaluation.assessment import Trial
+from triathlon_ros.frames.frame import Box, Frame
+from triathlon_ros.frames.inputs import InputSpec
+from triathlon_ros.tasks.task import Task
 
 COMPARED = ('accuracy', 'by_label')
 
 
-class ZeroedDepth(TaskRunner):
-    """Feeds the depth stream a picture of zeros, as a system without a fallback would."""
+class _Zeros(InputSpec):
+    def picture(self, frame: Frame, box: Box, turns: int = 0) -> np.ndarray:
+        return np.zeros((*self.size[::-1], 3), np.float32)
 
-    def features(self, images: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        spec = self.task.info.inputs['depth']
-        zeros = spec.normalize(np.zeros((*spec.size[::-1], 3), np.float32))
-        return super().features(
-            {name: zeros if name == 'depth' else images[name] for name in images}
-        )
+
+def with_depth_zeroed(task: Task) -> Task:
+    """Its depth stream gets a black picture, as in a system without a fallback."""
+    inputs = task.info.inputs | {'depth': _Zeros(**vars(task.info.inputs['depth']))}
+    return replace(task, info=replace(task.info, inputs=inputs))
 
 
 def compare(
-    contenders: dict[str, tuple[TaskRunner, str]],
-    samples: Sequence[Sample],
-    bases: list[str],
-    quiet: bool,
+    trials: dict[str, Trial], samples: Sequence[Sample], bases: list[str]
 ) -> list[dict[str, Any]]:
-    """A row for each runner and modality, with its lead over each of the contenders `bases`."""
-    assessed = {
-        name: assess(runner, samples, Conditions(modality), quiet)
-        for name, (runner, modality) in contenders.items()
-    }
+    """A row for each trial, with its lead over each of the trials `bases`."""
+    assessed = {name: trial.assess(samples) for name, trial in trials.items()}
     return [
         {
             'name': name,

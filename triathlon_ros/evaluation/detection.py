@@ -1,4 +1,4 @@
-"""Measure a task that detects, through the same code that answers the node's requests."""
+"""The figures of a task that detects."""
 
 from __future__ import annotations
 
@@ -8,16 +8,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
-from triathlon_ros.datasets.sample import Sample, check_samples
-from triathlon_ros.errors import BadData, MissingDepth
+from triathlon_ros.datasets.sample import Sample
+from triathlon_ros.errors import BadData
 from triathlon_ros.evaluation import metrics
-from triathlon_ros.evaluation.labels import Conditions
+from triathlon_ros.evaluation.assessment import Trial
 from triathlon_ros.evaluation.matching import Wanted, match
-from triathlon_ros.frames.depth_holes import with_depth_holes
 from triathlon_ros.frames.frame import Box
-from triathlon_ros.runner import TaskRunner
 from triathlon_ros.tables import keyword
 from triathlon_ros.tasks.answer import Answer
 from triathlon_ros.tasks.kinds.detection import Found
@@ -30,44 +27,39 @@ RESAMPLES = 300
 
 
 class DetectionAssessment:
-    def __init__(
-        self, runner: TaskRunner, samples: Sequence[Sample], conditions: Conditions, quiet: bool
-    ) -> None:
-        self._task = task = runner.task
+    def __init__(self, trial: Trial, samples: Sequence[Sample]) -> None:
+        self._task = task = trial.task
+        own_least = task.least_score(task.checked_modality(trial.question.modality))
+        self._min_score = trial.question.min_score or own_least
         self._index = {keyword(label): index for index, label in enumerate(task.info.labels)}
         wanted = list(map(self._wanted, samples))
         if not any(len(each.labels) for each in wanted):
             raise BadData("the test samples have none of the task's labels")
-        with_depth = task.reads_depth(conditions.modality)
-        check_samples(samples, with_depth and not task.hallucinates(conditions.modality))
-        self._answers: list[Answer | None] = []
-        for index, sample in enumerate(tqdm(samples, 'eval', leave=False, disable=quiet)):
-            frame = replace(sample.source.load(with_depth), intrinsics=None)
-            frame = with_depth_holes(frame, conditions.depth_holes, np.random.default_rng(index))
-            try:
-                self._answers.append(runner.answer(frame, None, conditions.modality, RANKED_SCORE))
-            except MissingDepth:
-                self._answers.append(None)
+        ranking = replace(trial, question=replace(trial.question, min_score=RANKED_SCORE))
+        self._answers = list(ranking.answers(samples))
         self._matches = match(list(map(self._found, self._answers)), wanted, len(task.info.labels))
         self._groups = np.unique([sample.group for sample in samples], return_inverse=True)[1]
 
     def summary(self) -> dict[str, Any]:
         matches, info, answers = self._matches, self._task.info, list(filter(None, self._answers))
-        is_given = matches.scores >= info.calibration[info.modality].min_score
+        is_given = matches.scores >= self._min_score
         is_judged, boxes = matches.scores >= CALIBRATED_SCORE, int(matches.true_boxes.sum())
         given, judged = matches.is_right[is_given], matches.is_right[is_judged]
+        precision = metrics.percent(given) if len(given) else None
         return {
             'samples': len(self._answers),
             'boxes': boxes,
             'accuracy': matches.mean_precision,
             'accuracy_interval': _interval(self._resampled),
-            'precision': metrics.percent(given) if len(given) else None,
+            'precision': precision,
             'recall': round(100 * int(given.sum()) / max(boxes, 1), 2),
             'calibration_error': (
                 metrics.calibration_error(matches.scores[is_judged], judged)
                 if len(judged)
                 else None
             ),
+            'ok_share': metrics.percent([bool(a and a.recognized) for a in self._answers]),
+            'ok_right': precision,
             'too_little_depth': len(self._answers) - len(answers),
             'hallucinated': sum(answer.modality == 'hallucinated' for answer in answers),
             'by_label': {info.labels[label]: each for label, each in matches.precisions.items()},

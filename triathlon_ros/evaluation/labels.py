@@ -1,23 +1,20 @@
-"""Measure a task through the same code that answers the node's requests."""
+"""The figures of a task that gives one label, and perhaps a rotation."""
 
 from __future__ import annotations
 
 import math
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
-from triathlon_ros.datasets.sample import Sample, check_samples
-from triathlon_ros.errors import BadData, MissingDepth
+from triathlon_ros.datasets.sample import Sample
+from triathlon_ros.errors import BadData
 from triathlon_ros.evaluation import metrics
-from triathlon_ros.frames.depth_holes import with_depth_holes
-from triathlon_ros.frames.frame import Box, Frame, Intrinsics
+from triathlon_ros.evaluation.assessment import Trial
 from triathlon_ros.frames.rotations import angle_between, from_quaternion
-from triathlon_ros.runner import TaskRunner
 from triathlon_ros.tables import keyword
 from triathlon_ros.tasks.answer import Answer
 from triathlon_ros.tasks.symmetry import Symmetry
@@ -27,16 +24,7 @@ POSE_THRESHOLDS = (5, 10, 20)
 
 
 @dataclass(frozen=True)
-class Conditions:
-    """How the test data is made harder. The damage is random, and the same in every run."""
-
-    modality: str | None = None
-    box_error: float = 0.0
-    depth_holes: float = 0.0
-
-
-@dataclass(frozen=True)
-class Outcome:
+class Graded:
     truth: str | None  # None for a stranger: a thing that is none of the task's labels
     answer: Answer | None  # None where there was too little depth to answer
     rotation_error: float | None = None  # degrees
@@ -54,10 +42,8 @@ class Outcome:
 
 
 class LabelAssessment:
-    def __init__(
-        self, runner: TaskRunner, samples: Sequence[Sample], conditions: Conditions, quiet: bool
-    ) -> None:
-        self._outcomes = list(outcomes_of(runner, samples, conditions, quiet))
+    def __init__(self, trial: Trial, samples: Sequence[Sample]) -> None:
+        self._outcomes = list(graded(trial, samples))
         own = [index for index, outcome in enumerate(self._outcomes) if outcome.truth]
         self._correct = np.array([self._outcomes[index].correct() for index in own])
         self._groups = np.array([samples[index].group for index in own])
@@ -69,49 +55,18 @@ class LabelAssessment:
         return metrics.paired_lead(self._correct, other._correct, self._groups)
 
 
-def outcomes_of(
-    runner: TaskRunner, samples: Sequence[Sample], conditions: Conditions, quiet: bool = True
-) -> Iterator[Outcome]:
-    task = runner.task
-    with_depth = task.reads_depth(conditions.modality)
-    check_samples(samples, with_depth and not task.hallucinates(conditions.modality))
-    labels = {keyword(label): label for label in task.info.labels}
-    source, frame = None, None
-    for index, sample in enumerate(tqdm(samples, 'eval', leave=False, disable=quiet)):
-        if frame is None or sample.source != source:
-            source, frame = sample.source, sample.source.load(with_depth)
-        truth = labels.get(keyword(sample.label))
-        if frame.intrinsics is None and sample.rotation is None:
-            # No rotation is scored for this sample, so any camera will do.
-            frame = replace(frame, intrinsics=Intrinsics(*[frame.size[0]] * 2, *frame.whole.center))
-        rng = np.random.default_rng(index)
-        box = _shifted(sample.box_in(frame), frame, conditions.box_error, rng)
-        damaged = with_depth_holes(frame, conditions.depth_holes, rng)
-        try:
-            answer = runner.answer(
-                damaged, box if runner.kind.takes_box else None, conditions.modality
-            )
-        except MissingDepth:
-            yield Outcome(truth, None)
-            continue
-        error = None
-        if truth and answer.pose and sample.rotation is not None:
-            twins = sample.rotation @ task.info.symmetries.get(truth, Symmetry()).rotations()
+def graded(trial: Trial, samples: Sequence[Sample]) -> Iterator[Graded]:
+    info = trial.task.info
+    labels = {keyword(label): label for label in info.labels}
+    for sample, answer in zip(samples, trial.answers(samples), strict=True):
+        truth, error = labels.get(keyword(sample.label)), None
+        if truth and answer and answer.pose and sample.rotation is not None:
+            twins = sample.rotation @ info.symmetries.get(truth, Symmetry()).rotations()
             error = math.degrees(angle_between(from_quaternion(answer.pose.orientation), twins))
-        yield Outcome(truth, answer, error)
+        yield Graded(truth, answer, error)
 
 
-def _shifted(box: Box, frame: Frame, error: float, rng: np.random.Generator) -> Box:
-    """Moved by `error` of its size in a random direction, and resized by up to as much."""
-    angle, (wider, taller) = rng.uniform(0, 2 * math.pi), rng.uniform(-error, error, 2)
-    x = box.x + error * box.width * math.cos(angle)
-    y = box.y + error * box.height * math.sin(angle)
-    moved = replace(box, x=x, y=y).resized(box.width * (1 + wider), box.height * (1 + taller))
-    inside = moved.clipped(*frame.size)
-    return inside if inside.width and inside.height else box
-
-
-def summarize(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+def summarize(outcomes: Sequence[Graded]) -> dict[str, Any]:
     """A refused answer still counts by its best hypothesis; refusals are reported beside."""
     own = [outcome for outcome in outcomes if outcome.truth is not None]
     strangers = [outcome for outcome in outcomes if outcome.truth is None]
@@ -121,6 +76,8 @@ def summarize(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     refused = np.array([outcome.refused for outcome in own])
     labels = np.array([outcome.truth for outcome in own])
     scores = np.array([o.answer.hypotheses[0].score if o.answer else 0 for o in own])
+    # An OK about a thing that the task doesn't know is as wrong as any other.
+    acted_on = [outcome.correct() for outcome in outcomes if not outcome.refused]
     mean_class, mean_class_interval = metrics.mean_class_accuracy(labels, correct)
     summary: dict[str, Any] = {
         'samples': len(own),
@@ -131,6 +88,8 @@ def summarize(outcomes: Sequence[Outcome]) -> dict[str, Any]:
         'calibration_error': metrics.calibration_error(
             scores, np.array([outcome.predicted == outcome.truth for outcome in own])
         ),
+        'ok_share': metrics.percent([not outcome.refused for outcome in outcomes]),
+        'ok_right': metrics.percent(acted_on) if acted_on else None,
         'too_little_depth': sum(outcome.answer is None for outcome in own),
         'hallucinated': sum(o.answer.modality == 'hallucinated' for o in own if o.answer),
         'own_refused': metrics.percent(refused),
@@ -143,7 +102,7 @@ def summarize(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     return {**summary, 'by_label': by_label}
 
 
-def _pose_summary(own: Sequence[Outcome]) -> dict[str, Any]:
+def _pose_summary(own: Sequence[Graded]) -> dict[str, Any]:
     pairs = [
         (o.rotation_error, math.degrees(o.answer.pose.orientation_error), o.refused)
         for o in own

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from triathlon_ros.errors import BadInput
-from triathlon_ros.frames.decoding import Message
 from triathlon_ros.frames.frame import Intrinsics, same_aspect
+from triathlon_ros.frames.stamps import Message
 
 
 def intrinsics_for(info: Message, size: tuple[int, int], rectified: bool = False) -> Intrinsics:

@@ -11,9 +11,7 @@ from triathlon_ros.errors import BadInput
 from triathlon_ros.frames import compressed
 from triathlon_ros.frames.files import to_metres
 from triathlon_ros.frames.frame import check_size
-
-Message = Any
-SECOND = 10**9
+from triathlon_ros.frames.stamps import Message
 
 # Bytes a pixel, and OpenCV's conversion to RGB. OpenCV names a Bayer pattern by its second row.
 COLOR_ENCODINGS: dict[str, tuple[int, int | None]] = {
@@ -36,14 +34,6 @@ COLOR_ENCODINGS: dict[str, tuple[int, int | None]] = {
     'bayer_grbg8': (1, cv2.COLOR_BayerGB2RGB),
 }
 DEPTH_ENCODINGS = {'16UC1': 'u2', 'mono16': 'u2', '32FC1': 'f4'}
-
-
-def stamp_of(message: Message) -> int:
-    return nanoseconds(message.header.stamp)
-
-
-def nanoseconds(time: Message) -> int:
-    return time.sec * SECOND + time.nanosec
 
 
 def is_compressed(message: Message) -> bool:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-import cv2
 import numpy as np
 
 from triathlon_ros.errors import BadInput
@@ -16,7 +15,8 @@ MAX_PIXELS = 8192 * 4320
 ASPECT_TOLERANCE = 0.02
 # Metres. Beyond it lie a saturated 16-bit value, and millimetres that were taken for metres.
 MAX_DEPTH = 65.0
-_READINGS = np.array([1e-30]), np.array([MAX_DEPTH - 1e-5])
+
+Point = tuple[float, float, float]
 
 
 def check_size(width: int, height: int) -> None:
@@ -111,6 +111,9 @@ class Frame:
     intrinsics: Intrinsics | None = None
     stamp: int = 0
     frame_id: str = ''
+    # Why these are None, if they are.
+    no_depth: str = field(default='the frame has no depth', repr=False)
+    no_intrinsics: str = field(default='the frame has no intrinsics', repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, 'color', np.asarray(self.color))
@@ -140,7 +143,9 @@ class Frame:
             )
         with np.errstate(over='ignore'):
             depth = np.ascontiguousarray(depth, np.float32)
-        return cv2.copyTo(depth, cv2.inRange(depth, *_READINGS))
+        # As integers, NaN and negative numbers are large too. It is thrice as quick as `where`.
+        bits = depth.view(np.uint32)
+        return (bits * (bits < np.float32(MAX_DEPTH).view(np.uint32))).view(np.float32)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -158,8 +163,6 @@ class Frame:
         """
         if box is None:
             return self.whole
-        if not isinstance(box, Box):
-            raise BadInput('a box must be Box(x, y, width, height)')
         width, height = self.size
         if not (box.width >= 1 and box.height >= 1):
             raise BadInput(f'the box {box} is empty; give it a width and a height')

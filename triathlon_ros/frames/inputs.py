@@ -31,21 +31,32 @@ class InputSpec:
     def reads_depth(self) -> bool:
         return self.encoding != 'color'
 
-    def window(self, box: Box) -> Box:
-        width, height = box.width, box.height
+    def window(self, box: Box, turns: int = 0) -> Box:
+        (across, down), width, height = self._size_as_seen(turns), box.width, box.height
         if self.crop == 'square':
             width = height = max(width, height)
         elif self.crop == 'fit':
-            scale = max(width / self.size[0], height / self.size[1])
-            width, height = scale * self.size[0], scale * self.size[1]
+            scale = max(width / across, height / down)
+            width, height = scale * across, scale * down
         return box.resized(width * self.context, height * self.context)
 
-    def picture(self, frame: Frame, box: Box) -> np.ndarray:
-        """The encoded crop: height x width x 3, in 0..1."""
-        window = self.window(box)
+    def picture(self, frame: Frame, box: Box, turns: int = 0) -> np.ndarray:
+        """The encoded crop, after clockwise quarter `turns`: height x width x 3, in 0..1."""
+        cut = crop_depth if self.reads_depth else crop_color
+        crop = cut(frame, self.window(box, turns), self._size_as_seen(turns))
+        crop = np.ascontiguousarray(np.rot90(crop, -turns))
         if self.reads_depth:
-            return DEPTH_ENCODINGS[self.encoding](fill_holes(crop_depth(frame, window, self.size)))
-        return crop_color(frame, window, self.size) * np.float32(1 / 255)
+            return DEPTH_ENCODINGS[self.encoding](fill_holes(crop))
+        return crop * np.float32(1 / 255)
+
+    def in_frame(self, boxes: np.ndarray, box: Box, turns: int = 0) -> np.ndarray:
+        """Rows of x, y, width and height, from the pixels of `box`'s picture to the frame's."""
+        shares = boxes / np.tile(self.size, 2)
+        for _ in range(turns):
+            x, y, width, height = shares.T
+            shares = np.column_stack([y, 1 - x - width, height, width])
+        window = self.window(box, turns)
+        return shares * np.tile((window.width, window.height), 2) + (window.x, window.y, 0, 0)
 
     def normalize(self, picture: np.ndarray) -> np.ndarray:
         """Channels first, scaled as the backbone expects."""
@@ -55,5 +66,8 @@ class InputSpec:
         planes /= std
         return planes
 
-    def prepare(self, frame: Frame, box: Box) -> np.ndarray:
-        return self.normalize(self.picture(frame, box))
+    def prepare(self, frame: Frame, box: Box, turns: int = 0) -> np.ndarray:
+        return self.normalize(self.picture(frame, box, turns))
+
+    def _size_as_seen(self, turns: int) -> tuple[int, int]:
+        return self.size[::-1] if turns % 2 else self.size

@@ -6,7 +6,7 @@ from collections import deque
 from dataclasses import dataclass, replace
 from typing import Any
 
-from triathlon_ros.frames.decoding import SECOND
+from triathlon_ros.frames.stamps import SECOND
 
 # Half a second at 30 Hz: how far one stream may trail the other.
 HISTORY = 16

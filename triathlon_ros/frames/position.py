@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from triathlon_ros.frames.crop import depth_inside
-from triathlon_ros.frames.frame import Box, Frame
+from triathlon_ros.frames.frame import Box, Frame, Point
 
 MIN_VALID_SHARE = 0.5
 MAX_SAMPLES_A_SIDE = 64
 
 
-def surface_position(frame: Frame, box: Box) -> tuple[float, float, float] | None:
+def surface_position(frame: Frame, box: Box) -> Point | None:
     """The middle of the visible surface in metres, or None if depth can't tell."""
     if frame.depth is None or frame.intrinsics is None:
         return None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-import cv2
 import numpy as np
 
 from triathlon_ros.frames.frame import Box, Intrinsics
@@ -13,8 +12,8 @@ Quaternion = tuple[float, float, float, float]  # x y z w
 
 
 def about_axis(axis: np.ndarray | tuple[float, float, float], angle: float) -> np.ndarray:
-    direction = np.asarray(axis, float)
-    return cv2.Rodrigues(direction / np.linalg.norm(direction) * angle)[0]
+    direction = _unit(np.asarray(axis, float))
+    return from_quaternion(np.append(direction * math.sin(angle / 2), math.cos(angle / 2)))
 
 
 def ray_to_camera(box: Box, intrinsics: Intrinsics) -> np.ndarray:

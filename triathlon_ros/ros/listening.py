@@ -15,8 +15,8 @@ from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 from triathlon_ros.camera.diagnosis import Heard
 from triathlon_ros.camera.feed import CameraFeed, FeedSettings
 from triathlon_ros.camera.survey import IMAGE_TYPES, INFO_TYPE, base_topic
-from triathlon_ros.frames.decoding import SECOND, stamp_of
 from triathlon_ros.frames.pairing import HISTORY, PATIENCE, Arrival
+from triathlon_ros.frames.stamps import SECOND, stamp_of
 from triathlon_ros.ros.qos import MatchingSubscription
 from triathlon_ros.ros.standalone import standalone_node
 

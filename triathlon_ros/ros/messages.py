@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import array
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
 from geometry_msgs.msg import PoseStamped
-from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+from sensor_msgs.msg import CameraInfo, Image
 from std_msgs.msg import Header
 
 from triathlon_ros import msg
 from triathlon_ros.errors import BadInput
-from triathlon_ros.frames.decoding import is_compressed, stamp_of
-from triathlon_ros.frames.frame import Box, Frame
-from triathlon_ros.ros.conversions import roi_message, time_from
-from triathlon_ros.tasks.answer import Answer
+from triathlon_ros.frames.frame import Frame
+from triathlon_ros.ros.conversions import time_from
+from triathlon_ros.tasks.answer import Answer, Outcome
 
 
 def image_message(pixels: np.ndarray, encoding: str, header: Header) -> Image:
@@ -44,6 +43,12 @@ def frame_message(frame: Frame) -> msg.Frame:
     return message
 
 
+def has_pose(outcome: Outcome) -> TypeGuard[Answer]:
+    """A PoseStamped has no way to say less than a recognised object with a position."""
+    pose = outcome.pose if isinstance(outcome, Answer) and outcome.recognized else None
+    return bool(pose and pose.position)
+
+
 def pose_message(answer: Answer) -> PoseStamped:
     """With the image's header, as tf2 needs it."""
     if not (answer.recognized and answer.pose and answer.pose.position):
@@ -53,21 +58,3 @@ def pose_message(answer: Answer) -> PoseStamped:
     point.x, point.y, point.z = answer.pose.position
     turn.x, turn.y, turn.z, turn.w = answer.pose.orientation
     return message
-
-
-def from_bag(message: Any) -> Image | CompressedImage | CameraInfo:
-    """An image or a CameraInfo as `rosbags` gives it, from ROS 1 or 2, as rclpy's message."""
-    header = Header(stamp=time_from(stamp_of(message)), frame_id=message.header.frame_id)
-    if is_compressed(message):
-        data = array.array('B', bytes(message.data))
-        return CompressedImage(header=header, format=message.format, data=data)
-    common = {'header': header, 'height': message.height, 'width': message.width}
-    if hasattr(message, 'encoding'):
-        layout = {name: getattr(message, name) for name in ('encoding', 'is_bigendian', 'step')}
-        return Image(**common, **layout, data=array.array('B', bytes(message.data)))
-    roi = message.roi
-    return CameraInfo(
-        **common,
-        k=np.array(message.k if hasattr(message, 'k') else message.K),
-        roi=roi_message(Box(roi.x_offset, roi.y_offset, roi.width, roi.height)),
-    )

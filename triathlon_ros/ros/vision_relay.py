@@ -23,7 +23,8 @@ from vision_msgs.msg import (
 )
 
 from triathlon_ros.msg import Detections, Result, Status
-from triathlon_ros.ros.node.displays import pose_stamped
+from triathlon_ros.ros.conversions import outcome_from
+from triathlon_ros.ros.messages import has_pose, pose_message
 from triathlon_ros.ros.signals import until_signal
 
 QUEUE = 1
@@ -68,9 +69,10 @@ def _in_space(header: Any, hypothesis: ObjectHypothesis, pose: Pose) -> Detectio
 
 def detections_3d(result: Result) -> Detection3DArray:
     message = Detection3DArray(header=result.header)
-    if pose := pose_stamped(result):
+    if has_pose(answer := outcome_from(result)):
+        pose = pose_message(answer).pose
         # The rotation belongs to the best label alone.
-        message.detections = [_in_space(result.header, _hypotheses(result)[0], pose.pose)]
+        message.detections = [_in_space(result.header, _hypotheses(result)[0], pose)]
     return message
 
 

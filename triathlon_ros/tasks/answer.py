@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
-from triathlon_ros.frames.frame import Box
+from triathlon_ros.errors import TriathlonError
+from triathlon_ros.frames.frame import Box, Point
 from triathlon_ros.frames.rotations import Quaternion
+
+T = TypeVar('T')
 
 
 @dataclass(frozen=True)
@@ -18,7 +23,7 @@ class Hypothesis:
 class Pose:
     orientation: Quaternion  # x y z w; object coordinates to the camera's optical frame
     orientation_error: float  # radians; 90% of answers are closer than this
-    position: tuple[float, float, float] | None  # the visible surface's middle, in metres
+    position: Point | None  # the visible surface's middle, in metres
 
 
 @dataclass(frozen=True)
@@ -26,33 +31,24 @@ class Detection:
     label: str
     score: float  # the calibrated probability that the label is right and the box fits
     box: Box  # whole pixels, inside the image
-    position: tuple[float, float, float] | None  # as a pose's
-    follow_up: Answer | Exception | None = None  # of the task that was named to run on each box
+    position: Point | None  # as a pose's
+    follow_up: Outcome | None = None  # of the task that was named to run on each box
 
 
 @dataclass(frozen=True)
 class Answer:
+    """It has either hypotheses or detections."""
+
     task: str
     modality: str
     stamp: int
     frame_id: str
-    hypotheses: tuple[Hypothesis, ...]  # best first
-    refusal: str = ''  # why no label fits; empty if one does
+    hypotheses: tuple[Hypothesis, ...] = ()  # best first
+    refusal: str = ''  # why it must not be acted on; empty if it may
     pose: Pose | None = None
     depth_fault: str = ''  # why depth had to be hallucinated
     detections: tuple[Detection, ...] | None = None  # best first; None from a task of another kind
-
-    def blaming(self, fault: str) -> Answer:
-        """With this as the reason wherever depth was hallucinated, if there is one."""
-        if not fault:
-            return self
-        detections = self.detections and tuple(
-            replace(each, follow_up=each.follow_up.blaming(fault))
-            if isinstance(each.follow_up, Answer)
-            else each
-            for each in self.detections
-        )
-        return replace(self, depth_fault=self.depth_fault and fault, detections=detections)
+    position_fault: str = ''  # why the pose, or some of the detections, have no position
 
     @property
     def recognized(self) -> bool:
@@ -62,3 +58,20 @@ class Answer:
     def label(self) -> str | None:
         """The best label, or None if nothing was recognised."""
         return self.hypotheses[0].label if self.recognized and self.hypotheses else None
+
+
+# One of several questions fails alone: its error stands where its answer would.
+Outcome = Answer | TriathlonError
+
+
+def attempt(work: Callable[..., T], *arguments: Any) -> T | TriathlonError:
+    try:
+        return work(*arguments)
+    except TriathlonError as error:
+        return error.with_traceback(None)  # Its frames would keep the images alive.
+
+
+def or_raise(outcome: T | TriathlonError) -> T:
+    if isinstance(outcome, TriathlonError):
+        raise outcome
+    return outcome

@@ -25,6 +25,8 @@ MODALITIES: dict[str, tuple[str, ...]] = {
 SENSED = ('rgb', 'depth', 'rgbd')
 
 FORMAT_VERSION = 3
+# OK means "act on this", so it must be more likely right than wrong, whatever a file allows.
+MIN_SCORE = 0.5
 
 RotationForm = Literal['6d', 'quaternion']
 
@@ -123,6 +125,15 @@ class Task:
     def hallucinates(self, modality: str | None = None) -> bool:
         """Whether it falls back on hallucination. Asking for a modality by name insists on it."""
         return not modality and 'hallucinated' in self.heads
+
+    def least_score(self, modality: str) -> float:
+        """That is OK by default."""
+        return max(self.info.calibration[modality].min_score, MIN_SCORE)
+
+    def heeded(self, modality: str | None) -> str | None:
+        """What it makes of a modality that is asked of several tasks: None if that isn't for it."""
+        forbids_depth = modality == 'hallucinated' and self.reads_depth()
+        return modality if modality in self.heads or forbids_depth else None
 
     def checked_modality(self, modality: str | None) -> str:
         """`modality` if the task has a head for it, or the task's own for None."""

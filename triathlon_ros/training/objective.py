@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.symmetry import Symmetry
 from triathlon_ros.tasks.task import Calibration
 from triathlon_ros.training.examples import Examples
@@ -15,13 +16,6 @@ from triathlon_ros.training.network import Readout
 from triathlon_ros.training.recipe import Recipe
 
 Truth = dict[str, Tensor]
-# Imported on use: only detection needs torchvision and pycocotools.
-_OBJECTIVES = {
-    'object': 'label_objectives:LabelObjective',
-    'scene': 'label_objectives:LabelObjective',
-    'pose': 'label_objectives:PoseObjective',
-    'detect': 'detection.objective:DetectionObjective',
-}
 
 
 class Objective(ABC):
@@ -61,4 +55,4 @@ class Objective(ABC):
 
 
 def objective_class(kind: str) -> type[Objective]:
-    return pkgutil.resolve_name(f'{__package__}.{_OBJECTIVES[kind]}')
+    return pkgutil.resolve_name(KINDS[kind].objective)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,11 +11,11 @@ from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
 from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
 
-from triathlon_ros.camera.capture import Depth, Needs
 from triathlon_ros.camera.check import check_camera
 from triathlon_ros.errors import TriathlonError
 from triathlon_ros.ros.node.runtime import Runtime
 from triathlon_ros.status import HALLUCINATING
+from triathlon_ros.tasks.question import Depth, Needs, Question
 
 PERIOD = 1.0
 
@@ -42,19 +41,14 @@ class Diagnostics:
 
     async def _fill(self, status: DiagnosticStatus) -> None:
         setup, camera = self._runtime.active()
-        toolbox, limit = setup.toolbox, setup.parameters.max_requests
-        needs = {Needs.of(runner, setup.modality_of(runner)) for runner in toolbox.runners()}
+        toolbox, limit = setup.toolbox.snapshot(), setup.parameters.max_requests
+        needs = {toolbox.needs(Question(name)) for name in toolbox.tasks}
         needs = needs or {Needs(Depth.UNUSED)}
-        if 'depth/image' in camera.feed.advertised and all(
-            n.depth is not Depth.PREFERRED for n in needs
-        ):
-            # A pose does without depth, but the user should hear why it has no position.
-            needs |= {replace(n, depth=Depth.REQUIRED) for n in needs if n.depth is Depth.OPTIONAL}
         check = await self._runtime.loader.run(
             partial(check_camera, camera.feed, needs, time.monotonic_ns), limit
         )
         health = camera.feed.health(time.monotonic_ns())
-        latencies, fault = self._runtime.recent.latencies, self._runtime.recent.depth_fault()
+        latencies, fault = [*self._runtime.recent.latencies], self._runtime.recent.depth_fault()
         if fault and not check.problems:
             check.problems.append(HALLUCINATING + fault)
         median, worst = np.quantile(latencies, [0.5, 0.95]) if latencies else [None] * 2

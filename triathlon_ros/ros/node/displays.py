@@ -1,123 +1,122 @@
-"""Results in the forms that RViz shows."""
+"""Answers in the forms that RViz shows. They are given by the names of their tasks."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
-from geometry_msgs.msg import Point, Pose, PoseStamped, Vector3
+from geometry_msgs.msg import Point, Vector3
 from PIL import Image as Picture
 from PIL import ImageDraw, ImageFont, ImageOps
 from rclpy.duration import Duration
 from sensor_msgs.msg import Image
-from std_msgs.msg import ColorRGBA
+from std_msgs.msg import ColorRGBA, Header
 from visualization_msgs.msg import Marker, MarkerArray
 
-from triathlon_ros.frames.decoding import Message, decode_color
+from triathlon_ros.camera.capture import Capture
+from triathlon_ros.frames import frame
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.rotations import from_quaternion
-from triathlon_ros.msg import Result, Status
-from triathlon_ros.ros.conversions import box_from, orientation_of, status_name
-from triathlon_ros.ros.messages import image_message
+from triathlon_ros.ros.messages import has_pose, image_message, pose_message
+from triathlon_ros.status import status_of
+from triathlon_ros.tasks.answer import Answer, Detection, Hypothesis, Outcome
 
 AXES = ((255, 59, 48), (52, 199, 89), (59, 130, 246))  # x, y, z
 INK = {True: '#6ee787', False: '#ffe082'}  # by whether the status is OK
 DETECTION_INK = '#7fd8ff'
 AXIS_METRES, TEXT_METRES, DETECTION_METRES = 0.1, 0.04, 0.1
+# RViz takes a text's scale.x for the width of a space, which is a metre if that isn't set.
+SPACE_IN_HEIGHTS = 0.4
 DEBUG_SIZE, LINE = (640, 640), 22
 
 
-def caption(reply: Any) -> str:
+def is_ok(outcome: Outcome) -> bool:
+    return isinstance(outcome, Answer) and outcome.recognized
+
+
+def caption(outcome: Outcome) -> str:
     """A refused label is not shown: it would be taken for an answer."""
-    if reply.status.code != Status.OK:
-        return status_name(reply)
-    if hasattr(reply, 'detections'):
-        return f'{len(reply.detections)} found'
-    return _scored(reply.hypotheses[0])
+    if not (isinstance(outcome, Answer) and outcome.recognized):
+        return status_of(outcome)[0]
+    if outcome.detections is not None:
+        return f'{len(outcome.detections)} found'
+    return _scored(outcome.hypotheses[0])
 
 
-def _scored(answer: Any) -> str:
-    return f'{answer.label} {answer.score:.0%}'
-
-
-def pose_stamped(result: Result) -> PoseStamped | None:
-    """Only for a recognised object with a position: this message has no way to say less."""
-    if result.status.code != Status.OK or not result.has_position:
-        return None
-    pose = Pose(position=result.position, orientation=result.orientation)
-    return PoseStamped(header=result.header, pose=pose)
-
-
-def markers(results: dict[str, Any], lifetime: float) -> MarkerArray:
-    header, pose = results['pose'].header, pose_stamped(results['pose'])
+def markers(header: Header, outcomes: Mapping[str, Outcome], lifetime: float) -> MarkerArray:
     common = {'header': header, 'lifetime': Duration(seconds=lifetime).to_msg()}
-    text = Marker(ns='captions', type=Marker.TEXT_VIEW_FACING, **common)
-    text.text = '\n'.join(line for line, _ in _lines(results))
-    text.scale.z, text.color = TEXT_METRES, ColorRGBA(r=1.0, g=1.0, b=1.0, a=1.0)
-    place = pose.pose.position if pose else Point(z=1.0)
-    text.pose.position = Point(x=place.x, y=place.y - 2 * AXIS_METRES, z=place.z)
-    shown = [Marker(header=header, action=Marker.DELETEALL), text]
-    for index, (red, green, blue) in enumerate(AXES if pose else ()):
-        arrow = Marker(ns='axes', id=index, type=Marker.ARROW, pose=pose and pose.pose, **common)
+
+    def text(words: str, at: frame.Point, height: float, ink: ColorRGBA, **name: object) -> Marker:
+        marker = Marker(type=Marker.TEXT_VIEW_FACING, text=words, color=ink, **name, **common)
+        marker.scale = Vector3(x=SPACE_IN_HEIGHTS * height, z=height)
+        marker.pose.position = Point(x=at[0], y=at[1], z=at[2])
+        return marker
+
+    answers = [each for each in outcomes.values() if isinstance(each, Answer)]
+    pose = next((pose_message(each).pose for each in answers if has_pose(each)), None)
+    place = pose.position if pose else Point(z=1.0)
+    above, white = (place.x, place.y - 2 * AXIS_METRES, place.z), _ink((255, 255, 255))
+    captions = text('\n'.join(_lines(outcomes)), above, TEXT_METRES, white, ns='captions')
+    shown = [Marker(header=header, action=Marker.DELETEALL), captions]
+    for index, color in enumerate(AXES if pose else ()):
+        arrow = Marker(ns='axes', id=index, type=Marker.ARROW, pose=pose, **common)
         arrow.points = [Point(), Point(**{'xyz'[index]: AXIS_METRES})]
-        arrow.scale = Vector3(x=AXIS_METRES / 12, y=AXIS_METRES / 6)
-        arrow.color = ColorRGBA(r=red / 255, g=green / 255, b=blue / 255, a=1.0)
+        arrow.scale, arrow.color = Vector3(x=AXIS_METRES / 12, y=AXIS_METRES / 6), _ink(color)
         shown.append(arrow)
-    for index, detection in enumerate(results['detect'].detections):
-        if detection.has_position:
-            label = Marker(ns='detections', id=index, type=Marker.TEXT_VIEW_FACING, **common)
-            label.text, label.pose.position = _scored(detection), detection.position
-            label.scale.z, label.color = DETECTION_METRES, ColorRGBA(r=0.5, g=0.85, b=1.0, a=1.0)
-            shown.append(label)
+    for index, found in enumerate(each for answer in answers for each in answer.detections or ()):
+        if found.position:
+            label = _scored(found), found.position, DETECTION_METRES, _ink((127, 216, 255))
+            shown.append(text(*label, ns='detections', id=index))
     return MarkerArray(markers=shown)
 
 
-def debug_image(color: Message, results: dict[str, Any]) -> Image:
-    pixels = decode_color(color)
+def debug_image(capture: Capture, box: Box | None, outcomes: Mapping[str, Outcome]) -> Image:
+    pixels = capture.frame(with_depth=False).color
     picture = ImageOps.contain(Picture.fromarray(pixels), DEBUG_SIZE)
-    draw, font, pose = ImageDraw.Draw(picture), ImageFont.load_default(16), results['pose']
-    scale, box = picture.width / pixels.shape[1], box_from(pose.roi)
+    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(16)
+    scale = picture.width / pixels.shape[1]
     box = box.scaled(scale, scale) if box else Box(0, 0, picture.width - 1, picture.height - 1)
-    draw_detections(draw, results['detect'], scale)
-    draw_box(draw, box, INK[Status.OK in (pose.status.code, results['object'].status.code)])
-    if pose.status.code == Status.OK:
-        draw_axes(draw, box, pose)
-    for row, (line, is_ok) in enumerate(_lines(results)):
-        ink = INK[is_ok]
+    draw_box(draw, box, INK[any(map(is_ok, outcomes.values()))])
+    for outcome in outcomes.values():
+        draw_answer(draw, outcome, box, scale)
+    for row, (line, outcome) in enumerate(zip(_lines(outcomes), outcomes.values(), strict=False)):
+        ink = INK[is_ok(outcome)]
         draw.text((6, 4 + LINE * row), line, ink, font, stroke_width=2, stroke_fill='black')
-    return image_message(np.asarray(picture), 'rgb8', color.header)
+    return image_message(np.asarray(picture), 'rgb8', capture.color.header)
 
 
 def draw_box(draw: ImageDraw.ImageDraw, box: Box, ink: str) -> None:
     draw.rectangle((box.x, box.y, box.x + box.width, box.y + box.height), outline=ink, width=2)
 
 
-def draw_detections(draw: ImageDraw.ImageDraw, reply: Any, scale: float) -> None:
+def draw_answer(draw: ImageDraw.ImageDraw, outcome: Outcome, box: Box, scale: float) -> None:
+    """Its detections, or its axes in `box`. `scale` takes the frame's pixels to the picture's."""
+    if not (isinstance(outcome, Answer) and outcome.recognized):
+        return
     font = ImageFont.load_default(14)
     # The best is drawn last, and so stays legible.
-    for detection in reversed(reply.detections):
-        if box := box_from(detection.roi):
-            box = box.scaled(scale, scale)
-            draw_box(draw, box, DETECTION_INK)
-            corner, text = (box.x + 4, box.y + box.height - 3), _scored(detection)
-            draw.text(corner, text, DETECTION_INK, font, 'ld', stroke_width=2, stroke_fill='black')
+    for found in reversed(outcome.detections or ()):
+        draw_box(draw, at := found.box.scaled(scale, scale), DETECTION_INK)
+        corner, text = (at.x + 4, at.y + at.height - 3), _scored(found)
+        draw.text(corner, text, DETECTION_INK, font, 'ld', stroke_width=2, stroke_fill='black')
+    if outcome.pose:
+        rotation = from_quaternion(outcome.pose.orientation)
+        tips = box.center + 0.6 * max(box.width, box.height) * rotation[:2].T
+        for tip, ink in zip(tips, AXES, strict=True):
+            draw.line([box.center, tuple(tip)], ink, 3)
 
 
-def draw_axes(draw: ImageDraw.ImageDraw, box: Box, reply: Any) -> None:
-    rotation = from_quaternion(orientation_of(reply))
-    tips = box.center + 0.6 * max(box.width, box.height) * rotation[:2].T
-    for tip, ink in zip(tips, AXES, strict=True):
-        draw.line([box.center, tuple(tip)], ink, 3)
+def _scored(each: Hypothesis | Detection) -> str:
+    return f'{each.label} {each.score:.0%}'
 
 
-def _lines(results: dict[str, Any]) -> list[tuple[str, bool]]:
-    """Each with whether it is OK. Kinds without a task are left out, unless all are."""
-    loaded = {kind: result for kind, result in results.items() if result.task} or results
+def _ink(color: tuple[int, int, int]) -> ColorRGBA:
+    return ColorRGBA(r=color[0] / 255, g=color[1] / 255, b=color[2] / 255, a=1.0)
+
+
+def _lines(outcomes: Mapping[str, Outcome]) -> list[str]:
     return [
-        (
-            f'{result.task or kind}: {caption(result)}'
-            + ' (no depth)' * (result.modality == 'hallucinated'),
-            result.status.code == Status.OK,
-        )
-        for kind, result in loaded.items()
-    ]
+        f'{name}: {caption(outcome)}'
+        + ' (no depth)' * (isinstance(outcome, Answer) and outcome.modality == 'hallucinated')
+        for name, outcome in outcomes.items()
+    ] or ['no task is loaded']

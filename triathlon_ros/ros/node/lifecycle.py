@@ -82,6 +82,7 @@ class TriathlonNode(LifecycleNode):
             parameters.backbone,
             parameters.precision,
             parameters.memory_budget,
+            require_depth=parameters.require_depth,
         )
         release_memory()
         self.runtime.setup = Configured(parameters, toolbox)

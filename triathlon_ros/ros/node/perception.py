@@ -1,27 +1,30 @@
-"""The services that answer about a frame."""
+"""The services that answer about a frame. Each converts, asks the toolbox, and converts back."""
 
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from triathlon_ros.camera.capture import Capture, Needs
-from triathlon_ros.errors import BadFrame, BadInput, Busy, NoFrame, StaleFrame
-from triathlon_ros.frames.decoding import nanoseconds
-from triathlon_ros.ros.conversions import box_from, capture_from, fill_reply
+from std_msgs.msg import Header
+
+from triathlon_ros import msg
+from triathlon_ros.camera.capture import Capture, Choice, Rig
+from triathlon_ros.errors import BadFrame, BadInput, Busy, NoFrame, TriathlonError
+from triathlon_ros.frames.stamps import nanoseconds
+from triathlon_ros.ros.conversions import (
+    SERVICES,
+    answer_message,
+    question_from,
+    recast,
+)
 from triathlon_ros.ros.node.replies import Replies
 from triathlon_ros.ros.node.runtime import Runtime
-from triathlon_ros.runner import FollowUp
-from triathlon_ros.srv import ClassifyObject, ClassifyScene, DetectObjects, EstimatePose
-from triathlon_ros.tasks.answer import Answer
+from triathlon_ros.srv import Perceive
+from triathlon_ros.tasks.answer import Outcome, attempt
+from triathlon_ros.tasks.question import Needs, Question, check_questions
 
-SERVICES = {
-    'object': (ClassifyObject, 'classify_object'),
-    'pose': (EstimatePose, 'estimate_pose'),
-    'scene': (ClassifyScene, 'classify_scene'),
-    'detect': (DetectObjects, 'detect_objects'),
-}
 # Without not_before, a request waits only for what is probably on its way, such as a late depth.
 GRACE = 0.25
 
@@ -30,57 +33,57 @@ class Perception:
     def __init__(self, runtime: Runtime, replies: Replies) -> None:
         self._runtime = runtime
         self._waiting_for_frames = 0
+        replies.serve(Perceive, 'perceive', self._perceive)
         for kind, (service, name) in SERVICES.items():
-            replies.serve(service, name, partial(self._handle, kind))
+            replies.serve(service, name, partial(self._single, kind, service))
 
-    async def _handle(self, kind: str, request: Any, reply: Any) -> None:
+    async def _single(self, kind: str, service: Any, request: Any) -> Any:
+        reply = await self._reply([recast(request, msg.Question, kind=kind)], request)
+        return recast(reply.answers[0], service.Response)
+
+    async def _perceive(self, request: Any) -> Any:
+        return await self._reply(request.questions, request)
+
+    async def _reply(self, messages: Sequence[msg.Question], request: Any) -> Any:
         setup, camera = self._runtime.active()
-        # Held to the end, so that a swap or an unload can't pull the task from under this call.
-        runner = setup.toolbox.runner(request.task, kind)
-        modality = setup.modality_of(runner)
-        box, follow_up = box_from(getattr(request, 'roi', None)), None
-        if box_task := getattr(request, 'box_task', ''):
-            on_boxes = setup.toolbox.runner(box_task)
-            follow_up = FollowUp(on_boxes, setup.modality_of(on_boxes))
-        needs = Needs.of(runner, modality, follow_up)
-        question = runner, box, modality, getattr(request, 'min_score', 0) or None, follow_up
-        not_before, given = nanoseconds(request.not_before), capture_from(request.frame)
+        check_questions(questions := [*map(question_from, messages)])
+        # Held to the end, so that a swap or an unload can't pull a task from under this call.
+        toolbox, not_before = setup.toolbox.snapshot(), nanoseconds(request.not_before)
+        needs = [attempt(toolbox.needs, question) for question in questions]
 
-        def from_request(capture: Capture) -> Answer:
-            try:
-                return capture.answer(*question)
-            except BadFrame as error:
-                raise BadInput(f'the frame in the request: {error}') from None
-
-        def from_camera() -> Answer:
-            # Chosen only now: the frame that ended the wait may have aged in the queue.
-            capture = camera.feed.newest(needs, time.monotonic_ns(), not_before)
-            return capture.answer(*question)
-
+        given = _capture_in(request.frame)
+        choice = Choice(given, needs)
         if given is None:
             camera.check_senders()
-            await self._wait_for_frame(needs, not_before)
-        start = time.monotonic()
-        work = from_camera if given is None else partial(from_request, given)
-        answer = await self._runtime.engine.run(work, setup.parameters.max_requests)
-        fill_reply(reply, answer)
-        self._runtime.recent.note(time.monotonic() - start, answer if given is None else None)
+            choice = await self._wait_for_frame(needs, not_before)
+        if choice.capture is None:
+            return _reply_from(None, questions, choice.answers(toolbox, questions))
 
-    async def _wait_for_frame(self, needs: Needs, not_before: int) -> None:
+        def work() -> Any:
+            # Chosen anew: the frame that ended the wait may have aged in the queue.
+            used = choice if given else camera.feed.choose(choice.needs, _now(), not_before)
+            outcomes = used.answers(toolbox, questions)
+            if given:
+                outcomes = [*map(_blamed_on_the_request, outcomes)]
+            self._runtime.recent.note(time.monotonic() - start, [] if given else outcomes)
+            return _reply_from(used.capture, questions, outcomes)
+
+        start = time.monotonic()
+        return await self._runtime.engine.run(work, setup.parameters.max_requests)
+
+    async def _wait_for_frame(
+        self, needs: Sequence[Needs | TriathlonError], not_before: int
+    ) -> Choice:
+        """Until one would do for every sound question, or the time is up."""
         start = time.monotonic()
         while True:
             setup, camera = self._runtime.active()
             timeout = setup.parameters.frame_timeout
-            try:
-                camera.feed.newest(needs, time.monotonic_ns(), not_before)
-            except (NoFrame, StaleFrame) as error:
-                waited = time.monotonic() - start
-                if not_before and waited >= timeout:
-                    raise NoFrame(f'no frame after not_before in {timeout:g} s: {error}') from None
-                if not not_before and waited >= min(GRACE, timeout):
-                    raise
-            else:
-                return
+            choice = camera.feed.choose(needs, _now(), not_before)
+            if list(choice.needs) == list(needs):
+                return choice
+            if time.monotonic() - start >= (timeout if not_before else min(GRACE, timeout)):
+                break
             if self._waiting_for_frames >= setup.parameters.max_requests:
                 raise Busy(f'{self._waiting_for_frames} requests are already waiting for a frame')
             self._waiting_for_frames += 1
@@ -88,3 +91,40 @@ class Perception:
                 await self._runtime.signal.wait()
             finally:
                 self._waiting_for_frames -= 1
+        if not not_before:
+            return choice
+        late = f'no frame after not_before in {timeout:g} s'
+        pairs = zip(choice.needs, needs, strict=True)
+        return Choice(choice.capture, [a if a is b else NoFrame(f'{late}: {a}') for a, b in pairs])
+
+
+def _now() -> int:
+    return time.monotonic_ns()
+
+
+def _capture_in(frame: msg.Frame) -> Capture | None:
+    """None for an empty frame, which asks for the camera's."""
+    color, depth = (
+        image if image.width or image.height or image.encoding or len(image.data) else None
+        for image in (frame.color, frame.depth)
+    )
+    if color is None and depth is not None:
+        raise BadInput('the frame in the request has depth but no colour image')
+    if color is None:
+        return None
+    info = frame.camera_info if frame.camera_info.width or any(frame.camera_info.k) else None
+    return Capture(color, depth, info, rig=Rig(how_to_align='send aligned depth'))
+
+
+def _blamed_on_the_request(outcome: Outcome) -> Outcome:
+    is_bad = isinstance(outcome, BadFrame)
+    return BadInput(f'the frame in the request: {outcome}') if is_bad else outcome
+
+
+def _reply_from(capture: Capture | None, questions: list[Question], outcomes: list[Outcome]) -> Any:
+    header = capture.color.header if capture else Header()
+    answers = [answer_message(*pair, header) for pair in zip(outcomes, questions, strict=True)]
+    # Where not one question was answered, a planner that checks only this status must hear so.
+    is_answered = any(answer.modality for answer in answers)
+    status = msg.Status() if is_answered else answers[0].status
+    return Perceive.Response(status=status, header=header, answers=answers)

@@ -9,13 +9,12 @@ from typing import Any
 
 from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.node import Node
-from rclpy.qos import QoSProfile
 
 from triathlon_ros.errors import TriathlonError
+from triathlon_ros.msg import Status
+from triathlon_ros.ros.calls import SERVICE_QOS
 from triathlon_ros.ros.conversions import status_from
 
-# With the default of 10, the middleware drops the rest of a burst before we can say BUSY.
-SERVICE_QOS = QoSProfile(depth=512)
 WARNING_PERIOD = 5.0
 
 
@@ -24,15 +23,18 @@ class Replies:
         self._node = node
         self._last_warning: dict[tuple[str, int], float] = {}
 
-    def serve(self, kind: Any, name: str, handle: Callable[[Any, Any], Awaitable[None]]) -> None:
-        """Offer `~/name`. `handle` fills the reply, or raises."""
+    def serve(self, kind: Any, name: str, handle: Callable[[Any], Awaitable[Any]]) -> None:
+        """Offer `~/name`. `handle` gives the reply, or raises."""
 
         async def callback(request: Any, reply: Any) -> Any:
+            trace = ''
             try:
-                await handle(request, reply)
+                reply = await handle(request)
             except Exception as error:
                 reply = kind.Response(status=status_from(error))
-                self._warn(name, reply.status.code, error)
+                trace = '' if isinstance(error, TriathlonError) else traceback.format_exc()
+            if reply.status.code not in (Status.OK, Status.UNRECOGNIZED):
+                self._warn(name, reply.status, trace)
             return reply
 
         self._node.create_service(
@@ -44,13 +46,13 @@ class Replies:
             callback_group=ReentrantCallbackGroup(),
         )
 
-    def _warn(self, service: str, code: int, error: Exception) -> None:
+    def _warn(self, service: str, status: Status, trace: str) -> None:
         # rclpy throttles by call site, so one noisy failure would hide all others.
-        now = time.monotonic()
+        now, code = time.monotonic(), status.code
         if now - self._last_warning.get((service, code), -WARNING_PERIOD) < WARNING_PERIOD:
             return
         self._last_warning[service, code] = now
-        if isinstance(error, TriathlonError):
-            self._node.get_logger().warning(f'{service}: {error}')
+        if trace:
+            self._node.get_logger().error(f'{service}: {trace}')
         else:
-            self._node.get_logger().error(f'{service}: {traceback.format_exc()}')
+            self._node.get_logger().warning(f'{service}: {status.message}')

@@ -11,7 +11,6 @@ from triathlon_ros.ros.node.camera_input import CameraInput
 from triathlon_ros.ros.node.parameters import Parameters
 from triathlon_ros.ros.node.recent import RecentAnswers
 from triathlon_ros.ros.node.waiting import Signal, Worker
-from triathlon_ros.runner import TaskRunner
 from triathlon_ros.toolbox import Toolbox
 
 ENGINE_TIMEOUT, LOADER_TIMEOUT = 10.0, 60.0
@@ -21,17 +20,6 @@ ENGINE_TIMEOUT, LOADER_TIMEOUT = 10.0, 60.0
 class Configured:
     parameters: Parameters
     toolbox: Toolbox
-
-    def streamed(self, kind: str) -> TaskRunner:
-        tasks = self.toolbox.tasks
-        # One that isn't loaded is an error for every kind: it may be meant for this one.
-        named = (
-            n for n in self.parameters.stream_tasks if n not in tasks or tasks[n].info.kind == kind
-        )
-        return self.toolbox.runner(next(named, ''), kind)
-
-    def modality_of(self, runner: TaskRunner) -> str | None:
-        return runner.task.info.modality if self.parameters.require_depth else None
 
 
 class Runtime:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from geometry_msgs.msg import PoseStamped
 from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
@@ -15,21 +14,23 @@ from rclpy.timer import Timer
 from sensor_msgs.msg import Image, RegionOfInterest
 from visualization_msgs.msg import MarkerArray
 
-from triathlon_ros.camera.capture import Capture, Depth, Needs
+from triathlon_ros.camera.capture import Capture, Choice
 from triathlon_ros.errors import TriathlonError
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.msg import Detections, Result
-from triathlon_ros.ros.conversions import box_from, fill_reply, roi_message, status_from
+from triathlon_ros.ros.conversions import answer_message, box_from, recast
+from triathlon_ros.ros.messages import has_pose, pose_message
 from triathlon_ros.ros.node import displays
 from triathlon_ros.ros.node.camera_input import CameraInput
 from triathlon_ros.ros.node.parameters import Parameters
 from triathlon_ros.ros.node.runtime import Configured, Runtime
+from triathlon_ros.tasks.answer import Outcome, attempt
 from triathlon_ros.tasks.kinds import KINDS
+from triathlon_ros.tasks.question import Depth, Needs, Question
 
 QUEUE = 1
 TOPICS = {
-    **dict.fromkeys(('object', 'scene', 'pose'), Result),
-    'detect': Detections,
+    **{name: Detections if kind.detects else Result for name, kind in KINDS.items()},
     'pose_stamped': PoseStamped,
     'markers': MarkerArray,
     'debug_image': Image,
@@ -69,33 +70,38 @@ class Streaming:
                 await self._round(heard)
 
     async def _round(self, heard: list[str]) -> None:
-        await self._runtime.engine.idle()
+        engine = self._runtime.engine
+        await engine.idle()
         setup, camera = self._runtime.active()
         capture = _newest(camera)
         if capture.color is self._last_image:
             return
-        self._last_image, box, results = capture.color, self._box, {}
+        self._last_image, box, outcomes = capture.color, self._box, dict[str, Outcome]()
         kinds = {kind for name in heard for kind in SHOWN.get(name, [name])}
+        # A question at a time, so that a service call waits for one task at most.
         for kind in (kind for kind in KINDS if kind in kinds):
-            if await self._runtime.engine.idle() and time.monotonic_ns() > capture.expires:
+            if await engine.idle() and time.monotonic_ns() > capture.expires:
                 # Services held it up. The displays show one frame, so they miss this round.
                 capture = _newest(camera)
                 heard = [name for name in heard if name not in ('markers', 'debug_image')]
-            work = partial(_result, setup, kind, capture, box if KINDS[kind].takes_box else None)
-            results[kind] = await self._runtime.engine.run_when_idle(work)
+            question = _question(setup, kind, box)
+            outcome = await engine.run_when_idle(partial(_outcome, setup, capture, question))
+            if question.task or kind in setup.toolbox.defaults:
+                outcomes[question.task or setup.toolbox.defaults.get(kind, kind)] = outcome
             if kind in heard:
-                self._publishers[kind].publish(results[kind])
+                answer = answer_message(outcome, question, capture.color.header)
+                self._publishers[kind].publish(recast(answer, TOPICS[kind]))
 
-        if 'pose_stamped' in heard and (pose := displays.pose_stamped(results['pose'])):
-            self._publishers['pose_stamped'].publish(pose)
+        if 'pose_stamped' in heard:
+            for answer in filter(has_pose, outcomes.values()):
+                self._publishers['pose_stamped'].publish(pose_message(answer))
         if 'markers' in heard:
             lifetime = 1 / setup.parameters.stream_rate + setup.parameters.max_frame_age
-            self._publishers['markers'].publish(displays.markers(results, lifetime))
+            markers = displays.markers(capture.color.header, outcomes, lifetime)
+            self._publishers['markers'].publish(markers)
         if 'debug_image' in heard:
-            drawing = partial(displays.debug_image, capture.color, results)
-            self._publishers['debug_image'].publish(
-                await self._runtime.engine.run_when_idle(drawing)
-            )
+            drawing = partial(displays.debug_image, capture, box, outcomes)
+            self._publishers['debug_image'].publish(await engine.run_when_idle(drawing))
 
 
 def _newest(camera: CameraInput) -> Capture:
@@ -103,14 +109,15 @@ def _newest(camera: CameraInput) -> Capture:
     return camera.feed.newest(Needs(Depth.PREFERRED), time.monotonic_ns())
 
 
-def _result(setup: Configured, kind: str, capture: Capture, box: Box | None) -> Any:
-    result = TOPICS[kind](header=capture.color.header)
-    if box:
-        result.roi = roi_message(box)
-    try:
-        runner = setup.streamed(kind)
-        result.task = runner.task.name
-        fill_reply(result, capture.answer(runner, box, setup.modality_of(runner)))
-    except (TriathlonError, FloatingPointError) as error:
-        result.status = status_from(error)
-    return result
+def _question(setup: Configured, kind: str, box: Box | None) -> Question:
+    tasks = setup.toolbox.tasks
+    # One that isn't loaded is an error for every kind: it may be meant for this one.
+    named = (
+        n for n in setup.parameters.stream_tasks if n not in tasks or tasks[n].info.kind == kind
+    )
+    return Question(next(named, ''), box if KINDS[kind].takes_box else None, kind=kind)
+
+
+def _outcome(setup: Configured, capture: Capture, question: Question) -> Outcome:
+    needs = attempt(setup.toolbox.needs, question)
+    return Choice(capture, [needs]).answers(setup.toolbox, [question])[0]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 from typing import Any
 
 from triathlon_ros.memory import release_memory
-from triathlon_ros.ros.conversions import description_of
+from triathlon_ros.msg import TaskDescription
 from triathlon_ros.ros.node.replies import Replies
 from triathlon_ros.ros.node.runtime import Runtime
 from triathlon_ros.srv import ListTasks, LoadTask, UnloadTask
@@ -21,11 +22,12 @@ class TaskServices:
         replies.serve(LoadTask, 'load_task', self._load)
         replies.serve(UnloadTask, 'unload_task', self._unload)
 
-    async def _list(self, request: Any, reply: Any) -> None:
+    async def _list(self, request: Any) -> Any:
         toolbox = self._runtime.configured().toolbox
-        reply.tasks = [description_of(task, toolbox.defaults) for task in toolbox.tasks.values()]
+        tasks = [_description(task, toolbox.defaults) for task in toolbox.tasks.values()]
+        return ListTasks.Response(tasks=tasks)
 
-    async def _load(self, request: Any, reply: Any) -> None:
+    async def _load(self, request: Any) -> Any:
         setup = self._runtime.configured()
         parameters = setup.parameters
 
@@ -38,9 +40,9 @@ class TaskServices:
 
         task = await self._runtime.loader.run(load, parameters.max_requests)
         self._logger.info(f"loaded the task '{task.name}'")
-        reply.task = description_of(task, setup.toolbox.defaults)
+        return LoadTask.Response(task=_description(task, setup.toolbox.defaults))
 
-    async def _unload(self, request: Any, reply: Any) -> None:
+    async def _unload(self, request: Any) -> Any:
         setup = self._runtime.configured()
 
         def unload() -> None:
@@ -49,3 +51,20 @@ class TaskServices:
 
         await self._runtime.loader.run(unload, setup.parameters.max_requests)
         self._logger.info(f"unloaded the task '{request.task}'")
+        return UnloadTask.Response()
+
+
+def _description(task: Task, defaults: dict[str, str]) -> TaskDescription:
+    info = task.info
+    return TaskDescription(
+        name=task.name,
+        kind=info.kind,
+        is_default=defaults.get(info.kind) == task.name,
+        labels=list(info.labels),
+        modality=info.modality,
+        can_hallucinate=task.hallucinates(),
+        method=info.method,
+        size=task.size,
+        accuracy=info.accuracy.get(info.modality, math.nan),
+        description=info.description,
+    )

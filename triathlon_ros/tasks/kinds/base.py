@@ -1,16 +1,18 @@
-"""What the runner, the task file and the trainer need to know of a kind."""
+"""All that serving, the task file, the trainer and evaluation know of a kind."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from triathlon_ros.frames.blank import is_blank
-from triathlon_ros.frames.frame import Box, Frame
-from triathlon_ros.tasks.answer import Answer, Hypothesis
+from triathlon_ros.frames.frame import Box
+from triathlon_ros.frames.inputs import InputSpec
+from triathlon_ros.frames.observation import BLANK, Observation
+from triathlon_ros.tasks.answer import Answer
 from triathlon_ros.tasks.folding import Tensors, has_pyramid
 from triathlon_ros.tasks.resnet import FEATURES
 from triathlon_ros.tasks.task import Calibration, RotationForm, Task, TaskInfo
@@ -18,43 +20,45 @@ from triathlon_ros.tasks.task import Calibration, RotationForm, Task, TaskInfo
 
 @dataclass(frozen=True)
 class Query:
-    """One question to one head."""
+    """A question as one head gets it, with its defaults filled in."""
 
     task: Task
     modality: str
-    calibration: Calibration
-    frame: Frame
+    seen: Observation
     box: Box
+    min_score: float
+    label: str = ''
 
-    def answer(self, hypotheses: tuple[Hypothesis, ...], refusal: str) -> Answer:
-        frame = self.frame
-        return Answer(
-            self.task.name, self.modality, frame.stamp, frame.frame_id, hypotheses, refusal
-        )
+    @property
+    def calibration(self) -> Calibration:
+        return self.task.info.calibration[self.modality]
+
+    def reply(self, **parts: Any) -> Answer:
+        frame = self.seen.frame
+        return Answer(self.task.name, self.modality, frame.stamp, frame.frame_id, **parts)
 
 
-@dataclass(frozen=True)
 class Kind(ABC):
-    takes_box: bool
-    needs_intrinsics: bool = False
-    gives_position: bool = False  # where there are depth and intrinsics
-    detects: bool = False  # it gives boxes, and no hypotheses
-    features: int = FEATURES  # that each stream gives its heads
+    takes_box = True
+    needs_intrinsics = False
+    gives_position = False  # where there are depth and intrinsics
+    detects = False  # it gives boxes, and no hypotheses
+    features = FEATURES  # that each stream gives its heads
+    # How it is trained and measured. By name, since those classes need more than serving does.
+    objective: str
+    assessment: str
 
     @abstractmethod
     def outputs(self, labels: int, rotation_form: RotationForm) -> int:
         """The length of a head."""
 
     @abstractmethod
-    def answer(self, query: Query, outputs: np.ndarray, refusal: str) -> Answer:
+    def read_out(self, query: Query, outputs: np.ndarray, refusal: str) -> Answer:
         """`refusal` is a reason not to recognise anything, if one is known already."""
 
-    @abstractmethod
-    def unseen(self, query: Query, refusal: str) -> Answer:
-        """The answer about a frame that shows nothing."""
-
-    def is_blind(self, frame: Frame) -> bool:
-        return is_blank(frame)
+    def picture_fault(self, query: Query, spec: InputSpec) -> str:
+        """Why the colour image won't do for a stream that sees it by `spec`."""
+        return BLANK if query.seen.is_blank else ''
 
     def check(self, info: TaskInfo, streams: Mapping[str, Tensors]) -> None:
         """Raise ValueError unless a task of this kind can have these streams."""

@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from triathlon_ros.frames.blank import is_blank
-from triathlon_ros.frames.frame import Box, Frame
+from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.inputs import InputSpec
-from triathlon_ros.frames.position import surface_position
+from triathlon_ros.frames.observation import BLANK
 from triathlon_ros.tasks import pyramid
 from triathlon_ros.tasks.answer import Answer, Detection
 from triathlon_ros.tasks.folding import Tensors, has_pyramid
@@ -63,32 +62,42 @@ def line_up(specs: Iterable[InputSpec]) -> bool:
 class ObjectDetection(Kind):
     """Its outputs at each location: a logit for each label, then the log distances to the edges."""
 
+    takes_box = False
+    gives_position = detects = True
+    features = pyramid.CHANNELS
+    objective = 'triathlon_ros.training.detection.objective:DetectionObjective'
+    assessment = 'triathlon_ros.evaluation.detection:DetectionAssessment'
+
     def outputs(self, labels: int, rotation_form: RotationForm) -> int:
         return labels + EDGES
 
-    def answer(self, query: Query, outputs: np.ndarray, refusal: str) -> Answer:
-        frame, info = query.frame, query.task.info
+    def read_out(self, query: Query, outputs: np.ndarray, refusal: str) -> Answer:
+        if refusal:
+            return query.reply(refusal=refusal, detections=())
+        seen, info = query.seen, query.task.info
         spec = next(iter(info.inputs.values()))
-        window, found = spec.window(query.box), decode(outputs, spec.size, query.calibration)
-        scale = np.divide((window.width, window.height), spec.size)
-        boxes = found.boxes * np.tile(scale, 2) + (window.x, window.y, 0, 0)
-        detections = []
-        for label, score, values in zip(found.labels, found.scores.tolist(), boxes, strict=True):
-            box = Box(*values.tolist()).clipped(*frame.size)
-            if box.width and box.height:
-                position = surface_position(frame, box)
-                detections.append(Detection(info.labels[label], score, box, position))
-        return replace(query.answer((), refusal), detections=tuple(detections))
+        found = decode(outputs, spec.size, replace(query.calibration, min_score=query.min_score))
+        boxes = spec.in_frame(found.boxes, query.box, seen.turns)
+        detections, faults = [], []
+        for index, score, values in zip(found.labels, found.scores.tolist(), boxes, strict=True):
+            label, box = info.labels[index], Box(*values.tolist()).clipped(*seen.frame.size)
+            if box.width and box.height and query.label in ('', label):
+                position, fault = seen.position(box)
+                detections.append(Detection(label, score, box, position))
+                faults += [fault] * bool(fault)
+        if 0 < len(faults) < len(detections):
+            faults[0] = f'for {len(faults)} of {len(detections)} boxes, {faults[0]}'
+        return query.reply(detections=tuple(detections), position_fault=next(iter(faults), ''))
 
-    def unseen(self, query: Query, refusal: str) -> Answer:
-        return replace(query.answer((), refusal), detections=())
-
-    def is_blind(self, frame: Frame) -> bool:
+    def picture_fault(self, query: Query, spec: InputSpec) -> str:
         """A bare wall is an empty scene, but only depth tells it from a cover over the camera."""
-        if not is_blank(frame):
-            return False
+        frame = query.seen.frame
+        if not query.seen.is_blank:
+            return ''
         sees_depth = frame.depth is not None and np.median(frame.depth[::8, ::8]) > 0
-        return not (sees_depth and EXPOSED[0] < frame.color[::8, ::8].mean() < EXPOSED[1])
+        return (
+            '' if sees_depth and EXPOSED[0] < frame.color[::8, ::8].mean() < EXPOSED[1] else BLANK
+        )
 
     def check(self, info: TaskInfo, streams: Mapping[str, Tensors]) -> None:
         if not all(map(has_pyramid, streams.values())):

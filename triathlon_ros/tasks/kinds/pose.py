@@ -7,9 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from triathlon_ros.errors import MissingIntrinsics
 from triathlon_ros.frames import rotations
-from triathlon_ros.frames.position import surface_position
 from triathlon_ros.tasks.answer import Answer, Pose
 from triathlon_ros.tasks.kinds.base import Query
 from triathlon_ros.tasks.kinds.classification import Classification
@@ -25,23 +23,23 @@ def rotation_slots(labels: int, form: RotationForm) -> tuple[int, int]:
 
 
 class PoseEstimation(Classification):
+    needs_intrinsics = gives_position = True
+    objective = 'triathlon_ros.training.label_objectives:PoseObjective'
+
     def outputs(self, labels: int, rotation_form: RotationForm) -> int:
         return labels + 1 + math.prod(rotation_slots(labels, rotation_form))
 
-    def answer(self, query: Query, outputs: np.ndarray, refusal: str) -> Answer:
-        frame, box = query.frame, query.box
-        if frame.intrinsics is None:
-            raise MissingIntrinsics("a pose needs the colour camera's intrinsics")
-        answer = super().answer(query, outputs, refusal)
-        info, labels = query.task.info, len(query.task.info.labels)
+    def read_out(self, query: Query, outputs: np.ndarray, refusal: str) -> Answer:
+        answer = super().read_out(query, outputs, refusal)
+        info, labels, seen = query.task.info, len(query.task.info.labels), query.seen
         slots = outputs[labels + 1 :].reshape(rotation_slots(labels, info.rotation_form))
         slot = slots[np.argmax(outputs[:labels]) % len(slots)].astype(float)
         decode = rotations.from_two_columns if len(slot) == 7 else rotations.from_quaternion
-        rotation = rotations.ray_to_camera(box, frame.intrinsics) @ decode(slot[:-1])
+        # The network sees the crop upright, and as if it looked along the box's ray.
+        mounting = rotations.about_axis((0, 0, -1), seen.turns * math.pi / 2)
+        ray = rotations.ray_to_camera(query.box, seen.require_intrinsics())
+        orientation = rotations.to_quaternion(ray @ mounting @ decode(slot[:-1]))
         error = math.exp(min(slot[-1], math.pi)) * query.calibration.error_scale
-        pose = Pose(
-            rotations.to_quaternion(rotation),
-            min(error, math.pi) if answer.recognized else math.pi,
-            surface_position(frame, box),
-        )
-        return replace(answer, pose=pose)
+        position, fault = seen.position(query.box)
+        pose = Pose(orientation, min(error, math.pi) if answer.recognized else math.pi, position)
+        return replace(answer, pose=pose, position_fault=fault)

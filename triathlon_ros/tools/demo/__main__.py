@@ -19,8 +19,9 @@ from rclpy.node import Node
 
 from triathlon_ros.camera.bag import CameraBag
 from triathlon_ros.errors import BadInput, TriathlonError
-from triathlon_ros.frames.decoding import SECOND, decode_color, stamp_of
+from triathlon_ros.frames.decoding import decode_color
 from triathlon_ros.frames.pairing import HISTORY
+from triathlon_ros.frames.stamps import SECOND, stamp_of
 from triathlon_ros.ros.conversions import time_from
 from triathlon_ros.ros.standalone import standalone_node
 from triathlon_ros.tasks.catalog import NAMED
@@ -61,7 +62,7 @@ def main() -> int:
         server.wait_for()
         print(server.log, file=sys.stderr)
         node = stack.enter_context(standalone_node('demo', namespace=NAMESPACE))
-        caller = Caller(node, f'{NAMESPACE}/triathlon')
+        caller = stack.enter_context(Caller(node, f'{NAMESPACE}/triathlon'))
         for title, color, exchanges in _bag(node, caller, bag) if bag else _shots(node, caller):
             print(title, *exchanges, sep='\n', flush=True)
             answered |= any(exchange.reply.modality for exchange in exchanges)

@@ -12,8 +12,9 @@ import numpy as np
 from triathlon_ros.evaluation.labels import POSE_LIMIT
 from triathlon_ros.frames.rotations import angle_between, from_quaternion
 from triathlon_ros.msg import Status
-from triathlon_ros.ros.conversions import orientation_of, roi_message
+from triathlon_ros.ros.conversions import outcome_from, roi_message
 from triathlon_ros.ros.node.displays import caption
+from triathlon_ros.tasks.answer import Answer, Outcome
 from triathlon_ros.tools.demo.shots import Question
 from triathlon_ros.tools.harness.caller import Caller
 
@@ -33,14 +34,19 @@ class Exchange:
         return cls(question, reply, time.monotonic() - start)
 
     @property
+    def outcome(self) -> Outcome:
+        return outcome_from(self.reply)
+
+    @property
     def is_ok(self) -> bool:
         return self.reply.status.code == Status.OK
 
     @property
     def rotation(self) -> np.ndarray | None:
-        if self.question.kind != 'pose' or not self.is_ok:
+        pose = self.outcome.pose if isinstance(self.outcome, Answer) else None
+        if pose is None or not self.is_ok:
             return None
-        return from_quaternion(orientation_of(self.reply))
+        return from_quaternion(pose.orientation)
 
     @property
     def rotation_error(self) -> float | None:
@@ -58,7 +64,7 @@ class Exchange:
         return self.reply.hypotheses[0].label == self.question.truth.label and is_close
 
     def caption(self) -> str:
-        text = caption(self.reply)
+        text = caption(self.outcome)
         if self.rotation is not None:
             text += f', within {math.degrees(self.reply.orientation_error):.0f} deg'
         if truth := self.question.truth:

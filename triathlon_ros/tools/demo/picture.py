@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from triathlon_ros.ros.node.displays import draw_axes, draw_box, draw_detections
+from triathlon_ros.frames.frame import Box
+from triathlon_ros.ros.node.displays import draw_answer, draw_box
 from triathlon_ros.tools.demo.asking import Exchange
 
 WIDTH, HEIGHT, LINE, MAX_LINES, COLUMNS = 480, 360, 22, 6, 3
@@ -25,17 +26,14 @@ def tile(title: str, color: np.ndarray, exchanges: Sequence[Exchange]) -> Image.
         ink, question = INK[exchange.is_right], exchange.question
         caption = f'{number}  {question.task or question.kind}: {exchange.caption()}'
         draw.text((6, HEIGHT + 4 + LINE * number), caption, ink, font)
-        if hasattr(exchange.reply, 'detections'):
-            draw_detections(draw, exchange.reply, scale)
+        box = (question.box or Box(0, 0, *color.shape[1::-1])).scaled(scale, scale)
+        draw_answer(draw, exchange.outcome, box, scale)
         if question.box is None:
             continue
-        box = question.box.scaled(scale, scale)
         draw_box(draw, box, ink)
         taken = sum(earlier.question.box == question.box for earlier in exchanges[: number - 1])
         corner = box.x + 4 + 14 * taken, box.y + 2
         draw.text(corner, str(number), ink, font, stroke_width=2, stroke_fill='black')
-        if exchange.rotation is not None:
-            draw_axes(draw, box, exchange.reply)
     return canvas
 
 

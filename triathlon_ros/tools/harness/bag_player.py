@@ -9,9 +9,9 @@ from typing import Any
 from rclpy.node import Node
 
 from triathlon_ros.camera.bag import CameraBag
-from triathlon_ros.frames.decoding import SECOND, is_compressed
-from triathlon_ros.ros.messages import from_bag
-from triathlon_ros.tools.harness.player import Player
+from triathlon_ros.frames.decoding import is_compressed
+from triathlon_ros.frames.stamps import SECOND
+from triathlon_ros.tools.harness.player import Player, from_bag
 
 MAX_PAUSE = 1.0
 

@@ -1,46 +1,26 @@
-"""Blocking calls to a node's services, from a thread other than the one that spins."""
+"""Calls to any of a node's services, with the replies as they come."""
 
 from __future__ import annotations
 
-import threading
 from typing import Any
 
-from rclpy.client import Client
 from rclpy.node import Node
-from rclpy.task import Future
 
-from triathlon_ros.errors import Overdue
-from triathlon_ros.ros.node.perception import SERVICES
-from triathlon_ros.ros.node.replies import SERVICE_QOS
+from triathlon_ros.ros.calls import Calls, Pending
+from triathlon_ros.ros.conversions import SERVICES
 
 TIMEOUT = 30.0
 
 
-class Caller:
+class Caller(Calls):
     def __init__(self, node: Node, target: str) -> None:
-        self._node, self._target = node, target
-        self._clients: dict[str, Client] = {}
+        super().__init__(node, target, TIMEOUT)
 
     def ask(self, kind: str, **fields: Any) -> Any:
         return self.call(*SERVICES[kind], **fields)
 
     def call(self, service: Any, name: str, **fields: Any) -> Any:
-        return result_of(self.send(service, name, **fields))
+        return self.start(service, name, **fields).result()
 
-    def send(self, service: Any, name: str, **fields: Any) -> Future:
-        if name not in self._clients:
-            client = self._node.create_client(
-                service, f'{self._target}/{name}', qos_profile=SERVICE_QOS
-            )
-            if not client.wait_for_service(TIMEOUT):
-                raise Overdue(f'{client.srv_name} did not appear')
-            self._clients[name] = client
-        return self._clients[name].call_async(service.Request(**fields))
-
-
-def result_of(future: Future) -> Any:
-    done = threading.Event()
-    future.add_done_callback(lambda _: done.set())
-    if not done.wait(TIMEOUT):
-        raise Overdue(f'no reply came in {TIMEOUT:g} s')
-    return future.result()
+    def start(self, service: Any, name: str, **fields: Any) -> Pending:
+        return self.send(service, name, service.Request(**fields), lambda reply: reply)

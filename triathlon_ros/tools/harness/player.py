@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import array
 import time
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from rclpy.duration import Duration
 from rclpy.node import Node
 from rclpy.qos import QoSProfile
-from sensor_msgs.msg import CameraInfo, Image
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+from std_msgs.msg import Header
 
 from triathlon_ros.camera.presets import INPUTS
 from triathlon_ros.errors import Overdue
-from triathlon_ros.frames.frame import Frame
+from triathlon_ros.frames.decoding import is_compressed
+from triathlon_ros.frames.frame import Box, Frame
+from triathlon_ros.frames.stamps import stamp_of
+from triathlon_ros.ros.conversions import roi_message, time_from
 from triathlon_ros.ros.messages import frame_message
 
 MATCH_TIMEOUT = 30.0
@@ -28,6 +34,24 @@ def camera_messages(frame: Frame) -> dict[str, Any]:
     if frame.depth is not None:
         messages['depth/image'] = message.depth
     return messages
+
+
+def from_bag(message: Any) -> Image | CompressedImage | CameraInfo:
+    """An image or a CameraInfo as `rosbags` gives it, from ROS 1 or 2, as rclpy's message."""
+    header = Header(stamp=time_from(stamp_of(message)), frame_id=message.header.frame_id)
+    if is_compressed(message):
+        data = array.array('B', bytes(message.data))
+        return CompressedImage(header=header, format=message.format, data=data)
+    common = {'header': header, 'height': message.height, 'width': message.width}
+    if hasattr(message, 'encoding'):
+        layout = {name: getattr(message, name) for name in ('encoding', 'is_bigendian', 'step')}
+        return Image(**common, **layout, data=array.array('B', bytes(message.data)))
+    roi = message.roi
+    return CameraInfo(
+        **common,
+        k=np.array(message.k if hasattr(message, 'k') else message.K),
+        roi=roi_message(Box(roi.x_offset, roi.y_offset, roi.width, roi.height)),
+    )
 
 
 class Player:

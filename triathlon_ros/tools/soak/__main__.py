@@ -62,11 +62,12 @@ def soak(seconds: float) -> dict[str, Any]:
         camera = UnrulyCamera(node, NAMESPACE, restart_period=min(60, seconds / 3))
         planners = [Planner(seed, camera, swaps) for seed in range(CLIENTS)]
 
+        target = f'{NAMESPACE}/triathlon'
         clients: list[Swapper | Planner] = [swaps, *planners]
         stop, memory, end = threading.Event(), [], time.monotonic() + seconds
         with ThreadPoolExecutor(CLIENTS + 2) as pool:
             jobs = [pool.submit(camera.run, stop)] + [
-                pool.submit(client.run, Caller(node, f'{NAMESPACE}/triathlon'), stop)
+                pool.submit(client.run, stack.enter_context(Caller(node, target)), stop)
                 for client in clients
             ]
             try:

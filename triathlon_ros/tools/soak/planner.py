@@ -9,8 +9,8 @@ from collections import Counter
 from typing import Any
 
 from triathlon_ros.errors import Overdue
-from triathlon_ros.frames.decoding import SECOND, stamp_of
 from triathlon_ros.frames.frame import Box
+from triathlon_ros.frames.stamps import SECOND, stamp_of
 from triathlon_ros.ros.conversions import roi_message, status_name, time_from
 from triathlon_ros.tasks.catalog import SHIPPED, find_task
 from triathlon_ros.tasks.kinds import KINDS

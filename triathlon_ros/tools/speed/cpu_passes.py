@@ -63,16 +63,16 @@ def detecting(toolbox: Toolbox, turns: int) -> list[Figure]:
     """With the head and the decoding of boxes, which classification hardly has."""
     runner, classifier = toolbox.runner('detect'), subjects.shipped_task()
     frame, info = subjects.camera_frame((640, 480)), runner.task.info
-    images = {'rgb': info.inputs['rgb'].prepare(frame, frame.whole)}
+    images = [info.inputs['rgb'].prepare(frame, frame.whole)]
     head, size = runner.task.heads['rgb'], info.inputs['rgb'].size
     stream = toolbox.engine.load(classifier.streams['rgb'], (224, 224), classifier.int8['rgb'])
     detection, classification = 'detection, colour only', 'classification at 224 px'
     contenders: dict[str, Contender] = {
         detection: lambda: decode(
-            head(runner.features(images)['rgb']), size, info.calibration['rgb']
+            head(*runner.pool.run([runner.streams['rgb']], images)), size, info.calibration['rgb']
         ),
         classification: cycling(toolbox.engine, [stream], subjects.picture(224)),
-        'detection, RGB-D, from a frame': partial(runner.answer, frame),
+        'detection, RGB-D, from a frame': partial(toolbox.detect_objects, frame),
     }
     times = medians_in_turns(contenders, turns)
     ratio = times[detection] / times[classification]

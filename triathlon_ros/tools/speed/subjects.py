@@ -17,7 +17,7 @@ from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 from triathlon_ros.runner import TaskRunner
 from triathlon_ros.tasks.catalog import find_task
 from triathlon_ros.tasks.folding import Tensors
-from triathlon_ros.tasks.task import MODALITIES, Task
+from triathlon_ros.tasks.task import Task
 from triathlon_ros.tasks.task_file import read_task
 from triathlon_ros.tools.speed.timing import Contender
 
@@ -68,6 +68,6 @@ def resident_megabytes(pid: int | str = 'self') -> float:
 
 def passes_of(runner: TaskRunner, frame: Frame) -> Contender:
     """The passes of one answer, and nothing else."""
-    info, box = runner.task.info, box_in(frame) if runner.kind.takes_box else frame.whole
-    images = {name: info.inputs[name].prepare(frame, box) for name in MODALITIES[info.modality]}
-    return partial(runner.features, images)
+    box = box_in(frame) if runner.kind.takes_box else frame.whole
+    streams = list(runner.streams_of(runner.task.info.modality).values())
+    return partial(runner.pool.run, streams, [each.spec.prepare(frame, box) for each in streams])

@@ -8,7 +8,7 @@ import time
 import numpy as np
 
 from triathlon_ros.errors import TriathlonError
-from triathlon_ros.frames.decoding import stamp_of
+from triathlon_ros.frames.stamps import stamp_of
 from triathlon_ros.ros.conversions import roi_message, time_from
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.toolbox import Toolbox

@@ -72,9 +72,9 @@ def _started(node: Node, **parameters: str) -> Iterator[_Started]:
     with NodeProcess(namespace, None, **parameters) as server:
         server.wait_for()
         seconds = time.monotonic() - start
-        with Player(node, namespace) as player:
+        with Player(node, namespace) as player, Caller(node, f'{namespace}/triathlon') as caller:
             player.wait_for_listener()
-            caller, camera = Caller(node, f'{namespace}/triathlon'), Camera(player, rounds.SIZES[0])
+            camera = Camera(player, rounds.SIZES[0])
             camera.stream(1)
             first = rounds.Round(caller, camera)
             first.show()

@@ -1,0 +1,6 @@
+string task                       # a task's name; empty: the default task of `kind`
+sensor_msgs/RegionOfInterest roi  # a tight box in colour pixels; all zero: the whole image
+float32 min_score                 # 0: the task's own, which is at least 0.5
+string box_task                   # an object or pose task to run on every detected box
+string label                      # the only label that is wanted; empty: any
+string kind                       # object, pose, scene or detect; empty: the named task's

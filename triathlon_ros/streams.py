@@ -1,0 +1,53 @@
+"""The streams on an engine. Tasks whose streams are the same share one, and its passes."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from triathlon_ros import engines
+from triathlon_ros.frames.frame import Box
+from triathlon_ros.frames.inputs import InputSpec
+from triathlon_ros.frames.observation import Observation
+from triathlon_ros.tasks.backbone import Backbone
+from triathlon_ros.tasks.folding import Tensors
+from triathlon_ros.tasks.task import Int8Scales
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    spec: InputSpec
+    on_engine: engines.Stream
+
+
+class Streams:
+    """A stream stays loaded for as long as someone holds it."""
+
+    def __init__(self, engine: engines.Engine, backbone: Backbone, precision: str) -> None:
+        self._engine, self.backbone, self.precision = engine, backbone, precision
+        self._loaded: WeakValueDictionary[tuple[bytes, InputSpec], Stream] = WeakValueDictionary()
+
+    def load(self, edits: Tensors, spec: InputSpec, int8: Int8Scales | None = None) -> Stream:
+        """Without edits, it is the plain backbone."""
+        digest = hashlib.sha256()
+        for name, tensor in sorted({**edits, **(vars(int8) if int8 else {})}.items()):
+            digest.update(name.encode() + tensor.tobytes())
+        key = digest.digest(), spec
+        stream = self._loaded.get(key) or Stream(spec, self._engine.load(edits, spec.size, int8))
+        return self._loaded.setdefault(key, stream)
+
+    def features(
+        self, streams: Mapping[str, Stream], seen: Observation, box: Box
+    ) -> dict[str, np.ndarray]:
+        """Of the box, by the streams' names."""
+        new = [each for each in streams.values() if (each, box) not in seen.passes]
+        crops = [seen.crop(each.spec, box) for each in new]
+        seen.passes.update(zip([(each, box) for each in new], self.run(new, crops), strict=True))
+        return {name: seen.passes[each, box] for name, each in streams.items()}
+
+    def run(self, streams: list[Stream], crops: list[np.ndarray]) -> list[np.ndarray]:
+        return self._engine.run([each.on_engine for each in streams], crops) if streams else []

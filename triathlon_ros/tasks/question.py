@@ -1,0 +1,58 @@
+"""What a caller wants to know about a frame, and what the frame must bring for that."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum, auto
+from numbers import Real
+
+from triathlon_ros.errors import BadInput
+from triathlon_ros.frames.frame import Box
+
+# About one frame. It is room for a question about each box that a detector can give.
+MAX_QUESTIONS = 128
+
+
+@dataclass(frozen=True)
+class Question:
+    task: str = ''  # empty: the default task of `kind`
+    box: Box | None = None  # None: the whole image
+    min_score: float | None = None  # None or 0: the task's own, which is at least 0.5
+    box_task: str = ''  # a task to run on every detected box
+    label: str = ''  # the only one that is wanted
+    kind: str = ''  # that the task must be of
+    modality: str | None = None  # None: the task's own, or hallucinated where depth fails
+
+    def check(self) -> None:
+        """Whatever the task and the frame."""
+        if not isinstance(self.box, Box | None):
+            raise BadInput('a box must be Box(x, y, width, height)')
+        if not all(isinstance(n, str) for n in (self.task, self.box_task, self.label, self.kind)):
+            raise BadInput('task, box_task, label and kind must be strings')
+        score = self.min_score or 0
+        if not (isinstance(score, Real) and 0 <= float(score) <= 1):
+            raise BadInput(f'min_score must be from 0 to 1, not {self.min_score!r}')
+
+
+def check_questions(questions: Sequence[Question]) -> None:
+    if not isinstance(questions, Sequence) or not all(isinstance(q, Question) for q in questions):
+        raise BadInput('the questions must be a list of Question')
+    if not 1 <= len(questions) <= MAX_QUESTIONS:
+        raise BadInput(f'ask 1 to {MAX_QUESTIONS} questions at once, not {len(questions)}')
+
+
+class Depth(IntEnum):
+    UNUSED = auto()
+    OPTIONAL = auto()  # for a position
+    PREFERRED = auto()  # hallucinated where it fails
+    REQUIRED = auto()
+
+
+@dataclass(frozen=True, order=True)
+class Needs:
+    depth: Depth
+    intrinsics: bool = False
+
+    def __or__(self, other: Needs) -> Needs:
+        return Needs(max(self.depth, other.depth), self.intrinsics or other.intrinsics)
