@@ -20,7 +20,7 @@
 
     # realsense, orbbec, zed, oak or azure_kinect sets the topics that aren't remapped.
     camera: ""
-    # Put before the preset's topics, for a driver that runs in a namespace, as in /front.
+    # The namespace or name that the camera's driver was given, as in /front.
     camera_namespace: ""
     # raw or compressed.
     color_transport: raw

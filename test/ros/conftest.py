@@ -1,5 +1,4 @@
 import os
-from pathlib import Path
 
 import pytest
 
@@ -8,6 +7,8 @@ os.environ['ROS_AUTOMATIC_DISCOVERY_RANGE'] = 'LOCALHOST'
 os.environ['ROS_DOMAIN_ID'] = str(30 + os.getpid() % 70)
 if os.environ.get('ROS_DISTRO') == 'humble':
     os.environ['ROS_LOCALHOST_ONLY'] = '1'
+# Humble always checks the fields of messages. The node's processes inherit this.
+os.environ['ROS_PYTHON_CHECK_FIELDS'] = '1'
 
 from support.live import Robot
 from triathlon_ros import Toolbox
@@ -16,11 +17,8 @@ from triathlon_ros.ros.standalone import standalone_node
 
 @pytest.fixture(scope='session')
 def node():
-    # On a busy machine, the default transport would lose a large image and resend it 3 s later.
-    profile = Path(__file__).resolve().parents[2] / 'config/fastdds.xml'
-    os.environ['FASTRTPS_DEFAULT_PROFILES_FILE'] = str(profile)
+    """It has Fast DDS's default settings, as a camera's driver does."""
     with standalone_node('tests') as node:
-        del os.environ['FASTRTPS_DEFAULT_PROFILES_FILE']  # Only the sender needs it.
         yield node
 
 

@@ -1,5 +1,8 @@
 import signal
+import subprocess
+import sys
 import time
+from ast import literal_eval
 from dataclasses import asdict
 from pathlib import Path
 
@@ -17,6 +20,7 @@ from support.live import Robot, eventually, now, streaming, unique_namespace
 from support.pictures import make_frame
 from triathlon_ros.ros.conversions import SERVICES, status_name, time_from
 from triathlon_ros.ros.messages import frame_message
+from triathlon_ros.ros.node import preview
 from triathlon_ros.ros.node.parameters import NAMES, Parameters
 from triathlon_ros.tools.harness.node_process import NodeProcess
 
@@ -110,6 +114,21 @@ def test_parameters_are_described_and_the_file_holds_their_defaults(shared_robot
     config = Path(get_package_share_directory('triathlon_ros')) / 'config/triathlon.yaml'
     values = yaml.safe_load(config.read_text())['/**']['ros__parameters']
     assert tuple(values) == NAMES and asdict(Parameters.from_values(values)) == asdict(Parameters())
+
+
+def test_a_later_override_wins_whatever_its_type(tmp_path):
+    shipped = Path(get_package_share_directory('triathlon_ros')) / 'config/triathlon.yaml'
+    (own := tmp_path / 'own.yaml').write_text(
+        '/front/triathlon: {ros__parameters: {max_skew: 1, stream_tasks: [scene]}}'
+    )
+    later = ['stream_rate:=5', 'stream_rate:=0.5', 'stream_box:=[1,2,3,4]', 'max_skew:=0.2']
+    words = ['--params-file', shipped, '--params-file', own, '-r', '__ns:=/front']
+    words += [word for rule in later for word in ('-p', rule)]
+    code = f'import sys, {preview.__name__} as p; print(p.preview(sys.argv).overrides)'
+    command = [sys.executable, '-c', code, '--ros-args', *words]
+    found = literal_eval(subprocess.check_output(command, cwd=tmp_path, text=True))
+    expected = {'stream_rate': 0.5, 'stream_box': [1, 2, 3, 4], 'max_skew': 0.2}
+    assert found == found | expected | {'stream_tasks': ['scene'], 'max_requests': 16}
 
 
 def test_diagnostics(node, robot, player):

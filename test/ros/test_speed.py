@@ -16,7 +16,6 @@ def test_each_section_reports_ratios_of_its_own_times(cli, monkeypatch):
     monkeypatch.setattr(training_step, 'SIDE', 32)
     monkeypatch.setattr(rounds, 'SIZES', [(160, 120), (320, 240)])
     monkeypatch.setattr(rounds, 'CALLS_A_TURN', 2)
-    monkeypatch.setenv('FASTRTPS_DEFAULT_PROFILES_FILE', '')  # So that it is put back.
     sections = 'passes', 'node', 'training'
     code, out, errors = cli('speed', '--json', '--turns', 1, '--device', 'cpu', '--only', *sections)
     assert code == 0, errors

@@ -1,3 +1,4 @@
+import os
 import signal
 import time
 from dataclasses import replace
@@ -16,6 +17,10 @@ from triathlon_ros.camera.presets import INPUTS, PRESETS
 from triathlon_ros.frames.registration import Transform, register
 from triathlon_ros.frames.stamps import stamp_of
 from triathlon_ros.ros.conversions import status_name, time_from
+from triathlon_ros.ros.fastdds import PROFILE_VARIABLES, image_sockets
+from triathlon_ros.ros.messages import frame_message
+from triathlon_ros.ros.node.perception import SERVICES
+from triathlon_ros.tools.harness.caller import result_of
 from triathlon_ros.tools.harness.player import Player
 
 FRAME, HOUR = make_frame(), 3600 * 10**9
@@ -232,3 +237,39 @@ def test_a_preset_sets_the_topics_and_the_advice(node, small_tasks):
         messages['depth/image'].header.frame_id = 'camera_depth_optical_frame'
         message = robot.show(player, messages).status.message
         assert 'depth_registration:=true' in message and 'RealSense' not in message
+
+
+def test_a_preset_follows_its_driver_to_another_model_and_path(node, small_tasks):
+    space = unique_namespace()
+    with Robot(node, tasks=small_tasks, camera='realsense', camera_namespace=space[1:]) as robot:
+        for root, color in [('camera', 'image_rect_raw'), ('camera/camera', 'image_raw')]:
+            topics = replace(
+                PRESETS['realsense'],
+                color=f'{space}/{root}/color/{color}',
+                depth=f'{space}/{root}/aligned_depth_to_color/image_raw',
+            ).topics()
+            with robot.player(topics=topics) as player:
+                player.wait_for_listener()
+                assert robot.show(player, wire.camera(now(FRAME))).modality == 'rgbd'
+
+
+def test_large_messages_from_a_default_publisher_never_wait_for_its_heartbeat(robot, player):
+    """That comes after 3 s, and nothing is sent meanwhile that would bring another."""
+    frame = make_frame(size=(640, 480))
+    for _ in range(8):
+        assert status_name(robot.show(player, wire.camera(now(frame)))) == 'OK'
+    message, seconds = frame_message(frame), []
+    for _ in range(5):
+        start = time.monotonic()
+        for call in [robot.send(*SERVICES[kind], frame=message) for kind in ('scene', 'pose')]:
+            assert status_name(result_of(call)) == 'OK'
+        seconds.append(time.monotonic() - start)
+    assert max(seconds) < 2.5
+
+
+@pytest.mark.parametrize('variable', [*PROFILE_VARIABLES, 'FASTDDS_BUILTIN_TRANSPORTS'])
+def test_a_users_own_fast_dds_settings_are_left_alone(monkeypatch, variable):
+    monkeypatch.setenv(variable, 'theirs')
+    before = dict(os.environ)
+    with image_sockets([['/color']]):
+        assert os.environ == before

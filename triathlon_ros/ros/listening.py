@@ -6,7 +6,6 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 from rclpy.node import Node
@@ -17,7 +16,8 @@ from triathlon_ros.camera.feed import CameraFeed, FeedSettings
 from triathlon_ros.camera.survey import IMAGE_TYPES, INFO_TYPE, base_topic
 from triathlon_ros.frames.pairing import HISTORY, PATIENCE, Arrival
 from triathlon_ros.frames.stamps import SECOND, stamp_of
-from triathlon_ros.ros.qos import MatchingSubscription
+from triathlon_ros.ros.fastdds import image_sockets
+from triathlon_ros.ros.qos import MatchingSubscription, subscribe_to_camera
 from triathlon_ros.ros.standalone import standalone_node
 
 # Participants announce themselves every three seconds, and an announcement can get lost.
@@ -28,7 +28,7 @@ TYPES = dict(zip((*IMAGE_TYPES, INFO_TYPE), (Image, CompressedImage, CameraInfo)
 def listen(seconds: float) -> Heard:
     """For `seconds` from the first image."""
     heard, subscriptions, found = Heard(), {}, False
-    with standalone_node(f'triathlon_doctor_{os.getpid()}', spin=False) as node:
+    with image_sockets(), standalone_node(f'triathlon_doctor_{os.getpid()}', spin=False) as node:
         end = time.monotonic() + DISCOVERY
         while (now := time.monotonic()) < end:
             if not found and heard.last_images():
@@ -58,13 +58,7 @@ def color_images(
             waiting.append(arrival)
 
     with standalone_node(f'triathlon_record_{os.getpid()}') as node:
-        subscriptions = []
-        for name, topic in topics.items():
-            kind = Image if topic == base_topic(topic) else CompressedImage
-            kind = kind if name.endswith('image') else CameraInfo
-            subscriptions.append(
-                MatchingSubscription(node, kind, topic, partial(keep, name), kind is CameraInfo)
-            )
+        subscriptions = subscribe_to_camera(node, topics, keep).values()
         while time.monotonic() < last + DISCOVERY:
             time.sleep(PATIENCE / SECOND)
             for subscription in subscriptions:

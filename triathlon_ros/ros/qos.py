@@ -6,12 +6,17 @@ publisher. So neither will do for every camera.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.subscription import Subscription, SubscriptionEventCallbacks
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+
+from triathlon_ros.camera.survey import base_topic
+from triathlon_ros.ros.fastdds import buffer_advice
 
 QUEUE = 5
 Policies = tuple[ReliabilityPolicy, DurabilityPolicy]
@@ -70,6 +75,10 @@ class MatchingSubscription:
         for policies in self._subscriptions.keys() - wanted:
             self._node.destroy_subscription(self._subscriptions.pop(policies))
         for policies in wanted - self._subscriptions.keys():
+            if policies == BEST_EFFORT and not self._latched and (advice := buffer_advice()):
+                self._node.get_logger().warning(
+                    f'{self._topic} is best effort. {advice}', once=True
+                )
             self._subscriptions[policies] = self._node.create_subscription(
                 self._type,
                 self._topic,
@@ -78,3 +87,16 @@ class MatchingSubscription:
                 # The default warns that no messages will come, just before `follow` sees to it.
                 event_callbacks=SubscriptionEventCallbacks(use_default_callbacks=False),
             )
+
+
+def subscribe_to_camera(
+    node: Node, topics: Mapping[str, str], receive: Callable[[str, Any], None]
+) -> dict[str, MatchingSubscription]:
+    """`topics` and the result are by input, and `receive` gets the input with each message."""
+    subscriptions = {}
+    for name, topic in topics.items():
+        is_info = name.endswith('camera_info')
+        kind = CameraInfo if is_info else Image if topic == base_topic(topic) else CompressedImage
+        callback = partial(receive, name)
+        subscriptions[name] = MatchingSubscription(node, kind, topic, callback, is_info)
+    return subscriptions

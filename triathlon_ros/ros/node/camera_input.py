@@ -7,43 +7,25 @@ from collections.abc import Callable
 from typing import Any
 
 from rclpy.node import Node
-from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
 from triathlon_ros.camera.arrival_clock import ArrivalClock
 from triathlon_ros.camera.feed import CameraFeed, FeedSettings
-from triathlon_ros.camera.presets import info_topic
+from triathlon_ros.camera.presets import Preset, info_topic
 from triathlon_ros.camera.survey import base_topic
 from triathlon_ros.ros.node.parameters import Parameters
-from triathlon_ros.ros.qos import MatchingSubscription
+from triathlon_ros.ros.qos import subscribe_to_camera
+
+Inputs = dict[str, str]  # topics, by input
+IMAGES = ('color/image', 'depth/image')
 
 
 class CameraInput:
     def __init__(self, node: Node, parameters: Parameters, on_message: Callable[[], None]) -> None:
-        inputs = _inputs(node, parameters)
-        self.topics = {name: topic for name, (topic, _) in inputs.items()}
-        self.feed = CameraFeed(
-            FeedSettings(
-                parameters.max_frame_age, parameters.max_skew, parameters.rig(), self.topics
-            )
-        )
+        self._node, self._parameters, self._on_message = node, parameters, on_message
+        self._candidates = candidate_inputs(node, parameters)
         self._arrivals = ArrivalClock(time.monotonic_ns())
         self._just_heard: set[str] = set()
-
-        def receiver(name: str) -> Callable[[Any], None]:
-            def receive(message: Any) -> None:
-                now = time.monotonic_ns()
-                waited = self._arrivals.possible_wait(now)
-                node_time = node.get_clock().now().nanoseconds
-                self.feed.add(name, message, now - waited, node_time - waited)
-                self._just_heard.add(name)
-                on_message()
-
-            return receive
-
-        self._subscriptions = {
-            name: MatchingSubscription(node, kind, topic, receiver(name), kind is CameraInfo)
-            for name, (topic, kind) in inputs.items()
-        }
+        self._listen_to(max(self._candidates, key=self._published))
         self.follow_publishers()
 
     def check_senders(self) -> None:
@@ -53,6 +35,7 @@ class CameraInput:
 
     def follow_publishers(self) -> None:
         self._arrivals.tick(time.monotonic_ns())
+        self._follow_driver()
         for name, subscription in self._subscriptions.items():
             if subscription.follow() and name not in self._just_heard:
                 # A restarted driver may have other intrinsics, or no longer align its depth.
@@ -66,27 +49,55 @@ class CameraInput:
         for subscription in self._subscriptions.values():
             subscription.close()
 
+    def _follow_driver(self) -> None:
+        """Only the driver's publishers tell which of its preset's variants it is."""
+        if len(self._candidates) == 1:
+            return
+        best = max(self._candidates, key=self._published)
+        if best != self.topics and self._published(best) > (False, False):
+            self._node.get_logger().info(f'the camera is on {", ".join(best.values())}')
+            self.close()
+            self._listen_to(best)
 
-def _inputs(node: Node, parameters: Parameters) -> dict[str, tuple[str, type]]:
-    """Each input's topic and type. A remapping goes before the camera's preset."""
+    def _published(self, topics: Inputs) -> tuple[bool, ...]:
+        return tuple(self._node.count_publishers(topics[name]) > 0 for name in IMAGES)
+
+    def _listen_to(self, topics: Inputs) -> None:
+        parameters, self.topics = self._parameters, topics
+        self.feed = CameraFeed(
+            FeedSettings(parameters.max_frame_age, parameters.max_skew, parameters.rig(), topics)
+        )
+        self._subscriptions = subscribe_to_camera(self._node, topics, self._receive)
+
+    def _receive(self, name: str, message: Any) -> None:
+        now = time.monotonic_ns()
+        waited = self._arrivals.possible_wait(now)
+        node_time = self._node.get_clock().now().nanoseconds
+        self.feed.add(name, message, now - waited, node_time - waited)
+        self._just_heard.add(name)
+        self._on_message()
+
+
+def candidate_inputs(node: Node, parameters: Parameters) -> list[Inputs]:
+    variants = parameters.preset.variants(parameters.camera_namespace)
+    return [_inputs(node, parameters, variant) for variant in variants]
+
+
+def _inputs(node: Node, parameters: Parameters, preset: Preset) -> Inputs:
+    """A remapping goes before the camera's preset."""
 
     def remapped(name: str) -> str | None:
         topic = node.resolve_topic_name(name)
         return topic if topic != node.resolve_topic_name(name, only_expand=True) else None
 
-    inputs: dict[str, tuple[str, type]] = {}
-    for stream, preset, transport in (
-        ('color', parameters.preset.color, parameters.color_transport),
-        ('depth', parameters.preset.depth, parameters.depth_transport),
+    inputs = {}
+    for stream, default, transport in (
+        ('color', preset.color, parameters.color_transport),
+        ('depth', preset.depth, parameters.depth_transport),
     ):
         image, info = f'{stream}/image', f'{stream}/camera_info'
-        prefix = parameters.camera_namespace.rstrip('/')
-        topic = remapped(image) or node.resolve_topic_name(
-            f'{prefix}/{preset.lstrip("/")}' if prefix else preset
-        )
+        topic = remapped(image) or node.resolve_topic_name(default)
         base = base_topic(topic)
-        if transport != 'raw':
-            topic = f'{base}/{transport}'
-        inputs[image] = topic, Image if topic == base else CompressedImage
-        inputs[info] = remapped(info) or info_topic(base), CameraInfo
+        inputs[image] = topic if transport == 'raw' else f'{base}/{transport}'
+        inputs[info] = remapped(info) or info_topic(base)
     return inputs

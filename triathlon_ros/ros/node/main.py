@@ -11,11 +11,14 @@ from rclpy.exceptions import ParameterException
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.lifecycle import TransitionCallbackReturn
 from rclpy.logging import get_logger
+from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
 
 from triathlon_ros.errors import TriathlonError
 from triathlon_ros.memory import use_one_heap
+from triathlon_ros.ros.fastdds import image_sockets
 from triathlon_ros.ros.node.lifecycle import TriathlonNode
+from triathlon_ros.ros.node.preview import preview
 from triathlon_ros.ros.signals import until_signal
 
 # After a signal, time for the calls in flight to get their replies.
@@ -24,12 +27,15 @@ DRAIN = 0.3
 
 def main() -> int:
     use_one_heap()
+    previewed = preview(sys.argv)
+    overrides = [Parameter(name, value=value) for name, value in previewed.overrides.items()]
     # rclpy's own handlers would shut the context down under a running callback.
     rclpy.init(args=sys.argv, signal_handler_options=SignalHandlerOptions.NO)
     # With more threads, rclpy's executor takes a whole core and drops most images.
     executor = SingleThreadedExecutor()
     try:
-        node = TriathlonNode(executor)
+        with image_sockets(previewed.streams):
+            node = TriathlonNode(executor, parameter_overrides=overrides)
     except (TriathlonError, ParameterException) as error:
         get_logger('triathlon').fatal(str(error))
         return 1

@@ -84,7 +84,7 @@ class Parameters:
     camera: str = _parameter(
         '', "The driver whose topics to use where they aren't remapped", choices=('', *PRESETS)
     )
-    camera_namespace: str = _parameter('', "Put before the camera preset's topics")
+    camera_namespace: str = _parameter('', 'The namespace or name that the driver was given')
     color_transport: str = _parameter('raw', 'How colour travels', choices=('raw', 'compressed'))
     depth_transport: str = _parameter(
         'raw', 'How depth travels', choices=('raw', 'compressedDepth', 'compressed')
@@ -117,7 +117,7 @@ class Parameters:
         converted = {}
         for name, default, rule in _RULES:
             try:
-                converted[name] = rule.convert(values[name], default)
+                converted[name] = rule.convert(values.get(name, default), default)
             except (ValueError, TypeError):
                 raise _wrong(name, values[name]) from None
         parameters = cls(**converted)

@@ -7,13 +7,15 @@ import sys
 from sensor_msgs.msg import CameraInfo, Image
 
 from triathlon_ros.camera.presets import INPUTS
+from triathlon_ros.ros.fastdds import image_sockets
 from triathlon_ros.ros.qos import QUEUE
 from triathlon_ros.ros.standalone import standalone_node
 
 
 def listen(namespace: str) -> None:
     """Prints a line when it is listening, and ends when its input closes."""
-    with standalone_node('bystander', namespace=namespace) as node:
+    streams = [[f'{namespace}/{name}'] for name in INPUTS if name.endswith('image')]
+    with image_sockets(streams), standalone_node('bystander', namespace=namespace) as node:
         for name in INPUTS:
             kind = Image if name.endswith('image') else CameraInfo
             node.create_subscription(kind, name, lambda message: None, QUEUE)

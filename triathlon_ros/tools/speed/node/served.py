@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ament_index_python import get_package_share_directory
 from rclpy.node import Node
 
 from triathlon_ros.ros.standalone import standalone_node
@@ -39,9 +38,6 @@ def measure(backbone: Path | None, device: str, turns: int) -> list[Figure]:
     os.environ['ROS_AUTOMATIC_DISCOVERY_RANGE'] = 'LOCALHOST'
     if os.environ.get('ROS_DISTRO') == 'humble':
         os.environ['ROS_LOCALHOST_ONLY'] = '1'
-    # Without it, a large image overflows the transport, and is sent again only seconds later.
-    profile = Path(get_package_share_directory('triathlon_ros')) / 'config/fastdds.xml'
-    os.environ['FASTRTPS_DEFAULT_PROFILES_FILE'] = str(profile)
     settings = {'device': device, 'backbone': str(backbone or '')}
     with standalone_node('speed') as node:
         with _started(node, precision='fp32', **settings) as dedicated:
