@@ -1,10 +1,12 @@
 from collections import deque
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from support import wire
 from support.pictures import make_frame
+from triathlon_ros.camera.depth_edges import GREEN, draw_depth_edges
 from triathlon_ros.camera.diagnosis import LAUNCH, Heard, diagnose
 from triathlon_ros.camera.feed import FeedSettings
 from triathlon_ros.camera.presets import PRESETS
@@ -30,8 +32,37 @@ def doctor(color_topic, depth_topic, depth):
 
 @pytest.mark.parametrize('name', PRESETS)
 def test_each_preset_is_recognised(name):
-    diagnosis = doctor(PRESETS[name].color, PRESETS[name].depth, DEPTH)
-    assert diagnosis.healthy and diagnosis.launch_line == f'{LAUNCH} camera:={name}'
+    for variant in PRESETS[name].variants():
+        diagnosis = doctor(variant.color, variant.depth, DEPTH)
+        assert diagnosis.healthy and diagnosis.launch_line == f'{LAUNCH} camera:={name}'
+
+
+@pytest.mark.parametrize(
+    ('name', 'namespace', 'color', 'depth'),
+    [
+        ('realsense', '', '/camera/camera/color/image_rect_raw', '/camera/camera/aligned_'),
+        ('realsense', '/front', '/front/camera/camera/color/image_raw', '/front/camera/camera/al'),
+        ('realsense', 'front', '/front/camera/color/image_raw', '/front/camera/aligned_'),
+        ('realsense', '/r1/d435/', '/r1/d435/color/image_raw', '/r1/d435/aligned_'),
+        ('zed', 'front', '/front/zed/rgb/color/rect/image', '/front/zed/depth/'),
+        ('zed', 'front', '/front/zed_node/rgb/image_rect_color', '/front/zed_node/depth/'),
+        ('orbbec', 'front', '/front/color/image_raw', '/front/depth/'),
+        ('oak', '', '/oak/rgb/image_raw', '/oak/stereo/'),
+        ('oak', 'front', 'front/oak/rgb/image_rect', 'front/oak/stereo/'),
+        ('azure_kinect', '/front', '/front/rgb/image_raw', '/front/depth_to_rgb/'),
+    ],
+)
+def test_a_preset_covers_its_drivers_models_and_namespaces(name, namespace, color, depth):
+    depths = {variant.color: variant.depth for variant in PRESETS[name].variants(namespace)}
+    assert depths[color].startswith(depth)
+    assert all(namespace.strip('/') in topic for topic in depths)
+
+
+def test_depths_edges_show_a_shift_of_a_few_pixels():
+    color, depth = np.zeros((40, 60, 3), np.uint8), np.full((20, 30), 2, np.float32)
+    color[:, 30:], depth[:, 17:], depth[5:9, 2:6] = 200, 1, 0
+    _, columns = np.nonzero((draw_depth_edges(color, depth) == GREEN).all(axis=2))
+    assert set(columns) == {34} and len(columns) == 40
 
 
 def test_a_renamed_realsense_is_sent_to_its_aligned_topic():

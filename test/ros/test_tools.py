@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -13,6 +14,7 @@ from support import wire
 from support.bags import FIXTURES
 from support.live import now, streaming
 from support.pictures import make_frame
+from triathlon_ros.camera.depth_edges import draw_depth_edges
 from triathlon_ros.camera.presets import PRESETS
 from triathlon_ros.tools.harness.player import Player
 
@@ -26,15 +28,16 @@ def run(module, *words, **environment):
     return subprocess.run(command, env=os.environ | environment, **options)
 
 
-def doctor(node, topics, messages):
+def doctor(node, topics, messages, *words):
     with Player(node, '', topics) as player, streaming(player, messages, period=0.2):
-        return run('cli', 'doctor', '--seconds', 2)
+        return run('cli', 'doctor', '--seconds', 2, *words)
 
 
-def test_the_doctor_knows_a_healthy_driver(node):
-    result = doctor(
-        node, PRESETS['zed'].topics(), lambda: wire.camera(now(FRAME), 'bgra8', '32FC1')
-    )
+def test_the_doctor_knows_a_healthy_driver(node, tmp_path):
+    topics, words = PRESETS['zed'].topics(), ('--save-edges', tmp_path / 'edges.png')
+    result = doctor(node, topics, lambda: wire.camera(now(FRAME), 'bgra8', '32FC1'), *words)
+    with Image.open(tmp_path / 'edges.png') as picture:
+        assert np.array_equal(picture, draw_depth_edges(FRAME.color, FRAME.depth))
     assert (result.returncode, result.stdout.splitlines()[-1]) == (0, f'{LAUNCH} camera:=zed')
 
 
@@ -61,9 +64,12 @@ def test_the_doctor_mends_the_skew_of_an_unknown_camera(node):
     assert result.stdout.splitlines()[-1] == expected
 
 
-def test_the_doctor_without_a_camera():
-    result = run('cli', 'doctor', '--seconds', 0.5)
+def test_the_doctor_without_a_camera_and_with_an_onnxruntime_that_aborts(tmp_path):
+    (tmp_path / 'onnxruntime.py').write_text('import os; os.abort()')
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    result = run('cli', 'doctor', '--seconds', 0.5, PYTHONPATH=path)
     assert result.returncode == 1 and 'ROS_DOMAIN_ID' in result.stdout
+    assert 'PROBLEM: importing onnxruntime ends Python (Aborted)' in result.stdout
 
 
 @pytest.mark.parametrize(
@@ -73,7 +79,7 @@ def test_the_doctor_without_a_camera():
 def test_the_demo(request, tmp_path, source, expected):
     data = request.getfixturevalue('data') if source == 'data' else tmp_path
     bag = [FIXTURES / 'discs'] if source == 'bag' else []
-    result = run('ros.demo', *bag, '--out', tmp_path / 'demo.png', TRIATHLON_DATA=str(data))
+    result = run('tools.demo', *bag, '--out', tmp_path / 'demo.png', TRIATHLON_DATA=str(data))
     assert result.returncode == 0, result.stderr
     assert expected in result.stdout and 'FRAME' not in result.stdout
     with Image.open(tmp_path / 'demo.png') as picture:
@@ -82,6 +88,6 @@ def test_the_demo(request, tmp_path, source, expected):
 
 def test_a_short_soak_finds_no_fault():
     """Too short to judge memory by, so its exit code isn't checked."""
-    report = json.loads(run('ros.soak', '--minutes', 0.3).stdout)
+    report = json.loads(run('tools.soak', '--minutes', 0.3).stdout)
     assert not any(report['faults'].values()) and report['exit_code'] == 0
     assert min(report['statuses']['OK'], report['task swaps'], report['camera restarts']) > 0

@@ -10,9 +10,11 @@ from dataclasses import dataclass, field, replace
 
 from triathlon_ros.camera.check import check_camera
 from triathlon_ros.camera.feed import MAX_LEAD, MAX_SKEW, CameraFeed, FeedSettings, rate_of
-from triathlon_ros.camera.presets import GENERIC, PRESETS
+from triathlon_ros.camera.presets import GENERIC, PRESETS, Preset
 from triathlon_ros.camera.survey import base_topic
+from triathlon_ros.errors import TriathlonError
 from triathlon_ros.frames.decoding import encoding_of, is_compressed
+from triathlon_ros.frames.frame import Frame
 from triathlon_ros.frames.pairing import Arrival
 from triathlon_ros.frames.stamps import SECOND, Message
 from triathlon_ros.tasks.question import Depth, Needs
@@ -52,13 +54,13 @@ class Diagnosis:
     healthy: bool
     findings: list[str]
     launch_line: str
+    frame: Frame | None  # the newest, with its depth as the node would use it
 
 
 def diagnose(
     heard: Heard, topics: dict[str, str], settings: FeedSettings, transform: Sequence[float] | None
 ) -> Diagnosis:
-    camera = _camera_name(topics['color/image'])
-    preset = PRESETS.get(camera, GENERIC)
+    camera, preset = _recognised(heard, topics['color/image'])
     if 'depth/image' not in topics and (unusable := _unusable_depth(heard, topics['color/image'])):
         topics = topics | {'depth/image': unusable}
     settings = replace(
@@ -78,8 +80,8 @@ def diagnose(
     if health.skew is not None and max_skew < abs(health.skew) <= MAX_ADVISED_SKEW:
         max_skew = math.ceil(abs(health.skew) * 120) / 100
         # Pairing is mended by the line below; whatever it hid is still to be told.
-        relaxed = _filled_feed(heard, topics, replace(settings, max_skew=max_skew))
-        problems = list(dict.fromkeys(problems + _problems(*relaxed)))
+        feed, now = _filled_feed(heard, topics, replace(settings, max_skew=max_skew))
+        problems = list(dict.fromkeys(problems + _problems(feed, now)))
     if max_skew != MAX_SKEW:
         arguments['max_skew'] = f'{max_skew:g}'
     if 0 < (slowest := min(health.color_rate, health.depth_rate or math.inf)) < 1.5:
@@ -91,7 +93,7 @@ def diagnose(
     findings += _clock_notes(heard.images[topics['color/image']][-1])
     findings += [f'PROBLEM: {problem}' for problem in problems] or ['Colour and depth pair well.']
     words = [shlex.quote(f'{name}:={value}') for name, value in arguments.items()]
-    return Diagnosis(not problems, findings, ' '.join([LAUNCH, *words]))
+    return Diagnosis(not problems, findings, ' '.join([LAUNCH, *words]), _newest(feed, now))
 
 
 def _filled_feed(
@@ -110,14 +112,27 @@ def _problems(feed: CameraFeed, now: int) -> list[str]:
     return check_camera(feed, needs, lambda: now).problems
 
 
+def _newest(feed: CameraFeed, now: int) -> Frame | None:
+    try:
+        return feed.newest(Needs(Depth.REQUIRED), now).frame()
+    except TriathlonError:
+        return None
+
+
 def _unusable_depth(heard: Heard, color_topic: str) -> str | None:
     """A topic that is named like depth, but is silent or has an unknown encoding."""
     named = (topic for topic in heard.images if 'depth' in topic.lower() and topic != color_topic)
     return min(named, default=None)
 
 
-def _camera_name(color_topic: str) -> str:
-    return next((name for name, p in PRESETS.items() if p.color == base_topic(color_topic)), '')
+def _recognised(heard: Heard, color_topic: str) -> tuple[str, Preset]:
+    """The preset with which the node would find this topic, in the variant that it would take."""
+    published = set(map(base_topic, heard.images))
+    for name, preset in PRESETS.items():
+        found = [variant for variant in preset.variants() if variant.color in published]
+        if found and found[0].color == base_topic(color_topic):
+            return name, found[0]
+    return '', GENERIC
 
 
 def _topic_arguments(

@@ -4,28 +4,79 @@ from __future__ import annotations
 
 import argparse
 import importlib.util
+import signal
+import subprocess
+import sys
+from pathlib import Path
 
+from PIL import Image
+
+from triathlon_ros.camera.depth_edges import draw_depth_edges
 from triathlon_ros.camera.diagnosis import diagnose
 from triathlon_ros.camera.survey import choose_topics
 from triathlon_ros.cli import options
 from triathlon_ros.errors import BadInput
+from triathlon_ros.frames.frame import Frame
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--seconds', type=options.between(float, 0.5, 60), default=3.0, help='how long to listen'
     )
+    parser.add_argument(
+        '--save-edges',
+        type=_picture_path,
+        metavar='FILE',
+        help="save the picture with depth's edges in green, to see whether the two line up",
+    )
     options.add_camera(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    if runtime_fault := _onnxruntime_fault():
+        print(f'PROBLEM: {runtime_fault}\n')
     if importlib.util.find_spec('rclpy') is None:
         raise BadInput('doctor looks at a live ROS 2 system; source your ROS setup first')
+    from triathlon_ros.ros.fastdds import buffer_advice
     from triathlon_ros.ros.listening import listen
 
     heard = listen(args.seconds)
     print('\n'.join(heard.overview()))
     topics = choose_topics(heard.last_images(), heard.infos, args.color_topic, args.depth_topic)
     diagnosis = diagnose(heard, topics, options.feed_settings(args, topics), args.depth_to_color)
-    print('', *diagnosis.findings, '', diagnosis.launch_line, sep='\n')
-    return 0 if diagnosis.healthy else 1
+    notes = [buffer_advice(), args.save_edges and _save_edges(diagnosis.frame, args.save_edges)]
+    print('', *diagnosis.findings, *filter(None, notes), '', diagnosis.launch_line, sep='\n')
+    return 0 if diagnosis.healthy and not runtime_fault else 1
+
+
+def _onnxruntime_fault() -> str:
+    """In a process of its own, since a faulty build aborts the one that imports it."""
+    trial = subprocess.run(
+        [sys.executable, '-c', 'import onnxruntime'], capture_output=True, errors='replace'
+    )
+    if trial.returncode == 0:
+        return ''
+    said = trial.stderr.strip().rpartition('\n')[2]
+    if trial.returncode > 0:
+        return (
+            f'{sys.executable} cannot import onnxruntime ({said}). '
+            f'Run: {sys.executable} -m pip install --upgrade onnxruntime'
+        )
+    return (
+        f'importing onnxruntime ends Python ({said or signal.strsignal(-trial.returncode)}), so '
+        'the node cannot run on the CPU. On a Jetson, choose a power mode that has every core '
+        'online, or another version of onnxruntime; docs/jetson.md has the commands.'
+    )
+
+
+def _picture_path(text: str) -> Path:
+    if Path(text).suffix.lower() not in ('.png', '.jpg', '.jpeg'):
+        raise argparse.ArgumentTypeError(f"'{text}' does not end in .png or .jpg")
+    return Path(text)
+
+
+def _save_edges(frame: Frame | None, path: Path) -> str:
+    if frame is None or frame.depth is None:
+        return f'{path} was not saved, since there is no aligned depth to draw.'
+    Image.fromarray(draw_depth_edges(frame.color, frame.depth)).save(path)
+    return f"Saved {path}. Its green lines, depth's edges, should lie on the objects' outlines."

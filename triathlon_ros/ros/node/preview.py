@@ -17,10 +17,10 @@ from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 
 from triathlon_ros.errors import BadInput
+from triathlon_ros.ros.conversions import SERVICES
 from triathlon_ros.ros.fastdds import request_topic
 from triathlon_ros.ros.node.camera_input import IMAGES, candidate_inputs
 from triathlon_ros.ros.node.parameters import NAMES, Parameters
-from triathlon_ros.ros.node.perception import SERVICES
 
 PARAMETER_FLAGS = ('-p', '--param', '--params-file')
 
@@ -67,7 +67,8 @@ def _look(argv: list[str], sender: Connection) -> None:
         candidates = candidate_inputs(nodes[-1], Parameters.from_values(ours))
         found.streams = [{inputs[name] for inputs in candidates} for name in IMAGES]
     prefix = nodes[-1].get_fully_qualified_name()
-    found.streams += [{request_topic(f'{prefix}/{name}')} for _, name in SERVICES.values()]
+    services = ['perceive', *(name for _, name in SERVICES.values())]
+    found.streams += [{request_topic(f'{prefix}/{name}')} for name in services]
     sender.send(found)
     for node in nodes:
         node.destroy_node()
