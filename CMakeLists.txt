@@ -21,6 +21,7 @@ endif()
 install(DIRECTORY triathlon_ros/ DESTINATION "${PYTHON_INSTALL_DIR}/${PROJECT_NAME}"
   PATTERN "__pycache__" EXCLUDE)
 install(DIRECTORY config launch DESTINATION share/${PROJECT_NAME} PATTERN "__pycache__" EXCLUDE)
+install(FILES requirements.txt DESTINATION share/${PROJECT_NAME})
 foreach(folder bin lib/${PROJECT_NAME})
   install(PROGRAMS scripts/triathlon scripts/triathlon_node scripts/triathlon_vision_relay
     DESTINATION ${folder})

@@ -1,8 +1,8 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <!--
-  Fast DDS's default shared-memory segment, 512 KB, is smaller than one image, so best-effort
-  images are often lost. The sender's segment is the one that counts: start the camera driver with
-  FASTRTPS_DEFAULT_PROFILES_FILE set to this file.
+  Fast DDS's default shared-memory segment, 512 KB, is smaller than one image, so the node
+  takes images over UDP. With FASTRTPS_DEFAULT_PROFILES_FILE set to this file for both the camera's
+  driver and the node, they use a larger segment instead, whatever the kernel's limit on sockets.
 -->
 <profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
   <transport_descriptors>

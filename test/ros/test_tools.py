@@ -5,9 +5,11 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
+from ament_index_python import get_package_prefix
 from PIL import Image
 
 from support import wire
@@ -70,6 +72,33 @@ def test_the_doctor_without_a_camera_and_with_an_onnxruntime_that_aborts(tmp_pat
     result = run('cli', 'doctor', '--seconds', 0.5, PYTHONPATH=path)
     assert result.returncode == 1 and 'ROS_DOMAIN_ID' in result.stdout
     assert 'PROBLEM: importing onnxruntime ends Python (Aborted)' in result.stdout
+
+
+@pytest.mark.parametrize(
+    ('program', 'missing', 'remedy'),
+    [
+        ('triathlon', 'msgspec', 'pip install -r '),
+        ('triathlon_node', 'cv2', 'pip install -r '),
+        ('triathlon_node', 'onnxruntime', 'pip install -r '),
+        ('triathlon_node', 'rclpy', 'setup.bash'),
+    ],
+)
+def test_a_python_that_lacks_a_requirement_is_named(tmp_path, program, missing, remedy):
+    (tmp_path / f'{missing}.py').write_text('raise ImportError(f"no {__name__}", name=__name__)')
+    script = Path(get_package_prefix('triathlon_ros')) / 'lib/triathlon_ros' / program
+    environment = os.environ | {'PYTHONPATH': os.pathsep.join([str(tmp_path), *sys.path])}
+    words = (
+        ['--ros-args', '-p', 'device:=cpu'] if program == 'triathlon_node' else ['inspect', 'pose']
+    )
+    result = subprocess.run(
+        [sys.executable, script, *words],
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    assert result.returncode == 1 and 'Traceback' not in result.stderr
+    assert all(part in result.stderr for part in (sys.executable, missing, remedy))
 
 
 @pytest.mark.parametrize(

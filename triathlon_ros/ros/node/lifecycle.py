@@ -27,6 +27,7 @@ from triathlon_ros.ros.node.replies import Replies
 from triathlon_ros.ros.node.runtime import Configured, Runtime
 from triathlon_ros.ros.node.streaming import Streaming
 from triathlon_ros.ros.node.task_services import TaskServices
+from triathlon_ros.startup import import_remedy
 from triathlon_ros.tasks.catalog import task_folder
 from triathlon_ros.toolbox import Toolbox
 
@@ -114,6 +115,9 @@ class TriathlonNode(LifecycleNode):
         # rclpy would swallow the exception, and the cause with it.
         try:
             step()
+        except ImportError as error:
+            self.get_logger().error(import_remedy(error))
+            return TransitionCallbackReturn.FAILURE
         except Exception as error:
             known = isinstance(error, TriathlonError)
             self.get_logger().error(str(error) if known else traceback.format_exc())

@@ -1,0 +1,44 @@
+"""Start a program, or say what its Python lacks. This imports only the standard library."""
+
+from __future__ import annotations
+
+import importlib
+import shlex
+import sys
+from pathlib import Path
+
+# ROS and JetPack's torch are built for the system's NumPy: version 1 up to Ubuntu 24.04.
+SYSTEM_NUMPY = 'numpy<2; python_version<"3.13"'
+VENV = '~/triathlon_venv'
+ROS_MODULES = ('rcl', 'ament_', 'rosidl_', 'triathlon_ros.msg', 'triathlon_ros.srv')
+
+
+def run(module: str) -> int:
+    """The exit code of the module's `main`."""
+    try:
+        return importlib.import_module(module).main() or 0
+    except ImportError as error:
+        print(import_remedy(error), file=sys.stderr)
+        return 1
+
+
+def import_remedy(error: ImportError) -> str:
+    cause = (
+        f'{sys.executable} lacks what triathlon_ros needs ({str(error).strip().splitlines()[0]}).'
+    )
+    name = error.name or ''
+    if name.startswith(ROS_MODULES) or name.endswith(('_msgs', '_interfaces')):
+        return f"{cause} Source your workspace's install/setup.bash, and use the Python of its ROS."
+    install = shlex.join(['-m', 'pip', 'install', '-r', _requirements(), SYSTEM_NUMPY])
+    if sys.prefix != sys.base_prefix:
+        return f'{cause} Run: {shlex.quote(sys.executable)} {install}'
+    return (
+        f'{cause} Activate the virtual environment that has it, or make one: '
+        f'{shlex.quote(sys.executable)} -m venv --system-site-packages {VENV} '
+        f'&& source {VENV}/bin/activate && python3 {install}'
+    )
+
+
+def _requirements() -> str:
+    installed = (each / 'share/triathlon_ros/requirements.txt' for each in Path(__file__).parents)
+    return str(next(filter(Path.exists, installed), 'src/triathlon_ros/requirements.txt'))
