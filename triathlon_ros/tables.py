@@ -45,9 +45,12 @@ def read_table(path: Path, required: Sequence[str]) -> list[Row]:
 
 
 def keyword(text: str) -> str:
-    """A name without its accidents of typing: 'Scene Type' is 'scene_type'."""
+    """A name without its accidents of typing: 'Scene Type' is 'scene_type'.
+
+    A minus sign is none, so 'floor -1' is not 'floor 1'.
+    """
     plain = unicodedata.normalize('NFKC', text).strip().removesuffix('.')
-    return re.sub(r'[\s_-]+', '_', plain.casefold())
+    return re.sub(r'(?:[\s_]|(?<=[^\s_-])-|-(?!\.?\d))+', '_', plain.casefold())
 
 
 def _lines(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:

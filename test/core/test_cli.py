@@ -2,12 +2,15 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from support.datasets import write_bop, write_index
 from support.pictures import make_frame, save_frame
 from support.tasks import make_task, scores
 from triathlon_ros import Box, Toolbox
+from triathlon_ros.cli.picture_file import PictureFile
 from triathlon_ros.evaluation import metrics
+from triathlon_ros.tasks.answer import Answer, Detection
 from triathlon_ros.tasks.task_file import write_task
 
 
@@ -25,6 +28,25 @@ def test_predict_gives_the_toolbox_s_answer(cli, small_tasks, tmp_path):
         *printed['position'],
     ) == answer.pose.orientation + answer.pose.position
     assert 'position (m)' in cli(*words)[1]
+
+
+def test_predict_answers_a_48_megapixel_photo_in_its_own_pixels(cli, small_tasks, tmp_path):
+    color = make_frame().color
+    Image.fromarray(color).save(tmp_path / 'small.png')
+    Image.fromarray(color).resize((8000, 6000), Image.NEAREST).save(tmp_path / 'large.jpg')
+
+    def orientation(name, box, intrinsics):
+        words = '--box', box, '--intrinsics', intrinsics, '--modality', 'rgb', '--json'
+        answer = cli('predict', small_tasks / 'pose.safetensors', tmp_path / name, *words)
+        return json.loads(answer[1])['orientation']
+
+    large = orientation('large.jpg', '4000,500,3500,3000', '6400,6400,3999.5,2999.5')
+    assert abs(np.dot(large, orientation('small.png', '80,10,70,60', '128,128,79.5,59.5'))) > 0.995
+    found = Answer(
+        't', 'rgb', 0, '', (), detections=(Detection('a', 1, Box(0, 512, 64, 64), None),)
+    )
+    picture = PictureFile(tmp_path / 'large.jpg')
+    assert picture.in_file_pixels(found).detections[0].box == Box(0, 2000, 250, 250)
 
 
 def test_eval_counts_other_labels_as_strangers(cli, backbone, tmp_path):

@@ -10,9 +10,12 @@ import pytest
 from support.datasets import write_bop, write_coco, write_index
 from triathlon_ros import Box
 from triathlon_ros.datasets import read_dataset
+from triathlon_ros.datasets.learned import learned_record, unlearned
 from triathlon_ros.datasets.sample import check_samples
-from triathlon_ros.datasets.splits import split_by_group
+from triathlon_ros.datasets.splits import group_tag, split_by_group
 from triathlon_ros.errors import BadData, TriathlonError
+from triathlon_ros.frames.rotations import about_axis
+from triathlon_ros.tasks.symmetry import Symmetry
 
 RESAVED = {
     'semicolons': lambda text: text.replace(',', ';'),
@@ -93,6 +96,86 @@ def test_bop_gives_labels_scaled_depth_and_symmetries(tmp_path):
     assert dataset.train[0].source.load().depth.max() == pytest.approx(1.5)
     assert dataset.symmetries['bolt'].axes == ((0, 0, 1),)
     assert dataset.symmetries['obj_000002'].turns == ((1, 0, 0, 0),)
+
+
+def test_t_less_s_symmetries_keep_their_translations(tmp_path):
+    half_turn = np.diag([1.0, -1, -1, 1])
+    half_turn[2, 3] = 20
+    spin = {'axis': [0, 0, 1], 'offset': [5, 0, 0]}
+    models = {1: {'symmetries_discrete': [[*half_turn.flat]], 'symmetries_continuous': [spin]}}
+    (write_bop(tmp_path, models) / 'models').rename(tmp_path / 'models_cad')
+    symmetry = read_dataset(tmp_path, 'pose').symmetries['bolt']
+    assert (symmetry.translations, symmetry.offsets) == (((0, 0, 0.02),), ((0.005, 0, 0),))
+    assert symmetry.error(about_axis((1, 0, 0), 1), np.eye(3)) == pytest.approx(1)
+
+
+@pytest.mark.parametrize('axes', [np.eye(3), np.eye(3)[:2], [(0, 0, 1), (0, 1, 1)]])
+def test_turns_about_two_axes_are_any_turn(tmp_path, axes):
+    spins = [{'axis': np.asarray(axis).tolist()} for axis in axes]
+    dataset = read_dataset(write_bop(tmp_path, {1: {'symmetries_continuous': spins}}), 'pose')
+    assert dataset.symmetries['bolt'].error(about_axis((1, 2, 3), 2), np.eye(3)) == 0
+    assert not Symmetry(axes=((0, 0, 1), (0, 0, -2))).is_any_turn
+
+
+@pytest.mark.parametrize(
+    ('model', 'cause'),
+    [
+        ({'symmetries_discrete': [np.diag([-1, 1, 1, 1]).ravel().tolist()]}, 'a mirror'),
+        ({'symmetries_discrete': [np.diag([2, 1, 1, 1]).ravel().tolist()]}, 'no row-major'),
+        ({'symmetries_continuous': [{'axis': [0, 0, 0]}]}, 'length zero'),
+    ],
+)
+def test_a_symmetry_that_is_no_turn_is_refused(tmp_path, model, cause):
+    with pytest.raises(BadData, match=f"models_info.json: '1' has .*{cause}"):
+        read_dataset(write_bop(tmp_path, {1: model}), 'pose')
+
+
+def test_bop_counts_hidden_objects_and_other_splits(tmp_path):
+    info = write_bop(tmp_path) / 'train/000001/scene_gt_info.json'
+    info.write_text(info.read_text().replace('"bbox_obj"', '"visib_fract": 0.5, "bbox_obj"', 3))
+    (tmp_path / 'test').rename(tmp_path / 'val')
+    hidden, scenes = read_dataset(tmp_path, 'pose').notes()
+    assert hidden.startswith('left out 3 objects less than 80% visible: ')
+    assert scenes.startswith('left out 2 scenes in neither')
+
+
+def test_an_index_holds_each_picture_once(index):
+    shutil.copy(index.parent / 'rgb/18.png', index.parent / 'copy.png')
+    text = index.read_text()
+    index.write_text(text + 'copy.png,,across,train,x\nrgb/0.png,,across,train,y\n')
+    dataset = read_dataset(index, 'scene')
+    assert (len(dataset.train), len(dataset.test)) == (16, 4)
+    assert list(dataset.left_out) == ['training copies of test pictures', 'copies of pictures']
+    index.write_text(text + 'copy.png,,down,train,x\n')
+    with pytest.raises(BadData, match=r'18\.png.*copy\.png.*two labels'):
+        read_dataset(index, 'scene')
+
+
+def test_a_task_is_not_measured_on_pictures_that_it_learned(index):
+    training = learned_record(read_dataset(index, 'scene'))
+    for name, number in {'a/renamed': 0, 'b/1': 1, 'b/new': 19}.items():
+        (copy := index.parent / f'photos/{name}.png').parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(index.parent / f'rgb/{number}.png', copy)
+    dataset = unlearned(read_dataset(index.parent / 'photos', 'scene'), training)
+    assert [sample.source.color for sample in dataset.test] == [copy]
+    assert next(dataset.notes()).startswith('left out 2 samples that the task has learned')
+    copy.unlink()
+    photos = read_dataset(index.parent / 'photos', 'scene')
+    released = {'samples': 1, 'validation_samples': 1, 'validation_groups': [group_tag('b/1.png')]}
+    for record in (training, released, learned_record(replace(photos, train=[]), training)):
+        with pytest.raises(BadData, match='has learned the pictures'):
+            unlearned(photos, record)
+    assert len(unlearned(photos, released | {'validation_groups': ['other']}).test) == 2
+
+
+def test_a_benchmark_s_data_has_the_digest_that_released_run_folders_hold(data):
+    digests = [read_dataset(data / 'nyuv2', kind).digest()[:10] for kind in ('scene', 'object')]
+    assert digests == ['608a1bb442', 'a4f9b2c25e']
+
+
+def test_a_benchmark_s_out_is_no_file(cli, index):
+    code, _, error = cli('benchmark', '--scene', index.parent, '--out', index)
+    assert code == 1 and 'index.csv is a file' in error
 
 
 def test_an_unknown_layout_lists_the_known_ones(tmp_path):

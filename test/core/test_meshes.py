@@ -9,8 +9,11 @@ from triathlon_ros.errors import BadData
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 
 pytest.importorskip('embreex')
+import trimesh
+
 from triathlon_ros.rendering.camera import Light, Placement, looking_from, render
-from triathlon_ros.rendering.mesh import read_mesh
+from triathlon_ros.rendering.mesh import Mesh
+from triathlon_ros.rendering.mesh_files import read_shape
 from triathlon_ros.rendering.tugboat import block, tugboat
 
 SQUARE = 'v -50 -50 0\nv 50 -50 0\nv 50 50 0\nv -50 50 0\nvt 0 0\nvt 1 0\nvt 1 1\nvt 0 1\n'
@@ -22,6 +25,10 @@ EVEN = Light(((0.0, 0.0, 0.0),), ambient=1, gloss=0)
 def few_views(monkeypatch):
     monkeypatch.setattr(meshes, 'TRAINING_VIEWS', 12)
     monkeypatch.setattr(meshes, 'TEST_VIEWS', 3)
+
+
+def read_mesh(path, unit):
+    return Mesh(read_shape(path)[0], unit)
 
 
 def from_above(path):
@@ -98,3 +105,59 @@ def test_a_file_that_is_no_mesh_is_named(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(BadData, match=name):
         read_dataset(tmp_path, 'pose')
+
+
+def test_a_glb_is_read_in_metres_with_its_nodes_and_a_step_file_is_counted(tmp_path):
+    scene, cube = trimesh.Scene(), trimesh.creation.box((0.04, 0.02, 0.01))
+    for shift, color in ((0, (255, 0, 0)), (0.1, (0, 0, 255))):
+        material = trimesh.visual.material.PBRMaterial(baseColorFactor=(*color, 255))
+        cube = cube.copy()
+        cube.visual = trimesh.visual.TextureVisuals(material=material)
+        scene.add_geometry(
+            cube, transform=trimesh.transformations.translation_matrix((shift, 0, 0))
+        )
+    scene.export(tmp_path / 'bolt.glb')
+    tugboat().export(tmp_path / 'duck.ply')
+    (tmp_path / 'nut.step').write_text('ISO-10303-21;')
+    for unit in (None, 'cm'):
+        dataset = read_dataset(tmp_path, 'pose', mesh_unit=unit)
+        bolt, duck, nut = dataset.notes()
+        assert bolt.startswith('bolt: 140 x 20 x 10 mm, read as m;') and 'own colours' in bolt
+        assert f'read as {unit or "mm"};' in duck and 'left out 1 models' in nut
+    # Most views are from above, and glTF's up is y.
+    assert np.median([sample.rotation[1, 1] for sample in dataset.train[:12]]) < -0.5
+    with pytest.raises(BadData, match=r'nut\.step.*export it'):
+        read_dataset(tmp_path / 'nut.step', 'pose')
+
+
+@pytest.mark.parametrize(
+    'name', [r'maps\skin.png', r'C:\Users\me\Skin.PNG', '/home/me/maps/skin.png', '-bm 1 skin.png']
+)
+def test_a_texture_is_found_or_named(tmp_path, name):
+    (tmp_path / 'maps').mkdir()
+    Image.new('RGB', (4, 4), (0, 200, 0)).save(texture := tmp_path / 'maps/skin.png')
+    (material := tmp_path / 'm.mtl').write_text(f'newmtl skin\r\nmap_Kd {name}\r\n')
+    (mesh := tmp_path / 'a.obj').write_text(f'mtllib m.mtl\n{SQUARE}usemtl skin\nf 1/1 2/2 3/3 4/4')
+    assert from_above(mesh)[30, 40] == pytest.approx((0, 200, 0), abs=1)
+    assert not read_dataset(tmp_path, 'pose').left_out
+    for damage, cause in [
+        (lambda: texture.write_bytes(b'junk'), r'skin\.png is corrupt'),
+        (texture.unlink, r'(?i)skin\.png, which is missing'),
+        (material.unlink, r'm\.mtl, which is missing'),
+    ]:
+        damage()
+        with pytest.raises(BadData, match=cause):
+            read_dataset(tmp_path, 'pose')
+
+
+@pytest.mark.parametrize('share', [0.3, 0.7, 0.9])
+@pytest.mark.parametrize('form', ['obj', 'ply', 'ply ascii', 'stl', 'stl_ascii', 'glb'])
+def test_a_mesh_that_is_cut_short_is_refused(tmp_path, form, share):
+    path, options = tmp_path / f'boat.{form[:3]}', {'encoding': 'ascii'} if ' ' in form else {}
+    tugboat().export(path, form.split()[0], **options)
+    assert len(read_shape(path)[0].faces) == len(tugboat().faces)
+    start = path.read_bytes()[: int(share * path.stat().st_size)]
+    for cut in (start, start[: start.rfind(b'\n') + 1]):
+        path.write_bytes(cut)
+        with pytest.raises(BadData, match=r'boat.*cut short'):
+            read_shape(path)

@@ -1,8 +1,10 @@
 """Folders of photos, as people keep them and as `triathlon record` writes them."""
 
+import os
 import shutil
 import unicodedata
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from PIL import Image
 from support import wire
 from support.bags import START, write_bag
 from support.pictures import make_frame, save_frame
-from triathlon_ros.datasets import read_dataset, read_test_split
+from triathlon_ros.datasets import read_dataset
 from triathlon_ros.datasets.sample import Sample
 from triathlon_ros.datasets.splits import split_by_group
 from triathlon_ros.errors import BadData, BadInput
@@ -39,16 +41,48 @@ def test_labels_and_strays(tmp_path):
     (tmp_path / 'empty').mkdir()
     dataset = read_dataset(tmp_path, 'object')
     samples = dataset.train
-    assert [path.name for path in dataset.passed_over] == ['a_mask.png', 'loose.jpg']
+    assert {what: [Path(n).name for n in names] for what, names in dataset.left_out.items()} == {
+        'folders without pictures': ['empty'],
+        'hidden pictures': ['a.jpg', '._a.jpg', 'a.jpg'],
+        'pictures that belong to no sample': ['a_mask.png', 'loose.jpg'],
+    }
+    assert dataset.remarks == ["'nut' is read as the label 'Nut'"]
     assert [(s.label, s.source.color.name) for s in samples] == [
         ('Nut', 'a mask.jpg'),
         ('Nut', 'a.Png'),
         ('café cup', 'IMG_1.JPG'),
         ('Nut', 'b.webp'),
     ]
-    assert (
-        len({sample.group for sample in samples}) == len(read_test_split(tmp_path, 'object')) == 4
-    )
+    assert len({sample.group for sample in samples}) == 4
+
+
+def test_a_minus_sign_and_a_leading_point_belong_to_the_label(tmp_path):
+    labels = {'floor 1', 'floor -1', '1', '-1', '.22 caliber'}
+    put(tmp_path, *(f'{label}/{number}.jpg' for number, label in enumerate(sorted(labels))))
+    assert {sample.label for sample in read_dataset(tmp_path, 'scene').train} == labels
+    rows = [f'{label}/{number}.jpg,{label}' for number, label in enumerate(sorted(labels))]
+    (tmp_path / 'index.csv').write_text('\n'.join(['rgb,label', *rows]))
+    assert {sample.label for sample in read_dataset(tmp_path, 'scene').train} == labels
+
+
+def test_washington_s_names_among_ordinary_photos_are_photos(tmp_path):
+    crops = (f'apple/apple_1/{name}crop.png' for name in ('a_', 'b_', 'b_depth'))
+    put(tmp_path, *crops, 'pear/1.jpg')
+    samples = read_dataset(tmp_path, 'object').train
+    assert [(s.label, s.source.has_depth) for s in samples] == [
+        ('apple', False),
+        ('apple', True),
+        ('pear', False),
+    ]
+
+
+@pytest.mark.parametrize('name', [b'caf\xe9/1.jpg', b'cup/caf\xe9/1.jpg', b'cup/caf\xe9.jpg'])
+def test_a_name_that_is_not_utf_8_is_named(cli, tmp_path, name):
+    put(tmp_path, 'a/1.jpg', 'b/1.jpg')
+    (path := tmp_path / os.fsdecode(name)).parent.mkdir(parents=True)
+    (tmp_path / 'b/1.jpg').rename(path)
+    code, _, error = cli('train', tmp_path, '--kind', 'scene', '--out', tmp_path / 'x.safetensors')
+    assert code == 1 and r'caf\xe9' in error and 'not UTF-8' in error
 
 
 @pytest.mark.parametrize(

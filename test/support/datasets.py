@@ -67,7 +67,7 @@ def write_bop(folder, models=None):
             scene = folder / split / f'{object_id:06d}'
             truth, info, cameras = {}, {}, {}
             for number in range(0, 10 * count, 10):
-                frame = make_frame(number + object_id, (64, 64))
+                frame = make_frame(count * 100 + number + object_id, (64, 64))
                 save_frame(
                     frame, scene / f'rgb/{number:06d}.png', scene / f'depth/{number:06d}.png'
                 )

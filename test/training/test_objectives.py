@@ -25,6 +25,13 @@ def test_the_loss_forgives_a_declared_symmetry():
     assert round_.loss(spun, TRUTH) < 0.1 < 2 < plain.loss(spun, TRUTH)
 
 
+def test_a_ball_has_no_wrong_rotation():
+    tumbled = outputs_for(TRUE * Rotation.from_euler('xy', (70, 50), degrees=True))
+    ball = PoseObjective(['ball'], RECIPE, {'ball': Symmetry(axes=((1, 0, 0), (0, 1, 0)))})
+    ball.loss(tumbled, TRUTH).backward()
+    assert ball.correct(tumbled, TRUTH) and not tumbled.grad[0, 2:8].any()
+
+
 def test_a_perfect_rotation_has_a_finite_gradient():
     outputs = outputs_for(TRUE)
     PoseObjective(['can'], RECIPE, {}).loss(outputs, TRUTH).backward()

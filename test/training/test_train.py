@@ -30,6 +30,10 @@ def test_a_new_task_learns_and_leaves_the_others_bit_identical(cli, recipe, smal
     for modality in ('rgbd', 'rgb', 'depth'):
         report = json.loads(cli('eval', out, data, '--modality', modality, '--json')[1])
         assert (report['samples'], report['accuracy']) == (4, 100)
+    rows = (data / 'index.csv').read_text().replace(',train,', ',test,')
+    (data / 'all.csv').write_text(rows)
+    _, printed, notes = cli('eval', out, data / 'all.csv', '--json')
+    assert json.loads(printed)['samples'] == 4 and '24 samples that the task has learned' in notes
     assert 2.9e6 < out.stat().st_size < 3.1e6
     assert 'exists' in cli(*words)[2]
     toolbox.load(out)

@@ -6,7 +6,10 @@ import argparse
 import importlib
 import os
 import sys
+import warnings
 from collections.abc import Sequence
+
+from PIL import Image
 
 from triathlon_ros import __version__
 from triathlon_ros.errors import TriathlonError
@@ -47,6 +50,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.configure(subparser)
         subparser.set_defaults(run=module.run)
     args = parser.parse_args(argv)
+    # Pillow warns from half of its limit on, which a phone's photo reaches.
+    warnings.simplefilter('ignore', Image.DecompressionBombWarning)
     try:
         return args.run(args) or 0
     except BrokenPipeError:
@@ -54,6 +59,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except (TriathlonError, OSError) as error:
         return _fail(str(error))
+    except UnicodeEncodeError as error:
+        return _fail(f"{error.object[:200]!a} can't be written as {error.encoding}; rename it")
     except ModuleNotFoundError as error:
         if error.name not in EXTRAS:
             raise

@@ -49,6 +49,8 @@ def run(args: argparse.Namespace) -> None:
     from triathlon_ros.benchmark.report import write_report
 
     out = (args.out or Path('runs') / Path(args.recipe).stem).resolve()
+    if file := next(filter(Path.is_file, (out, *out.parents)), None):
+        raise BadInput(f'{file} is a file; --out takes a folder')
     failed = _finish_runs(args, out) if any(getattr(args, task) for task in TRIATHLON) else []
     if not failed or finished_runs(out):
         print(f'wrote {write_report(out)}, with accuracies.csv and scores.csv')
@@ -66,6 +68,9 @@ def _finish_runs(args: argparse.Namespace, out: Path) -> list[str]:
         for task in TRIATHLON
         if (path := getattr(args, task))
     }
+    for task, dataset in datasets.items():
+        for note in dataset.notes():
+            print(f'{task}: {note}', file=sys.stderr)
     grid = Grid(out, args.recipe, datasets, args.methods, args.settings, args.seeds, args.trials)
     if set(args.settings) != {'rgb'}:
         for task in grid.without_depth():

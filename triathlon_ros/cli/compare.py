@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from triathlon_ros.cli import options
-from triathlon_ros.datasets import read_test_split
 from triathlon_ros.errors import BadInput
 from triathlon_ros.evaluation.assessment import Trial
 from triathlon_ros.evaluation.comparison import compare, with_depth_zeroed
@@ -49,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
         trials[name] = Trial(
             toolbox, Question(name, modality=modality), quiet=not sys.stderr.isatty()
         )
-    samples = read_test_split(args.data, task.info.kind, args.trial, args.mesh_unit)
+    samples = options.samples_to_test(task, args.data, task.info.kind, args.trial, args.mesh_unit)
     rows = compare(trials, samples, [COLOR, HALLUCINATED])
     if args.json:
         print(json.dumps(rows))

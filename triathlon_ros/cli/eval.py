@@ -9,7 +9,6 @@ from pathlib import Path
 
 from triathlon_ros.cli import options
 from triathlon_ros.cli.output import print_facts
-from triathlon_ros.datasets import read_test_split
 from triathlon_ros.errors import BadInput
 from triathlon_ros.evaluation.assessment import Trial
 from triathlon_ros.tasks.kinds import KINDS
@@ -49,9 +48,10 @@ def run(args: argparse.Namespace) -> None:
     modality = task.checked_modality(args.modality)
     if KINDS[task.info.kind].detects and (args.strangers or args.box_error):
         raise BadInput('a task that detects is given no boxes, so neither poor nor strange ones')
-    samples = read_test_split(args.data, task.info.kind, args.trial, args.mesh_unit)
+    samples = options.samples_to_test(task, args.data, task.info.kind, args.trial, args.mesh_unit)
     if args.strangers:
-        samples += [replace(s, label='') for s in read_test_split(args.strangers, 'object')]
+        others = options.samples_to_test(task, args.strangers, 'object')
+        samples += [replace(sample, label='') for sample in others]
     question = Question(task.name, min_score=args.min_score, modality=args.modality)
     trial = Trial(toolbox, question, args.box_error, args.depth_holes, not sys.stderr.isatty())
     summary = trial.assess(samples).summary()

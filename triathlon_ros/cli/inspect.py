@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
         **msgspec.to_builtins(task.info),
     }
     if not args.json:
-        for lengthy in ('recipe', 'validation_groups'):
+        for lengthy in ('recipe', 'validation_groups', 'learned_pictures'):
             facts['training'].pop(lengthy, None)
         if (hidden := len(task.info.labels) - LABELS_SHOWN) > 0:
             facts['labels'] = [*task.info.labels[:LABELS_SHOWN], f'and {hidden} more (see --json)']

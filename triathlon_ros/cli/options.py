@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
@@ -10,12 +11,15 @@ from typing import TypeVar
 from triathlon_ros.camera.capture import Rig
 from triathlon_ros.camera.feed import MAX_SKEW, FeedSettings
 from triathlon_ros.camera.presets import GENERIC
+from triathlon_ros.datasets import read_dataset
+from triathlon_ros.datasets.learned import unlearned
 from triathlon_ros.datasets.meshes import UNITS
+from triathlon_ros.datasets.sample import Sample
 from triathlon_ros.engines import DEVICES, PRECISIONS
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.registration import Transform
 from triathlon_ros.tasks.backbone import PATH_VARIABLE
-from triathlon_ros.tasks.task import MODALITIES
+from triathlon_ros.tasks.task import MODALITIES, Task
 from triathlon_ros.toolbox import Toolbox
 
 Number = TypeVar('Number', int, float)
@@ -70,6 +74,16 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 def load_toolbox(args: argparse.Namespace, tasks: Iterable[str] = ()) -> Toolbox:
     return Toolbox(tasks, args.device, args.backbone, args.precision)
+
+
+def samples_to_test(
+    task: Task, data: Path, kind: str, trial: int = 1, mesh_unit: str | None = None
+) -> list[Sample]:
+    """Never one that the task has learned. What is left out is printed."""
+    dataset = unlearned(read_dataset(data, kind, trial, mesh_unit), task.info.training)
+    for note in dataset.notes():
+        print(note, file=sys.stderr)
+    return dataset.test
 
 
 def between(convert: Callable[[str], Number], low: Number, high: Number) -> Callable[[str], Number]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from triathlon_ros.cli import options
 from triathlon_ros.cli.output import answer_facts, answer_text, print_facts
-from triathlon_ros.datasets.sample import ImageFiles
+from triathlon_ros.cli.picture_file import PictureFile
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.files import MILLIMETRE
 from triathlon_ros.frames.frame import Intrinsics
@@ -42,7 +42,9 @@ def run(args: argparse.Namespace) -> None:
     toolbox = options.load_toolbox(args)
     task = toolbox.load(args.task)
     box_task = toolbox.load(args.box_task).name if args.box_task else ''
-    question = Question(task.name, args.box, args.min_score, box_task, modality=args.modality)
+    picture = PictureFile(args.image)
+    box = picture.in_frame_pixels(args.box)
+    question = Question(task.name, box, args.min_score, box_task, modality=args.modality)
     needs = toolbox.needs(question)
     if needs.depth is Depth.REQUIRED and not args.depth:
         other = ', or --modality rgb' if 'rgb' in task.heads else ''
@@ -50,8 +52,9 @@ def run(args: argparse.Namespace) -> None:
     if needs.intrinsics and not args.intrinsics:
         raise BadInput(f"the task '{task.name}' needs --intrinsics FX,FY,CX,CY")
     intrinsics = Intrinsics(*args.intrinsics) if args.intrinsics else None
-    files = ImageFiles(args.image, args.depth, intrinsics, args.depth_unit)
+    files = picture.files(args.depth, intrinsics, args.depth_unit)
     answer = or_raise(*toolbox.answer(files.load(needs.depth is not Depth.UNUSED), [question]))
+    answer = picture.in_file_pixels(answer)
     if args.json:
         print_facts({'task': task.name, **answer_facts(answer)}, as_json=True)
     else:

@@ -95,7 +95,8 @@ def _live(args: argparse.Namespace) -> Images:
     heard = listen(2.0)
     topics = choose_topics(heard.last_images(), heard.infos, args.color_topic, args.depth_topic)
     _announce(topics)
-    print('Move the camera or the object. Ctrl-C ends the take.', file=sys.stderr)
+    start = 'Start with the object in the box, which then follows it. ' * bool(args.box)
+    print(f'{start}Move the camera or the object. Ctrl-C ends the take.', file=sys.stderr)
     yield from color_images(topics, options.feed_settings(args, topics))
 
 

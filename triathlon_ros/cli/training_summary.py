@@ -15,15 +15,12 @@ POOR = 50  # percent
 
 
 def overview(job: Job) -> Iterator[str]:
-    samples, passed_over = job.dataset.train, job.dataset.passed_over
+    samples = job.dataset.train
     totals = f'{len(samples)} samples of {len(job.labels)} labels'
     yield f'{job.kind}, {job.modality}, {job.method}: {totals}'
     counts = Counter(label for sample in samples for label in sample.labels)
     yield ', '.join(f'{label} ({counts[label]})' for label in job.labels)
-    yield from job.dataset.remarks
-    if passed_over:
-        names = ', '.join(map(str, passed_over[:3]))
-        yield f'passed over {len(passed_over)} copies or other files, such as {names}'
+    yield from job.dataset.notes()
 
 
 def summary(task: Task, file: Path) -> Iterator[str]:

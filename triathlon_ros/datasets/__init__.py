@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Protocol
 
 from triathlon_ros.datasets import (
     bop,
     coco,
-    coco_frames,
     index_csv,
     linemod,
     linemod_crops,
@@ -17,7 +17,8 @@ from triathlon_ros.datasets import (
     photo_folders,
     washington,
 )
-from triathlon_ros.datasets.sample import Dataset, Sample
+from triathlon_ros.datasets.other_formats import refuse_other_formats
+from triathlon_ros.datasets.sample import Dataset
 from triathlon_ros.errors import BadData
 
 
@@ -25,15 +26,14 @@ class Reader(Protocol):
     LAYOUT: str
     KINDS: tuple[str, ...]
 
-    def matches(self, folder: Path) -> bool: ...
+    def matches(self, folder: Path, /) -> bool: ...
 
-    def read(self, folder: Path) -> Dataset: ...
+    def read(self, folder: Path, /) -> Dataset: ...
 
 
 # Where a folder fits two layouts, the earlier one wins: boxes before whole images.
 READERS: tuple[Reader, ...] = (
     coco,
-    coco_frames,
     bop,
     index_csv,
     nyu_mat,
@@ -47,28 +47,28 @@ READERS: tuple[Reader, ...] = (
 
 def read_dataset(path: Path, kind: str, trial: int = 1, mesh_unit: str | None = None) -> Dataset:
     """`trial` chooses among the official splits of a data set that has several."""
-    return _read(path, kind, mesh_unit).in_trial(trial)
-
-
-def read_test_split(
-    path: Path, kind: str, trial: int = 1, mesh_unit: str | None = None
-) -> list[Sample]:
-    dataset = read_dataset(path, kind, trial, mesh_unit)
-    samples = dataset.test or (dataset.train if dataset.origin == 'photos' else [])
-    if not samples:
-        raise BadData(f'{path} has no test split')
-    return samples
+    dataset = _read(path, kind, mesh_unit).in_trial(trial)
+    for sample in dataset.train + dataset.test:
+        # Python keeps the bytes of a name that is not UTF-8 as these code points.
+        if any('\udc80' <= letter <= '\udcff' for letter in sample.label + sample.group):
+            name = os.fsencode(str(sample.source)).decode(errors='backslashreplace')
+            raise BadData(f'{name} has a name that is not UTF-8; rename it')
+    return coco.as_boxes(dataset) if kind == 'object' else dataset
 
 
 def _read(path: Path, kind: str, mesh_unit: str | None) -> Dataset:
     if not path.exists():
         raise BadData(f'{path} does not exist')
-    if path.suffix.lower() == '.csv' and kind in index_csv.KINDS:
-        return index_csv.read_file(path)
-    if kind in meshes.KINDS and (mesh_unit or path.is_file()) and meshes.matches(path):
-        return meshes.read(path, mesh_unit)
-    for reader in READERS:
-        if kind in reader.KINDS and path.is_dir() and reader.matches(path):
-            return reader.read(path)
-    layouts = ''.join(f'\n  {reader.LAYOUT} ({", ".join(reader.KINDS)})' for reader in READERS)
-    raise BadData(f'{path} is not a folder of {kind} data. The known layouts are:{layouts}')
+    readers = [reader for reader in READERS if kind in reader.KINDS]
+    if path.is_file():
+        readers = [reader for reader in readers if reader in (coco, index_csv, meshes)]
+    elif mesh_unit and meshes in readers:
+        readers.insert(0, meshes)
+    reader = next((reader for reader in readers if reader.matches(path)), None)
+    # Boxes say nothing about a scene, whose label can only be its folder's name.
+    if path.is_dir() and (reader is None or (reader is photo_folders and kind != 'scene')):
+        refuse_other_formats(path)
+    if reader is None:
+        layouts = ''.join(f'\n  {each.LAYOUT} ({", ".join(each.KINDS)})' for each in READERS)
+        raise BadData(f'{path} is not a folder of {kind} data. The known layouts are:{layouts}')
+    return meshes.read(path, mesh_unit) if reader is meshes else reader.read(path)

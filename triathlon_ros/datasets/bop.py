@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
 
 import numpy as np
-from msgspec import Meta, Struct
+from msgspec import Struct
 
-from triathlon_ros.datasets.bop_models import label_of, names_in, symmetries_in
-from triathlon_ros.datasets.json_files import read_json
+from triathlon_ros.datasets.bop_models import INFO, label_of, names_in, symmetries_in
+from triathlon_ros.datasets.json_files import Matrix3, read_json
 from triathlon_ros.datasets.sample import FRAMES_A_GROUP, Dataset, ImageFiles, Sample
 from triathlon_ros.errors import BadData
 from triathlon_ros.frames.files import MILLIMETRE
@@ -19,9 +18,8 @@ from triathlon_ros.frames.rotations import nearest_rotation
 
 LAYOUT = 'BOP: train/SCENE/scene_gt.json and test/SCENE/scene_gt.json'
 KINDS: tuple[str, ...] = ('pose', 'object')
+SCENES = '*/*/scene_gt.json'
 MIN_VISIBLE = 0.8
-
-Matrix3 = Annotated[list[float], Meta(min_length=9, max_length=9)]
 
 
 class _Truth(Struct, rename={'rotation': 'cam_R_m2c'}):
@@ -40,29 +38,34 @@ class _Camera(Struct, rename={'matrix': 'cam_K'}):
 
 
 def matches(folder: Path) -> bool:
-    return bool(_scenes(folder, 'train') or _scenes(folder, 'test'))
+    return any(folder.glob(SCENES))
 
 
 def read(folder: Path) -> Dataset:
     labels = names_in(folder)
-    train, test = (
-        [sample for scene in _scenes(folder, split) for sample in _samples(scene, labels)]
-        for split in ('train', 'test')
-    )
-    return Dataset(folder, train, test, symmetries_in(folder / 'models', labels))
+    # T-LESS has models_cad/ and others, which list the same symmetries.
+    models = min(
+        folder.glob(f'models*/{INFO}'), key=lambda p: p.parts, default=folder / INFO
+    ).parent
+    dataset = Dataset(folder, [], [], symmetries_in(models, labels))
+    for scene in sorted(path.parent for path in folder.glob(SCENES)):
+        if scene.parent.name.startswith(('train', 'test')):
+            split = dataset.test if scene.parent.name.startswith('test') else dataset.train
+            split.extend(_samples(scene, labels, dataset))
+        else:
+            dataset.leave_out('scenes in neither train*/ nor test*/', scene)
+    return dataset
 
 
-def _scenes(folder: Path, split: str) -> list[Path]:
-    return sorted(path.parent for path in folder.glob(f'{split}*/*/scene_gt.json'))
-
-
-def _samples(scene: Path, labels: dict[int, str]) -> Iterator[Sample]:
+def _samples(scene: Path, labels: dict[int, str], dataset: Dataset) -> Iterator[Sample]:
     truths = read_json(scene / 'scene_gt.json', dict[int, list[_Truth]])
     visibilities = read_json(scene / 'scene_gt_info.json', dict[int, list[_Visibility]])
     cameras = read_json(scene / 'scene_camera.json', dict[int, _Camera])
     colors = {path.stem: path for path in scene.glob('rgb/*')}
     masks = next((scene / name for name in ('mask_visib', 'mask') if (scene / name).is_dir()), None)
     has_depth = (scene / 'depth').is_dir()
+    for stem in sorted(colors.keys() - {f'{number:06d}' for number in truths if truths[number]}):
+        dataset.leave_out('pictures without a pose', colors[stem])
 
     for number, objects in sorted(truths.items()):
         if number not in cameras or len(visibilities.get(number, ())) != len(objects):
@@ -75,7 +78,9 @@ def _samples(scene: Path, labels: dict[int, str]) -> Iterator[Sample]:
             cameras[number].depth_scale * MILLIMETRE,
         )
         for index, (truth, seen) in enumerate(zip(objects, visibilities[number], strict=True)):
-            if seen.visib_fract >= MIN_VISIBLE:
+            if seen.visib_fract < MIN_VISIBLE:
+                dataset.leave_out(f'objects less than {MIN_VISIBLE:.0%} visible', files)
+            else:
                 yield Sample(
                     files,
                     label_of(truth.obj_id, labels),

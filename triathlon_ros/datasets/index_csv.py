@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from pathlib import Path, PureWindowsPath
 
+from triathlon_ros.datasets.duplicates import one_spelling, without_copies
+from triathlon_ros.datasets.folders import count_unused
 from triathlon_ros.datasets.sample import Dataset, ImageFiles, Sample
 from triathlon_ros.errors import BadData
 from triathlon_ros.tables import keyword, read_table
@@ -13,24 +14,20 @@ LAYOUT = 'index.csv with the columns rgb, label and optionally depth, split, gro
 KINDS: tuple[str, ...] = ('scene', 'object')
 
 
-def matches(folder: Path) -> bool:
-    return _index_in(folder) is not None
+def matches(path: Path) -> bool:
+    return _index_in(path) is not None
 
 
-def read(folder: Path) -> Dataset:
-    return read_file(_index_in(folder) or folder / 'index.csv')
-
-
-def read_file(path: Path) -> Dataset:
+def read(place: Path) -> Dataset:
+    path = _index_in(place) or place
     rows = read_table(path, required=('rgb', 'label'))
-    # 'Living room' and 'living_room' are one label, spelled as most rows spell it.
-    spellings = Counter(row['label'] for row in rows).most_common()
-    labels = {keyword(label): label for label, _ in reversed(spellings)}
+    dataset = Dataset(path, [], [])
+    labels = one_spelling((row['label'] for row in rows), dataset)
 
     def file(cell: str) -> Path:
         return path.parent / PureWindowsPath(cell).as_posix()
 
-    splits: dict[str, list[Sample]] = {'train': [], 'test': []}
+    splits = {'train': dataset.train, 'test': dataset.test}
     has_splits = any(row.optional('split') for row in rows)
     for row in rows:
         split = keyword(row['split']) if has_splits else 'train'
@@ -41,9 +38,13 @@ def read_file(path: Path) -> Dataset:
             )
         files = ImageFiles(file(row['rgb']), file(row['depth']) if row.optional('depth') else None)
         group = keyword(row.optional('group')) or row['rgb']
-        splits[split].append(Sample(files, labels[keyword(row['label'])], group))
-    return Dataset(path, splits['train'], splits['test'])
+        splits[split].append(Sample(files, labels[row['label']], group))
+    if place.is_dir():
+        count_unused(dataset, place, [path])
+    return without_copies(dataset)
 
 
-def _index_in(folder: Path) -> Path | None:
-    return next((p for p in sorted(folder.iterdir()) if p.name.lower() == 'index.csv'), None)
+def _index_in(place: Path) -> Path | None:
+    if place.is_file():
+        return place if place.suffix.lower() == '.csv' else None
+    return next((p for p in sorted(place.iterdir()) if p.name.lower() == 'index.csv'), None)

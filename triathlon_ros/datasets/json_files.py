@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 
 from triathlon_ros.errors import BadData
 
 T = TypeVar('T')
+Matrix3 = Annotated[list[float], msgspec.Meta(min_length=9, max_length=9)]
 
 
 def read_json(path: Path, shape: type[T]) -> T:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from triathlon_ros.datasets.folders import count_unused
 from triathlon_ros.datasets.sample import FRAMES_A_GROUP, Dataset, ImageFiles, Sample
 from triathlon_ros.errors import BadData
 from triathlon_ros.frames.frame import Box, Intrinsics
@@ -55,6 +56,7 @@ def read_frames(
         group = f'{place.relative_to(folder)}/{number // stretch}'
         is_test = number % TEST_EVERY == TEST_EVERY - 1
         (dataset.test if is_test else dataset.train).append(sample(place, number, group))
+    count_unused(dataset, folder, (*folder.rglob('*.rot'), *folder.rglob('*.tra')))
     return dataset
 
 

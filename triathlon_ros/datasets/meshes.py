@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+import os
 import zlib
 from pathlib import Path
 
-from triathlon_ros.datasets import bop_models
-from triathlon_ros.datasets.sample import Dataset, Sample
-from triathlon_ros.errors import BadData
+import numpy as np
 
-LAYOUT = 'meshes: PLY, OBJ or STL files, one for each label'
+from triathlon_ros.datasets import bop_models
+from triathlon_ros.datasets.folders import count_unused, shown_in
+from triathlon_ros.datasets.sample import Dataset
+from triathlon_ros.errors import BadData
+from triathlon_ros.tables import keyword
+
+LAYOUT = 'meshes: PLY, OBJ, STL or GLB files, one for each label'
 KINDS: tuple[str, ...] = ('pose',)
-SUFFIXES = ('.ply', '.obj', '.stl')
+# glTF says that its unit is the metre, and that y is up.
+GLTF = ('.glb', '.gltf')
+SUFFIXES = ('.ply', '.obj', '.stl', *GLTF)
+UNREADABLE = (
+    *('.step', '.stp', '.iges', '.igs', '.sldprt', '.ipt', '.f3d', '.fcstd', '.x_t', '.scad'),
+    *('.blend', '.fbx', '.dae', '.3ds', '.3mf', '.off', '.usd', '.usdz', '.wrl'),
+)
+Y_UP = np.array([[1, 0, 0], [0, 0, -1], [0, 1, 0]])
 UNITS = {'mm': 0.001, 'cm': 0.01, 'm': 1.0, 'in': 0.0254}
 # Metres. Outside these, the unit is more likely wrong than the object so small or large.
 PLAUSIBLE_SIZES = (0.015, 3.0)
@@ -20,40 +32,75 @@ TRAINING_VIEWS, TEST_VIEWS = 2000, 200
 
 
 def matches(path: Path) -> bool:
-    return bool(_files(path))
+    return bool(_files(path, SUFFIXES + UNREADABLE))
 
 
 def read(path: Path, unit: str | None = None) -> Dataset:
-    """Without a `unit`, millimetres, as long as that gives a plausible size."""
     from triathlon_ros.datasets.rendered_view import RenderedView
-    from triathlon_ros.rendering.mesh import read_mesh
+    from triathlon_ros.rendering.mesh import Mesh
+    from triathlon_ros.rendering.mesh_files import read_shape
 
     folder = path if path.is_dir() else path.parent
+    files, unreadable = _files(path, SUFFIXES), _files(path, UNREADABLE)
+    if not files:
+        raise BadData(f"{unreadable[0]} can't be read; export it as STL, PLY, OBJ or GLB")
     names = bop_models.names_in(folder.resolve().parent) | bop_models.names_in(folder)
-    train: list[Sample] = []
-    test: list[Sample] = []
-    symmetries, remarks = bop_models.symmetries_in(folder, names), []
-    for label, file in _by_label(_files(path), names).items():
-        mesh = read_mesh(file, UNITS[unit or 'mm'])
-        size = ' x '.join(f'{1000 * side:.4g}' for side in mesh.extents) + ' mm'
-        if not unit and not PLAUSIBLE_SIZES[0] <= mesh.extents.max() <= PLAUSIBLE_SIZES[1]:
-            raise BadData(
-                f'{file} would measure {size} if its unit were the millimetre; '
-                f'say which it is with --mesh-unit {"|".join(UNITS)}'
-            )
+    dataset = Dataset(path, [], [], origin='meshes')
+    used = [*files, *unreadable, folder / bop_models.INFO, folder / 'labels.json']
+    all_gltf = all(file.suffix.lower() in GLTF for file in files)
+    meshes, units = {}, {}
+    for label, file in _by_label(files, names).items():
+        shape, companions = read_shape(file)
+        units[label] = _unit_of(file, shape.extents, unit, all_gltf)
+        meshes[label] = file, Mesh(shape, UNITS[units[label]])
+        used += companions
+    metres = {label: UNITS[name] for label, name in units.items()}
+    dataset.symmetries.update(bop_models.symmetries_in(folder, names, metres))
+
+    for label, (file, mesh) in meshes.items():
         colors = 'in its own colours' if mesh.is_painted else 'in any colour, as it has none'
-        shape = 'symmetric' if label in symmetries else 'no symmetry declared'
-        remarks.append(f'{label}: {size}, read as {unit or "mm"}; {shape}; rendered {colors}')
+        symmetry = 'symmetric' if label in dataset.symmetries else 'no symmetry declared'
+        dataset.remarks.append(
+            f'{label}: {_size(mesh.extents)}, read as {units[label]}; {symmetry}; rendered {colors}'
+        )
+        upright = Y_UP if file.suffix.lower() in GLTF else np.eye(3)
         for number in range(TRAINING_VIEWS + TEST_VIEWS):
-            view = RenderedView(mesh, file, number, [zlib.crc32(label.encode()), number])
-            split = train if number < TRAINING_VIEWS else test
+            view = RenderedView(
+                mesh, upright, file, number, [zlib.crc32(os.fsencode(label)), number]
+            )
+            split = dataset.train if number < TRAINING_VIEWS else dataset.test
             split.append(view.sample(label, f'{label}/{number}'))
-    return Dataset(path, train, test, symmetries, origin='meshes', remarks=tuple(remarks))
+    for file in unreadable:
+        dataset.leave_out("models that can't be read (export them as STL, PLY, OBJ or GLB)", file)
+    if path.is_dir():
+        count_unused(dataset, path, used)
+        for label in sorted(dataset.symmetries.keys() - meshes.keys()):
+            dataset.leave_out('symmetries of no mesh', label)
+    return dataset
 
 
-def _files(path: Path) -> list[Path]:
-    files = sorted(path.glob('[!.]*')) if path.is_dir() else [path]
-    return [file for file in files if file.suffix.lower() in SUFFIXES and file.is_file()]
+def _unit_of(file: Path, extents: np.ndarray, given: str | None, all_gltf: bool) -> str:
+    """Without a `given` one, millimetres, as long as that gives a plausible size."""
+    is_gltf = file.suffix.lower() in GLTF
+    usual = 'm' if is_gltf else 'mm'
+    size = extents.max() * UNITS[usual]
+    is_plausible = size <= PLAUSIBLE_SIZES[1] and (is_gltf or size >= PLAUSIBLE_SIZES[0])
+    if not (given or is_plausible):
+        raise BadData(
+            f'{file} would measure {_size(extents * UNITS[usual])} if its unit were {usual}; '
+            f'say which it is with --mesh-unit {"|".join(UNITS)}'
+        )
+    # Beside files that have no unit, the option is meant for those.
+    return usual if not given or (is_gltf and is_plausible and not all_gltf) else given
+
+
+def _size(metres: np.ndarray) -> str:
+    return ' x '.join(f'{1000 * side:.4g}' for side in metres) + ' mm'
+
+
+def _files(path: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    files = shown_in(path) if path.is_dir() else [path]
+    return [file for file in files if file.suffix.lower() in suffixes and file.is_file()]
 
 
 def _by_label(files: list[Path], names: dict[int, str]) -> dict[str, Path]:
@@ -64,6 +111,7 @@ def _by_label(files: list[Path], names: dict[int, str]) -> dict[str, Path]:
     by_label: dict[str, Path] = {}
     for file in files:
         label = bop_models.label_of(file.stem, names)
-        if by_label.setdefault(label, file) != file:
-            raise BadData(f"{by_label[label]} and {file} would both be '{label}'; keep one")
+        if same := [other for name, other in by_label.items() if keyword(name) == keyword(label)]:
+            raise BadData(f"{same[0]} and {file} would both be '{label}'; keep one")
+        by_label[label] = file
     return by_label

@@ -59,7 +59,10 @@ def read(folder: Path) -> Dataset:
         for index, (kind, room) in enumerate(zip(types, rooms, strict=True))
     ]
     train, test = _splits(folder / SPLITS, len(samples))
-    return Dataset(folder, [samples[index] for index in train], [samples[index] for index in test])
+    dataset = Dataset(folder, [samples[i] for i in train], [samples[i] for i in test])
+    for index in sorted({*range(len(samples))} - {*train, *test}):
+        dataset.leave_out('frames in neither split', samples[index].source)
+    return dataset
 
 
 @contextmanager

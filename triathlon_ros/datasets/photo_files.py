@@ -10,26 +10,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from triathlon_ros.datasets.folders import PICTURES, pictures_below
 from triathlon_ros.datasets.sample import ImageFiles
 from triathlon_ros.errors import BadData
 from triathlon_ros.frames.files import is_depth_file, opened, read_color
 
-SUFFIXES = (
-    '.jpg',
-    '.jpeg',
-    '.jfif',
-    '.png',
-    '.bmp',
-    '.webp',
-    '.tif',
-    '.tiff',
-    '.gif',
-    '.ppm',
-    '.pgm',
-)
-UNREADABLE = ('.heic', '.heif', '.avif')
-# What archivers, desktops and network drives leave beside the real files.
-CLUTTER = ('.', '__MACOSX', '@eaDir', 'Thumbs.db', 'desktop.ini')
 # A phone's photo is far larger than any network's input.
 MAX_SIDE = 640
 # Words in a file's or a folder's name that only say which part of a frame it is.
@@ -40,24 +25,14 @@ THUMBNAIL = (24, 18)
 MIN_CHANGE = 5.0
 
 
-def files_below(folder: Path) -> Iterator[Path]:
-    for path in sorted(folder.iterdir()):
-        if not path.name.startswith(CLUTTER):
-            yield from files_below(path) if path.is_dir() else [path]
-
-
-def pictures_below(folder: Path) -> Iterator[Path]:
-    return (path for path in files_below(folder) if path.suffix.lower() in (*SUFFIXES, *UNREADABLE))
-
-
 def pairs_below(folder: Path) -> Iterator[ImageFiles]:
     """Each photo, with the depth image that is named like it."""
     by_name: dict[str, list[Path]] = defaultdict(list)
     for path in pictures_below(folder):
-        name = path.relative_to(folder).with_suffix('').as_posix().lower()
+        name = _name_in(folder, path)
         by_name[ROLE.sub('', name).lstrip('/_- ')].append(path)
     for paths in by_name.values():
-        readable = [path for path in paths if path.suffix.lower() in SUFFIXES]
+        readable = [path for path in paths if path.suffix.lower() in PICTURES]
         if not readable:
             raise BadData(f"{paths[0]} is in a format that can't be read; export it as JPEG")
         depths = [path for path in readable if is_depth_file(path)]
@@ -70,9 +45,15 @@ def pairs_below(folder: Path) -> Iterator[ImageFiles]:
             yield ImageFiles(color, depths[0] if depths else None, max_side=MAX_SIDE)
 
 
+def _name_in(folder: Path, path: Path) -> str:
+    """Washington's a_depthcrop.png goes with a_crop.png."""
+    name = path.relative_to(folder).with_suffix('').as_posix().lower()
+    return re.sub('_(depth|mask)crop$', r'_\1_crop', name)
+
+
 def _is_by_product(path: Path, folder: Path) -> bool:
     """An 8-bit preview of depth, or a mask. By its name alone, "dust mask.jpg" would be one."""
-    words = ROLE.findall(path.relative_to(folder).as_posix().lower())
+    words = ROLE.findall(_name_in(folder, path))
     if 'mask' not in words:
         return 'depth' in words
     with opened(path) as image:

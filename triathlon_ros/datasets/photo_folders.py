@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import hashlib
-import unicodedata
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from triathlon_ros.datasets import photo_files
-from triathlon_ros.datasets.sample import Dataset, ImageFiles, Sample
+from triathlon_ros.datasets.duplicates import one_spelling, without_copies
+from triathlon_ros.datasets.folders import SPLITS, count_unused, pictures_below, shown_in
+from triathlon_ros.datasets.other_formats import refuse_other_formats
+from triathlon_ros.datasets.sample import Dataset, Sample
 from triathlon_ros.errors import BadData
 from triathlon_ros.tables import keyword
 
 LAYOUT = 'photos in LABEL/, or in train/LABEL/ and test/LABEL/'
 KINDS: tuple[str, ...] = ('object', 'scene')
-SPLITS = {
-    **dict.fromkeys(('train', 'training', 'val', 'valid', 'validation'), 'train'),
-    **dict.fromkeys(('test', 'testing', 'eval'), 'test'),
-}
-
-_Found = tuple[str, ImageFiles, Sample]  # with its split
+# What exports call the folder of all their pictures.
+NO_LABEL = re.compile(r'images|imgs?|jpegimages|data|rgb|obj_\w+_data')
 
 
 def matches(folder: Path) -> bool:
@@ -29,24 +27,27 @@ def matches(folder: Path) -> bool:
 
 
 def read(folder: Path) -> Dataset:
-    labels: dict[str, str] = {}
-    found: list[_Found] = []
-    for split, each in _label_folders(folder):
-        # 'Living room' and 'living_room' are one label; macOS stores accents apart.
-        label = labels.setdefault(
-            keyword(each.name), unicodedata.normalize('NFC', each.name.strip())
-        )
-        found += _samples(each, label, split)
-    found = _without_copies(found)
-    used = {path for _, files, _ in found for path in (files.color, files.depth)}
-    train, test = ([s for split, _, s in found if split == name] for name in ('train', 'test'))
-    passed_over = tuple(path for path in photo_files.files_below(folder) if path not in used)
-    return Dataset(folder, train, test, origin='photos', passed_over=passed_over)
+    dataset = Dataset(folder, [], [], origin='photos')
+    label_folders = list(_label_folders(folder))
+    labels = one_spelling((each.name for _, each in label_folders), dataset)
+    for split, each in label_folders:
+        if NO_LABEL.fullmatch(keyword(each.name)):
+            refuse_other_formats(folder)
+            raise BadData(
+                f"{each} would be the label '{each.name}'; name a folder for what it shows. "
+                'Boxes are read from a COCO file, for the kinds object and detect'
+            )
+        for own_split, sample in _samples(each, labels[each.name], split):
+            (dataset.test if own_split == 'test' else dataset.train).append(sample)
+    for parent in dict.fromkeys(each.parent for _, each in label_folders):
+        for empty in sorted({*filter(Path.is_dir, shown_in(parent))} - {*with_pictures(parent)}):
+            dataset.leave_out('folders without pictures', empty)
+    count_unused(dataset, folder)
+    return without_copies(dataset)
 
 
 def with_pictures(folder: Path) -> list[Path]:
-    shown = (p for p in sorted(folder.iterdir()) if not p.name.startswith(photo_files.CLUTTER))
-    return [p for p in shown if p.is_dir() and next(photo_files.pictures_below(p), None)]
+    return [p for p in shown_in(folder) if p.is_dir() and next(pictures_below(p), None)]
 
 
 def _label_folders(folder: Path) -> Iterator[tuple[str, Path]]:
@@ -66,7 +67,7 @@ def _label_folders(folder: Path) -> Iterator[tuple[str, Path]]:
         yield from ((SPLITS[keyword(part.name)], each) for each in with_pictures(part))
 
 
-def _samples(folder: Path, label: str, split: str) -> Iterator[_Found]:
+def _samples(folder: Path, label: str, split: str) -> Iterator[tuple[str, Sample]]:
     """A subfolder is a group. So is a loose photo, with those that look nearly the same."""
     firsts: dict[str, np.ndarray] = {}
     for files in photo_files.pairs_below(folder):
@@ -80,7 +81,7 @@ def _samples(folder: Path, label: str, split: str) -> Iterator[_Found]:
         group = (
             takes[0] if takes else _first_alike(name, photo_files.thumbnail(files.color), firsts)
         )
-        yield own_split, files, Sample(files, label, f'{keyword(label)}/{group}')
+        yield own_split, Sample(files, label, f'{keyword(label)}/{group}')
 
 
 def _first_alike(name: str, thumbnail: np.ndarray, firsts: dict[str, np.ndarray]) -> str:
@@ -89,16 +90,3 @@ def _first_alike(name: str, thumbnail: np.ndarray, firsts: dict[str, np.ndarray]
     )
     firsts.setdefault(group, thumbnail)
     return group
-
-
-def _without_copies(found: list[_Found]) -> list[_Found]:
-    """A copy of a test photo is never trained on."""
-    by_content: dict[bytes, _Found] = {}
-    for split, files, sample in found:
-        digest = hashlib.sha256(files.color.read_bytes()).digest()
-        _, other_files, other = by_content.setdefault(digest, (split, files, sample))
-        if other.label != sample.label:
-            raise BadData(f'{other_files} and {files} are one photo under two labels; remove one')
-        if split == 'test':
-            by_content[digest] = split, files, sample
-    return list(by_content.values())

@@ -5,9 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from triathlon_ros.datasets import index_csv
+from triathlon_ros.datasets.folders import pictures_below
 from triathlon_ros.errors import BadData
-
-SUFFIXES = ('.jpg', '.jpeg', '.png')
 
 
 def training_photos(folder: Path) -> tuple[Path, ...]:
@@ -15,7 +14,7 @@ def training_photos(folder: Path) -> tuple[Path, ...]:
     if folder.is_dir() and index_csv.matches(folder):
         photos = [Path(str(sample.source)) for sample in index_csv.read(folder).train]
     else:
-        photos = sorted(p for p in folder.rglob('[!.]*') if p.suffix.lower() in SUFFIXES)
+        photos = list(pictures_below(folder)) if folder.is_dir() else []
     if not photos:
-        raise BadData(f'{folder} holds no JPEG or PNG photos')
+        raise BadData(f'{folder} holds no photos')
     return tuple(photos)

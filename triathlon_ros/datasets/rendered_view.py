@@ -32,12 +32,15 @@ MAX_NOISE_IN_RADII = 0.03
 class RenderedView:
     has_depth = True
 
-    def __init__(self, mesh: Mesh, file: Path, number: int, seed: list[int]) -> None:
+    def __init__(
+        self, mesh: Mesh, upright: np.ndarray, file: Path, number: int, seed: list[int]
+    ) -> None:
+        """`upright` turns the mesh so that z is up."""
         self._file, self._number, self._seed = file, number, seed
         rng = default_rng([*seed, 0])
         is_above = rng.random() < FROM_ABOVE
         elevation = rng.uniform(0, STEEPEST) if is_above else math.asin(rng.uniform(-1, 1))
-        rotation = looking_from(rng.uniform(0, 2 * math.pi), elevation)
+        rotation = looking_from(rng.uniform(0, 2 * math.pi), elevation) @ upright
         distance = _spread(DISTANCE_IN_RADII, rng)
         self._placement = Placement(mesh, rotation, np.array([0, 0, distance * mesh.radius]))
         is_close = rng.random() < CLOSE_SHARE

@@ -18,6 +18,7 @@ from triathlon_ros.tasks.symmetry import Symmetry
 
 # Where a scene is one video of one object, a group is a stretch of it, not all of it.
 FRAMES_A_GROUP = 20
+NAMES_SHOWN = 3
 ORIGINS = ('labelled', 'photos', 'meshes')
 
 
@@ -48,7 +49,9 @@ class ImageFiles:
     intrinsics: Intrinsics | None = None
     depth_unit: float = MILLIMETRE
     same_size: bool = False  # where the layout promises it
-    max_side: int | None = None  # to shrink colour to; only without boxes and intrinsics
+    max_side: int | None = (
+        None  # to shrink colour to; boxes and intrinsics are in the shrunk pixels
+    )
 
     @property
     def has_depth(self) -> bool:
@@ -138,8 +141,20 @@ class Dataset:
     # Where there are several official splits: the groups that each holds out for testing.
     trials: tuple[frozenset[str], ...] = ()
     origin: str = 'labelled'  # or a folder of 'photos' or 'meshes'; a recipe can tell them apart
-    passed_over: tuple[Path, ...] = ()  # files that the user may have meant to be samples
-    remarks: tuple[str, ...] = ()  # how it was understood, for the user to check
+    # How it was understood, for the user to check.
+    remarks: list[str] = field(default_factory=list)
+    # All that the user may have meant to be a sample and is none: its names, by what it is.
+    left_out: dict[str, list[str]] = field(default_factory=dict)
+
+    def leave_out(self, what: str, name: object) -> None:
+        self.left_out.setdefault(what, []).append(str(name))
+
+    def notes(self) -> Iterator[str]:
+        """What every command that reads a data set prints."""
+        yield from self.remarks
+        for what, names in self.left_out.items():
+            first, more = [*dict.fromkeys(names)][:NAMES_SHOWN], len({*names}) > NAMES_SHOWN
+            yield f'left out {len(names)} {what}: {", ".join(first)}{", ..." * more}'
 
     def digest(self) -> str:
         """Of the samples and how they are split. It is the same in every trial and any folder."""

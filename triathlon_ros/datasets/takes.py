@@ -12,6 +12,8 @@ from PIL import Image
 
 from triathlon_ros.atomic import replacing
 from triathlon_ros.datasets import photo_files, photo_folders
+from triathlon_ros.datasets.box_tracker import BoxTracker
+from triathlon_ros.datasets.folders import HIDDEN, SPLITS
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.blank import MIN_DETAIL, is_blank
 from triathlon_ros.frames.crop import depth_inside
@@ -28,13 +30,16 @@ class Take:
     def __init__(self, photos: Path, label: str, box: Box | None = None) -> None:
         label = label.strip()
         is_reserved = (
-            label.startswith(photo_files.CLUTTER) or keyword(label) in photo_folders.SPLITS
+            HIDDEN.match(label)
+            or keyword(label) in SPLITS
+            or photo_folders.NO_LABEL.fullmatch(keyword(label))
         )
         if not label or is_reserved or '/' in label or not label.isprintable():
             raise BadInput(f"{label!r} can't be a label: it must do as a folder's name of its own")
         photos = photos / 'train' if (photos / 'train').is_dir() else photos
         same = (each for each in photos.glob('*') if keyword(each.name) == keyword(label))
         self.label_folder, self._box = next(same, photos / label), box
+        self._tracker: BoxTracker | None = None
         self.folder: Path | None = None
         self.counts: Counter[str] = Counter(saved=0)
         # Earlier takes count too: a frame in two could end up on both sides of validation.
@@ -45,13 +50,18 @@ class Take:
         ]
 
     def add(self, frame: Frame) -> None:
-        box = frame.checked_box(self._box).clipped(*frame.size)
+        if is_blank(frame):
+            self.counts['blank'] += 1
+            return
+        if (box := self._box_in(frame)) is None:
+            self.counts['without the object'] += 1
+            return
         color = frame.color[
             int(box.y) : int(box.y + box.height), int(box.x) : int(box.x + box.width)
         ]
         thumbnail = photo_files.thumbnail(color)
         alike = (folder for other, folder in self._seen if photo_files.are_alike(thumbnail, other))
-        if is_blank(frame) or np.ptp(thumbnail) < MIN_DETAIL:
+        if np.ptp(thumbnail) < MIN_DETAIL:
             self.counts['blank'] += 1
         elif (seen_in := next(alike, None)) == self.label_folder:
             self.counts['near-duplicate'] += 1
@@ -61,6 +71,15 @@ class Take:
             self._save(color, None if frame.depth is None else depth_inside(frame, box))
             self._seen.append((thumbnail, self.label_folder))
             self.counts['saved'] += 1
+
+    def _box_in(self, frame: Frame) -> Box | None:
+        """The given box marks the object in the first frame, and then follows it."""
+        if self._tracker:
+            return self._tracker.find(frame.color)
+        box = frame.checked_box(self._box).clipped(*frame.size)
+        if self._box:
+            self._tracker = BoxTracker(frame.color, box)
+        return box
 
     def _save(self, color: np.ndarray, depth: np.ndarray | None) -> None:
         if self.folder is None:

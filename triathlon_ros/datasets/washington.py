@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from triathlon_ros.datasets.folders import count_unused, pictures_below
 from triathlon_ros.datasets.sample import Dataset, ImageFiles, Sample
 from triathlon_ros.errors import BadData
 
@@ -17,7 +18,13 @@ COLOR, DEPTH = '_crop.png', '_depthcrop.png'
 
 
 def matches(folder: Path) -> bool:
-    return any(any(folder.glob(f'{level}/*{COLOR}')) for level in LEVELS)
+    """Without the list of trials, only if it has depth and no ordinary photo."""
+
+    def has(ending: str) -> bool:
+        return any(any(folder.glob(f'{level}/*{ending}')) for level in LEVELS)
+
+    only_crops = (picture.name.endswith('crop.png') for picture in pictures_below(folder))
+    return has(COLOR) and bool(_trials_file(folder) or (has(DEPTH) and all(only_crops)))
 
 
 def read(folder: Path) -> Dataset:
@@ -33,14 +40,20 @@ def read(folder: Path) -> Dataset:
         files = ImageFiles(Path(stem + COLOR), Path(stem + DEPTH), same_size=True)
         instance = files.color.parent
         samples.append(Sample(files, instance.parent.name, instance.name))
-    return Dataset(folder, samples, [], trials=_trials(folder, {s.label for s in samples}))
+    dataset = Dataset(folder, samples, [], trials=_trials(folder, {s.label for s in samples}))
+    count_unused(dataset, folder, [folder / TRIALS])
+    return dataset
+
+
+def _trials_file(folder: Path) -> Path | None:
+    return next(filter(Path.exists, (folder / TRIALS, folder.resolve().parent / TRIALS)), None)
 
 
 def _trials(folder: Path, categories: set[str]) -> tuple[frozenset[str], ...]:
-    files = [place / TRIALS for place in (folder, folder.resolve().parent)]
-    file = next((file for file in files if file.exists()), None)
-    if file is None:
-        raise BadData(f"{files[0]} is missing; it is a separate download from the data set's page")
+    if (file := _trials_file(folder)) is None:
+        raise BadData(
+            f"{folder / TRIALS} is missing; it is a separate download from the data set's page"
+        )
     parts = re.split(r'\*+\s*trial\s+\d+\s*\*+', file.read_text('utf-8-sig'))[1:]
     if not parts:
         raise BadData(f'{file} has no heading such as "****** trial 1 ******"')

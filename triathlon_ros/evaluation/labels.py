@@ -14,7 +14,7 @@ from triathlon_ros.datasets.sample import Sample
 from triathlon_ros.errors import BadData
 from triathlon_ros.evaluation import metrics
 from triathlon_ros.evaluation.assessment import Trial
-from triathlon_ros.frames.rotations import angle_between, from_quaternion
+from triathlon_ros.frames.rotations import from_quaternion
 from triathlon_ros.tables import keyword
 from triathlon_ros.tasks.answer import Answer
 from triathlon_ros.tasks.symmetry import Symmetry
@@ -61,8 +61,9 @@ def graded(trial: Trial, samples: Sequence[Sample]) -> Iterator[Graded]:
     for sample, answer in zip(samples, trial.answers(samples), strict=True):
         truth, error = labels.get(keyword(sample.label)), None
         if truth and answer and answer.pose and sample.rotation is not None:
-            twins = sample.rotation @ info.symmetries.get(truth, Symmetry()).rotations()
-            error = math.degrees(angle_between(from_quaternion(answer.pose.orientation), twins))
+            symmetry = info.symmetries.get(truth, Symmetry())
+            estimate = from_quaternion(answer.pose.orientation)
+            error = math.degrees(symmetry.error(estimate, sample.rotation))
         yield Graded(truth, answer, error)
 
 

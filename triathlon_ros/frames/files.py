@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 import io
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from triathlon_ros.errors import BadInput
-from triathlon_ros.frames.frame import check_size
+from triathlon_ros.frames.frame import MAX_PIXELS, MAX_SIDE, check_size
 
 MILLIMETRE = 0.001
+SHRUNK_SIDE = 2048
+ANY_SIDE = 2**16
 
 
 @contextmanager
 def opened(
     source: Path | bytes, formats: list[str] | None = None, enough: int | None = None
 ) -> Iterator[Image.Image]:
-    """An image whose size is within the limit, and whose pixels are not decoded yet.
+    """An image whose pixels are not decoded yet, within a frame's limit unless it will be shrunk.
 
-    A JPEG may come smaller than it is, though with `enough` pixels a side.
+    For that, give the pixels a side that are `enough`: a JPEG may then come smaller than it is.
     """
     name = str(source) if isinstance(source, Path) else 'the compressed image'
     try:
@@ -31,14 +35,16 @@ def opened(
         with Image.open(stream, formats=formats) as image:
             if enough:
                 image.draft(None, (enough, enough))
-            check_size(*image.size)
+            else:
+                check_size(*image.size)
             yield image
     except FileNotFoundError:
         raise BadInput(f'{name} is missing') from None
     except (IsADirectoryError, PermissionError) as error:
         raise BadInput(f"{name} can't be read: {error.strerror}") from None
     except Image.DecompressionBombError:
-        raise BadInput(f'{name} is above the limit of 8192x4320 (8K)') from None
+        limit = '178 megapixels' if enough else '8192x4320 (8K)'
+        raise BadInput(f'{name} is above the limit of {limit}') from None
     except Image.UnidentifiedImageError:
         raise BadInput(f'{name} is corrupt, or not in a known image format') from None
     except BadInput as error:
@@ -70,6 +76,47 @@ def to_metres(units: np.ndarray, unit: float = MILLIMETRE) -> np.ndarray:
     return units.astype(np.float32) * np.float32(unit)
 
 
+@dataclass(frozen=True)
+class PictureSize:
+    """Widths and heights of a picture file."""
+
+    stored: tuple[int, int]
+    orientation: int  # EXIF's, from 1 to 8
+
+    @property
+    def is_transposed(self) -> bool:
+        return self.orientation > 4
+
+    @property
+    def shown(self) -> tuple[int, int]:
+        return self.stored[::-1] if self.is_transposed else self.stored
+
+    @property
+    def max_side(self) -> int | None:
+        """What to shrink it to, if it is too large for a frame."""
+        fits = max(self.stored) <= MAX_SIDE and math.prod(self.stored) <= MAX_PIXELS
+        return None if fits else SHRUNK_SIDE
+
+    @property
+    def read(self) -> tuple[int, int]:
+        return self.within(self.max_side)
+
+    def within(self, max_side: int | None) -> tuple[int, int]:
+        scale = min(max_side / max(self.stored), 1) if max_side else 1
+        width, height = (max(round(side * scale), 1) for side in self.shown)
+        return width, height
+
+
+def picture_size(path: Path) -> PictureSize:
+    with opened(path, enough=ANY_SIDE) as image:
+        # A PNG's own method would decode it, in case there is more after the pixels.
+        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+        orientation = orientation if orientation in range(1, 9) else 1
+        # Pillow gives a TIFF's size as it is shown.
+        is_swapped = image.format == 'TIFF' and orientation > 4
+        return PictureSize(image.size[::-1] if is_swapped else image.size, orientation)
+
+
 def read_color(path: Path, max_side: int | None = None) -> np.ndarray:
     with opened(path, enough=max_side) as image:
         ImageOps.exif_transpose(image, in_place=True)
@@ -78,9 +125,8 @@ def read_color(path: Path, max_side: int | None = None) -> np.ndarray:
             white = Image.new('RGBA', image.size, 'white')
             image = Image.alpha_composite(white, image.convert('RGBA'))
         pixels = color_pixels(image)
-    if max_side and (scale := max_side / max(pixels.shape)) < 1:
-        size = [max(round(side * scale), 1) for side in pixels.shape[1::-1]]
-        return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+    if max_side and max(pixels.shape) > max_side:
+        return cv2.resize(pixels, picture_size(path).within(max_side), interpolation=cv2.INTER_AREA)
     return pixels
 
 

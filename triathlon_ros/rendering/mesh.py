@@ -4,16 +4,11 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import trimesh
 from embreex.mesh_construction import TriangleMesh
 from embreex.rtcore_scene import EmbreeScene
-
-from triathlon_ros.errors import BadData
-
-MAX_BYTES = 200 * 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,18 +57,6 @@ class Mesh:
         return self._scene.run(*_rays(origins, direction)) >= 0
 
 
-def read_mesh(path: Path, unit: float) -> Mesh:
-    if path.stat().st_size > MAX_BYTES:
-        raise BadData(f'{path} is above the limit of {MAX_BYTES >> 20} MB; simplify the mesh')
-    try:
-        shape = trimesh.load_mesh(path)
-    except Exception as error:  # Each of trimesh's parsers fails in its own way.
-        raise BadData(f"{path} can't be read as a mesh: {error}") from None
-    if not shape.area > 0:
-        raise BadData(f'{path} has no faces; it may be damaged, or a point cloud')
-    return Mesh(shape, unit)
-
-
 def _paint_of(shape: trimesh.Trimesh) -> tuple[np.ndarray | None, np.ndarray]:
     """A texture and each face's corners in it, or else no texture and the corners' colours."""
     visual = shape.visual
@@ -82,6 +65,9 @@ def _paint_of(shape: trimesh.Trimesh) -> tuple[np.ndarray | None, np.ndarray]:
         image = getattr(material, 'image', None) or getattr(material, 'baseColorTexture', None)
         if image is not None and visual.uv is not None:
             return np.asarray(image.convert('RGB')), np.asarray(visual.uv)[shape.faces]
+        if 'color' in visual.vertex_attributes:
+            colors = trimesh.visual.color.to_rgba(visual.vertex_attributes['color'])
+            return None, colors[shape.faces][..., :3]
         return None, np.broadcast_to(material.main_color[:3], (len(shape.faces), 3, 3))
     if visual.kind == 'vertex':
         return None, np.asarray(visual.vertex_colors)[shape.faces][..., :3]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from triathlon_ros import __version__
+from triathlon_ros.datasets.learned import learned_record
 from triathlon_ros.datasets.splits import group_tag, groups_digest
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.clusters import Clusters
@@ -53,6 +54,7 @@ def new_task(
             **job.record(),
             **split_record(examples, validation),
             'validation_groups': sorted({group_tag(s.group) for s in validation.samples}),
+            **learned_record(job.dataset, job.start.info.training if job.start else None),
             'untested_labels': sorted({*job.labels}.difference(*tested)),
             **_confusion_record(fitted, job.labels),
             'epoch': loop.epoch,

@@ -64,7 +64,9 @@ class PoseObjective(LabelObjective):
         self, labels: Sequence[str], recipe: Recipe, symmetries: dict[str, Symmetry]
     ) -> None:
         super().__init__(labels, recipe, symmetries)
-        twins = [symmetries.get(label, Symmetry()).rotations() for label in labels]
+        by_label = [symmetries.get(label, Symmetry()) for label in labels]
+        self._is_any_turn = torch.tensor([symmetry.is_any_turn for symmetry in by_label])
+        twins = [symmetry.rotations() for symmetry in by_label]
         most = max(map(len, twins))
         self._twins = torch.tensor(np.stack([np.resize(t, (most, 3, 3)) for t in twins])).float()
 
@@ -97,6 +99,8 @@ class PoseObjective(LabelObjective):
         self._twins = self._twins.to(outputs.device)
         targets = truth['rotation'][:, None] @ self._twins[label]
         trace = (rotation[:, None] * targets).sum(dim=(2, 3)).amax(dim=1)
+        self._is_any_turn = self._is_any_turn.to(outputs.device)
+        trace = trace.masked_fill(self._is_any_turn[label], 3)
         return ((trace - 1) / 2).clamp(-MAX_COSINE, MAX_COSINE).acos(), slot[:, -1].clamp(-8, 3)
 
 
