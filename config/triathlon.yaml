@@ -1,4 +1,5 @@
-# The defaults. Copy this file, and pass it with params_file:=FILE.
+# The node and its launch file read their defaults and descriptions from here. To change some,
+# copy this file, and pass it with params_file:=FILE.
 /**:
   ros__parameters:
     # Names of shipped tasks, task files, or folders of them. A task is named after its file.

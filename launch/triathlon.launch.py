@@ -16,33 +16,10 @@ from launch_ros.parameter_descriptions import ParameterValue
 from launch_ros.substitutions import FindPackageShare
 
 from launch import Action, LaunchContext, LaunchDescription
+from triathlon_ros.ros.parameter_file import DEFAULTS, MEANINGS
 
 VISIT = 'visit_all_entities_and_collect_futures'
-TEXTS = {
-    'camera': 'realsense, orbbec, zed, oak or azure_kinect: sets the four topics',
-    'camera_namespace': "the namespace or name that the camera's driver was given",
-    'stream_tasks': "tasks to publish in place of their kinds' defaults, with commas between",
-    'stream_box': 'x,y,width,height of what the object and pose topics look at',
-    'tasks': 'shipped tasks, task files or folders, with commas between',
-    'task_folders': 'folders that load_task may read, with commas between',
-    'device': 'auto, cpu or cuda',
-    'precision': 'auto, fp32 or int8',
-    'backbone': 'path of the ResNet-18 weights',
-    'color_transport': 'raw or compressed',
-    'depth_transport': 'raw, compressedDepth or compressed',
-    'depth_to_color': 'x,y,z,qx,qy,qz,qw: register unaligned depth with this transform',
-}
-SCALARS = {
-    'max_frame_age': 'seconds after its arrival that a frame may be used',
-    'max_skew': 'seconds between a colour image and its depth',
-    'frame_timeout': 'seconds that a request waits for a frame after not_before',
-    'max_requests': 'requests that may wait before the node answers BUSY',
-    'memory_budget': 'megabytes for the streams kept ready on a CPU; 0 for eleven streams',
-    'require_depth': 'true refuses where depth fails, and never hallucinates it',
-    'stream_rate': 'results a second on the topics',
-    'autostart': 'false leaves the node unconfigured, for a lifecycle manager',
-    'use_sim_time': 'true follows /clock',
-}
+PARAMETERS = DEFAULTS | {'use_sim_time': False}
 TOPICS = {
     'color_topic': 'color/image',
     'color_info_topic': 'color/camera_info',
@@ -51,8 +28,8 @@ TOPICS = {
 }
 ARGUMENTS = {
     'params_file': 'a copy of config/triathlon.yaml; other arguments override it',
-    **TEXTS,
-    **SCALARS,
+    **MEANINGS,
+    'use_sim_time': 'true follows /clock',
     **{argument: f'the topic for {name}' for argument, name in TOPICS.items()},
     'namespace': "the node's namespace; with commas between, one node for each",
     'rviz': 'true also starts RViz',
@@ -110,7 +87,7 @@ def _nodes(values: dict[str, str]) -> list[Node]:
     namespaces = list(dict.fromkeys(each.strip() for each in values['namespace'].split(',')))
     nodes = []
     for namespace in namespaces:
-        given = {name: values[name] for name in (*TEXTS, *SCALARS, *TOPICS) if values[name]}
+        given = {name: values[name] for name in (*PARAMETERS, *TOPICS) if values[name]}
         if len(namespaces) > 1:
             given = _for_one_of_several(given)
         given = {n: text.replace('{namespace}', namespace.strip('/')) for n, text in given.items()}
@@ -151,9 +128,12 @@ def _for_one_of_several(given: dict[str, str]) -> dict[str, str]:
 def _triathlon(given: dict[str, str], params_file: str, common: dict[str, Any]) -> Node:
     # Typed as text, so that YAML doesn't read a task called "no" or "1" as something else.
     parameters = {
-        name: ParameterValue(given[name], value_type=str) for name in TEXTS if name in given
+        name: ParameterValue(given[name], value_type=str)
+        if isinstance(default, str | list)
+        else yaml.safe_load(given[name])
+        for name, default in PARAMETERS.items()
+        if name in given
     }
-    parameters |= {name: yaml.safe_load(given[name]) for name in SCALARS if name in given}
     return Node(
         package='triathlon_ros',
         executable='triathlon_node',

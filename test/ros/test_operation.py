@@ -3,11 +3,9 @@ import subprocess
 import sys
 import time
 from ast import literal_eval
-from dataclasses import asdict
 from pathlib import Path
 
 import pytest
-import yaml
 from ament_index_python import get_package_share_directory
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from lifecycle_msgs.msg import Transition
@@ -18,10 +16,14 @@ from rclpy.parameter import Parameter
 from support import wire
 from support.live import Robot, eventually, now, streaming, unique_namespace
 from support.pictures import make_frame
+from triathlon_ros.camera.feed import MAX_SKEW
+from triathlon_ros.errors import BadInput
 from triathlon_ros.ros.conversions import SERVICES, status_name, time_from
 from triathlon_ros.ros.messages import frame_message
 from triathlon_ros.ros.node import preview
 from triathlon_ros.ros.node.parameters import NAMES, Parameters
+from triathlon_ros.ros.parameter_file import DEFAULTS
+from triathlon_ros.tasks.catalog import SHIPPED
 from triathlon_ros.tools.harness.node_process import NodeProcess
 
 FRAME = make_frame()
@@ -111,9 +113,34 @@ def test_parameters_are_described_and_the_file_holds_their_defaults(shared_robot
     ).descriptors
     assert all(each.description and each.additional_constraints for each in described)
     assert described[NAMES.index('max_skew')].floating_point_range[0].to_value == 5
-    config = Path(get_package_share_directory('triathlon_ros')) / 'config/triathlon.yaml'
-    values = yaml.safe_load(config.read_text())['/**']['ros__parameters']
-    assert tuple(values) == NAMES and asdict(Parameters.from_values(values)) == asdict(Parameters())
+    assert described[NAMES.index('autostart')].description.startswith('false leaves the node')
+    defaults = Parameters.from_values({})
+    assert set(DEFAULTS) == set(NAMES)
+    assert (defaults.tasks, defaults.max_skew) == (SHIPPED, MAX_SKEW)
+
+
+def test_parameters_are_read_as_users_type_them():
+    typed = {'depth_to_color': '[.5, 0,0,0,0,0,1]', 'tasks': ' a, 1,', 'stream_box': [1, 2, 3, 4]}
+    read = Parameters.from_values(typed | {'depth_transport': 'COMPRESSEDDEPTH', 'max_skew': 1})
+    assert (read.depth_to_color[0], read.tasks, read.stream_box) == (0.5, ('a', '1'), (1, 2, 3, 4))
+    assert (read.depth_transport, read.max_skew) == ('compressedDepth', 1.0)
+
+
+@pytest.mark.parametrize(
+    ('name', 'value', 'wanted'),
+    [
+        ('device', 'tpu', 'one of auto, cpu, cuda'),
+        ('max_requests', True, 'a whole number from 1 to 128'),
+        ('max_skew', float('nan'), 'a number from 0 to 5'),
+        ('tasks', [1], 'a list of strings'),
+        ('stream_box', '1,x', 'a list of numbers'),
+        ('autostart', 'maybe', 'true or false'),
+    ],
+)
+def test_a_wrong_parameter_is_told_what_it_must_be(name, value, wanted):
+    with pytest.raises(BadInput) as caught:
+        Parameters.from_values({name: value})
+    assert str(caught.value) == f'the parameter {name} must be {wanted}, not {value!r}'
 
 
 def test_a_later_override_wins_whatever_its_type(tmp_path):

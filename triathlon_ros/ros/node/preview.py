@@ -20,7 +20,7 @@ from triathlon_ros.errors import BadInput
 from triathlon_ros.ros.conversions import SERVICES
 from triathlon_ros.ros.fastdds import request_topic
 from triathlon_ros.ros.node.camera_input import IMAGES, candidate_inputs
-from triathlon_ros.ros.node.parameters import NAMES, Parameters
+from triathlon_ros.ros.node.parameters import Parameters
 
 PARAMETER_FLAGS = ('-p', '--param', '--params-file')
 
@@ -63,8 +63,7 @@ def _look(argv: list[str], sender: Connection) -> None:
         )
         found.overrides |= {name: p.value for name, p in nodes[-1]._parameter_overrides.items()}
     with suppress(BadInput):
-        ours = {name: value for name, value in found.overrides.items() if name in NAMES}
-        candidates = candidate_inputs(nodes[-1], Parameters.from_values(ours))
+        candidates = candidate_inputs(nodes[-1], Parameters.from_values(found.overrides))
         found.streams = [{inputs[name] for inputs in candidates} for name in IMAGES]
     prefix = nodes[-1].get_fully_qualified_name()
     services = ['perceive', *(name for _, name in SERVICES.values())]
