@@ -10,12 +10,12 @@ from triathlon_ros import Box, Frame, Intrinsics
 from triathlon_ros.datasets.sample import Sample
 from triathlon_ros.frames.depth_holes import with_depth_holes
 from triathlon_ros.frames.inputs import InputSpec
-from triathlon_ros.training.backgrounds import Backgrounds
+from triathlon_ros.training.augmentation.backgrounds import Backgrounds
+from triathlon_ros.training.augmentation.geometry import rolled
+from triathlon_ros.training.augmentation.negatives import stranger
+from triathlon_ros.training.augmentation.view import View
 from triathlon_ros.training.examples import Examples
-from triathlon_ros.training.geometry import rolled
 from triathlon_ros.training.recipe import Augmentation
-from triathlon_ros.training.strangers import stranger
-from triathlon_ros.training.view import View
 
 
 @dataclass(frozen=True)

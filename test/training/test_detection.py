@@ -16,10 +16,15 @@ from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.tasks import pyramid
 from triathlon_ros.tasks.kinds.detection import TYPICAL_REACH, decode
 from triathlon_ros.tasks.task_file import read_task
-from triathlon_ros.training.detection.examples import BACKGROUND, IGNORED, FrameExamples, assign
-from triathlon_ros.training.detection.objective import DetectionObjective
-from triathlon_ros.training.detection.readout import Pyramid
 from triathlon_ros.training.network import FinishedStream
+from triathlon_ros.training.objectives.detection import DetectionObjective
+from triathlon_ros.training.objectives.detection_targets import (
+    BACKGROUND,
+    IGNORED,
+    FrameExamples,
+    assign,
+)
+from triathlon_ros.training.objectives.pyramid import Pyramid
 from triathlon_ros.training.recipe import Augmentation, load_recipe
 
 SMALL = """

@@ -9,8 +9,8 @@ from triathlon_ros.datasets.sample import InMemory, Sample
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.inputs import InputSpec
-from triathlon_ros.training.distillation import cut_from
 from triathlon_ros.training.examples import Examples, place_key
+from triathlon_ros.training.objectives.distillation import cut_from
 from triathlon_ros.training.recipe import Augmentation, load_recipe
 
 BOX = Box(60, 30, 120, 100)

@@ -4,7 +4,7 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from triathlon_ros.tasks.symmetry import Symmetry
-from triathlon_ros.training.label_objectives import LabelObjective, PoseObjective
+from triathlon_ros.training.objectives.labels import LabelObjective, PoseObjective
 from triathlon_ros.training.recipe import load_recipe
 
 RECIPE = load_recipe('default', 'pose', 'rgb', 'bat')

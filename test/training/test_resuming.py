@@ -10,9 +10,9 @@ from triathlon_ros.errors import BadInput
 from triathlon_ros.tasks.task_file import read_task
 from triathlon_ros.training.best_epoch import BestEpoch
 from triathlon_ros.training.job import Job
-from triathlon_ros.training.loop import Loop
 from triathlon_ros.training.recipe import load_recipe
 from triathlon_ros.training.train import train
+from triathlon_ros.training.trainer import Loop
 
 
 def stop_after(epoch):

@@ -6,7 +6,7 @@ import pytest
 from support.datasets import write_index
 from support.tasks import make_task
 from triathlon_ros.datasets import read_dataset
-from triathlon_ros.training.finishing import split_record
+from triathlon_ros.training.finishing.assembly import split_record
 from triathlon_ros.training.job import Job
 from triathlon_ros.training.preparation import prepare
 from triathlon_ros.training.recipe import load_recipe

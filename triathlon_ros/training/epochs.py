@@ -10,15 +10,15 @@ import torch
 from torch import nn
 
 from triathlon_ros.training.best_epoch import BestEpoch
-from triathlon_ros.training.calibration import mixed, plain_shares
 from triathlon_ros.training.checkpoint import Checkpoint
-from triathlon_ros.training.distillation import MapDistillation, ViewDistillation
 from triathlon_ros.training.examples import Examples
+from triathlon_ros.training.fusion import mixed, plain_shares
 from triathlon_ros.training.job import Job
-from triathlon_ros.training.loop import Loop
 from triathlon_ros.training.network import TaskNetwork
-from triathlon_ros.training.objective import Objective
-from triathlon_ros.training.teacher import embed_maps, embed_views
+from triathlon_ros.training.objectives.base import Objective
+from triathlon_ros.training.objectives.distillation import MapDistillation, ViewDistillation
+from triathlon_ros.training.objectives.teacher import embed_maps, embed_views
+from triathlon_ros.training.trainer import Loop
 
 # On a GPU, an epoch can take less time than saving and validating it.
 GPU_SECONDS_A_REPORT = 60

@@ -13,11 +13,11 @@ from numpy.random import Generator, default_rng
 from triathlon_ros.datasets.sample import Sample
 from triathlon_ros.frames.depth_holes import with_depth_holes
 from triathlon_ros.frames.inputs import InputSpec
-from triathlon_ros.training import geometry, sensor
-from triathlon_ros.training.backgrounds import Backgrounds
+from triathlon_ros.training.augmentation import geometry, sensor
+from triathlon_ros.training.augmentation.backgrounds import Backgrounds
+from triathlon_ros.training.augmentation.negatives import close_up, stranger
+from triathlon_ros.training.augmentation.view import View, spanning
 from triathlon_ros.training.recipe import Augmentation
-from triathlon_ros.training.strangers import close_up, stranger
-from triathlon_ros.training.view import View, spanning
 
 MAX_HOLES = 0.45
 Key = tuple[int, int]  # epoch, index

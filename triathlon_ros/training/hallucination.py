@@ -21,7 +21,7 @@ from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.resnet import CONVS
 from triathlon_ros.tasks.task import Task
 from triathlon_ros.training.network import AdaptedStream, FinishedStream, TaskNetwork
-from triathlon_ros.training.objective import Objective
+from triathlon_ros.training.objectives.base import Objective
 from triathlon_ros.training.precision import mixed_precision
 from triathlon_ros.training.recipe import Hallucination
 from triathlon_ros.training.step import Step

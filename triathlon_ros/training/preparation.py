@@ -13,10 +13,10 @@ from triathlon_ros.datasets.splits import split_by_group
 from triathlon_ros.errors import BadData
 from triathlon_ros.frames.files import read_color
 from triathlon_ros.tasks.task import Task
-from triathlon_ros.training.backgrounds import Backgrounds
+from triathlon_ros.training.augmentation.backgrounds import Backgrounds
 from triathlon_ros.training.examples import Examples
 from triathlon_ros.training.job import Job
-from triathlon_ros.training.loop import steps_an_epoch
+from triathlon_ros.training.trainer import steps_an_epoch
 from triathlon_ros.training.warm_start import split_after, split_as
 
 # Decoding a frame costs as much as augmenting it, so frames are kept, in this share of the memory.

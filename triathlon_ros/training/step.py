@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from triathlon_ros.training.objective import Objective
+from triathlon_ros.training.objectives.base import Objective
 
 
 @dataclass(frozen=True)

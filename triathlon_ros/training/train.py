@@ -19,7 +19,8 @@ from triathlon_ros.tasks.task import Task
 from triathlon_ros.tasks.task_file import write_task
 from triathlon_ros.training.checkpoint import Checkpoint
 from triathlon_ros.training.epochs import EpochReport, Stage
-from triathlon_ros.training.finishing import new_task, split_record, with_hallucination
+from triathlon_ros.training.finishing.assembly import new_task, split_record, with_hallucination
+from triathlon_ros.training.finishing.quantization import with_int8
 from triathlon_ros.training.hallucination import (
     STREAM,
     Imitation,
@@ -27,11 +28,10 @@ from triathlon_ros.training.hallucination import (
     hallucination_inputs,
 )
 from triathlon_ros.training.job import Job
-from triathlon_ros.training.loop import Loop
 from triathlon_ros.training.network import AdaptedStream, TaskNetwork
-from triathlon_ros.training.objective import objective_class
+from triathlon_ros.training.objectives.base import objective_class
 from triathlon_ros.training.preparation import prepare
-from triathlon_ros.training.quantization import with_int8
+from triathlon_ros.training.trainer import Loop
 from triathlon_ros.training.warm_start import take_up
 
 

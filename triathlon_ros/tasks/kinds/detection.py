@@ -65,7 +65,7 @@ class ObjectDetection(Kind):
     takes_box = False
     gives_position = detects = True
     features = pyramid.CHANNELS
-    objective = 'triathlon_ros.training.detection.objective:DetectionObjective'
+    objective = 'triathlon_ros.training.objectives.detection:DetectionObjective'
     assessment = 'triathlon_ros.evaluation.detection:DetectionAssessment'
 
     def outputs(self, labels: int, rotation_form: RotationForm) -> int:

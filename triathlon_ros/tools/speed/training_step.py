@@ -15,10 +15,10 @@ from triathlon_ros.tools.speed.subjects import box_in, camera_frame
 from triathlon_ros.tools.speed.timing import Contender, medians_in_turns
 from triathlon_ros.training.batches import batches, in_order
 from triathlon_ros.training.examples import Examples
-from triathlon_ros.training.label_objectives import LabelObjective
-from triathlon_ros.training.loop import Loop
 from triathlon_ros.training.network import AdaptedStream, TaskNetwork
+from triathlon_ros.training.objectives.labels import LabelObjective
 from triathlon_ros.training.recipe import load_recipe
+from triathlon_ros.training.trainer import Loop
 
 SIDE, BATCH_SIZE = 112, 32
 

@@ -9,7 +9,7 @@ import numpy as np
 from triathlon_ros.datasets.sample import Sample
 from triathlon_ros.tasks.clusters import Clusters, nearest_distance
 from triathlon_ros.training.examples import Examples
-from triathlon_ros.training.loop import Loop, Predictions
+from triathlon_ros.training.trainer import Loop, Predictions
 
 CLUSTER_VIEWS = 1500
 MIN_SAMPLES_A_LABEL = 20

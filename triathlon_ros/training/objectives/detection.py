@@ -16,10 +16,10 @@ from triathlon_ros.evaluation.matching import Matches, Wanted, match
 from triathlon_ros.tasks.kinds.detection import EDGES, MAX_LOG_REACH, TYPICAL_REACH, decode, line_up
 from triathlon_ros.tasks.symmetry import Symmetry
 from triathlon_ros.tasks.task import Calibration
-from triathlon_ros.training.calibration import TEMPERATURES
-from triathlon_ros.training.detection.examples import BACKGROUND, IGNORED, FrameExamples
-from triathlon_ros.training.detection.readout import Pyramid
-from triathlon_ros.training.objective import Objective, Truth
+from triathlon_ros.training.fusion import TEMPERATURES
+from triathlon_ros.training.objectives.base import Objective, Truth
+from triathlon_ros.training.objectives.detection_targets import BACKGROUND, IGNORED, FrameExamples
+from triathlon_ros.training.objectives.pyramid import Pyramid
 from triathlon_ros.training.recipe import Recipe
 
 # Nearly every location is background, and a head that starts unsure of that drowns in it.

@@ -11,11 +11,11 @@ from triathlon_ros.datasets.splits import group_tag, groups_digest
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.clusters import Clusters
 from triathlon_ros.tasks.task import Calibration, Head, Task, TaskInfo
-from triathlon_ros.training.calibration import fit_shares, mixed, plain_shares
 from triathlon_ros.training.examples import Examples
-from triathlon_ros.training.familiarity import fit_clusters, max_distance, varied
+from triathlon_ros.training.finishing.familiarity import fit_clusters, max_distance, varied
+from triathlon_ros.training.fusion import fit_shares, mixed, plain_shares
 from triathlon_ros.training.job import Job
-from triathlon_ros.training.loop import Loop
+from triathlon_ros.training.trainer import Loop
 
 # Enough for a threshold that only one view in fifty passes.
 LIMIT_VIEWS = 400

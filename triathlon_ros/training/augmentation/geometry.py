@@ -12,7 +12,7 @@ from numpy.random import Generator
 from triathlon_ros.frames.crop import OUTSIDE_COLOR, crop_color, crop_depth
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.rotations import about_axis
-from triathlon_ros.training.view import View, spanning
+from triathlon_ros.training.augmentation.view import View, spanning
 
 # A rolled view holds the object and its surroundings, at this many pixels a side.
 CANVAS_IN_BOXES = 2.0

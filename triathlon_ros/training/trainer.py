@@ -13,10 +13,10 @@ from tqdm import trange
 
 from triathlon_ros.errors import BadInput
 from triathlon_ros.training.batches import batches, in_order, joined, shuffled
-from triathlon_ros.training.calibration import mixed, plain_shares
 from triathlon_ros.training.examples import Examples
+from triathlon_ros.training.fusion import mixed, plain_shares
 from triathlon_ros.training.network import TaskNetwork, pooled
-from triathlon_ros.training.objective import Objective
+from triathlon_ros.training.objectives.base import Objective
 from triathlon_ros.training.optimizers import create_optimizer, rate_factor
 from triathlon_ros.training.precision import mixed_precision
 from triathlon_ros.training.recipe import Recipe

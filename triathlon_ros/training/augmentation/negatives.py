@@ -10,9 +10,9 @@ from numpy.random import Generator
 
 from triathlon_ros.datasets.sample import Sample
 from triathlon_ros.frames.frame import Box, Frame
-from triathlon_ros.training.backgrounds import Backgrounds, clutter
-from triathlon_ros.training.geometry import rolled
-from triathlon_ros.training.view import View
+from triathlon_ros.training.augmentation.backgrounds import Backgrounds, clutter
+from triathlon_ros.training.augmentation.geometry import rolled
+from triathlon_ros.training.augmentation.view import View
 
 MAX_OVERLAP = 0.3
 ATTEMPTS = 30

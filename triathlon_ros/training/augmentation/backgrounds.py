@@ -15,8 +15,8 @@ from triathlon_ros.frames.crop import crop_color
 from triathlon_ros.frames.files import read_color
 from triathlon_ros.frames.frame import Frame
 from triathlon_ros.rendering.clutter import blob, drawing
-from triathlon_ros.training.geometry import zoomed
-from triathlon_ros.training.view import View
+from triathlon_ros.training.augmentation.geometry import zoomed
+from triathlon_ros.training.augmentation.view import View
 
 PHOTO_SHARE = 0.6
 # Decoding a photo takes longer than a training step on it, so some are kept.

@@ -20,7 +20,7 @@ from triathlon_ros.tasks.task import MODALITIES, Int8Scales, Task
 from triathlon_ros.training.batches import batches, in_order, joined
 from triathlon_ros.training.examples import Examples
 from triathlon_ros.training.network import FinishedStream
-from triathlon_ros.training.objective import Objective
+from triathlon_ros.training.objectives.base import Objective
 
 RANGE_VIEWS = 128
 BATCH_SIZE = 8

@@ -11,8 +11,8 @@ from functools import cached_property
 import numpy as np
 
 from triathlon_ros.tasks import pyramid
+from triathlon_ros.training.augmentation.view import View
 from triathlon_ros.training.examples import Examples
-from triathlon_ros.training.view import View
 
 # A box is found on the levels where its mean side is between these many strides.
 SIDE_IN_STRIDES = (2.5, 10)

@@ -14,8 +14,8 @@ from triathlon_ros.evaluation.metrics import percent
 from triathlon_ros.tasks.kinds.pose import rotation_slots
 from triathlon_ros.tasks.symmetry import Symmetry
 from triathlon_ros.tasks.task import Calibration
-from triathlon_ros.training.calibration import best_temperature, calibrate
-from triathlon_ros.training.objective import Objective
+from triathlon_ros.training.fusion import best_temperature, calibrate
+from triathlon_ros.training.objectives.base import Objective
 from triathlon_ros.training.recipe import Recipe
 
 # The arccosine's gradient is unbounded at 1; this caps it at about a quarter of a degree.

@@ -1,1 +1,0 @@
-"""Teach and measure tasks that detect."""

@@ -1,0 +1,1 @@
+"""After the last epoch: heads, calibration, clusters and int8 scales."""

@@ -1,0 +1,1 @@
+"""What a network learns: the losses of each kind of task, and of a teacher."""
