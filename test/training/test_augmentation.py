@@ -12,7 +12,7 @@ from triathlon_ros.frames.depth_holes import with_depth_holes
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.training.augmentation.backgrounds import Backgrounds
 from triathlon_ros.training.augmentation.geometry import rolled
-from triathlon_ros.training.augmentation.negatives import stranger
+from triathlon_ros.training.augmentation.negatives import Negatives
 from triathlon_ros.training.augmentation.view import View
 from triathlon_ros.training.examples import Examples
 from triathlon_ros.training.recipe import Augmentation
@@ -84,7 +84,7 @@ def test_an_example_of_none_has_depth_of_its_own(has_mask):
     sample = Sample(InMemory(frame), 'a', 'g', box, mask=(lambda: inside) if has_mask else None)
     for seed in range(12):
         own = View.of(sample, with_depth=True)
-        none = stranger(own, sample, Backgrounds(), np.random.default_rng(seed))
+        none = Negatives().view(own, Backgrounds(), np.random.default_rng(seed))
         if has_mask:
             own = rolled(own, np.random.default_rng(seed).uniform(0, 2 * np.pi))
         assert np.mean((none.frame.depth == own.frame.depth)[none.silhouette]) < 0.5

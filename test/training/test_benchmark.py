@@ -121,9 +121,12 @@ def test_a_run_folder_of_format_1_still_reports(cli, tmp_path):
     [row] = table(tmp_path / 'accuracies.csv')
     assert (row['method'], row['task'], row['samples']) == ('frozen', 'scene', '4')
     assert cli('inspect', tmp_path / 'run/task.safetensors')[0] == 0
-    # An interrupted run resumes only if its recipe is still recorded in the same way.
+    # An interrupted run resumes only if its recorded recipe can still be read.
     recorded = json.loads((tmp_path / 'run/config.json').read_text())['training']['recipe']
-    assert msgspec.convert(recorded, Recipe).record() == recorded | {'unfamiliar_share': 0}
+    assert (
+        msgspec.json.decode(msgspec.json.encode(msgspec.convert(recorded, Recipe))).items()
+        > recorded.items()
+    )
 
 
 @pytest.mark.parametrize('method', method_names())

@@ -9,6 +9,7 @@ from triathlon_ros.datasets.sample import InMemory, Sample
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.inputs import InputSpec
+from triathlon_ros.training.augmentation.negatives import Negatives
 from triathlon_ros.training.examples import Examples, place_key
 from triathlon_ros.training.objectives.distillation import cut_from
 from triathlon_ros.training.recipe import Augmentation, load_recipe
@@ -32,7 +33,7 @@ def ramps():
 def test_a_map_is_cut_as_the_picture_is(changes, spec):
     frame, settings = ramps(), Augmentation(box_error=0.1, **changes)
     sample = Sample(InMemory(frame), 'thing', '', BOX)
-    examples = Examples([sample], ['thing'], {'rgb': spec}, settings)
+    examples = Examples([sample], ['thing'], {'rgb': spec}, settings, with_places=True)
     batch = default_collate([examples[epoch, 0] for epoch in range(8)])
     whole = torch.tensor(SPEC.prepare(frame, BOX)).expand(8, -1, -1, -1)
     cut, share = (
@@ -51,22 +52,12 @@ def test_shrunk_inputs_keep_the_scale_and_never_grow():
     assert Examples([], [], inputs).shrunk().inputs == inputs
 
 
-def test_close_ups_are_strangers_and_only_for_scenes(tmp_path):
+def test_close_ups_are_negatives_and_only_for_scenes(tmp_path):
     sample = Sample(InMemory(ramps()), 'room', '')
-    examples = Examples([sample], ['room'], {'rgb': SPEC}, strangers=20, close_ups=1)
+    examples = Examples([sample], ['room'], {'rgb': SPEC}, negatives=Negatives(20, close_ups=1))
     for index in range(1, len(examples)):
         box = examples.view((0, index)).box
         assert box.width <= 60 and box.x + box.width <= 240 and examples[0, index]['label'] == 1
     (path := tmp_path / 'own.yaml').write_text('extends: default\nsettings: {close_ups: 1}')
     with pytest.raises(BadInput, match='only a scene'):
         load_recipe(str(path), 'pose', 'rgb', 'bat')
-
-
-def test_settings_left_alone_are_not_recorded():
-    """Runs of earlier releases are resumed by their record."""
-    assert (
-        not {'shrink', 'error_coverage'}
-        & load_recipe('quick', 'pose', 'rgb', 'bat').record().keys()
-    )
-    teacher = load_recipe('default', 'object', 'rgb', 'bat').record()['teacher']
-    assert list(teacher) == ['model', 'size', 'views', 'weight']

@@ -8,11 +8,11 @@ from support.datasets import write_bop, write_index
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.errors import BadInput
 from triathlon_ros.tasks.task_file import read_task
-from triathlon_ros.training.best_epoch import BestEpoch
+from triathlon_ros.training.epochs import is_drop
 from triathlon_ros.training.job import Job
 from triathlon_ros.training.recipe import load_recipe
 from triathlon_ros.training.train import train
-from triathlon_ros.training.trainer import Loop
+from triathlon_ros.training.trainer import Trainer
 
 
 def stop_after(epoch):
@@ -28,19 +28,19 @@ def stop_after(epoch):
     [(97.5, 82.5, 40, True), (97.5, 92.5, 40, False), (100, 88.9, 9, False), (80, 75, 999, True)],
 )
 def test_only_a_drop_beyond_the_noise_counts(best, last, samples, is_clear):
-    assert BestEpoch(4, best).beats(last, samples) == is_clear
+    assert is_drop(best, last, samples) == is_clear
 
 
 def test_a_run_that_ends_badly_writes_its_best_epoch(backbone, recipe, tmp_path, monkeypatch):
-    step = Loop.step
+    step = Trainer.step
 
-    def ruinous_in_the_last_epoch(loop, batch, epoch, factor):
-        loss = step(loop, batch, epoch, factor)
-        if epoch == 3:
-            loop.network.heads['rgb'].bias.data[0] = 1e3
+    def ruinous_in_the_last_epoch(trainer, batch, factor):
+        loss = step(trainer, batch, factor)
+        if batch['epoch'][0] == 3:
+            trainer.network.heads['rgb'].bias.data[0] = 1e3
         return loss
 
-    monkeypatch.setattr(Loop, 'step', ruinous_in_the_last_epoch)
+    monkeypatch.setattr(Trainer, 'step', ruinous_in_the_last_epoch)
     settings = msgspec.structs.replace(load_recipe(str(recipe), 'scene', 'rgb', 'frozen'), epochs=4)
     job = Job(read_dataset(write_index(tmp_path, 34), 'scene'), 'scene', 'frozen', 'rgb', settings)
     whole, resumed, reports = tmp_path / 'a.safetensors', tmp_path / 'b.safetensors', []

@@ -6,7 +6,6 @@ import pytest
 from support.datasets import write_index
 from support.tasks import make_task
 from triathlon_ros.datasets import read_dataset
-from triathlon_ros.training.finishing.assembly import split_record
 from triathlon_ros.training.job import Job
 from triathlon_ros.training.preparation import prepare
 from triathlon_ros.training.recipe import load_recipe
@@ -31,17 +30,18 @@ def test_a_label_that_the_start_lacks_is_validated(backbone, job, tmp_path):
     first = with_samples(job, job.dataset.train[:32])
     start = train(first, backbone, tmp_path / 'a.safetensors', 'cpu')
     added = [replace(sample, label='new') for sample in job.dataset.train[32:]]
-    _, _, validation = prepare(with_samples(replace(job, start=start), first.dataset.train + added))
+    second = with_samples(replace(job, start=start), first.dataset.train + added)
+    validation = prepare(second)[1].validation
     assert {sample.label for sample in validation.samples} == {'across', 'down', 'new'}
-    assert not groups(validation) & groups(prepare(first)[1])
+    assert not groups(validation) & groups(prepare(first)[1].training)
 
 
 def test_a_start_of_format_1_or_2_keeps_its_validation_unseen(backbone, job):
     """Those files list no validation groups."""
-    _, examples, validation = prepare(job)
-    training = {'recipe': {'validation_share': 0.25}, **split_record(examples, validation)}
+    _, split = prepare(job)
+    training = {'recipe': {'validation_share': 0.25}, **split.record()}
     task = make_task(backbone, 'scene', labels=job.labels)
     start = replace(task, info=replace(task.info, training=training))
     wider = replace(job, recipe=msgspec.structs.replace(job.recipe, validation_share=0.5))
-    assert groups(prepare(replace(wider, start=start))[2]) == groups(validation)
-    assert groups(prepare(wider)[2]) > groups(validation)
+    assert groups(prepare(replace(wider, start=start))[1].validation) == groups(split.validation)
+    assert groups(prepare(wider)[1].validation) > groups(split.validation)

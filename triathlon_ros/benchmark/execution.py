@@ -21,7 +21,7 @@ from triathlon_ros.tasks.backbone import Backbone, load_backbone
 from triathlon_ros.tasks.question import Question
 from triathlon_ros.tasks.task_file import read_task
 from triathlon_ros.toolbox import Toolbox
-from triathlon_ros.training.checkpoint import Checkpoint
+from triathlon_ros.training.checkpoint import migrate_checkpoint
 from triathlon_ros.training.epochs import EpochReport
 from triathlon_ros.training.network import AdaptedStream
 from triathlon_ros.training.train import train
@@ -62,7 +62,7 @@ class Executor:
                 board.add_scalar('mask_bits_flipped', report.flipped, report.epoch)
             board.flush()
 
-        Checkpoint.of(run.job, backbone, run.folder.task_file).migrate()
+        migrate_checkpoint(run.folder.task_file, run.job.fingerprint(backbone.id.sha256))
         with SummaryWriter(str(run.folder.path / 'tensorboard')) as board:
             train(
                 run.job, backbone, run.folder.task_file, self.device, log, not sys.stderr.isatty()

@@ -34,7 +34,7 @@ class AdaptedConv(nn.Module):
         return {}
 
     def start_from(self, edits: dict[str, Tensor]) -> None:
-        """Take up what `edits` gave, to train on from there. Only hallucination needs it."""
+        """Load what `edits` gave, to train on from there: for --start and hallucination."""
         if edits:
             raise NotImplementedError
 

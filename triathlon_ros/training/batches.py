@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -32,6 +33,10 @@ def batches(
     cv2.setNumThreads(0)
     for batch in DataLoader(examples, batch_sampler=keys, num_workers=workers, pin_memory=True):
         yield {name: value.to(device, non_blocking=True) for name, value in batch.items()}
+
+
+def steps_an_epoch(examples: int, batch_size: int) -> int:
+    return max(min(math.ceil(examples / batch_size), examples // 2), 1)
 
 
 def shuffled(examples: Examples, epoch: int, steps: int) -> list[list[Key]]:

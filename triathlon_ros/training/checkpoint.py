@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import pickle
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,47 +10,48 @@ import torch
 
 from triathlon_ros.atomic import replacing
 from triathlon_ros.errors import BadInput
-from triathlon_ros.tasks.backbone import Backbone
-from triathlon_ros.training.job import Job
 
 
-@dataclass(frozen=True)
 class Checkpoint:
-    path: Path
-    fingerprint: str  # of the settings and the data
+    """Beside the task file `out`. The `fingerprint` is of the settings and the data."""
 
-    @classmethod
-    def of(cls, job: Job, backbone: Backbone, out: Path) -> Checkpoint:
-        return cls(Path(f'{out}.checkpoint'), job.fingerprint(backbone.id.sha256))
-
-    def read(self) -> dict[str, Any] | None:
-        if not self.path.exists():
-            return None
-        saved = self._load()
-        if saved.get('fingerprint') != self.fingerprint:
+    def __init__(self, out: Path, fingerprint: str, stage: str = '') -> None:
+        self.path = _path(out, stage)
+        self.contents = _read(self.path) or {'fingerprint': fingerprint}
+        if self.contents.get('fingerprint') != fingerprint:
             raise BadInput(
                 f'{self.path} is from a run with other settings or data; '
                 'repeat that command to resume it, or delete the file to start again'
             )
-        return saved
 
-    def migrate(self) -> None:
-        """Accept a file from 0.4.0 or before, whose fingerprint can't be compared.
+    def write(self, **changes: Any) -> None:
+        self.contents |= changes
+        _write(self.path, self.contents)
 
-        Only for a caller that has checked the settings and the data itself, as the benchmark does.
-        """
-        if self.path.exists() and 'best' not in (saved := self._load()):
-            self.write(**saved | {'fingerprint': self.fingerprint, 'best': ()})
 
-    def _load(self) -> dict[str, Any]:
-        try:
-            return torch.load(self.path, 'cpu', weights_only=True)
-        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
-            raise BadInput(f'{self.path} is damaged; delete it to start again') from None
+def migrate_checkpoint(out: Path, fingerprint: str) -> None:
+    """Accept one from 0.4.0 or before, whose own fingerprint can't be compared.
 
-    def write(self, **contents: Any) -> None:
-        try:
-            with replacing(self.path) as temporary, temporary.open('wb') as file:
-                torch.save({'fingerprint': self.fingerprint, **contents}, file)
-        except RuntimeError as error:  # What torch makes of a full disk.
-            raise BadInput(f"{self.path} can't be written: {error.__context__ or error}") from None
+    Only for a caller that has checked the settings and the data itself, as the benchmark does.
+    """
+    if (saved := _read(_path(out))) and 'best' not in saved:
+        _write(_path(out), saved | {'fingerprint': fingerprint, 'best': None})
+
+
+def _path(out: Path, stage: str = '') -> Path:
+    return Path(f'{out}.{stage}.checkpoint' if stage else f'{out}.checkpoint')
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return torch.load(path, 'cpu', weights_only=True) if path.exists() else {}
+    except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
+        raise BadInput(f'{path} is damaged; delete it to start again') from None
+
+
+def _write(path: Path, contents: dict[str, Any]) -> None:
+    try:
+        with replacing(path) as temporary, temporary.open('wb') as file:
+            torch.save(contents, file)
+    except RuntimeError as error:  # What torch makes of a full disk.
+        raise BadInput(f"{path} can't be written: {error.__context__ or error}") from None

@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
-from torch import nn
+from tqdm import trange
 
-from triathlon_ros.training.best_epoch import BestEpoch
+from triathlon_ros.errors import BadInput
+from triathlon_ros.training.batches import batches, shuffled, steps_an_epoch
 from triathlon_ros.training.checkpoint import Checkpoint
 from triathlon_ros.training.examples import Examples
-from triathlon_ros.training.fusion import mixed, plain_shares
-from triathlon_ros.training.job import Job
-from triathlon_ros.training.network import TaskNetwork
-from triathlon_ros.training.objectives.base import Objective
-from triathlon_ros.training.objectives.distillation import MapDistillation, ViewDistillation
-from triathlon_ros.training.objectives.teacher import embed_maps, embed_views
-from triathlon_ros.training.trainer import Loop
+from triathlon_ros.training.optimizers import rate_factor
+from triathlon_ros.training.preparation import Split
+from triathlon_ros.training.trainer import Trainer
 
 # On a GPU, an epoch can take less time than saving and validating it.
 GPU_SECONDS_A_REPORT = 60
-# By whether the teacher gives maps.
-TEACHING = {False: (embed_views, ViewDistillation), True: (embed_maps, MapDistillation)}
+# One-sided, at 95%. Of many epochs one is always best by luck, and the last has had the most steps.
+STANDARD_ERRORS = 1.645
 
 
 @dataclass(frozen=True)
@@ -43,60 +41,58 @@ class EpochReport:
         ).lstrip()
 
 
-@dataclass(frozen=True)
-class Stage:
-    """One network's training. A task with hallucination takes two."""
+def run_epochs(
+    trainer: Trainer,
+    split: Split,
+    checkpoint: Checkpoint,
+    on_epoch: Callable[[EpochReport], None],
+    quiet: bool,
+    stage: str = '',
+) -> int:
+    """Gives the epoch whose weights the network is left with."""
+    recipe, network, saved = trainer.recipe, trainer.network, checkpoint.contents
+    if done := saved.get('epochs_done', 0):
+        trainer.restore(saved['loop'])
+    best, reported = saved.get('best'), time.monotonic()
+    pause = GPU_SECONDS_A_REPORT if trainer.device.type == 'cuda' else 0
+    examples = split.training.shrunk() if recipe.shrink else split.training
+    for epoch, loss in enumerate(_mean_losses(trainer, examples, done, quiet), done + 1):
+        is_last = epoch == recipe.epochs
+        if not is_last and time.monotonic() < reported + pause:
+            continue
+        predicted = trainer.predict(split.validation)
+        accuracy = trainer.objective.accuracy(trainer.fused(predicted.outputs), predicted.truth)
+        if recipe.keep_best and (not best or accuracy >= best['accuracy']):
+            weights = {name: t.to('cpu', copy=True) for name, t in network.state_dict().items()}
+            best = {'epoch': epoch, 'accuracy': accuracy, 'weights': weights}
+        if is_last and best and not is_drop(best['accuracy'], accuracy, split.validation.things):
+            best = None
+        checkpoint.write(epochs_done=epoch, loop=trainer.state(), best=best)
+        on_epoch(EpochReport(epoch, recipe.epochs, loss, accuracy, network.flipped_share(), stage))
+        reported = time.monotonic()
+    if best:
+        network.load_state_dict(best['weights'])
+    return best['epoch'] if best else recipe.epochs
 
-    job: Job
-    objective: Objective
-    examples: Examples
-    validation: Examples
-    checkpoint: Checkpoint
-    device: torch.device
-    on_epoch: Callable[[EpochReport], None]
-    quiet: bool
-    name: str = ''
 
-    def run(
-        self, network: TaskNetwork, guides: list[nn.Module], max_gradient: float | None = None
-    ) -> Loop:
-        job, recipe, saved = self.job, self.job.recipe, self.checkpoint.read()
-        embedded = saved['teacher'] if saved else None
-        if teacher := recipe.teacher:
-            embed, guide = TEACHING[teacher.views is None]
-            if embedded is None:
-                color = recipe.inputs['rgb']
-                embedded = embed(teacher, self.examples, color, self.device, self.quiet)
-            with torch.random.fork_rng(devices=[]):
-                torch.manual_seed(job.seed)
-                guides = [*guides, guide(teacher, embedded, [*network.adapted])]
-        loop = Loop(network, self.objective, guides, recipe, self.device, max_gradient)
-        if saved:
-            loop.restore(saved['loop'])
+def is_drop(before: float, after: float, samples: int) -> bool:
+    """Whether an accuracy in percent fell by more than the noise of so many samples."""
+    mean = (before + after) / 2
+    return before - after > STANDARD_ERRORS * math.sqrt(2 * mean * (100 - mean) / samples)
 
-        done, reported = saved['epochs_done'] if saved else 0, time.monotonic()
-        pause = GPU_SECONDS_A_REPORT if self.device.type == 'cuda' else 0
-        examples = self.examples.shrunk() if recipe.shrink else self.examples
-        best = BestEpoch(*saved['best']) if saved else BestEpoch()
-        judged = sum(max(len(sample.labels), 1) for sample in self.validation.samples)
-        for epoch, loss in enumerate(loop.train(examples, done, self.quiet), done + 1):
-            if epoch < recipe.epochs and time.monotonic() < reported + pause:
-                continue
-            predicted = loop.predict(self.validation)
-            outputs = mixed(predicted.outputs, plain_shares(predicted.outputs, recipe.fusion))
-            accuracy = self.objective.accuracy(outputs, predicted.truth)
-            flipped = network.flipped_share()
-            if recipe.keep_best and accuracy >= best.accuracy:
-                weights = {k: v.to('cpu', copy=True) for k, v in network.state_dict().items()}
-                best = BestEpoch(epoch, accuracy, weights)
-            if epoch == recipe.epochs and not best.beats(accuracy, judged):
-                best = BestEpoch()
-            self.checkpoint.write(
-                epochs_done=epoch, loop=loop.state(), teacher=embedded, best=tuple(best)
-            )
-            self.on_epoch(EpochReport(epoch, recipe.epochs, loss, accuracy, flipped, self.name))
-            reported = time.monotonic()
-        if best.weights:
-            network.load_state_dict(best.weights)
-        loop.epoch = best.epoch or recipe.epochs
-        return loop
+
+def _mean_losses(trainer: Trainer, examples: Examples, done: int, quiet: bool) -> Iterator[float]:
+    """Trains an epoch for each."""
+    recipe, epochs = trainer.recipe, range(done, trainer.recipe.epochs)
+    steps = steps_an_epoch(len(examples), recipe.batch_size)
+    # One loader for all epochs: on a GPU, starting its workers takes longer than an epoch.
+    keys = (part for epoch in epochs for part in shuffled(examples, epoch, steps))
+    loader = batches(examples, keys, trainer.device)
+    for epoch in epochs:
+        title, total = f'epoch {epoch + 1}/{recipe.epochs}', torch.zeros((), device=trainer.device)
+        for step in trange(steps, desc=title, leave=False, disable=quiet):
+            factor = rate_factor(recipe, (epoch + (step + 0.5) / steps) / recipe.epochs)
+            total += trainer.step(next(loader), factor)
+        if not total.isfinite():
+            raise BadInput(f"training diverged in {title}; lower the recipe's rates")
+        yield float(total) / steps

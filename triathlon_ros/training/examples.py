@@ -15,7 +15,7 @@ from triathlon_ros.frames.depth_holes import with_depth_holes
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.training.augmentation import geometry, sensor
 from triathlon_ros.training.augmentation.backgrounds import Backgrounds
-from triathlon_ros.training.augmentation.negatives import close_up, stranger
+from triathlon_ros.training.augmentation.negatives import Negatives
 from triathlon_ros.training.augmentation.view import View, spanning
 from triathlon_ros.training.recipe import Augmentation
 
@@ -33,21 +33,26 @@ def place_key(stream: str) -> str:
 
 @dataclass(frozen=True)
 class Examples:
-    """The samples, followed by `strangers` views whose label is "none"."""
+    """The samples, followed by the negatives, whose label is "none"."""
 
     samples: Sequence[Sample]
     labels: Sequence[str]
     inputs: dict[str, InputSpec]
     augmentation: Augmentation = field(default_factory=Augmentation)
     backgrounds: Backgrounds = field(default_factory=Backgrounds)
-    strangers: int = 0
+    negatives: Negatives = field(default_factory=Negatives)
     seed: int = 0
     # A teacher without maps embeds each view once, so the framing repeats after this many epochs.
     views: int | None = None
-    close_ups: float = 0.0  # the share of the strangers
+    with_places: bool = False  # for a teacher with maps
 
     def __len__(self) -> int:
-        return len(self.samples) + self.strangers
+        return len(self.samples) + self.negatives.count
+
+    @property
+    def things(self) -> int:
+        """How many an accuracy on the samples counts."""
+        return sum(max(len(sample.labels), 1) for sample in self.samples)
 
     def __getitem__(self, key: Key) -> dict[str, np.ndarray]:
         epoch, index = key
@@ -59,7 +64,7 @@ class Examples:
         if rng.random() < settings.depth_holes:
             frame = with_depth_holes(frame, rng.uniform(0, MAX_HOLES), rng)
 
-        example = {'index': np.array(index), **self.truth(view, index)}
+        example = {'epoch': np.array(epoch), 'index': np.array(index), **self.truth(view, index)}
         for stream, spec in self.inputs.items():
             picture = spec.picture(frame, view.box)
             if not spec.reads_depth and rng.random() < settings.blur:
@@ -67,8 +72,9 @@ class Examples:
             if not spec.reads_depth and settings.color:
                 picture = sensor.relit(picture, settings.color, rng)
             example[stream] = spec.normalize(picture)
-            place = view.to_sample @ spanning(spec.window(view.box))
-            example[place_key(stream)] = place[:2].astype(np.float32)
+            if self.with_places:
+                place = view.to_sample @ spanning(spec.window(view.box))
+                example[place_key(stream)] = place[:2].astype(np.float32)
         return example
 
     def truth(self, view: View, index: int) -> dict[str, np.ndarray]:
@@ -82,7 +88,7 @@ class Examples:
 
     def of(self, samples: Sequence[Sample]) -> Examples:
         """These samples alone, augmented the same way, and anew in each epoch."""
-        return replace(self, samples=samples, strangers=0, views=None)
+        return replace(self, samples=samples, negatives=Negatives(), views=None, with_places=False)
 
     def shrunk(self) -> Examples:
         """With inputs so small that things in an average crop look as large as in a whole box."""
@@ -107,11 +113,7 @@ class Examples:
         else:
             rng = default_rng([self.seed, epoch, index])
             sample = self.samples[int(rng.integers(len(self.samples)))]
-            view = View.of(sample, with_depth)
-            if self.close_ups and rng.random() < self.close_ups:
-                view = close_up(view, rng)
-            else:
-                view = stranger(view, sample, self.backgrounds, rng)
+            view = self.negatives.view(View.of(sample, with_depth), self.backgrounds, rng)
         return self._framed(view, rng)
 
     def _staged(self, view: View, rng: Generator) -> View:

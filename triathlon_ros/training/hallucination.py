@@ -8,37 +8,64 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from triathlon_ros.frames.inputs import InputSpec
+from triathlon_ros.datasets.sample import digest_of
 from triathlon_ros.methods import method_class
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.folding import Tensors, below
 from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.resnet import CONVS
 from triathlon_ros.tasks.task import Task
-from triathlon_ros.training.network import AdaptedStream, FinishedStream, TaskNetwork
+from triathlon_ros.training.job import Job
+from triathlon_ros.training.network import (
+    AdaptedStream,
+    Batch,
+    FinishedStream,
+    Stages,
+    TaskNetwork,
+    seeded,
+)
 from triathlon_ros.training.objectives.base import Objective
 from triathlon_ros.training.precision import mixed_precision
-from triathlon_ros.training.recipe import Hallucination
-from triathlon_ros.training.step import Step
+from triathlon_ros.training.preparation import Split
+from triathlon_ros.training.trainer import Trainer
 
 STREAM = 'hallucination'
 # Under a random mask, these give each weight a random sign.
 SIGN_FLIP = np.array([1, 0, -2, 0], np.float32)
 
 
-def hallucination_inputs(task: Task) -> dict[str, InputSpec]:
-    """The new stream sees colour through the depth stream's window, so their maps line up."""
+def second_stage(job: Job, split: Split, task: Task) -> tuple[Job, Split]:
+    # Late fusion gives the new stream a task loss of its own, and the depth stream is its teacher.
+    recipe = msgspec.structs.replace(job.recipe, fusion='late', teacher=None)
+    # The new stream sees colour through the depth stream's window, so their maps line up.
     color, depth = task.info.inputs['rgb'], task.info.inputs['depth']
     seen = replace(depth, encoding='color', mean=color.mean, std=color.std)
-    return {'rgb': color, 'depth': depth, STREAM: seen}
+    inputs = {'rgb': color, 'depth': depth, STREAM: seen}
+    training = replace(split.training, inputs=inputs, views=None, with_places=False)
+    return replace(job, recipe=recipe), Split(training, replace(split.validation, inputs=inputs))
 
 
-def hallucinating_network(task: Task, backbone: Backbone, objective: Objective) -> TaskNetwork:
+def digest(task: Task) -> str:
+    """Of the streams that it learns from."""
+    return digest_of(*(t for s in ('rgb', 'depth') for _, t in sorted(task.streams[s].items())))
+
+
+def new_trainer(
+    job: Job, task: Task, backbone: Backbone, objective: Objective, device: torch.device
+) -> Trainer:
+    with seeded(job.seed):
+        network = _network(task, backbone, objective)
+    imitation, limit = Imitation(task, backbone, objective), job.recipe.hallucination.max_gradient
+    return Trainer(network, objective, [imitation], job.recipe, device, limit)
+
+
+def _network(task: Task, backbone: Backbone, objective: Objective) -> TaskNetwork:
     settings = objective.recipe.hallucination
     stream = AdaptedStream(backbone, method_class(task.info.method), objective.readout())
     if settings.start in ('rgb', 'backbone'):  # The others' first layers must learn to read colour.
@@ -52,13 +79,12 @@ def hallucinating_network(task: Task, backbone: Backbone, objective: Objective) 
     network = TaskNetwork(
         {'rgb': color, STREAM: stream}, len(head.bias), KINDS[task.info.kind].features
     )
-    objective.prime(network.heads[STREAM])
+    objective.init_head(network.heads[STREAM])
     # The mean of the two heads starts as the RGB-D head.
     halves = dict(zip(('rgb', 'depth'), np.hsplit(2 * head.weight, 2), strict=True))
     for name, start in (('rgb', 'rgb'), (STREAM, settings.start)):
         if start in halves:
-            weights = {'weight': torch.tensor(halves[start]), 'bias': torch.tensor(head.bias)}
-            network.heads[name].load_state_dict(weights)
+            network.load_head(name, halves[start], head.bias)
     return network
 
 
@@ -82,23 +108,24 @@ class Imitation(nn.Module):
 
     weight: Tensor
 
-    def __init__(self, task: Task, backbone: Backbone, settings: Hallucination) -> None:
+    def __init__(self, task: Task, backbone: Backbone, objective: Objective) -> None:
         super().__init__()
-        self.settings = settings
+        self.objective, self.settings = objective, objective.recipe.hallucination
         self.depth = FinishedStream(task.streams['depth'], backbone)
         self.register_buffer('weight', torch.zeros(()))
 
-    def forward(self, step: Step) -> Tensor:
-        together = step.task_loss(torch.stack(list(step.outputs.values())).mean(dim=0))
+    def forward(self, batch: Batch, stages: Stages, outputs: Batch) -> Tensor:
+        together = self.objective.loss(torch.stack(list(outputs.values())).mean(dim=0), batch)
         if not self.settings.loss_ratio:
             return together
         with mixed_precision(self.weight.device):
-            stages = self.depth.stages(step.batch['depth']), step.stages[STREAM]
-        wanted, own = (maps[self.settings.layer - 1].float().sigmoid() for maps in stages)
+            pair = self.depth.stages(batch['depth']), stages[STREAM]
+        wanted, own = (maps[self.settings.layer - 1].float().sigmoid() for maps in pair)
         distance = functional.mse_loss(own, wanted)
         with torch.no_grad():
             # Set on the first batch, and kept.
-            largest = torch.stack([together, *map(step.task_loss, step.outputs.values())]).max()
+            alone = (self.objective.loss(each, batch) for each in outputs.values())
+            largest = torch.stack([together, *alone]).max()
             fitting = self.settings.loss_ratio * largest / distance.clamp(min=1e-6)
             self.weight = torch.where(self.weight > 0, self.weight, fitting)
         return together + self.weight * distance

@@ -28,6 +28,7 @@ class Job:
     hallucinate: bool = False
     int8: bool = False  # the benchmark measures methods, and so leaves it out
     start: Task | None = None  # whose streams these begin as
+    finished: Task | None = None  # which only gets its hallucination stream
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -39,6 +40,10 @@ class Job:
         specs = {str(name): spec for name, spec in self.recipe.inputs.items()}
         return {name: specs[name] for name in MODALITIES[self.modality]}
 
+    @property
+    def reads_depth(self) -> bool:
+        return self.modality != 'rgb'
+
     def record(self) -> dict[str, Any]:
         """How the task was trained, for its file. It holds no path of this machine."""
         data = self.dataset.path.resolve()
@@ -46,15 +51,14 @@ class Job:
             'data': (data if data.is_dir() else data.parent).name,
             'background_photos': len(self.backgrounds),
             'seed': self.seed,
-            'recipe': self.recipe.record(),
+            'recipe': msgspec.json.decode(msgspec.json.encode(self.recipe)),
             **({'start': self.start.name} if self.start else {}),
         }
 
     def fingerprint(self, start_sha256: str) -> str:
         """`start_sha256` is of the weights that training starts from."""
-        with_depth = any(spec.reads_depth for spec in self.inputs.values())
         samples = self.dataset.train
-        frames = {source: source.digest(with_depth) for source in {s.source for s in samples}}
+        frames = {source: source.digest(self.reads_depth) for source in {s.source for s in samples}}
         facts = [
             (self.kind, self.method, self.modality, self.record(), start_sha256),
             self.start and self.start.info,

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -22,6 +25,17 @@ from triathlon_ros.tasks.resnet import (
 )
 from triathlon_ros.tasks.task import Head
 
+Batch = dict[str, Tensor]
+Stages = dict[str, list[Tensor]]  # by stream
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """For making modules, whose first weights are random."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        yield
+
 
 class Readout(nn.Module):
     """From a stream's stages to what its heads read: here, the average of the last."""
@@ -34,7 +48,7 @@ class Readout(nn.Module):
         return {}
 
     def start_from(self, stream: Tensors) -> None:
-        """Take up what `export` gave, if the stream has that."""
+        """Load what `export` gave, if the stream has that."""
 
 
 class Stream(nn.Module):
@@ -116,7 +130,7 @@ class AdaptedStream(Stream):
         return self
 
     def start_from(self, stream: Tensors) -> None:
-        """Take up what `export` gave."""
+        """Load what `export` gave."""
         self.readout.start_from(stream)
         for conv, (adapted, norm) in self.layers.items():
             edits = {name: torch.tensor(edit) for name, edit in below(conv.name, stream).items()}
@@ -159,14 +173,19 @@ class TaskNetwork(nn.Module):
         for head in self.heads.values():
             head.get_parameter('weight').data *= 0.2
 
-    def stages(self, batch: dict[str, Tensor]) -> dict[str, list[Tensor]]:
+    def stages(self, batch: Batch) -> Stages:
         return {name: stream.stages(batch[name]) for name, stream in self._streams.items()}
 
-    def features(self, stages: dict[str, list[Tensor]]) -> dict[str, Tensor]:
+    def features(self, stages: Stages) -> dict[str, Tensor]:
         return {name: self._streams[name].readout(maps) for name, maps in stages.items()}
 
     def forward(self, features: dict[str, Tensor]) -> dict[str, Tensor]:
         return {name: head(features[name]) for name, head in self.heads.items()}
+
+    def load_head(self, stream: str, weight: np.ndarray, bias: np.ndarray) -> None:
+        self.heads[stream].load_state_dict(
+            {'weight': torch.tensor(weight), 'bias': torch.tensor(bias)}
+        )
 
     def export_streams(self) -> dict[str, dict[str, np.ndarray]]:
         return {name: stream.export() for name, stream in self.adapted.items()}

@@ -18,14 +18,6 @@ from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.task import SENSED, RotationForm
 
 RECIPE_FOLDER = Path(__file__).parent / 'recipes'
-LATER_SETTINGS = (
-    'hallucination',
-    'frozen_stages',
-    'shrink',
-    'close_ups',
-    'error_coverage',
-    'keep_best',
-)
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 Count = Annotated[int, Meta(ge=1)]
@@ -59,7 +51,7 @@ class Augmentation(_Section, frozen=True):
     depth_holes: Share = 0.0
 
 
-class Teacher(_Section, frozen=True, kw_only=True, omit_defaults=True):
+class Teacher(_Section, frozen=True, kw_only=True):
     model: str
     size: tuple[TeacherSide, TeacherSide]
     views: Count | None = None  # None: it gives maps
@@ -90,7 +82,7 @@ class Recipe(_Section, frozen=True):
     label_smoothing: Share = 0.0
     rotation_form: RotationForm = '6d'
     rotation_weight: Amount = 1.0
-    strangers: Share = 0.0
+    strangers: Share = 0.0  # negative examples
     close_ups: Share = 0.0
     validation_share: Annotated[float, Meta(gt=0, le=0.5)] = 0.1
     calibration_views: Annotated[int, Meta(ge=0)] = 0
@@ -99,14 +91,6 @@ class Recipe(_Section, frozen=True):
     augmentation: Augmentation = Augmentation()
     teacher: Teacher | None = None
     hallucination: Hallucination = Hallucination()
-
-    def record(self) -> dict[str, Any]:
-        """As JSON. Runs are resumed by this, so a setting newer than they are is left out."""
-        settings = msgspec.json.decode(msgspec.json.encode(self))
-        for field in msgspec.structs.fields(self):
-            if field.name in LATER_SETTINGS and getattr(self, field.name) == field.default:
-                del settings[field.name]
-        return settings
 
 
 class _Override(_Section, frozen=True):

@@ -2,37 +2,31 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
 import torch
+from torch import nn
 
 from triathlon_ros.engines import resolve_device
-from triathlon_ros.errors import BadData, BadInput
+from triathlon_ros.errors import BadInput
 from triathlon_ros.methods import method_class
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.task import Task
 from triathlon_ros.tasks.task_file import write_task
+from triathlon_ros.training import hallucination
 from triathlon_ros.training.checkpoint import Checkpoint
-from triathlon_ros.training.epochs import EpochReport, Stage
-from triathlon_ros.training.finishing.assembly import new_task, split_record, with_hallucination
-from triathlon_ros.training.finishing.quantization import with_int8
-from triathlon_ros.training.hallucination import (
-    STREAM,
-    Imitation,
-    hallucinating_network,
-    hallucination_inputs,
-)
+from triathlon_ros.training.epochs import EpochReport, run_epochs
+from triathlon_ros.training.finishing.assembly import new_task, with_hallucination
 from triathlon_ros.training.job import Job
-from triathlon_ros.training.network import AdaptedStream, TaskNetwork
-from triathlon_ros.training.objectives.base import objective_class
+from triathlon_ros.training.network import AdaptedStream, TaskNetwork, seeded
+from triathlon_ros.training.objectives.base import Objective, objective_class
+from triathlon_ros.training.objectives.distillation import distillation_class
 from triathlon_ros.training.preparation import prepare
-from triathlon_ros.training.trainer import Loop
-from triathlon_ros.training.warm_start import take_up
+from triathlon_ros.training.trainer import Trainer
+from triathlon_ros.training.warm_start import copy_weights
 
 
 def train(
@@ -42,108 +36,61 @@ def train(
     device: str = 'auto',
     on_epoch: Callable[[EpochReport], None] = lambda report: None,
     quiet: bool = True,
-    finished: Task | None = None,
 ) -> Task:
-    """Train, or go on from the checkpoints beside `out`, and write the task there.
-
-    A `finished` task only gets its hallucination stream.
-    """
+    """Train, or go on from the checkpoints beside `out`, and write the task there."""
     target = torch.device(resolve_device(device))
     _check_method(job, backbone)
-    if not finished:
-        _check_contrast(job)
-    teaching = objective_class(job.kind)
-    checkpoint = Checkpoint.of(job, backbone, out)
-    job, examples, validation = prepare(job, teaching.examples, finished)
-    objective = teaching(job.labels, job.recipe, job.dataset.symmetries)
-    split = split_record(examples, validation)
-    if finished and any(finished.info.training.get(k, v) != v for k, v in split.items()):
-        raise BadData(
-            f"{job.dataset.path} is not the data that '{finished.name}' was trained on, so "
-            'validation would hold pictures that it has learned; train anew with --hallucinate'
-        )
-    stages = [Stage(job, objective, examples, validation, checkpoint, target, on_epoch, quiet)]
-    task = finished or _train_streams(stages[0], backbone, out.stem)
+    checkpoints = [] if job.finished else [Checkpoint(out, job.fingerprint(backbone.id.sha256))]
+    objective_type: type[Objective] = objective_class(job.kind)
+    job, split = prepare(job, objective_type.examples)
+    objective = objective_type(job.labels, job.recipe, job.dataset.symmetries)
+
+    if not (task := job.finished):
+        network, saved = _new_network(job, backbone, objective), checkpoints[-1].contents
+        extra_losses: list[nn.Module] = []
+        if teacher := job.recipe.teacher:
+            distillation, color = distillation_class(teacher), job.recipe.inputs['rgb']
+            if 'teacher' not in saved:
+                saved['teacher'] = distillation.embed(teacher, split.training, color, target, quiet)
+            with seeded(job.seed):
+                extra_losses = [distillation(teacher, saved['teacher'], [*job.inputs])]
+        trainer = Trainer(network, objective, extra_losses, job.recipe, target)
+        epoch = run_epochs(trainer, split, checkpoints[-1], on_epoch, quiet)
+        task = new_task(job, backbone, trainer, split, epoch)
+
     if job.hallucinate:
-        stages.append(_hallucination_stage(stages[0], task, out))
-        task = _train_hallucination(stages[1], backbone, task)
+        stage = hallucination.STREAM
+        job, split = hallucination.second_stage(job, split, task)
+        checkpoints.append(Checkpoint(out, job.fingerprint(hallucination.digest(task)), stage))
+        trainer = hallucination.new_trainer(job, task, backbone, objective, target)
+        epoch = run_epochs(trainer, split, checkpoints[-1], on_epoch, quiet, stage)
+        task = with_hallucination(task, job, backbone, trainer, split, epoch)
+
     task = replace(task, name=out.stem)
     write_task(task, out)
-    for stage in stages[bool(finished) :]:
-        stage.checkpoint.path.unlink()
+    for checkpoint in checkpoints:
+        checkpoint.path.unlink()
     return task
 
 
-def _train_streams(stage: Stage, backbone: Backbone, name: str) -> Task:
-    job, kind, method = stage.job, KINDS[stage.job.kind], method_class(stage.job.method)
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(job.seed)
-        streams = [AdaptedStream(backbone, method, stage.objective.readout()) for _ in job.inputs]
+def _new_network(job: Job, backbone: Backbone, objective: Objective) -> TaskNetwork:
+    kind, method, recipe = KINDS[job.kind], method_class(job.method), job.recipe
+    with seeded(job.seed):
         network = TaskNetwork(
             {
-                n: s.freeze(job.recipe.frozen_stages)
-                for n, s in zip(job.inputs, streams, strict=True)
+                name: AdaptedStream(backbone, method, objective.readout()).freeze(
+                    recipe.frozen_stages
+                )
+                for name in job.inputs
             },
-            kind.outputs(len(job.labels), job.recipe.rotation_form),
+            kind.outputs(len(job.labels), recipe.rotation_form),
             kind.features,
         )
         for head in network.heads.values():
-            stage.objective.prime(head)
+            objective.init_head(head)
         if job.start:
-            take_up(network, job.start, job)
-    loop = stage.run(network, [])
-    task = new_task(name, job, backbone, loop, stage.examples, stage.validation)
-    return _quantized(task, job.modality, backbone, stage, loop)
-
-
-def _hallucination_stage(first: Stage, task: Task, out: Path) -> Stage:
-    # Late fusion gives the new stream a task loss of its own, and the depth stream is its teacher.
-    recipe = msgspec.structs.replace(first.job.recipe, fusion='late', teacher=None)
-    job = replace(first.job, recipe=recipe)
-    start = hashlib.sha256()
-    for stream in ('rgb', 'depth'):
-        for _, tensor in sorted(task.streams[stream].items()):
-            start.update(tensor.tobytes())
-    inputs = hallucination_inputs(task)
-    return replace(
-        first,
-        job=job,
-        examples=replace(first.examples, inputs=inputs, views=None),
-        validation=replace(first.validation, inputs=inputs),
-        checkpoint=Checkpoint(
-            Path(f'{out}.{STREAM}.checkpoint'), job.fingerprint(start.hexdigest())
-        ),
-        name=STREAM,
-    )
-
-
-def _train_hallucination(stage: Stage, backbone: Backbone, task: Task) -> Task:
-    settings = stage.job.recipe.hallucination
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(stage.job.seed)
-        network = hallucinating_network(task, backbone, stage.objective)
-    loop = stage.run(network, [Imitation(task, backbone, settings)], settings.max_gradient)
-    task = with_hallucination(task, stage.job, loop, stage.examples, stage.validation)
-    return _quantized(task, 'hallucinated', backbone, stage, loop)
-
-
-def _quantized(task: Task, modality: str, backbone: Backbone, stage: Stage, loop: Loop) -> Task:
-    if not stage.job.int8:
-        return task
-    return with_int8(
-        task, modality, backbone, loop.objective, stage.examples, stage.validation, stage.device
-    )
-
-
-def _check_contrast(job: Job) -> None:
-    """A lone label needs an outline, or boxes in a whole frame, to be told from anything real."""
-    if len(job.labels) != 1 or job.kind not in ('scene', 'object'):
-        return
-    if job.kind == 'scene' or not any(s.mask or s.things for s in job.dataset.train):
-        raise BadData(
-            f"{job.dataset.path} has the one label '{job.labels[0]}', so the task would give it to "
-            "nearly everything; add a second, such as 'other', with what else the robot will see"
-        )
+            copy_weights(job.start, network, job)
+    return network
 
 
 def _check_method(job: Job, backbone: Backbone) -> None:

@@ -1,26 +1,21 @@
-"""Epochs of gradient descent, with a state that can be saved between them."""
+"""A network with its losses and optimisers: it takes a step on a batch, or predicts."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from tqdm import trange
 
-from triathlon_ros.errors import BadInput
-from triathlon_ros.training.batches import batches, in_order, joined, shuffled
+from triathlon_ros.training.batches import batches, in_order, joined
 from triathlon_ros.training.examples import Examples
 from triathlon_ros.training.fusion import mixed, plain_shares
 from triathlon_ros.training.network import TaskNetwork, pooled
 from triathlon_ros.training.objectives.base import Objective
-from triathlon_ros.training.optimizers import create_optimizer, rate_factor
+from triathlon_ros.training.optimizers import create_optimizer
 from triathlon_ros.training.precision import mixed_precision
 from triathlon_ros.training.recipe import Recipe
-from triathlon_ros.training.step import Step
 
 
 @dataclass(frozen=True)
@@ -30,58 +25,40 @@ class Predictions:
     truth: dict[str, Tensor]
 
 
-class Loop:
-    """Each of the `guides` turns a `Step` into one more loss."""
+class Trainer:
+    """Each of the `extra_losses` is given the batch, and each stream's stages and outputs."""
 
     def __init__(
         self,
         network: TaskNetwork,
         objective: Objective,
-        guides: list[nn.Module],
+        extra_losses: list[nn.Module],
         recipe: Recipe,
         device: torch.device,
         max_gradient: float | None = None,
     ) -> None:
         self.network, self.objective, self.recipe, self.device = network, objective, recipe, device
-        self.epoch = 0  # whose weights the network ends with
-        self._guides, self._max_gradient = guides, max_gradient
-        self._modules = nn.ModuleList([network, *guides]).to(device)
+        self._extra_losses, self._max_gradient = extra_losses, max_gradient
+        self._modules = nn.ModuleList([network, *extra_losses]).to(device)
         self._modules.to(memory_format=torch.channels_last)
         streams = network.adapted.values()
+        heads = [network.heads, *(stream.readout for stream in streams), *extra_losses]
         self._optimizers = [
-            *create_optimizer(recipe.head, [network.heads, *(s.readout for s in streams), *guides]),
+            *create_optimizer(recipe.head, heads),
             *create_optimizer(recipe.norm, [stream.norms for stream in streams]),
             *create_optimizer(recipe.adapter, [stream.convs for stream in streams]),
         ]
         self._scaler = torch.GradScaler(device.type, enabled=device.type == 'cuda')
 
-    def train(self, examples: Examples, first_epoch: int, quiet: bool) -> Iterator[float]:
-        """Yields each epoch's mean loss."""
-        epochs = range(first_epoch, self.recipe.epochs)
-        steps = steps_an_epoch(len(examples), self.recipe)
-        # One loader for all epochs: on a GPU, starting its workers takes longer than an epoch.
-        keys = (part for epoch in epochs for part in shuffled(examples, epoch, steps))
-        loader = batches(examples, keys, self.device)
-        for epoch in epochs:
-            self._modules.train()
-            title = f'epoch {epoch + 1}/{self.recipe.epochs}'
-            total = torch.zeros((), device=self.device)
-            for step in trange(steps, desc=title, leave=False, disable=quiet):
-                factor = rate_factor(self.recipe, (epoch + (step + 0.5) / steps) / epochs.stop)
-                total += self.step(next(loader), epoch, factor)
-            if not total.isfinite():
-                raise BadInput(f"training diverged in {title}; lower the recipe's rates")
-            yield float(total) / steps
-
-    def step(self, batch: dict[str, Tensor], epoch: int, factor: float) -> Tensor:
+    def step(self, batch: dict[str, Tensor], rate_factor: float) -> Tensor:
+        self._modules.train()
         with mixed_precision(self.device):
             stages = self.network.stages(batch)
             features = self.network.features(stages)
-        step = Step(epoch, batch, stages, self.network(features), self.objective)
-        heads = list(step.outputs.values())
-        if self.recipe.fusion == 'joint':
-            heads = [mixed(step.outputs, plain_shares(step.outputs, 'joint'))]
-        losses = [*map(step.task_loss, heads), *(guide(step) for guide in self._guides)]
+        outputs = self.network(features)
+        heads = [self.fused(outputs)] if self.recipe.fusion == 'joint' else outputs.values()
+        losses = [self.objective.loss(head, batch) for head in heads]
+        losses += [extra(batch, stages, outputs) for extra in self._extra_losses]
         loss = torch.stack(losses).sum()
 
         self._scaler.scale(loss).backward()
@@ -90,11 +67,14 @@ class Loop:
                 self._scaler.unscale_(optimizer)
             nn.utils.clip_grad_norm_(self._modules.parameters(), self._max_gradient)
         for optimizer in self._optimizers:
-            optimizer.param_groups[0]['lr'] = optimizer.defaults['lr'] * factor
+            optimizer.param_groups[0]['lr'] = optimizer.defaults['lr'] * rate_factor
             self._scaler.step(optimizer)
             optimizer.zero_grad()
         self._scaler.update()
         return loss.detach()
+
+    def fused(self, outputs: dict[str, Tensor]) -> Tensor:
+        return mixed(outputs, plain_shares(outputs, self.recipe.fusion))
 
     @torch.no_grad()
     def predict(self, examples: Examples, views: int = 1) -> Predictions:
@@ -121,7 +101,3 @@ class Loop:
             optimizer.load_state_dict(saved)
         if state['scaler']:
             self._scaler.load_state_dict(state['scaler'])
-
-
-def steps_an_epoch(examples: int, recipe: Recipe) -> int:
-    return max(min(math.ceil(examples / recipe.batch_size), examples // 2), 1)

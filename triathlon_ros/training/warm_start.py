@@ -5,7 +5,6 @@ from __future__ import annotations
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.datasets.sample import Sample
@@ -16,7 +15,7 @@ from triathlon_ros.training.job import Job
 from triathlon_ros.training.network import TaskNetwork
 
 
-def take_up(network: TaskNetwork, start: Task, job: Job) -> None:
+def copy_weights(start: Task, network: TaskNetwork, job: Job) -> None:
     """Its streams of the same names, and its heads too if they answer the same question."""
     # Sorted, since each draws random scores, and the order of a set changes from run to run.
     for name in sorted(network.adapted.keys() & start.streams.keys()):
@@ -29,9 +28,7 @@ def take_up(network: TaskNetwork, start: Task, job: Job) -> None:
     for name, part in zip(network.heads, np.hsplit(whole.weight, streams), strict=True):
         own = start.heads.get(name) if job.recipe.fusion == 'late' else None
         weight, bias = (own.weight, own.bias) if own else (part, whole.bias / streams)
-        network.heads[name].load_state_dict(
-            {'weight': torch.tensor(weight), 'bias': torch.tensor(bias)}
-        )
+        network.load_head(name, weight, bias)
 
 
 def split_after(start: Task, samples: list[Sample], job: Job) -> tuple[list[Sample], list[Sample]]:
@@ -48,7 +45,7 @@ def split_as(
     task: Task, samples: list[Sample], data: Path
 ) -> tuple[list[Sample], list[Sample]] | None:
     """If it was trained on this data: with the groups that it validated on."""
-    tags = set(task.info.training.get('validation_groups') or _recomputed_tags(task, data))
+    tags = set(task.info.training.get('validation_groups') or _tags_before_format_3(task, data))
     groups = {s.group for s in samples if group_tag(s.group) in tags}
     return holding_out(samples, groups) if tags and len(groups) == len(tags) else None
 
@@ -58,8 +55,8 @@ def _learned_groups(task: Task, samples: list[Sample], data: Path) -> set[str]:
     return {sample.group for sample in own}
 
 
-def _recomputed_tags(task: Task, data: Path) -> list[str]:
-    """Files before format 3 record only enough to check a guess."""
+def _tags_before_format_3(task: Task, data: Path) -> list[str]:
+    """Those files record only enough to check a guess."""
     training = task.info.training
     try:
         dataset = read_dataset(data, task.info.kind)

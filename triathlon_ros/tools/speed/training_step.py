@@ -18,7 +18,7 @@ from triathlon_ros.training.examples import Examples
 from triathlon_ros.training.network import AdaptedStream, TaskNetwork
 from triathlon_ros.training.objectives.labels import LabelObjective
 from triathlon_ros.training.recipe import load_recipe
-from triathlon_ros.training.trainer import Loop
+from triathlon_ros.training.trainer import Trainer
 
 SIDE, BATCH_SIZE = 112, 32
 
@@ -36,8 +36,8 @@ def measure(backbone: Backbone, turns: int, device: str) -> list[Figure]:
 
     def step_of(method: str) -> Contender:
         network = TaskNetwork({'rgb': AdaptedStream(backbone, method_class(method))}, 2)
-        loop = Loop(network, LabelObjective(['thing'], recipe, {}), [], recipe, target)
-        return lambda: float(loop.step(batch, 0, 1.0))
+        trainer = Trainer(network, LabelObjective(['thing'], recipe, {}), [], recipe, target)
+        return lambda: float(trainer.step(batch, 1.0))
 
     contenders = {method: step_of(method) for method in ('finetune', 'bat')}
     if device == 'cpu':  # Beside a GPU, worker processes load while it computes.

@@ -1,14 +1,13 @@
-"""Views of things that are none of a task's labels, made from the task's own data."""
+"""Negative examples: things that are none of a task's labels, made from the task's own data."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 from numpy.random import Generator
 
-from triathlon_ros.datasets.sample import Sample
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.training.augmentation.backgrounds import Backgrounds, clutter
 from triathlon_ros.training.augmentation.geometry import rolled
@@ -22,32 +21,43 @@ CLOSE_UP_SIDE = (0.06, 0.25)
 DISTANCE, DEPTH_RATIO = (0.4, 6), (1.05, 5)
 
 
-def stranger(view: View, sample: Sample, backgrounds: Backgrounds, rng: Generator) -> View:
+@dataclass(frozen=True)
+class Negatives:
+    count: int = 0
+    close_ups: float = 0.0  # a share of them
+
+    def view(self, own: View, backgrounds: Backgrounds, rng: Generator) -> View:
+        is_close_up = self.close_ups and rng.random() < self.close_ups
+        return _close_up(own, rng) if is_close_up else _other_thing(own, backgrounds, rng)
+
+
+def _other_thing(view: View, backgrounds: Backgrounds, rng: Generator) -> View:
     if view.silhouette is not None:
         view = rolled(view, rng.uniform(0, 2 * np.pi))
         if rng.random() < 0.6:
             return backgrounds.behind(_impostor(view, backgrounds, rng), rng)
         return _instead_of(view, backgrounds.picture(view.frame.size, rng), rng)
-    if sample.things and rng.random() < 0.9:
-        box = unlabelled_box(view.box, view.frame, [thing.box for thing in sample.things], rng)
+    if view.things and rng.random() < 0.9:
+        box = _unlabelled_box(view, rng)
         if box is not None:
             return View(view.frame, box)
     return _instead_of(view, _meaningless(view.frame, rng), rng)
 
 
-def close_up(view: View, rng: Generator) -> View:
+def _close_up(view: View, rng: Generator) -> View:
     """Too little of a place to tell which it is."""
     box, side = view.box, np.exp(rng.uniform(*np.log(CLOSE_UP_SIDE)))
     x, y = rng.uniform(0, 1 - side, 2) * (box.width, box.height)
     return View(view.frame, Box(box.x + x, box.y + y, side * box.width, side * box.height))
 
 
-def unlabelled_box(like: Box, frame: Frame, known: Sequence[Box], rng: Generator) -> Box | None:
+def _unlabelled_box(view: View, rng: Generator) -> Box | None:
     """A box of the same size that shares little with any labelled one."""
+    like = view.box
     for _ in range(ATTEMPTS):
-        x, y = rng.uniform((0, 0), np.subtract(frame.size, (like.width, like.height)))
+        x, y = rng.uniform((0, 0), np.subtract(view.frame.size, (like.width, like.height)))
         box = Box(int(x), int(y), like.width, like.height)
-        if all(_overlap(box, other) < MAX_OVERLAP for other in known):
+        if all(_overlap(box, thing.box) < MAX_OVERLAP for thing in view.things):
             return box
     return None
 

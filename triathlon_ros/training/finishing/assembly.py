@@ -7,15 +7,17 @@ from typing import Any
 
 from triathlon_ros import __version__
 from triathlon_ros.datasets.learned import learned_record
-from triathlon_ros.datasets.splits import group_tag, groups_digest
+from triathlon_ros.datasets.splits import group_tag
 from triathlon_ros.tasks.backbone import Backbone
+from triathlon_ros.tasks.calibration import distance_limit
 from triathlon_ros.tasks.clusters import Clusters
 from triathlon_ros.tasks.task import Calibration, Head, Task, TaskInfo
-from triathlon_ros.training.examples import Examples
-from triathlon_ros.training.finishing.familiarity import fit_clusters, max_distance, varied
+from triathlon_ros.training.finishing.familiarity import fit_clusters, varied
+from triathlon_ros.training.finishing.quantization import with_int8
 from triathlon_ros.training.fusion import fit_shares, mixed, plain_shares
 from triathlon_ros.training.job import Job
-from triathlon_ros.training.trainer import Loop
+from triathlon_ros.training.preparation import Split
+from triathlon_ros.training.trainer import Trainer
 
 # Enough for a threshold that only one view in fifty passes.
 LIMIT_VIEWS = 400
@@ -30,14 +32,12 @@ class _Fitted:
     confusions: list[tuple[int, int, int]] | None
 
 
-def new_task(
-    name: str, job: Job, backbone: Backbone, loop: Loop, examples: Examples, validation: Examples
-) -> Task:
-    recipe = job.recipe
+def new_task(job: Job, backbone: Backbone, trainer: Trainer, split: Split, epoch: int) -> Task:
+    recipe, validation = job.recipe, split.validation
     # Fewer samples can't show where so small a share begins, and the limit comes out too tight.
     has_limit = recipe.unfamiliar_share * len(validation) >= 1
-    clusters = fit_clusters(loop, examples) if has_limit else {}
-    fitted = _fit(loop, job.modality, clusters, examples, validation)
+    clusters = fit_clusters(trainer, split.training) if has_limit else {}
+    fitted = _fit(trainer, job.modality, clusters, split)
     tested = (sample.labels for sample in validation.samples)
     info = TaskInfo(
         kind=job.kind,
@@ -52,17 +52,18 @@ def new_task(
         description=job.description,
         training={
             **job.record(),
-            **split_record(examples, validation),
+            **split.record(),
             'validation_groups': sorted({group_tag(s.group) for s in validation.samples}),
             **learned_record(job.dataset, job.start.info.training if job.start else None),
             'untested_labels': sorted({*job.labels}.difference(*tested)),
             **_confusion_record(fitted, job.labels),
-            'epoch': loop.epoch,
+            'epoch': epoch,
             'version': __version__,
         },
         accuracy=fitted.accuracy,
     )
-    return Task(name, info, loop.network.export_streams(), fitted.heads, clusters)
+    task = Task('', info, trainer.network.export_streams(), fitted.heads, clusters)
+    return with_int8(task, job.modality, backbone, trainer, split) if job.int8 else task
 
 
 def _confusion_record(fitted: _Fitted, labels: tuple[str, ...]) -> dict[str, Any]:
@@ -72,53 +73,39 @@ def _confusion_record(fitted: _Fitted, labels: tuple[str, ...]) -> dict[str, Any
     return {'confusions': [[labels[true], labels[given], n] for true, given, n in commonest]}
 
 
-def split_record(examples: Examples, validation: Examples) -> dict[str, Any]:
-    """Enough to tell later whether the same samples are held out."""
-    return {
-        'samples': len(examples.samples),
-        'validation_samples': len(validation),
-        'validation_sha256': groups_digest(validation.samples),
-    }
-
-
 def with_hallucination(
-    task: Task, job: Job, loop: Loop, examples: Examples, validation: Examples
+    task: Task, job: Job, backbone: Backbone, trainer: Trainer, split: Split, epoch: int
 ) -> Task:
     """`task` with one more stream and one more head. All else in it stays as it is."""
     stream, modality, info = 'hallucination', 'hallucinated', task.info
-    clusters = task.clusters and task.clusters | {stream: fit_clusters(loop, examples)[stream]}
-    fitted = _fit(loop, modality, clusters, examples, validation)
+    clusters = task.clusters and task.clusters | {
+        stream: fit_clusters(trainer, split.training)[stream]
+    }
+    fitted = _fit(trainer, modality, clusters, split)
     info = replace(
         info,
-        inputs=info.inputs | {stream: examples.inputs[stream]},
+        inputs=info.inputs | {stream: split.training.inputs[stream]},
         calibration=info.calibration | {modality: fitted.calibration[modality]},
         description=job.description or info.description,
-        training=info.training
-        | {stream: {**job.record(), 'epoch': loop.epoch, 'version': __version__}},
+        training=info.training | {stream: {**job.record(), 'epoch': epoch, 'version': __version__}},
         accuracy=info.accuracy | {modality: fitted.accuracy[modality]},
     )
-    return replace(
+    task = replace(
         task,
         info=info,
-        streams=task.streams | loop.network.export_streams(),
+        streams=task.streams | trainer.network.export_streams(),
         heads=task.heads | {modality: fitted.heads[modality]},
         clusters=clusters,
     )
+    return with_int8(task, modality, backbone, trainer, split) if job.int8 else task
 
 
-def _fit(
-    loop: Loop,
-    modality: str,
-    clusters: dict[str, Clusters],
-    examples: Examples,
-    validation: Examples,
-) -> _Fitted:
-    recipe, objective = loop.recipe, loop.objective
-    # Validation shot on the training table is far easier than a robot's day.
-    harder = examples.of(validation.samples)
-    fitted_on = clean = loop.predict(validation)
+def _fit(trainer: Trainer, modality: str, clusters: dict[str, Clusters], split: Split) -> _Fitted:
+    recipe, objective = trainer.recipe, trainer.objective
+    harder = split.augmented_validation
+    fitted_on = clean = trainer.predict(split.validation)
     if recipe.calibration_views:
-        fitted_on = loop.predict(harder, recipe.calibration_views)
+        fitted_on = trainer.predict(harder, recipe.calibration_views)
     outputs, truth = fitted_on.outputs, fitted_on.truth
 
     heads = {modality: plain_shares(outputs, recipe.fusion)}
@@ -127,13 +114,14 @@ def _fit(
         heads |= {stream: {stream: 1.0} for stream in outputs}
     calibration = {m: objective.calibrate(mixed(outputs, s), truth) for m, s in heads.items()}
     if clusters and recipe.unfamiliar_share:
-        views = fitted_on if recipe.calibration_views else varied(loop, harder, LIMIT_VIEWS)
+        views = fitted_on if recipe.calibration_views else varied(trainer, harder, LIMIT_VIEWS)
         for name, shares in heads.items():
-            limit = max_distance(clusters, views, list(shares), recipe.unfamiliar_share)
+            features = {stream: views.features[stream].cpu().numpy() for stream in shares}
+            limit = distance_limit(clusters, features, recipe.unfamiliar_share)
             calibration[name] = replace(calibration[name], max_distance=limit)
     by_head = {name: mixed(clean.outputs, shares) for name, shares in heads.items()}
     return _Fitted(
-        {name: loop.network.export_head(shares) for name, shares in heads.items()},
+        {name: trainer.network.export_head(shares) for name, shares in heads.items()},
         calibration,
         {name: objective.accuracy(mix, clean.truth) for name, mix in by_head.items()},
         objective.confusions(by_head[modality], clean.truth),

@@ -20,7 +20,8 @@ from triathlon_ros.tasks.task import MODALITIES, Int8Scales, Task
 from triathlon_ros.training.batches import batches, in_order, joined
 from triathlon_ros.training.examples import Examples
 from triathlon_ros.training.network import FinishedStream
-from triathlon_ros.training.objectives.base import Objective
+from triathlon_ros.training.preparation import Split
+from triathlon_ros.training.trainer import Trainer
 
 RANGE_VIEWS = 128
 BATCH_SIZE = 8
@@ -60,25 +61,19 @@ class _Watched(FinishedStream):
 
 @torch.no_grad()
 def with_int8(
-    task: Task,
-    modality: str,
-    backbone: Backbone,
-    objective: Objective,
-    examples: Examples,
-    validation: Examples,
-    device: torch.device,
+    task: Task, modality: str, backbone: Backbone, trainer: Trainer, split: Split
 ) -> Task:
     """Decides for those of the modality's streams that are new, and leaves the others."""
     streams = MODALITIES[modality]
     # A stream that another head reads already must go on giving the same features.
     new = streams[-1:] if modality == 'hallucinated' else streams
-    scales = {name: _scales(task, name, backbone, examples, device) for name in new}
+    scales = {name: _scales(task, name, backbone, split.training, trainer.device) for name in new}
     others = tuple(name for name in task.info.int8_streams if name not in new)
     trial = replace(task.info, int8_streams=(*others, *new))
     trial_task = replace(task, info=trial, int8=task.int8 | scales)
-    if len(validation) * MAX_VIEWS_A_SAMPLE < MIN_VIEWS:
+    if len(split.validation) * MAX_VIEWS_A_SAMPLE < MIN_VIEWS:
         return replace(trial_task, info=replace(trial, int8_streams=others))
-    loss = _loss(trial_task, modality, backbone, objective, examples.of(validation.samples), device)
+    loss = _loss(trial_task, modality, backbone, trainer, split.augmented_validation)
     info = trial if loss <= MAX_LOSS else replace(trial, int8_streams=others)
     return replace(trial_task, info=replace(info, int8_loss=info.int8_loss | {modality: loss}))
 
@@ -105,13 +100,9 @@ def _scales(
 
 
 def _loss(
-    task: Task,
-    modality: str,
-    backbone: Backbone,
-    objective: Objective,
-    examples: Examples,
-    device: torch.device,
+    task: Task, modality: str, backbone: Backbone, trainer: Trainer, examples: Examples
 ) -> float:
+    objective, device = trainer.objective, trainer.device
     engine, names, head = OnnxEngine(backbone), MODALITIES[modality], task.heads[modality]
     exact = [
         FinishedStream(task.streams[n], backbone, objective.readout()).to(device) for n in names
@@ -120,8 +111,7 @@ def _loss(
         engine.load(task.streams[name], task.info.inputs[name].size, task.int8_at(name, 'auto'))
         for name in names
     ]
-    things = sum(max(len(sample.labels), 1) for sample in examples.samples)
-    views = min(math.ceil(LOSS_VIEWS / things), MAX_VIEWS_A_SAMPLE)
+    views = min(math.ceil(LOSS_VIEWS / examples.things), MAX_VIEWS_A_SAMPLE)
     before, after, truths = [], [], []
     for batch in batches(examples, in_order(len(examples), views, BATCH_SIZE), device):
         features = torch.cat([s(batch[name]) for s, name in zip(exact, names, strict=True)], dim=-1)

@@ -49,7 +49,7 @@ class Objective(ABC):
         """The true label, the given one and how often, commonest first."""
         return None
 
-    def prime(self, head: nn.Module) -> None:
+    def init_head(self, head: nn.Module) -> None:
         """Set where a new head starts."""
         return
 

@@ -13,10 +13,10 @@ from torchvision.ops import generalized_box_iou_loss
 
 from triathlon_ros.errors import BadInput
 from triathlon_ros.evaluation.matching import Matches, Wanted, match
+from triathlon_ros.tasks.calibration import calibrate_detections
 from triathlon_ros.tasks.kinds.detection import EDGES, MAX_LOG_REACH, TYPICAL_REACH, decode, line_up
 from triathlon_ros.tasks.symmetry import Symmetry
 from triathlon_ros.tasks.task import Calibration
-from triathlon_ros.training.fusion import TEMPERATURES
 from triathlon_ros.training.objectives.base import Objective, Truth
 from triathlon_ros.training.objectives.detection_targets import BACKGROUND, IGNORED, FrameExamples
 from triathlon_ros.training.objectives.pyramid import Pyramid
@@ -27,9 +27,6 @@ FIRST_SCORE = 0.01
 BOX_WEIGHT = 2.0
 LABEL_WEIGHT = 0.5
 UNCALIBRATED = Calibration(min_score=0.03)
-# By default, a box is given if it is more likely right than wrong.
-MIN_SCORE = 0.5
-OFFSETS = np.linspace(-6, 6, 121)
 
 
 class DetectionObjective(Objective):
@@ -51,7 +48,7 @@ class DetectionObjective(Objective):
         if not line_up(recipe.inputs.values()):
             raise BadInput('to detect, the recipe needs one size, crop and context for both inputs')
 
-    def prime(self, head: nn.Module) -> None:
+    def init_head(self, head: nn.Module) -> None:
         head.get_parameter('bias').data[:-EDGES] = math.log(FIRST_SCORE)
 
     def loss(self, outputs: Tensor, truth: Truth) -> Tensor:
@@ -80,24 +77,11 @@ class DetectionObjective(Objective):
         return float(self.loss(outputs, truth))
 
     def calibrate(self, outputs: Tensor, truth: Truth) -> Calibration:
-        """Platt's scaling, from a detection's logit to the chance that it is right."""
         matches = self._matches(outputs, truth)
         # Where every box is right, the best fit would be flat, and call the background right too.
         anchors = [FIRST_SCORE] * len(outputs) + [1 - FIRST_SCORE]
-        logits = torch.tensor(np.append(matches.scores, anchors)).logit(1e-6).float()
         is_right = np.append(matches.is_right, np.greater(anchors, 0.5))
-        right, wrong = is_right.sum(), (~is_right).sum()
-        wanted = np.where(is_right, (right + 1) / (right + 2), 1 / (wrong + 2))
-        targets = torch.tensor(wanted).float().expand(len(OFFSETS), -1)
-        offsets = torch.tensor(OFFSETS).float()[:, None]
-        fits = []
-        for temperature in TEMPERATURES.tolist():
-            losses = functional.binary_cross_entropy_with_logits(
-                logits / temperature + offsets, targets, reduction='none'
-            ).sum(dim=1)
-            fits.append((float(losses.min()), temperature, float(OFFSETS[int(losses.argmin())])))
-        _, temperature, offset = min(fits)
-        return Calibration(temperature, MIN_SCORE, offset=offset)
+        return calibrate_detections(np.append(matches.scores, anchors), is_right)
 
     def _matches(self, outputs: Tensor, truth: Truth) -> Matches:
         width, height = truth['size'][0].tolist()

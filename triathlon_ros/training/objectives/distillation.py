@@ -8,24 +8,26 @@ from torch.nn import functional
 
 from triathlon_ros.tasks.resnet import FEATURES
 from triathlon_ros.training.examples import place_key
-from triathlon_ros.training.network import pooled
+from triathlon_ros.training.network import Batch, Stages, pooled
+from triathlon_ros.training.objectives.teacher import embed_maps, embed_views
 from triathlon_ros.training.recipe import Teacher
-from triathlon_ros.training.step import Step
 
 
 class ViewDistillation(nn.Module):
     """The teacher has seen the very framing that a step shows."""
+
+    embed = staticmethod(embed_views)
 
     def __init__(self, teacher: Teacher, targets: Tensor, streams: list[str]) -> None:
         super().__init__()
         self.teacher, self.targets = teacher, targets
         self.projections = _projections(streams, targets.shape[-1])
 
-    def forward(self, step: Step) -> Tensor:
-        targets = self.targets[step.epoch % len(self.targets)]
-        wanted, is_own = _for_batch(targets, step), step.batch['index'] < len(targets)
+    def forward(self, batch: Batch, stages: Stages, outputs: Batch) -> Tensor:
+        targets = self.targets[int(batch['epoch'][0]) % len(self.targets)]
+        wanted, is_own = _for_batch(targets, batch), batch['index'] < len(targets)
         distances = [
-            _unlike(projection(pooled(step.stages[name])), wanted)
+            _unlike(projection(pooled(stages[name])), wanted)
             for name, projection in self.projections.items()
         ]
         return self.teacher.weight * (torch.stack(distances) * is_own).mean(dim=1).sum()
@@ -37,6 +39,8 @@ class MapDistillation(nn.Module):
     That is many lessons from one picture, and any framing can be cut from one map.
     """
 
+    embed = staticmethod(embed_maps)
+
     def __init__(
         self, teacher: Teacher, targets: tuple[Tensor, Tensor], streams: list[str]
     ) -> None:
@@ -45,20 +49,24 @@ class MapDistillation(nn.Module):
         self.projections = _projections(streams, 2 * self.maps.shape[1])
         self.cell_projections = _projections(streams, self.maps.shape[1])
 
-    def forward(self, step: Step) -> Tensor:
-        wholes, maps = _for_batch(self.wholes, step), _for_batch(self.maps, step)
+    def forward(self, batch: Batch, stages: Stages, outputs: Batch) -> Tensor:
+        wholes, maps = _for_batch(self.wholes, batch), _for_batch(self.maps, batch)
         losses = []
         for name, projection in self.projections.items():
-            stages = step.stages[name]
-            wanted = cut_from(maps, step.batch[place_key(name)], stages[-1].shape[2:])
+            last = stages[name][-1]
+            wanted = cut_from(maps, batch[place_key(name)], last.shape[2:])
             overall = torch.cat([wholes, wanted.mean(dim=(2, 3))], dim=1)
-            cells = self.cell_projections[name](stages[-1].float().movedim(1, -1))
+            cells = self.cell_projections[name](last.float().movedim(1, -1))
             losses += [
-                _unlike(projection(pooled(stages)), overall),
+                _unlike(projection(pooled(stages[name])), overall),
                 self.teacher.map_ratio * _unlike(cells, wanted.movedim(1, -1)).mean(dim=(1, 2)),
             ]
-        is_own = step.batch['index'] < len(self.maps)
+        is_own = batch['index'] < len(self.maps)
         return self.teacher.weight * (torch.stack(losses) * is_own).mean(dim=1).sum()
+
+
+def distillation_class(teacher: Teacher) -> type[ViewDistillation | MapDistillation]:
+    return ViewDistillation if teacher.views else MapDistillation
 
 
 def cut_from(maps: Tensor, places: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -71,9 +79,9 @@ def _projections(streams: list[str], width: int) -> nn.ModuleDict:
     return nn.ModuleDict({name: nn.Linear(FEATURES, width) for name in streams})
 
 
-def _for_batch(targets: Tensor, step: Step) -> Tensor:
-    """A stranger has no target. It gets the last sample's, and must not count."""
-    indices = step.batch['index']
+def _for_batch(targets: Tensor, batch: Batch) -> Tensor:
+    """A negative has no target. It gets the last sample's, and must not count."""
+    indices = batch['index']
     return targets[indices.clamp(max=len(targets) - 1).cpu()].to(indices.device, torch.float32)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -11,10 +12,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from triathlon_ros.evaluation.metrics import percent
+from triathlon_ros.tasks.calibration import best_temperature, calibrate_labels, error_scale
 from triathlon_ros.tasks.kinds.pose import rotation_slots
 from triathlon_ros.tasks.symmetry import Symmetry
 from triathlon_ros.tasks.task import Calibration
-from triathlon_ros.training.fusion import best_temperature, calibrate
 from triathlon_ros.training.objectives.base import Objective
 from triathlon_ros.training.recipe import Recipe
 
@@ -37,19 +38,14 @@ class LabelObjective(Objective):
     def correct(self, outputs: Tensor, truth: dict[str, Tensor]) -> Tensor:
         return outputs[:, : self.labels].argmax(dim=1) == truth['label']
 
-    def error_ratios(self, outputs: Tensor, truth: dict[str, Tensor]) -> Tensor:
-        """Each rotation's true error over the error that the head expected."""
-        return outputs.new_empty(0)
-
     def accuracy(self, outputs: Tensor, truth: dict[str, Tensor]) -> float:
         return percent(self.correct(outputs, truth).tolist())
 
     def misfit(self, outputs: Tensor, truth: dict[str, Tensor]) -> float:
-        return best_temperature(self.logits(outputs), truth['label'])[0]
+        return best_temperature(*_arrays(self.logits(outputs), truth['label']))[0]
 
     def calibrate(self, outputs: Tensor, truth: dict[str, Tensor]) -> Calibration:
-        ratios = self.error_ratios(outputs, truth)
-        return calibrate(self.logits(outputs), truth['label'], ratios, self.recipe.error_coverage)
+        return calibrate_labels(*_arrays(self.logits(outputs), truth['label']))
 
     def confusions(self, outputs: Tensor, truth: dict[str, Tensor]) -> list[tuple[int, int, int]]:
         given = outputs[:, : self.labels].argmax(dim=1).tolist()
@@ -81,9 +77,10 @@ class PoseObjective(LabelObjective):
     def correct(self, outputs: Tensor, truth: dict[str, Tensor]) -> Tensor:
         return super().correct(outputs, truth) & (self._angles(outputs, truth)[0].rad2deg() < 20)
 
-    def error_ratios(self, outputs: Tensor, truth: dict[str, Tensor]) -> Tensor:
-        angle, log_expected = self._angles(outputs, truth)
-        return angle * torch.exp(-log_expected)
+    def calibrate(self, outputs: Tensor, truth: dict[str, Tensor]) -> Calibration:
+        angle, log_expected = _arrays(*self._angles(outputs, truth))
+        scale = error_scale(angle, np.exp(log_expected), self.recipe.error_coverage)
+        return replace(super().calibrate(outputs, truth), error_scale=scale)
 
     def shortfall(self, outputs: Tensor, truth: dict[str, Tensor]) -> list[float]:
         """And the median error in degrees."""
@@ -102,6 +99,10 @@ class PoseObjective(LabelObjective):
         self._is_any_turn = self._is_any_turn.to(outputs.device)
         trace = trace.masked_fill(self._is_any_turn[label], 3)
         return ((trace - 1) / 2).clamp(-MAX_COSINE, MAX_COSINE).acos(), slot[:, -1].clamp(-8, 3)
+
+
+def _arrays(first: Tensor, second: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    return first.cpu().numpy(), second.cpu().numpy()
 
 
 def _from_two_columns(values: Tensor) -> Tensor:

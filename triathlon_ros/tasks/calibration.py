@@ -1,0 +1,72 @@
+"""Fit, on held-out samples, what makes scores, refusals and error bounds honest."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from triathlon_ros.tasks.clusters import Clusters, nearest_distance
+from triathlon_ros.tasks.task import MIN_SCORE, Calibration
+
+TEMPERATURES = np.geomspace(0.2, 10, 120)
+OFFSETS = np.linspace(-6, 6, 121)
+OWN_REFUSED = 0.03
+# Easy validation data would push the threshold to 1, and then every harder picture is refused.
+MAX_MIN_SCORE = 0.8
+
+
+def calibrate_labels(logits: np.ndarray, labels: np.ndarray) -> Calibration:
+    """The last logit is that of "none"."""
+    _, temperature = best_temperature(logits, labels)
+    best_scores = np.exp(_log_softmax(logits / temperature)[:, :-1].max(axis=1))
+    min_score = min(float(np.quantile(best_scores, OWN_REFUSED, method='lower')), MAX_MIN_SCORE)
+    return Calibration(temperature, min_score)
+
+
+def best_temperature(logits: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    """The least cross-entropy, and the temperature that gives it."""
+    # Laplace's rule: n right answers out of n earn a confidence of (n + 1) / (n + 2), not 1.
+    doubt = 1 / (len(labels) + 2)
+    wanted = np.full(logits.shape, doubt / logits.shape[1])
+    wanted[np.arange(len(labels)), labels] += 1 - doubt
+    return min(
+        (float(-np.sum(wanted * _log_softmax(logits / t)) / len(labels)), t)
+        for t in TEMPERATURES.tolist()
+    )
+
+
+def calibrate_detections(scores: np.ndarray, is_right: np.ndarray) -> Calibration:
+    """Platt's scaling, from a detection's raw score to the chance that it is right."""
+    scores = scores.clip(1e-6, 1 - 1e-6)
+    logits = np.log(scores / (1 - scores)).astype(np.float32)
+    right, wrong = is_right.sum(), (~is_right).sum()
+    wanted = np.where(is_right, (right + 1) / (right + 2), 1 / (wrong + 2))
+    fits = []
+    for temperature in TEMPERATURES.tolist():
+        scaled = logits / temperature + OFFSETS[:, None].astype(np.float32)
+        losses = np.sum(np.logaddexp(0, scaled) - wanted * scaled, axis=1)
+        fits.append((losses.min(), temperature, float(OFFSETS[losses.argmin()])))
+    _, temperature, offset = min(fits)
+    return Calibration(temperature, MIN_SCORE, offset=offset)
+
+
+def error_scale(errors: np.ndarray, expected: np.ndarray, coverage: float) -> float:
+    """The factor on the expected errors that covers this share of the true ones."""
+    return float(np.quantile(errors / expected, coverage, method='higher'))
+
+
+def distance_limit(
+    clusters: Mapping[str, Clusters], features: Mapping[str, np.ndarray], share: float
+) -> float:
+    """The distance that only `share` of these views exceed. Each stream has a row a view."""
+    distances = [
+        nearest_distance(clusters, dict(zip(features, view, strict=True)))
+        for view in zip(*features.values(), strict=True)
+    ]
+    # 1 is an average training picture's; identical pictures would give a limit of nothing.
+    return max(float(np.quantile(distances, 1 - share, method='higher')), 1.0)
+
+
+def _log_softmax(logits: np.ndarray) -> np.ndarray:
+    return logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
