@@ -51,7 +51,7 @@ def test_a_killed_grid_resumes_and_reports(cli, grid, tmp_path, monkeypatch):
     # As releases up to 0.4.0 left it.
     checkpoint = out / 'scene-rgb-bat-seed0/task.safetensors.checkpoint'
     saved = torch.load(checkpoint, weights_only=True)
-    released = {key: saved[key] for key in ('epochs_done', 'loop', 'teacher')}
+    released = {key: saved.get(key) for key in ('epochs_done', 'loop', 'teacher')}
     torch.save({'fingerprint': 'of the names of the files', **released}, checkpoint)
     code, _, log = cli(*words)
     assert code == 0 and '3 runs to do' in log

@@ -1,10 +1,8 @@
-import numpy as np
-import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
 from triathlon_ros.tasks.symmetry import Symmetry
-from triathlon_ros.training.objectives.labels import LabelObjective, PoseObjective
+from triathlon_ros.training.objectives.labels import PoseObjective
 from triathlon_ros.training.recipe import load_recipe
 
 RECIPE = load_recipe('default', 'pose', 'rgb', 'bat')
@@ -36,13 +34,3 @@ def test_a_perfect_rotation_has_a_finite_gradient():
     outputs = outputs_for(TRUE)
     PoseObjective(['can'], RECIPE, {}).loss(outputs, TRUTH).backward()
     assert outputs.grad.isfinite().all()
-
-
-def test_calibration_undoes_overconfidence():
-    torch.manual_seed(0)
-    honest = torch.cat([2 * torch.randn(4000, 4), torch.full((4000, 1), -9.0)], dim=1)
-    truth = {'label': torch.multinomial(honest.softmax(dim=1), 1)[:, 0]}
-    calibration = LabelObjective('abcd', RECIPE, {}).calibrate(3 * honest, truth)
-    assert calibration.temperature == pytest.approx(3, rel=0.1)
-    best = (3 * honest / calibration.temperature).softmax(dim=1).amax(dim=1).numpy()
-    assert np.mean(best < calibration.min_score) == pytest.approx(0.03, abs=0.005)

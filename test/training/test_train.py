@@ -37,7 +37,6 @@ def test_a_new_task_learns_and_leaves_the_others_bit_identical(cli, recipe, smal
     assert 2.9e6 < out.stat().st_size < 3.1e6
     assert 'exists' in cli(*words)[2]
     toolbox.load(out)
-    assert not toolbox.tasks['new'].clusters and 'few validation samples' in progress
     assert [toolbox.ask(answer.task, frame) for answer in before] == before
 
 
@@ -60,8 +59,9 @@ def test_each_kind_trains_and_answers(cli, recipe, tmp_path, kind, write, method
     assert (answer.pose is not None) == (kind == 'pose')
 
 
-def test_with_enough_validation_a_task_refuses_the_unfamiliar(cli, recipe, tmp_path):
-    data, out = write_index(tmp_path / 'data', each=110), tmp_path / 'new.safetensors'
+@pytest.mark.parametrize('each', [14, 110])
+def test_a_task_of_any_size_refuses_the_unfamiliar(cli, recipe, tmp_path, each):
+    data, out = write_index(tmp_path / 'data', each), tmp_path / 'new.safetensors'
     choices = '--kind', 'scene', '--method', 'frozen', '--modality', 'rgb', '--recipe', recipe
     assert cli('train', data, '--out', out, *choices)[0] == 0
     toolbox = Toolbox(out, 'cpu')

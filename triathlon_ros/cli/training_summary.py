@@ -51,11 +51,6 @@ def summary(task: Task, file: Path) -> Iterator[str]:
 
 def warnings(task: Task) -> Iterator[str]:
     training = task.info.training
-    if not task.clusters and training['recipe']['unfamiliar_share']:
-        yield (
-            f'with so few validation samples ({training["validation_samples"]}), the task may '
-            'refuse its own classes, or accept other things. Add pictures.'
-        )
     if (accuracy := task.info.accuracy[task.info.modality]) < POOR and 'confusions' in training:
         yield f'only {accuracy:.0f}% of validation is right. Train longer, or on more data.'
     if untested := training.get('untested_labels'):

@@ -10,11 +10,10 @@ from torchvision.models import ResNet18_Weights
 
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.tasks.backbone import Backbone, load_backbone
+from triathlon_ros.tasks.calibration import MIN_SCORE
 from triathlon_ros.tasks.task import Calibration, Head, Task, TaskInfo
 from triathlon_ros.tasks.task_file import write_task
 
-# Set by convention, not fitted: ImageNet's validation pictures aren't part of this project.
-MIN_SCORE = 0.2
 NEVER = -1e4
 
 

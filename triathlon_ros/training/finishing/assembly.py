@@ -34,9 +34,7 @@ class _Fitted:
 
 def new_task(job: Job, backbone: Backbone, trainer: Trainer, split: Split, epoch: int) -> Task:
     recipe, validation = job.recipe, split.validation
-    # Fewer samples can't show where so small a share begins, and the limit comes out too tight.
-    has_limit = recipe.unfamiliar_share * len(validation) >= 1
-    clusters = fit_clusters(trainer, split.training) if has_limit else {}
+    clusters = fit_clusters(trainer, split.training) if recipe.unfamiliar_share else {}
     fitted = _fit(trainer, job.modality, clusters, split)
     tested = (sample.labels for sample in validation.samples)
     info = TaskInfo(
