@@ -6,6 +6,7 @@ import pytest
 from support.datasets import write_index
 from support.tasks import make_task
 from triathlon_ros.datasets import read_dataset
+from triathlon_ros.errors import BadData
 from triathlon_ros.training.job import Job
 from triathlon_ros.training.preparation import prepare
 from triathlon_ros.training.recipe import load_recipe
@@ -45,3 +46,13 @@ def test_a_start_of_format_1_or_2_keeps_its_validation_unseen(backbone, job):
     wider = replace(job, recipe=msgspec.structs.replace(job.recipe, validation_share=0.5))
     assert groups(prepare(replace(wider, start=start))[1].validation) == groups(split.validation)
     assert groups(prepare(wider)[1].validation) > groups(split.validation)
+
+
+def test_on_data_that_only_overlaps_no_learned_picture_validates(backbone, job, tmp_path):
+    first = with_samples(job, job.dataset.train[:32])
+    start = train(first, backbone, tmp_path / 'a.safetensors', 'cpu')
+    renamed = [replace(sample, group=f'moved/{sample.group}') for sample in job.dataset.train]
+    _, split = prepare(with_samples(replace(job, start=start), renamed[8:]))
+    assert groups(split.validation) <= {sample.group for sample in renamed[32:]}
+    with pytest.raises(BadData, match='has learned every picture'):
+        prepare(with_samples(replace(job, start=start), renamed[:32]))

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from triathlon_ros.datasets.sample import Dataset, FrameSource
+from triathlon_ros.datasets.sample import Dataset, FrameSource, Sample
 from triathlon_ros.datasets.splits import group_tag
 from triathlon_ros.errors import BadData
 
@@ -26,13 +26,18 @@ def learned_record(dataset: Dataset, earlier: Training | None = None) -> dict[st
     return {RECORD: ''.join(sorted({*map(_tag, sources), *_tags_in(earlier or {})}))}
 
 
+def learned_sources(samples: list[Sample], training: Training) -> set[FrameSource]:
+    tags = _tags_in(training)
+    return {source for source in {s.source for s in samples} if _tag(source) in tags}
+
+
 def unlearned(dataset: Dataset, training: Training) -> Dataset:
     """With the samples to measure a task on as `test`: all, if there is no such split."""
     samples = dataset.test or dataset.train
     if not samples:
         raise BadData('; '.join([f'{dataset.path} has no samples', *dataset.notes()]))
-    if tags := _tags_in(training):
-        learned = {source for source in {s.source for s in samples} if _tag(source) in tags}
+    if _tags_in(training):
+        learned = learned_sources(samples, training)
         for sample in samples:
             if sample.source in learned:
                 dataset.leave_out('samples that the task has learned', sample.source)

@@ -10,8 +10,7 @@ from torchvision.models import ResNet18_Weights
 
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.tasks.backbone import Backbone, load_backbone
-from triathlon_ros.tasks.calibration import MIN_SCORE
-from triathlon_ros.tasks.task import Calibration, Head, Task, TaskInfo
+from triathlon_ros.tasks.task import MIN_SCORE, Calibration, Head, Task, TaskInfo
 from triathlon_ros.tasks.task_file import write_task
 
 NEVER = -1e4

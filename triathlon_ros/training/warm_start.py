@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from triathlon_ros.datasets import read_dataset
-from triathlon_ros.datasets.sample import Sample
+from triathlon_ros.datasets.learned import learned_sources
+from triathlon_ros.datasets.sample import Dataset, Sample
 from triathlon_ros.datasets.splits import group_tag, groups_digest, holding_out, split_by_group
 from triathlon_ros.errors import BadData
 from triathlon_ros.tasks.task import Task
@@ -33,10 +34,15 @@ def copy_weights(start: Task, network: TaskNetwork, job: Job) -> None:
 
 def split_after(start: Task, samples: list[Sample], job: Job) -> tuple[list[Sample], list[Sample]]:
     """Validation gets what `start` hasn't learned, and some of each label that is new to it."""
-    learned = _learned_groups(start, samples, job.dataset.path)
+    learned = _learned_groups(start, job.dataset)
     unlearned = {label for s in samples if s.group not in learned for label in s.labels}
     new = {*job.labels}.difference(start.info.labels)
     learned -= {s.group for s in samples if (new - unlearned).intersection(s.labels)}
+    if all(sample.group in learned for sample in samples):
+        raise BadData(
+            f"the task '{start.name}' has learned every picture in {job.dataset.path}, so none can "
+            'validate; add pictures, or leave out --start'
+        )
     every_label = bool(new) or job.dataset.origin == 'photos'
     return split_by_group(samples, job.recipe.validation_share, every_label, learned)
 
@@ -50,9 +56,16 @@ def split_as(
     return holding_out(samples, groups) if tags and len(groups) == len(tags) else None
 
 
-def _learned_groups(task: Task, samples: list[Sample], data: Path) -> set[str]:
-    own, _ = split_as(task, samples, data) or ([], [])
-    return {sample.group for sample in own}
+def _learned_groups(task: Task, dataset: Dataset) -> set[str]:
+    """By their pictures. Where the task records none, the rest of the data that it validated on."""
+    samples, training = dataset.train, task.info.training
+    if not (pictures := learned_sources(samples, training)):
+        own, _ = split_as(task, samples, dataset.path) or ([], [])
+        return {sample.group for sample in own}
+    validated = set(training.get('validation_groups', ()))
+    return {
+        s.group for s in samples if s.source in pictures and group_tag(s.group) not in validated
+    }
 
 
 def _tags_before_format_3(task: Task, data: Path) -> list[str]:
