@@ -24,9 +24,9 @@ def test_a_new_task_learns_and_leaves_the_others_bit_identical(cli, recipe, smal
     toolbox, frame, out = Toolbox(small_tasks, 'cpu'), make_frame(), tmp_path / 'new.safetensors'
     before = [toolbox.ask(name, frame) for name in toolbox.tasks]
     data = write_index(tmp_path / 'data', each=14)
-    words = 'train', data, '--kind', 'scene', '--out', out, '--recipe', recipe, '--epochs', 12
+    words = 'train', data, '--kind', 'scene', '--out', out, '--recipe', recipe, '--epochs', 18
     code, _, progress = cli(*words)
-    assert code == 0 and 'epoch 12/12' in progress and 'mask bits flipped' in progress
+    assert code == 0 and 'epoch 18/18' in progress and 'mask bits flipped' in progress
     for modality in ('rgbd', 'rgb', 'depth'):
         report = json.loads(cli('eval', out, data, '--modality', modality, '--json')[1])
         assert (report['samples'], report['accuracy']) == (4, 100)
