@@ -3,7 +3,6 @@ import torch
 from torch.nn import functional
 
 from triathlon_ros.methods._convolution import as_matrix_product, convolve
-from triathlon_ros.methods._winograd import Winograd
 from triathlon_ros.tasks.resnet import Conv
 from triathlon_ros.training.precision import mixed_precision
 
@@ -15,20 +14,6 @@ def test_the_matrix_product_is_the_convolution(size, kernel, stride):
     x, weights = (torch.randn(shape, generator=generator) for shape in ((2, 3, *size), conv.shape))
     expected = functional.conv2d(x, weights, None, stride, conv.padding)
     torch.testing.assert_close(as_matrix_product(x, weights, conv), expected, atol=1e-4, rtol=0)
-
-
-@pytest.mark.parametrize('size', [(4, 4), (5, 7), (8, 6), (14, 9)])
-def test_winograd_gives_the_convolution_and_its_gradients(size):
-    generator = torch.Generator().manual_seed(0)
-    x, weights, upstream = (
-        torch.randn(shape, generator=generator, requires_grad=True)
-        for shape in ((2, 3, *size), (5, 3, 3, 3), (2, 5, *size))
-    )
-    found, expected = (
-        [output, *torch.autograd.grad(output, (x, weights), upstream)]
-        for output in (Winograd.apply(x, weights), functional.conv2d(x, weights, padding=1))
-    )
-    torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize('side', [2, 9])

@@ -1,4 +1,4 @@
-"""The training convolution, with faster ways to the same result on a CPU."""
+"""The training convolution, with a faster way to the same result on a CPU."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from triathlon_ros.methods._winograd import STEP, Winograd
 from triathlon_ros.tasks.resnet import Conv
 
 # With this many channels for each output pixel, the matrix product is faster: measured with AMX
@@ -15,12 +14,8 @@ CHANNELS_A_PIXEL = 10
 
 
 def convolve(x: Tensor, kernel: Tensor, conv: Conv) -> Tensor:
-    if x.is_cpu:
-        plain = not torch.is_autocast_enabled('cpu')
-        if plain and (conv.kernel, conv.stride) == (3, 1) and min(x.shape[2:]) >= STEP:
-            return Winograd.apply(x, kernel)
-        if x.shape[2] * x.shape[3] / conv.stride**2 * CHANNELS_A_PIXEL <= conv.outputs:
-            return as_matrix_product(x, kernel, conv)
+    if x.is_cpu and x.shape[2] * x.shape[3] / conv.stride**2 * CHANNELS_A_PIXEL <= conv.outputs:
+        return as_matrix_product(x, kernel, conv)
     return functional.conv2d(x, kernel, None, conv.stride, conv.padding)
 
 
