@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from operator import itemgetter
 
 import cv2
 import numpy as np
@@ -14,6 +15,8 @@ SIDE = 40  # pixels; pictures are shrunk until the first box is about this large
 ZOOMS = (1.0, 0.9, 1.1, 0.8, 1.25)
 LEVELS = 8  # of each channel, in a histogram of colours
 MIN_CORRELATION = 0.8
+REACH = 0.4  # of its size: how far from where it is expected an object's colours are sought
+MIN_PEAK = 0.1  # of the phase correlation that gives the camera's motion
 # Of a box's colours with the object's, as Bhattacharyya's coefficient.
 MIN_LIKENESS = 0.8
 # How much of the first box's contrast with its surroundings a later one must have.
@@ -37,6 +40,7 @@ class BoxTracker:
         self._box = self._inside(box.scaled(self._shrink, self._shrink))
         self._first_view = _crop(self._last, self._box)
         self._first_distinctness = _distinctness(self._last, self._box)
+        self._is_lost = False
         self._learn_colors()
 
     def find(self, color: np.ndarray) -> Box | None:
@@ -44,7 +48,9 @@ class BoxTracker:
         if picture.shape != self._last.shape:
             return None
         in_place = self._turned_in_place(picture)
-        if not (box := self._by_first_view(picture) or in_place or self._by_colors(picture)):
+        box = self._by_first_view(picture) or in_place or self._by_colors(picture)
+        self._is_lost = box is None
+        if box is None:
             return None
         self._last, self._box = picture, box
         if box is in_place:
@@ -58,8 +64,8 @@ class BoxTracker:
             _, score, _, (x, y) = cv2.minMaxLoc(
                 cv2.matchTemplate(picture, view, cv2.TM_CCOEFF_NORMED)
             )
-            found.append((score, Box(x, y, width, height)))
-        score, box = max(found, key=lambda each: each[0])
+            found.append((score - _zoom_cost(width, self._box), Box(x, y, width, height)))
+        score, box = max(found, key=itemgetter(0))
         # Correlation ignores colour, and any edge or blob has some with a plain object.
         is_alike = _likeness(_colors(_crop(picture, box)), _colors(self._first_view))
         return box if score >= MIN_CORRELATION and is_alike >= MIN_LIKENESS else None
@@ -74,7 +80,17 @@ class BoxTracker:
         return self._box if is_still and stands_out else None
 
     def _by_colors(self, picture: np.ndarray) -> Box | None:
-        contrast, core = self._core_near(picture, self._from(self._learned, self._core, self._box))
+        """Only where the camera's motion took it, or where it just was: other things look alike."""
+        last = self._from(self._learned, self._core, self._box)
+        greys = (each.mean(axis=2, dtype=np.float32) for each in (self._last, picture))
+        (x, y), certainty = cv2.phaseCorrelate(*greys)
+        places = [replace(last, x=last.x + x, y=last.y + y)] * (certainty > MIN_PEAK)
+        places += [last] * (not self._is_lost)
+        if not places:
+            return None
+        contrast, core = max(
+            (self._core_near(picture, p, REACH) for p in places), key=itemgetter(0)
+        )
         box = self._from(self._core, self._learned, core)
         inside = self._inside(box)
         is_found = (
@@ -92,7 +108,7 @@ class BoxTracker:
         for _ in range(3):
             self._contrast, self._core = self._core_near(self._last, self._core, reach=0.15)
 
-    def _core_near(self, picture: np.ndarray, last: Box, reach: float = 1.5) -> tuple[float, Box]:
+    def _core_near(self, picture: np.ndarray, last: Box, reach: float) -> tuple[float, Box]:
         own = self._is_own[_bins(picture)]
         near = last.resized((1 + 2 * reach) * last.width, (1 + 2 * reach) * last.height)
         found = []
@@ -104,8 +120,8 @@ class BoxTracker:
             middles = self._inside(near.resized(near.width - last.width, near.height - last.height))
             _, best, _, (x, y) = cv2.minMaxLoc(_crop(contrast, middles))
             corner = middles.x + x - width // 2, middles.y + y - height // 2
-            found.append((best, Box(*corner, width, height)))
-        return max(found, key=lambda each: each[0])
+            found.append((best * (1 - _zoom_cost(width, last)), Box(*corner, width, height)))
+        return max(found, key=itemgetter(0))
 
     @staticmethod
     def _from(one: Box, other: Box, moved: Box) -> Box:
@@ -134,6 +150,11 @@ class BoxTracker:
     def _shrunk(self, color: np.ndarray) -> np.ndarray:
         size = [max(round(side * self._shrink), 1) for side in color.shape[1::-1]]
         return cv2.resize(color, size, interpolation=cv2.INTER_AREA)
+
+
+def _zoom_cost(width: int, last: Box) -> float:
+    """A part of an object matches more readily than all of it, so a box would shrink."""
+    return 0.3 * abs(math.log(width / last.width))
 
 
 def _crop(image: np.ndarray, box: Box) -> np.ndarray:
