@@ -12,6 +12,7 @@ from typing import Any
 
 from triathlon_ros.benchmark.grid import Run
 from triathlon_ros.benchmark.run_folder import RunMetrics
+from triathlon_ros.datasets.learned import RECORD
 from triathlon_ros.errors import BadInput, TriathlonError
 from triathlon_ros.evaluation.assessment import Trial
 from triathlon_ros.evaluation.labels import graded, summarize
@@ -78,7 +79,8 @@ class Executor:
         return RunMetrics(
             summary=summarize(outcomes),
             overhead=AdaptedStream(backbone, method_class(run.job.method)).overhead(),
-            bytes=run.folder.task_file.stat().st_size,
+            # The list of pictures grows with the data, and says nothing about the method.
+            bytes=run.folder.task_file.stat().st_size - len(task.info.training.get(RECORD, '')),
             labels=labels,
             confusion=[[pairs[truth, answer] for answer in labels] for truth in labels],
             pose_curve=[
