@@ -54,6 +54,14 @@ def test_original_linemod_frames_the_object(data):
     assert first.source.load().depth[v, u] == pytest.approx(1.09, abs=0.1)
 
 
+@pytest.mark.parametrize('name', ['linemod_original', 'linemod_rgbd', 'ycb_video'])
+def test_a_translation_is_in_metres_and_lies_behind_the_measured_surface(data, name):
+    sample = read_dataset(data / name, 'pose').test[0]
+    frame, (_, _, z) = sample.source.load(), sample.translation
+    u, v, _ = np.rint(frame.intrinsics.matrix() @ sample.translation / z).astype(int)
+    assert 0 < z - np.median(frame.depth[v - 3 : v + 4, u - 3 : u + 4]) < 0.12
+
+
 def test_linemod_crops(tmp_path):
     rotations = Rotation.random(10, random_state=0).as_matrix()
     for number, rotation in enumerate(rotations):

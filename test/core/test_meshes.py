@@ -79,6 +79,15 @@ def test_views_repeat_exactly_and_their_truth_fits_their_pixels(tmp_path):
         assert np.ptp(columns) > 0.7 * box.width
 
 
+def test_a_view_s_pose_takes_the_file_s_own_coordinates_to_its_box(tmp_path):
+    (shape := block((100, 60, 40), (200, 0, 0), (500, -80, 30))).export(tmp_path / 'block.ply')
+    for sample in read_dataset(tmp_path, 'pose').test:
+        frame = sample.source.load()
+        corners = shape.vertices / 1000 @ sample.rotation.T + sample.translation
+        pixels = (corners / corners[:, 2:] @ frame.intrinsics.matrix().T)[:, :2] + 0.5
+        assert Box(*pixels.min(axis=0), *np.ptp(pixels, axis=0)).clipped(*frame.size) == sample.box
+
+
 def test_an_unlikely_size_asks_for_the_unit(tmp_path):
     tugboat().apply_scale(0.001).export(tmp_path / 'boat.stl')
     with pytest.raises(BadData, match='--mesh-unit'):

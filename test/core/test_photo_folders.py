@@ -13,6 +13,7 @@ from PIL import Image
 from support import wire
 from support.bags import START, write_bag
 from support.pictures import make_frame, save_frame
+from triathlon_ros import Box
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.datasets.sample import Sample
 from triathlon_ros.datasets.splits import split_by_group
@@ -183,6 +184,12 @@ def test_record_saves_each_new_view_once_and_each_take_as_a_group(cli, tmp_path)
     assert cli(*words, 'disc', '--box', '10,5,30,40', '--count', 1)[0] == 0
     crop = read_dataset(tmp_path / 'photos', 'object').train[-1].source.load()
     np.testing.assert_array_equal(crop.depth, second.depth[5:45, 10:40])
+    dataset = read_dataset(tmp_path / 'photos', 'object')
+    for sample, box in ((dataset.train[1], None), (dataset.train[-1], Box(10, 5, 30, 40))):
+        whole = sample.as_recorded.source.load()
+        assert (sample.as_recorded.box, whole.intrinsics) == (box, second.intrinsics)
+        np.testing.assert_array_equal(whole.depth, second.depth)
+    assert len(dataset.train) == 4 and not dataset.left_out
 
 
 @pytest.mark.parametrize('label', ['../up', '', '.hidden', 'test'])

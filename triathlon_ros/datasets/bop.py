@@ -22,9 +22,10 @@ SCENES = '*/*/scene_gt.json'
 MIN_VISIBLE = 0.8
 
 
-class _Truth(Struct, rename={'rotation': 'cam_R_m2c'}):
+class _Truth(Struct, rename={'rotation': 'cam_R_m2c', 'translation': 'cam_t_m2c'}):
     obj_id: int
     rotation: Matrix3
+    translation: tuple[float, float, float] | None = None  # millimetres
 
 
 class _Visibility(Struct):
@@ -88,4 +89,7 @@ def _samples(scene: Path, labels: dict[int, str], dataset: Dataset) -> Iterator[
                     Box(*seen.bbox_obj),
                     nearest_rotation(np.reshape(truth.rotation, (3, 3))),
                     masks / f'{stem}_{index:06d}.png' if masks else None,
+                    translation=MILLIMETRE * np.array(shift)
+                    if (shift := truth.translation)
+                    else None,
                 )

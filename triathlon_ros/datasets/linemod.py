@@ -81,6 +81,7 @@ def _sample(folder: Path, number: int, group: str) -> Sample:
         group,
         Box(u, v, 1, 1).resized(side, side),
         read_rotation(folder / f'rot{number}.rot'),
+        translation=center,
     )
 
 

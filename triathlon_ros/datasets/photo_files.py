@@ -10,6 +10,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from triathlon_ros.datasets import whole_frames
 from triathlon_ros.datasets.folders import PICTURES, pictures_below
 from triathlon_ros.datasets.sample import ImageFiles
 from triathlon_ros.errors import BadData
@@ -29,8 +30,8 @@ def pairs_below(folder: Path) -> Iterator[ImageFiles]:
     """Each photo, with the depth image that is named like it."""
     by_name: dict[str, list[Path]] = defaultdict(list)
     for path in pictures_below(folder):
-        name = _name_in(folder, path)
-        by_name[ROLE.sub('', name).lstrip('/_- ')].append(path)
+        if path.parent.name != whole_frames.FOLDER:
+            by_name[ROLE.sub('', _name_in(folder, path)).lstrip('/_- ')].append(path)
     for paths in by_name.values():
         readable = [path for path in paths if path.suffix.lower() in PICTURES]
         if not readable:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from triathlon_ros.datasets import photo_files
+from triathlon_ros.datasets import photo_files, whole_frames
 from triathlon_ros.datasets.duplicates import one_spelling, without_copies
 from triathlon_ros.datasets.folders import SPLITS, count_unused, pictures_below, shown_in
 from triathlon_ros.datasets.other_formats import refuse_other_formats
@@ -42,7 +42,7 @@ def read(folder: Path) -> Dataset:
     for parent in dict.fromkeys(each.parent for _, each in label_folders):
         for empty in sorted({*filter(Path.is_dir, shown_in(parent))} - {*with_pictures(parent)}):
             dataset.leave_out('folders without pictures', empty)
-    count_unused(dataset, folder)
+    count_unused(dataset, folder, folder.rglob(f'{whole_frames.FOLDER}/*'))
     return without_copies(dataset)
 
 
@@ -81,7 +81,10 @@ def _samples(folder: Path, label: str, split: str) -> Iterator[tuple[str, Sample
         group = (
             takes[0] if takes else _first_alike(name, photo_files.thumbnail(files.color), firsts)
         )
-        yield own_split, Sample(files, label, f'{keyword(label)}/{group}')
+        yield (
+            own_split,
+            whole_frames.attached(Sample(files, label, f'{keyword(label)}/{group}'), files),
+        )
 
 
 def _first_alike(name: str, thumbnail: np.ndarray, firsts: dict[str, np.ndarray]) -> str:

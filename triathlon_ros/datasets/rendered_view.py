@@ -54,7 +54,8 @@ class RenderedView:
         box = self._placement.box(self._shrunk_camera()).clipped(self._side, self._side)
         # A sheet that is seen edge on still gets a box.
         box = replace(box, width=max(box.width, 1), height=max(box.height, 1))
-        return Sample(self, label, group, box, self._placement.rotation, self.silhouette)
+        rotation, translation = self._placement.rotation, self._placement.translation
+        return Sample(self, label, group, box, rotation, self.silhouette, translation=translation)
 
     def load(self, with_depth: bool = True) -> Frame:
         rng, mesh = default_rng([*self._seed, 1]), self._placement.mesh

@@ -110,6 +110,8 @@ class Sample:
     rotation: np.ndarray | None = None  # object to camera
     mask: Path | Callable[[], np.ndarray] | None = None  # the object's silhouette
     things: tuple[Thing, ...] = ()  # every labelled one in the frame, where that is known
+    translation: np.ndarray | None = None  # the object's own origin from the camera, in metres
+    as_recorded: Sample | None = None  # of a take's picture: its whole frame, box and intrinsics
 
     @property
     def labels(self) -> list[str]:

@@ -6,22 +6,16 @@ import itertools
 from collections import Counter
 from pathlib import Path
 
-import cv2
 import numpy as np
-from PIL import Image
 
-from triathlon_ros.atomic import replacing
-from triathlon_ros.datasets import photo_files, photo_folders
+from triathlon_ros.datasets import photo_files, photo_folders, whole_frames
 from triathlon_ros.datasets.box_tracker import BoxTracker
 from triathlon_ros.datasets.folders import HIDDEN, SPLITS
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.blank import MIN_DETAIL, is_blank
 from triathlon_ros.frames.crop import depth_inside
-from triathlon_ros.frames.files import MILLIMETRE
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.tables import keyword
-
-JPEG_QUALITY = 95
 
 
 class Take:
@@ -68,7 +62,7 @@ class Take:
         elif seen_in:
             self.counts[f'already under the label {seen_in.name}'] += 1
         else:
-            self._save(color, None if frame.depth is None else depth_inside(frame, box))
+            self._save(frame, box, color)
             self._seen.append((thumbnail, self.label_folder))
             self.counts['saved'] += 1
 
@@ -81,18 +75,12 @@ class Take:
             self._tracker = BoxTracker(frame.color, box)
         return box
 
-    def _save(self, color: np.ndarray, depth: np.ndarray | None) -> None:
+    def _save(self, frame: Frame, box: Box, crop: np.ndarray) -> None:
         if self.folder is None:
             names = (self.label_folder / f'take_{number:03d}' for number in itertools.count(1))
             self.folder = next(name for name in names if not name.exists())
             self.folder.mkdir(parents=True)
-        stem = self.folder / f'{self.counts["saved"] + 1:04d}'
-        # Both are written before either gets its name, so that Ctrl-C leaves whole pairs.
-        with replacing(stem.with_suffix('.jpg')) as color_file:
-            Image.fromarray(color).save(color_file, 'JPEG', quality=JPEG_QUALITY)
-            if depth is not None:
-                depth = cv2.resize(depth, color.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-                with replacing(Path(f'{stem}_depth.png')) as depth_file:
-                    Image.fromarray(np.rint(depth / MILLIMETRE).astype(np.uint16)).save(
-                        depth_file, 'PNG'
-                    )
+        picture = self.folder / f'{self.counts["saved"] + 1:04d}.jpg'
+        whole_frames.save(picture, frame, box if self._box else None)
+        depth = None if frame.depth is None else depth_inside(frame, box)
+        whole_frames.write_pair(picture, crop, depth)

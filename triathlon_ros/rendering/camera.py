@@ -34,7 +34,12 @@ class Light:
 class Placement:
     mesh: Mesh
     rotation: np.ndarray  # object to camera
-    position: np.ndarray
+    position: np.ndarray  # of the middle of its bounds
+
+    @property
+    def translation(self) -> np.ndarray:
+        """Of the mesh's own origin: with `rotation`, it takes its coordinates to the camera's."""
+        return self.position + self.rotation @ self.mesh.origin
 
     def box(self, intrinsics: Intrinsics) -> Box:
         points = intrinsics.matrix() @ (

@@ -22,10 +22,12 @@ class Hits:
 
 
 class Mesh:
-    """In metres, with the middle of its bounds at the origin."""
+    """In metres, around the middle of its bounds. `origin` is where the file's own one lies."""
 
     def __init__(self, shape: trimesh.Trimesh, unit: float = 1.0) -> None:
-        self.vertices = np.asarray((shape.vertices - shape.bounds.mean(axis=0)) * unit, np.float32)
+        middle = shape.bounds.mean(axis=0)
+        self.vertices = np.asarray((shape.vertices - middle) * unit, np.float32)
+        self.origin = -middle * unit
         self.extents = shape.extents * unit
         self.radius = float(np.linalg.norm(self.vertices, axis=1).max())
         self._faces, self._normals = np.asarray(shape.faces), np.asarray(shape.face_normals)
