@@ -84,6 +84,11 @@ def _load(name: str) -> Any:
     transformers.logging.disable_progress_bar()
     try:
         return transformers.AutoModel.from_pretrained(name)
+    except ImportError:
+        raise BadInput(
+            f'the teacher needs a transformers that runs on torch {torch.__version__}: '
+            'pip install "transformers<5"'
+        ) from None
     except OSError as error:
         raise BadInput(
             f"the teacher {name} can't be loaded ({error}); "
