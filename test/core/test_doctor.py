@@ -61,6 +61,7 @@ def test_a_preset_covers_its_drivers_models_and_namespaces(name, namespace, colo
 def test_depths_edges_show_a_shift_of_a_few_pixels():
     color, depth = np.zeros((40, 60, 3), np.uint8), np.full((20, 30), 2, np.float32)
     color[:, 30:], depth[:, 17:], depth[5:9, 2:6] = 200, 1, 0
+    depth[10:, 14:17] = 0  # The near thing's shadow.
     _, columns = np.nonzero((draw_depth_edges(color, depth) == GREEN).all(axis=2))
     assert set(columns) == {34} and len(columns) == 40
 
