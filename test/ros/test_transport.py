@@ -16,11 +16,9 @@ from support.tasks import scores
 from triathlon_ros.camera.presets import INPUTS, PRESETS
 from triathlon_ros.frames.registration import Transform, register
 from triathlon_ros.frames.stamps import stamp_of
-from triathlon_ros.ros.conversions import status_name, time_from
+from triathlon_ros.ros.conversions import SERVICES, status_name, time_from
 from triathlon_ros.ros.fastdds import PROFILE_VARIABLES, image_sockets
 from triathlon_ros.ros.messages import frame_message
-from triathlon_ros.ros.node.perception import SERVICES
-from triathlon_ros.tools.harness.caller import result_of
 from triathlon_ros.tools.harness.player import Player
 
 FRAME, HOUR = make_frame(), 3600 * 10**9
@@ -261,8 +259,8 @@ def test_large_messages_from_a_default_publisher_never_wait_for_its_heartbeat(ro
     message, seconds = frame_message(frame), []
     for _ in range(5):
         start = time.monotonic()
-        for call in [robot.send(*SERVICES[kind], frame=message) for kind in ('scene', 'pose')]:
-            assert status_name(result_of(call)) == 'OK'
+        for call in [robot.start(*SERVICES[kind], frame=message) for kind in ('scene', 'pose')]:
+            assert status_name(call.result()) == 'OK'
         seconds.append(time.monotonic() - start)
     assert max(seconds) < 2.5
 
