@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from triathlon_ros.tasks.folding import Layer
-from triathlon_ros.tasks.resnet import ACTIVATIONS, BODY, Conv, stage_maps, sum_name
+from triathlon_ros.tasks.resnet import ACTIVATIONS, BLOCKS, BODY, STEM, Conv, sum_name
 from triathlon_ros.tasks.task import Int8Scales
 
 # Without VNNI, AVX2 adds two products in 16 bits, and saturates. 2 * 255 * 64 still fits.
@@ -72,20 +72,10 @@ def grids_of(ranges: np.ndarray) -> dict[str, Grid]:
     }
 
 
-def _sources() -> dict[Conv, str]:
-    sources = {}
-
-    def convolve(conv: Conv, source: str) -> str:
-        sources[conv] = source
-        return conv.name
-
-    def activate(conv: Conv, source: str, skip: str | None) -> str:
-        convolve(conv, source)
-        return sum_name(conv) if skip else conv.name
-
-    stage_maps('image', convolve, activate, str)
-    return sources
-
-
+_BLOCK_INPUTS = dict(zip(BLOCKS, (STEM.name, *(sum_name(b.second) for b in BLOCKS)), strict=False))
 # The activation that each convolution reads.
-SOURCES = _sources()
+SOURCES = {
+    conv: block.first.name if conv == block.second else source
+    for block, source in _BLOCK_INPUTS.items()
+    for conv in filter(None, (block.first, block.second, block.shortcut))
+}

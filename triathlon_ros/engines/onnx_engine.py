@@ -12,7 +12,8 @@ import onnxruntime
 from onnxruntime import InferenceSession
 
 from triathlon_ros.engines import Size, onnx_pyramid, onnx_ready, onnx_shared
-from triathlon_ros.engines.int8 import Rounding, grids_of, rounded_layers
+from triathlon_ros.engines.int8 import Rounding, rounded_layers
+from triathlon_ros.engines.onnx_graph import Feed, grid_values
 from triathlon_ros.engines.residency import Residency, Resident
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.folding import Layer, Tensors, is_masked, layers_of, pyramid_of
@@ -47,16 +48,14 @@ class _Stream(Resident):
             return onnx_ready.int8_model(self._layers(), self.int8, self._size, self.pooled)
         return onnx_ready.float_model(self._layers(), self._size, self.pooled)
 
-    def shared_feed(self, image: np.ndarray) -> onnx_shared.Feed:
+    def shared_feed(self, image: np.ndarray) -> Feed:
         layers = self._layers()
         if not self.int8:
             return onnx_shared.float_feed(layers) | {'image': image}
         if self._stem is None:
             self._roundings = {conv: each for conv, each, _ in rounded_layers(layers, self.int8)}
             self._stem = _session(onnx_ready.stem_model(layers[0], self._size), threads=1)
-        feed = onnx_shared.int8_feed(
-            layers, self._roundings, grids_of(self.int8.ranges), self._size
-        )
+        feed = onnx_shared.int8_feed(layers, self._roundings, self._size) | grid_values(self.int8)
         return feed | {'stem': self._stem.run(None, {'image': image})[0]}
 
     def features(self, stages: list[np.ndarray]) -> np.ndarray:

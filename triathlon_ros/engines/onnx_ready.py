@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from triathlon_ros.engines import Size
-from triathlon_ros.engines.int8 import SOURCES, grids_of, rounded_layers
+from triathlon_ros.engines.int8 import SOURCES, rounded_layers
 from triathlon_ros.engines.onnx_builder import Graph
 from triathlon_ros.engines.onnx_graph import (
-    finished,
     float_network,
     geometry,
     grid_names,
+    grid_values,
     int8_network,
     max_pool,
 )
@@ -26,15 +26,14 @@ def float_model(layers: list[Layer], size: Size, pooled: bool) -> bytes:
     def convolve(conv: Conv, x: str) -> str:
         return graph.node('Conv', x, *map(graph.constant, by_conv[conv].folded()), **geometry(conv))
 
-    return finished(graph, float_network(graph, convolve, pooled), pooled)
+    return float_network(graph, convolve, pooled)
 
 
 def int8_model(layers: list[Layer], scales: Int8Scales, size: Size, pooled: bool) -> bytes:
     graph = _graph(size)
     rounded = {conv: (each, weight) for conv, each, weight in rounded_layers(layers, scales)}
-    for activation, grid in grids_of(scales.ranges).items():
-        for value, name in zip((grid.step, grid.zero), grid_names(activation), strict=True):
-            graph.constant(value, name)
+    for name, value in grid_values(scales).items():
+        graph.constant(value, name)
 
     def convolve(conv: Conv, x: str) -> str:
         rounding, weight = rounded[conv]
@@ -42,7 +41,7 @@ def int8_model(layers: list[Layer], scales: Int8Scales, size: Size, pooled: bool
         operands = x, *grid_names(SOURCES[conv]), *kernel, *grid_names(conv.name)
         return graph.node('QLinearConv', *operands, graph.constant(rounding.bias), **geometry(conv))
 
-    return finished(graph, int8_network(graph, _stem(graph, layers[0]), convolve, pooled), pooled)
+    return int8_network(graph, _stem(graph, layers[0]), convolve, pooled)
 
 
 def stem_model(stem: Layer, size: Size) -> bytes:

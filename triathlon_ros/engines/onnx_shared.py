@@ -14,19 +14,12 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from triathlon_ros.engines import Size
-from triathlon_ros.engines.int8 import SOURCES, Grid, Rounding
+from triathlon_ros.engines.int8 import SOURCES, Rounding
 from triathlon_ros.engines.onnx_builder import Graph
-from triathlon_ros.engines.onnx_graph import (
-    finished,
-    float_network,
-    geometry,
-    grid_names,
-    int8_network,
-)
+from triathlon_ros.engines.onnx_graph import Feed, float_network, geometry, grid_names, int8_network
 from triathlon_ros.tasks.folding import Layer
-from triathlon_ros.tasks.resnet import ACTIVATIONS, CONVS, STEM, Conv, stage_maps
+from triathlon_ros.tasks.resnet import ACTIVATIONS, BODY, CONVS, STEM, Conv
 
-Feed = dict[str, np.ndarray]
 # A large layer is folded a part at a time, which stays in the cache and needs small buffers.
 PART_WEIGHTS = 64 * 512 * 9
 
@@ -68,7 +61,7 @@ def float_model(pooled: bool) -> bytes:
         mean, variance = (graph.constant(np.full(conv.outputs, n, np.float32)) for n in (0, 1))
         return graph.node('BatchNormalization', x, *terms, mean, variance, epsilon=0.0)
 
-    return finished(graph, float_network(graph, convolve, pooled), pooled)
+    return float_network(graph, convolve, pooled)
 
 
 def float_feed(layers: list[Layer]) -> Feed:
@@ -81,7 +74,7 @@ def float_feed(layers: list[Layer]) -> Feed:
 def int8_model(pooled: bool) -> bytes:
     """From the stem on, with a row for each pixel and a matrix product for each convolution.
 
-    QLinearConv would spend longer on rearranging its weights than on the whole pass.
+    QLinearConv would take a tenth longer, because it rearranges its weights at each pass.
     """
     graph = Graph()
     for activation in ACTIVATIONS:
@@ -109,19 +102,17 @@ def int8_model(pooled: bool) -> bytes:
         patches = graph.reshape(taps, -1, conv.kernel**2 * conv.inputs)
         return _joined(graph, [multiply(part, patches) for part in _PARTS[conv]])
 
+    def as_map(rows: str) -> str:
+        return graph.node(
+            'Unsqueeze', graph.node('Transpose', rows), graph.constant(np.zeros(1, int))
+        )
+
     stem = graph.input('stem', np.float32, (1, None, None, STEM.outputs))
-    stages = int8_network(graph, graph.reshape(stem, -1, STEM.outputs), convolve, pooled)
-    batch = graph.constant(np.zeros(1, np.int64))
-    maps = [graph.node('Unsqueeze', graph.node('Transpose', rows), batch) for rows in stages]
-    return finished(graph, maps, pooled)
+    return int8_network(graph, graph.reshape(stem, -1, STEM.outputs), convolve, pooled, as_map)
 
 
-def int8_feed(
-    layers: list[Layer], roundings: dict[Conv, Rounding], grids: dict[str, Grid], size: Size
-) -> Feed:
+def int8_feed(layers: list[Layer], roundings: dict[Conv, Rounding], size: Size) -> Feed:
     feed = _mask_feed(layers[1:]) | _taps(size)
-    for activation, grid in grids.items():
-        feed.update(zip(grid_names(activation), (grid.step, grid.zero), strict=True))
     for conv, rounding in roundings.items():
         for part in _PARTS[conv]:
             feed |= part.feed(divisor=rounding.divisor, step=rounding.step, bias=rounding.bias)
@@ -158,17 +149,11 @@ def _mask_feed(layers: list[Layer]) -> Feed:
 def _taps(size: Size) -> Feed:
     """The pixel that each tap of each convolution reads. The one after the last is the padding."""
     feed = {}
-
-    def halved(shape: tuple[int, int]) -> tuple[int, int]:
-        return (shape[0] + 1) // 2, (shape[1] + 1) // 2
-
-    def convolve(conv: Conv, shape: tuple[int, int], skip: object = None) -> tuple[int, int]:
-        if conv != STEM:
-            pixels = np.arange(shape[0] * shape[1], dtype=np.int32).reshape(shape)
-            padded = np.pad(pixels, conv.padding, constant_values=pixels.size)
-            windows = sliding_window_view(padded, (conv.kernel, conv.kernel))
-            feed[f'{conv.name}.taps'] = windows[:: conv.stride, :: conv.stride].ravel()
-        return halved(shape) if conv.stride > 1 else shape
-
-    stage_maps((size[1], size[0]), convolve, convolve, halved)
+    for conv in BODY:
+        # The stem quarters each side, and each doubling of the channels halves it.
+        width, height = (math.ceil(side / 4 * STEM.outputs / conv.inputs) for side in size)
+        pixels = np.arange(height * width, dtype=np.int32).reshape(height, width)
+        padded = np.pad(pixels, conv.padding, constant_values=pixels.size)
+        windows = sliding_window_view(padded, (conv.kernel, conv.kernel))
+        feed[f'{conv.name}.taps'] = windows[:: conv.stride, :: conv.stride].ravel()
     return feed
