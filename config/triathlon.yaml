@@ -10,7 +10,7 @@
     device: auto
     # auto is int8 on a CPU for the tasks that validated it, and fp16 on a GPU. Or fp32, or int8.
     precision: auto
-    # Megabytes for the streams that are kept ready on a CPU. 0 keeps the eleven most used.
+    # Megabytes for the streams kept ready on a CPU. 0 keeps all of up to twenty, and eleven of many.
     memory_budget: 0
     # true refuses where depth fails. With false, a task that can hallucinate depth answers on.
     require_depth: false

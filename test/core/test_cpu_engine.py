@@ -94,7 +94,7 @@ def use(residency, residents):
 
 def loaded(residency, costs):
     residents = [Resident(cost) for cost in costs]
-    for each in filter(residency.admit_if_free, residents):
+    for each in [each for each in residents if residency.add(each)[0]]:
         residency.fill(each, 'session')
     return residents
 
@@ -102,7 +102,7 @@ def loaded(residency, costs):
 @pytest.mark.parametrize('count', [4, 9, 50])
 @pytest.mark.parametrize('in_a_row', [1, 5])
 def test_cycling_through_more_than_fit_rebuilds_nothing(count, in_a_row):
-    residency = Residency(3)
+    residency = Residency(lambda count: 3)
     assert (
         use(
             residency,
@@ -113,7 +113,7 @@ def test_cycling_through_more_than_fit_rebuilds_nothing(count, in_a_row):
 
 
 def test_a_stream_in_use_displaces_idle_ones_within_the_budget():
-    residency = Residency(5)
+    residency = Residency(lambda count: 5)
     busy, *idle, large, huge = residents = loaded(residency, [1, 2, 2, 4, 6])
     assert use(residency, [busy, large, huge] * 20) == 1
     assert [each for each in residents if each.ready] == [busy, large]
@@ -122,6 +122,16 @@ def test_a_stream_in_use_displaces_idle_ones_within_the_budget():
 
 
 def test_a_dropped_stream_gives_its_room_back():
-    residency = Residency(1)
+    residency = Residency(lambda count: 1)
     loaded(residency, [1])
     assert loaded(residency, [1])[0].ready
+
+
+def test_own_streams_beside_the_shipped_are_ready_and_a_library_keeps_the_used(backbone, task):
+    engine, image = OnnxEngine(backbone), np.zeros((3, 32, 32), np.float32)
+    streams = [engine.load(task.streams['rgb'], (32, 32), task.int8['rgb']) for _ in range(20)]
+    assert all(each.ready for each in streams)
+    engine.run(streams[-3:], [image] * 3)
+    streams += [engine.load({}, (32, 32)) for _ in range(30)]
+    assert sum(bool(each.ready) for each in streams) == 11
+    assert all(each.ready for each in streams[17:20])

@@ -22,8 +22,9 @@ from triathlon_ros.tasks.task import Int8Scales
 
 # One small image doesn't keep more threads busy, and a robot has other work for them.
 MAX_THREADS = 4
-# Without a budget in megabytes: as many as the shipped tasks have.
-READY_STREAMS = 11
+# Without a budget in megabytes. A robot with few streams uses them all, so all are ready. More are
+# a library, of which few are in use: each then takes one place away, down to the second number.
+FEW_STREAMS, READY_AMONG_MANY = 20, 11
 INT8_MEGABYTES, FLOAT_MEGABYTES = 16, 50
 
 
@@ -48,15 +49,18 @@ class _Stream(Resident):
             return onnx_ready.int8_model(self._layers(), self.int8, self._size, self.pooled)
         return onnx_ready.float_model(self._layers(), self._size, self.pooled)
 
-    def shared_feed(self, image: np.ndarray) -> Feed:
-        layers = self._layers()
-        if not self.int8:
-            return onnx_shared.float_feed(layers) | {'image': image}
-        if self._stem is None:
+    def prepare_shared(self) -> None:
+        if self.int8 and self._stem is None:
+            layers = self._layers()
             self._roundings = {conv: each for conv, each, _ in rounded_layers(layers, self.int8)}
             self._stem = _session(onnx_ready.stem_model(layers[0], self._size), threads=1)
-        feed = onnx_shared.int8_feed(layers, self._roundings, self._size) | grid_values(self.int8)
-        return feed | {'stem': self._stem.run(None, {'image': image})[0]}
+
+    def shared_feed(self, image: np.ndarray) -> Feed:
+        self.prepare_shared()
+        if not (self.int8 and self._stem):
+            return onnx_shared.float_feed(self._layers()) | {'image': image}
+        feed = onnx_shared.int8_feed(self._layers(), self._roundings, self._size)
+        return feed | grid_values(self.int8) | {'stem': self._stem.run(None, {'image': image})[0]}
 
     def features(self, stages: list[np.ndarray]) -> np.ndarray:
         if self._pyramid is None:
@@ -73,7 +77,7 @@ class OnnxEngine:
 
     def __init__(self, backbone: Backbone, memory_budget: int = 0) -> None:
         self._backbone, self._counts_megabytes = backbone, memory_budget > 0
-        self._residency = Residency(memory_budget or READY_STREAMS)
+        self._residency = Residency(lambda loaded: memory_budget or _ready_among(loaded))
         self._lock = threading.Lock()
         self._shared = cache(_shared_session)
         self.description = f'cpu (ONNX Runtime {onnxruntime.__version__}, {thread_count()} threads)'
@@ -83,7 +87,9 @@ class OnnxEngine:
         cost = megabytes if self._counts_megabytes else 1
         stream = _Stream(edits, self._backbone, size, int8, cost)
         with self._lock:
-            admitted = self._residency.admit_if_free(stream)
+            admitted, displaced = self._residency.add(stream)
+        for each in displaced:
+            each.prepare_shared()  # Now, so that no request waits for it.
         if admitted:
             self._make_ready(stream)
         return stream
@@ -106,6 +112,10 @@ class OnnxEngine:
         session = _session(stream.own_model())
         with self._lock:
             self._residency.fill(stream, session)
+
+
+def _ready_among(loaded: int) -> int:
+    return max(2 * FEW_STREAMS - loaded, READY_AMONG_MANY)
 
 
 def _shared_session(int8: bool, pooled: bool) -> InferenceSession:
