@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-# Only the format's message classes: importing all of onnx would add a second to the node's start.
+# Only the format's message classes: importing all of onnx would add half a second and 10 MB.
 _MESSAGES = runpy.run_path(str(distribution('onnx').locate_file('onnx/onnx_ml_pb2.py')))
-_Attribute, _Tensor = _MESSAGES['AttributeProto'], _MESSAGES['TensorProto']
+_Tensor = _MESSAGES['TensorProto']
+_FIELDS = {list: ('INTS', 'ints'), bytes: ('STRING', 's'), int: ('INT', 'i'), float: ('FLOAT', 'f')}
 _TYPES: dict[type, int] = {
     np.float32: _Tensor.FLOAT,
     np.uint8: _Tensor.UINT8,
@@ -33,19 +34,13 @@ class Graph:
         self._graph.name = 'resnet18'
         self._inputs: set[str] = set()
 
-    def node(self, operation: str, *inputs: str, **attributes: float | str | list[int]) -> str:
+    def node(self, operation: str, *inputs: str, **attributes: float | bytes | list[int]) -> str:
         output = f'value{len(self._graph.node)}'
         domain = EXTENSION if operation in EXTENDED else ''
         node = self._graph.node.add(op_type=operation, domain=domain, input=inputs, output=[output])
         for name, value in attributes.items():
-            if isinstance(value, list):
-                node.attribute.add(name=name, type=_Attribute.INTS, ints=value)
-            elif isinstance(value, str):
-                node.attribute.add(name=name, type=_Attribute.STRING, s=value.encode())
-            elif isinstance(value, int):
-                node.attribute.add(name=name, type=_Attribute.INT, i=value)
-            else:
-                node.attribute.add(name=name, type=_Attribute.FLOAT, f=value)
+            kind, field = _FIELDS[type(value)]
+            node.attribute.add(name=name, type=kind, **{field: value})
         return output
 
     def constant(self, value: Any, name: str = '') -> str:

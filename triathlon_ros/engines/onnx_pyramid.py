@@ -30,7 +30,7 @@ def model(weights: Tensors, size: Size) -> bytes:
 
     def add_enlarged(coarse: str, fine: str, level: int) -> str:
         shape = graph.constant(np.array([1, CHANNELS, *level_shapes(size)[level]], np.int64))
-        as_torch = {'coordinate_transformation_mode': 'asymmetric', 'nearest_mode': 'floor'}
+        as_torch = {'coordinate_transformation_mode': b'asymmetric', 'nearest_mode': b'floor'}
         return graph.node('Add', fine, graph.node('Resize', coarse, '', '', shape, **as_torch))
 
     stages = [graph.input(name, np.float32, shape) for name, shape in input_shapes(size).items()]
