@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -86,6 +87,13 @@ def test_a_view_s_pose_takes_the_file_s_own_coordinates_to_its_box(tmp_path):
         corners = shape.vertices / 1000 @ sample.rotation.T + sample.translation
         pixels = (corners / corners[:, 2:] @ frame.intrinsics.matrix().T)[:, :2] + 0.5
         assert Box(*pixels.min(axis=0), *np.ptp(pixels, axis=0)).clipped(*frame.size) == sample.box
+
+
+def test_bop_without_masks_gets_them_from_its_models(data, tmp_path):
+    shutil.copytree(data / 'linemod_rgbd', tmp_path / 'a', ignore=shutil.ignore_patterns('mask*'))
+    given, bare = (read_dataset(f, 'pose').test[0] for f in (data / 'linemod_rgbd', tmp_path / 'a'))
+    one, other = (sample.silhouette(sample.source.load()) for sample in (given, bare))
+    assert (one & other).sum() > 0.85 * (one | other).sum()
 
 
 def test_an_unlikely_size_asks_for_the_unit(tmp_path):

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -45,20 +48,26 @@ def matches(folder: Path) -> bool:
 def read(folder: Path) -> Dataset:
     labels = names_in(folder)
     # T-LESS has models_cad/ and others, which list the same symmetries.
-    models = min(
-        folder.glob(f'models*/{INFO}'), key=lambda p: p.parts, default=folder / INFO
-    ).parent
+    folders = sorted(folder.glob('models*/'), key=lambda each: (not (each / INFO).exists(), each))
+    models = folders[0] if folders else folder / 'models'
     dataset = Dataset(folder, [], [], symmetries_in(models, labels))
     for scene in sorted(path.parent for path in folder.glob(SCENES)):
         if scene.parent.name.startswith(('train', 'test')):
             split = dataset.test if scene.parent.name.startswith('test') else dataset.train
-            split.extend(_samples(scene, labels, dataset))
+            split.extend(_samples(scene, labels, models, dataset))
         else:
             dataset.leave_out('scenes in neither train*/ nor test*/', scene)
+    if bare := sum(not sample.mask for sample in dataset.train):
+        dataset.remarks.append(
+            f'{bare} objects have no mask, so their backgrounds are learned with them; '
+            'add mask_visib/, or add models/ and install the extra [cad]'
+        )
     return dataset
 
 
-def _samples(scene: Path, labels: dict[int, str], dataset: Dataset) -> Iterator[Sample]:
+def _samples(
+    scene: Path, labels: dict[int, str], models: Path, dataset: Dataset
+) -> Iterator[Sample]:
     truths = read_json(scene / 'scene_gt.json', dict[int, list[_Truth]])
     visibilities = read_json(scene / 'scene_gt_info.json', dict[int, list[_Visibility]])
     cameras = read_json(scene / 'scene_camera.json', dict[int, _Camera])
@@ -81,15 +90,28 @@ def _samples(scene: Path, labels: dict[int, str], dataset: Dataset) -> Iterator[
         for index, (truth, seen) in enumerate(zip(objects, visibilities[number], strict=True)):
             if seen.visib_fract < MIN_VISIBLE:
                 dataset.leave_out(f'objects less than {MIN_VISIBLE:.0%} visible', files)
-            else:
-                yield Sample(
-                    files,
-                    label_of(truth.obj_id, labels),
-                    f'{scene.parent.name}/{scene.name}/{number // FRAMES_A_GROUP}',
-                    Box(*seen.bbox_obj),
-                    nearest_rotation(np.reshape(truth.rotation, (3, 3))),
-                    masks / f'{stem}_{index:06d}.png' if masks else None,
-                    translation=MILLIMETRE * np.array(shift)
-                    if (shift := truth.translation)
-                    else None,
-                )
+                continue
+            sample = Sample(
+                files,
+                label_of(truth.obj_id, labels),
+                f'{scene.parent.name}/{scene.name}/{number // FRAMES_A_GROUP}',
+                Box(*seen.bbox_obj),
+                nearest_rotation(np.reshape(truth.rotation, (3, 3))),
+                masks / f'{stem}_{index:06d}.png' if masks else None,
+                translation=MILLIMETRE * np.array(truth.translation) if truth.translation else None,
+            )
+            yield (
+                sample
+                if masks
+                else _outlined(sample, files, models / f'obj_{truth.obj_id:06d}.ply')
+            )
+
+
+def _outlined(sample: Sample, files: ImageFiles, model: Path) -> Sample:
+    """Without a silhouette the background stays, and a pose network learns the table instead."""
+    rotation, translation = sample.rotation, sample.translation
+    if rotation is None or translation is None or not (model.exists() and find_spec('embreex')):
+        return sample
+    from triathlon_ros.datasets.rendered_view import projected_silhouette
+
+    return replace(sample, mask=partial(projected_silhouette, model, files, rotation, translation))

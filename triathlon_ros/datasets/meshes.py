@@ -60,10 +60,11 @@ def read(path: Path, unit: str | None = None) -> Dataset:
     for label, (file, mesh) in meshes.items():
         colors = 'in its own colours' if mesh.is_painted else 'in any colour, as it has none'
         symmetry = 'symmetric' if label in dataset.symmetries else 'no symmetry declared'
+        upright, up = (Y_UP, 'y') if file.suffix.lower() in GLTF else (np.eye(3), 'z')
         dataset.remarks.append(
-            f'{label}: {_size(mesh.extents)}, read as {units[label]}; {symmetry}; rendered {colors}'
+            f'{label}: {_size(mesh.extents)}, read as {units[label]}; {up} is up; {symmetry}; '
+            f'rendered {colors}'
         )
-        upright = Y_UP if file.suffix.lower() in GLTF else np.eye(3)
         for number in range(TRAINING_VIEWS + TEST_VIEWS):
             view = RenderedView(
                 mesh, upright, file, number, [zlib.crc32(os.fsencode(label)), number]

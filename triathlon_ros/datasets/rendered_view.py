@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import cv2
 import numpy as np
 from numpy.random import Generator, default_rng
 
-from triathlon_ros.datasets.sample import Sample, digest_of
+from triathlon_ros.datasets.sample import ImageFiles, Sample, digest_of
+from triathlon_ros.frames.files import MILLIMETRE, picture_size
 from triathlon_ros.frames.frame import Frame, Intrinsics
 from triathlon_ros.rendering.camera import Light, Placement, looking_from, render
 from triathlon_ros.rendering.clutter import drawing
 from triathlon_ros.rendering.mesh import Mesh
+from triathlon_ros.rendering.mesh_files import read_shape
 
 RENDERED_SIDE = 112
 # The picture is then shrunk to between these sides, as for a far object or a coarse camera.
@@ -88,6 +91,22 @@ class RenderedView:
 
     def __str__(self) -> str:
         return f'{self._file} (view {self._number})'
+
+
+def projected_silhouette(
+    model: Path, files: ImageFiles, rotation: np.ndarray, translation: np.ndarray
+) -> np.ndarray:
+    """Where a real picture shows a mesh in millimetres, whose pose in it is known."""
+    mesh, (width, height) = _mesh_in(model), picture_size(files.color).shown
+    empty = Frame(np.zeros((height, width, 3), np.uint8), None, files.intrinsics)
+    return render(empty, Placement(mesh, rotation, translation - rotation @ mesh.origin), Light())[
+        1
+    ]
+
+
+@cache
+def _mesh_in(path: Path) -> Mesh:
+    return Mesh(read_shape(path)[0], MILLIMETRE)
 
 
 def _spread(limits: tuple[float, float], rng: Generator) -> float:
