@@ -176,6 +176,8 @@ def test_a_benchmark_s_data_has_the_digest_that_released_run_folders_hold(data):
 def test_a_benchmark_s_out_is_no_file(cli, index):
     code, _, error = cli('benchmark', '--scene', index.parent, '--out', index)
     assert code == 1 and 'index.csv is a file' in error
+    code, _, error = cli('benchmark', '--out', index.parent / 'caf\udce9')
+    assert code == 1 and 'is not UTF-8' in error
 
 
 def test_an_unknown_layout_lists_the_known_ones(tmp_path):

@@ -8,6 +8,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 
 from PIL import Image
 
@@ -53,6 +54,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Pillow warns from half of its limit on, which a phone's photo reaches.
     warnings.simplefilter('ignore', Image.DecompressionBombWarning)
     try:
+        if 'out' in args:  # Better now than once the work is done.
+            str(Path(args.out or '').resolve()).encode()
         return args.run(args) or 0
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -60,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (TriathlonError, OSError) as error:
         return _fail(str(error))
     except UnicodeEncodeError as error:
-        return _fail(f"{error.object[:200]!a} can't be written as {error.encoding}; rename it")
+        return _fail(f'the name {error.object[:200]!a} is not {error.encoding.upper()}; rename it')
     except ModuleNotFoundError as error:
         if error.name not in EXTRAS:
             raise
