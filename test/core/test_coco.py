@@ -117,6 +117,7 @@ def test_intrinsics_are_kept_and_scaled(tmp_path):
         ({}, lambda coco: coco['images'].append(coco['images'][0]), 'image id img-0 twice'),
         ({}, lambda coco: coco['categories'].append({'id': 1, 'name': 'b'}), 'category id 1 tw'),
         ({}, lambda coco: coco['annotations'][0].update(bbox=[50, 50, -40, -30]), 'negative'),
+        ({}, lambda coco: coco['categories'][0].update(name=' '), 'a label without a name'),
         ({}, lambda coco: coco.pop('categories'), r"c\.json can't be read"),
     ],
 )

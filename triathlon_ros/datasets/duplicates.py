@@ -18,6 +18,8 @@ def one_spelling(names: Iterable[str], dataset: Dataset) -> dict[str, str]:
     labels = {}
     for name, _ in Counter(names).most_common():
         plain = unicodedata.normalize('NFC', name.strip())  # macOS stores accents apart
+        if not plain:
+            raise BadData(f'{dataset.path} has a label without a name')
         labels[name] = by_keyword.setdefault(keyword(name), plain)
         if labels[name] != plain:
             dataset.remarks.append(f"'{name}' is read as the label '{labels[name]}'")
