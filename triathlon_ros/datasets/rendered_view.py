@@ -14,10 +14,10 @@ from numpy.random import Generator, default_rng
 from triathlon_ros.datasets.sample import ImageFiles, Sample, digest_of
 from triathlon_ros.frames.files import MILLIMETRE, picture_size
 from triathlon_ros.frames.frame import Frame, Intrinsics
-from triathlon_ros.rendering.camera import Light, Placement, looking_from, render
 from triathlon_ros.rendering.clutter import drawing
 from triathlon_ros.rendering.mesh import Mesh
 from triathlon_ros.rendering.mesh_files import read_shape
+from triathlon_ros.rendering.renderer import Light, Placement, looking_from, render
 
 RENDERED_SIDE = 112
 # The picture is then shrunk to between these sides, as for a far object or a coarse camera.

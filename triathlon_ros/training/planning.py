@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from triathlon_ros.datasets import read_dataset
-from triathlon_ros.datasets.photos import training_photos
+from triathlon_ros.datasets.background_photos import training_photos
 from triathlon_ros.errors import BadInput
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.catalog import find_task

@@ -10,8 +10,8 @@ import trimesh
 from triathlon_ros.frames.files import MILLIMETRE
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 from triathlon_ros.frames.rotations import ray_to_camera
-from triathlon_ros.rendering.camera import Light, Placement, looking_from, render
 from triathlon_ros.rendering.mesh import Mesh
+from triathlon_ros.rendering.renderer import Light, Placement, looking_from, render
 from triathlon_ros.rendering.tugboat import block, tugboat
 
 # Where it floats in a frame: a share of the width and of the height, and metres away.
