@@ -14,6 +14,8 @@
     memory_budget: 0
     # true refuses where depth fails. With false, a task that can hallucinate depth answers on.
     require_depth: false
+    # false uses depth even where it contradicts the picture, or the size of a known object.
+    check_depth: true
     # The ResNet-18 weights. With "", they are fetched once and cached.
     backbone: ""
     # false leaves the node unconfigured, for a lifecycle manager.
@@ -23,6 +25,9 @@
     camera: ""
     # The namespace or name that the camera's driver was given, as in /front.
     camera_namespace: ""
+    # For a camera on its side or upside down: 90, 180 or 270, the degrees to turn its picture
+    # clockwise to set it upright. Boxes and poses stay in the camera's own pixels and frame.
+    camera_rotation: 0
     # raw or compressed.
     color_transport: raw
     # raw, compressedDepth or compressed.

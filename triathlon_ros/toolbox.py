@@ -20,6 +20,7 @@ from triathlon_ros.tasks.catalog import SHIPPED, find_task, find_tasks
 from triathlon_ros.tasks.question import Needs, Question, check_questions
 from triathlon_ros.tasks.task import Task
 from triathlon_ros.tasks.task_file import read_task
+from triathlon_ros.view_width import ViewWidth
 
 
 class Toolbox:
@@ -38,6 +39,7 @@ class Toolbox:
         memory_budget: int = 0,
         *,
         require_depth: bool = False,
+        check_depth: bool = True,
         camera_rotation: int = 0,
     ) -> None:
         files = find_tasks([tasks] if isinstance(tasks, str | Path) else tasks)
@@ -45,6 +47,7 @@ class Toolbox:
         weights = load_backbone(backbone)
         self.engine = create_engine(device, weights, precision, memory_budget)
         self._streams = Streams(self.engine, weights, precision)
+        self._check_depth, self._view_width = check_depth, ViewWidth(self._streams)
         self._lock = threading.Lock()
         # Replaced and never changed, so that a call in flight finishes on the tasks it began with.
         self._runners: dict[str, TaskRunner] = {}
@@ -55,7 +58,7 @@ class Toolbox:
     def answer(self, frame: Frame, questions: Sequence[Question]) -> list[Outcome]:
         """For each question in turn, its `Answer`, or else the `TriathlonError` that it met."""
         check_questions(questions)
-        tasks, seen = self.snapshot(), Observation(frame, self._turns)
+        tasks, seen = self.snapshot(), self.observe(frame)
         return [attempt(tasks._answer, seen, question) for question in questions]
 
     def ask(
@@ -117,6 +120,10 @@ class Toolbox:
         if question.box_task:
             return needs | self.needs(self._follow_up(question, Box(0, 0, 1, 1)))
         return needs
+
+    def observe(self, frame: Frame) -> Observation:
+        """The frame with the checks that every answer from it must pass."""
+        return Observation(frame, self._turns, self._check_depth, self._view_width)
 
     def _follow_up(self, question: Question, box: Box) -> Question:
         modality = self.runner(question.box_task).task.heeded(question.modality)

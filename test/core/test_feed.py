@@ -122,7 +122,7 @@ def test_a_frozen_picture_is_never_new():
     feed = Feed()
     for time in range(5000, 15000, 500):
         feed.put('color', 5000, now=time, node_time=time)
-    with pytest.raises(NoFrame, match='not_before'):
+    with pytest.raises(StaleFrame, match='frozen'):
         feed.stamps(14500, COLOR, not_before=14000)
 
 

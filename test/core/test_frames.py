@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from support.pictures import make_frame
 from triathlon_ros import Box, Frame, Intrinsics
 from triathlon_ros.errors import BadInput
-from triathlon_ros.frames.blank import is_blank
 from triathlon_ros.frames.crop import OUTSIDE_COLOR, crop_color, crop_depth
 from triathlon_ros.frames.depth_encodings import DEPTH_ENCODINGS, fill_holes
 from triathlon_ros.frames.inputs import InputSpec
+from triathlon_ros.frames.picture_check import Picture
 
 COLOR = np.zeros((48, 64, 3), np.uint8)
 
@@ -91,5 +91,5 @@ def test_a_covered_lens_is_blank_and_a_dim_room_is_not():
     glow = cv2.resize(rng.uniform(0, 120, (2, 3, 3)), (640, 480), interpolation=cv2.INTER_CUBIC)
     for level in (0, 255, glow):
         noisy = level + rng.normal(0, 8, (480, 640, 3))
-        assert is_blank(Frame(np.clip(noisy, 0, 255).astype(np.uint8)))
-    assert not is_blank(Frame(make_frame().color // 5))
+        assert Picture(Frame(np.clip(noisy, 0, 255).astype(np.uint8))).is_blank
+    assert not Picture(Frame(make_frame().color // 5)).is_blank

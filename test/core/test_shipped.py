@@ -59,7 +59,8 @@ def test_accuracy_on_part_of_the_test_split(toolbox, data, name, folder, step, l
     samples = read_dataset(data / folder, name).test[::step]
     outcomes = list(graded(Trial(toolbox, Question(name)), samples))
     summary = summarize(outcomes)
-    assert summary['accuracy'] >= least and summary['own_refused'] < 8
+    assert summary['accuracy'] >= least and summary['ok_share'] >= 55
+    assert summary['ok_right'] >= min(least + 12, 97)
 
 
 def test_detection_on_part_of_the_test_split(toolbox, data):

@@ -55,6 +55,7 @@ def test_each_topic_has_the_services_answer_and_the_image_s_header(busy, toolbox
     with listening(busy, 'markers', MarkerArray) as take:
         clear, text, *axes = take().markers
     assert clear.action == Marker.DELETEALL and result.hypotheses[0].label in text.text
+    assert 0 < text.scale.x < text.scale.z  # The width of a space.
     assert [axis.pose for axis in axes] == [pose] * 3
 
 

@@ -71,7 +71,8 @@ class Executor:
 
     def _measure(self, run: Run, backbone: Backbone) -> RunMetrics:
         task = read_task(run.folder.task_file)
-        toolbox = Toolbox(run.folder.task_file, self.device, self.backbone)
+        # It measures a method on every sample, whatever a robot would make of its depth.
+        toolbox = Toolbox(run.folder.task_file, self.device, self.backbone, check_depth=False)
         outcomes = list(graded(Trial(toolbox, Question(task.name)), run.job.dataset.test))
         own = [outcome for outcome in outcomes if outcome.truth]
         labels, pairs = list(task.info.labels), Counter((o.truth, o.predicted) for o in own)

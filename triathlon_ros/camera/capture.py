@@ -13,6 +13,7 @@ from triathlon_ros.errors import BadFrame, BadInput, TriathlonError
 from triathlon_ros.frames.camera_info import intrinsics_for
 from triathlon_ros.frames.decoding import decode_color, decode_depth
 from triathlon_ros.frames.frame import Frame, Intrinsics, same_aspect
+from triathlon_ros.frames.lens import intrinsics_fault
 from triathlon_ros.frames.registration import Transform, register
 from triathlon_ros.frames.stamps import Message, stamp_of
 from triathlon_ros.tasks.answer import Outcome, attempt
@@ -101,6 +102,10 @@ class Capture:
                 f'publish each on a topic of its own, or {self.rig.how_to_align}'
             )
         color_camera = intrinsics_for(self.color_info, color_size, self.rectified)
+        if fault := intrinsics_fault(color_camera, color_size) or intrinsics_fault(
+            cameras[1], size
+        ):
+            raise BadFrame(f"depth can't be registered, because {fault}")
         return register(depth, cameras[1], transform, color_camera, color_size)
 
     def _cameras(

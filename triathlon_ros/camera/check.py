@@ -10,7 +10,7 @@ import numpy as np
 from triathlon_ros.camera.feed import CameraFeed
 from triathlon_ros.errors import TriathlonError
 from triathlon_ros.frames.frame import Frame
-from triathlon_ros.frames.observation import BLANK, Observation
+from triathlon_ros.frames.observation import Observation
 from triathlon_ros.status import HALLUCINATING
 from triathlon_ros.tasks.question import Depth, Needs
 
@@ -21,6 +21,7 @@ WITHOUT_DEPTH = {Depth.PREFERRED: HALLUCINATING, Depth.OPTIONAL: 'no position: '
 @dataclass
 class CameraCheck:
     problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # that change no answer
     serves_some: bool = False
     valid_depth: float | None = None
 
@@ -42,7 +43,7 @@ def check_camera(
             continue
         if seen.frame.depth is not None:
             check.valid_depth = float(np.mean(seen.frame.depth > 0))
-        fatal = [BLANK * seen.is_blank, seen.intrinsics_fault * need.intrinsics]
+        fatal = [seen.picture.fault or seen.picture.cover, seen.intrinsics_fault * need.intrinsics]
         if need.depth is Depth.REQUIRED:
             fatal.append(seen.depth_fault(seen.frame.whole))
         elif need.depth is Depth.PREFERRED or (
@@ -52,4 +53,5 @@ def check_camera(
         problems = problems | {cause: '' for cause in fatal if cause not in problems}
         check.serves_some |= not any(fatal)
     check.problems = [cost + cause for cause, cost in problems.items() if cause]
+    check.warnings = feed.oddities()
     return check

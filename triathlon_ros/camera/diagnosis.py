@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import shlex
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from triathlon_ros.camera.check import check_camera
@@ -15,6 +15,7 @@ from triathlon_ros.camera.survey import base_topic
 from triathlon_ros.errors import TriathlonError
 from triathlon_ros.frames.decoding import encoding_of, is_compressed
 from triathlon_ros.frames.frame import Frame
+from triathlon_ros.frames.observation import Observation
 from triathlon_ros.frames.pairing import Arrival
 from triathlon_ros.frames.stamps import SECOND, Message
 from triathlon_ros.tasks.question import Depth, Needs
@@ -58,7 +59,11 @@ class Diagnosis:
 
 
 def diagnose(
-    heard: Heard, topics: dict[str, str], settings: FeedSettings, transform: Sequence[float] | None
+    heard: Heard,
+    topics: dict[str, str],
+    settings: FeedSettings,
+    transform: Sequence[float] | None,
+    observe: Callable[[Frame], Observation] = Observation,
 ) -> Diagnosis:
     camera, preset = _recognised(heard, topics['color/image'])
     if 'depth/image' not in topics and (unusable := _unusable_depth(heard, topics['color/image'])):
@@ -70,7 +75,7 @@ def diagnose(
         topics=preset.topics() | topics,
     )
     feed, now = _filled_feed(heard, topics, settings)
-    problems, health = _problems(feed, now), feed.health(now)
+    problems, health = _problems(feed, now, observe), feed.health(now)
 
     arguments = {'camera': camera} if camera else {}
     arguments |= _topic_arguments(
@@ -81,7 +86,7 @@ def diagnose(
         max_skew = math.ceil(abs(health.skew) * 120) / 100
         # Pairing is mended by the line below; whatever it hid is still to be told.
         feed, now = _filled_feed(heard, topics, replace(settings, max_skew=max_skew))
-        problems = list(dict.fromkeys(problems + _problems(feed, now)))
+        problems = list(dict.fromkeys(problems + _problems(feed, now, observe)))
     if max_skew != MAX_SKEW:
         arguments['max_skew'] = f'{max_skew:g}'
     if 0 < (slowest := min(health.color_rate, health.depth_rate or math.inf)) < 1.5:
@@ -89,8 +94,10 @@ def diagnose(
     if transform:
         arguments['depth_to_color'] = ','.join(map(str, transform))
 
+    if health.is_frozen:
+        problems.append(f'{topics["color/image"]} is frozen: it repeats one image and its stamp')
     findings = [f'{name}: {topic}' for name, topic in topics.items()]
-    findings += _clock_notes(heard.images[topics['color/image']][-1])
+    findings += feed.oddities() + _clock_notes(heard.images[topics['color/image']][-1])
     findings += [f'PROBLEM: {problem}' for problem in problems] or ['Colour and depth pair well.']
     words = [shlex.quote(f'{name}:={value}') for name, value in arguments.items()]
     return Diagnosis(not problems, findings, ' '.join([LAUNCH, *words]), _newest(feed, now))
@@ -107,9 +114,9 @@ def _filled_feed(
     return feed, max(arrival.arrived for _, arrival in arrivals) + SECOND // 5
 
 
-def _problems(feed: CameraFeed, now: int) -> list[str]:
+def _problems(feed: CameraFeed, now: int, observe: Callable[[Frame], Observation]) -> list[str]:
     needs = [Needs(Depth.REQUIRED), Needs(Depth.UNUSED, intrinsics=True)]
-    return check_camera(feed, needs, lambda: now).problems
+    return check_camera(feed, needs, lambda: now, observe).problems
 
 
 def _newest(feed: CameraFeed, now: int) -> Frame | None:
@@ -163,9 +170,7 @@ def _topic_arguments(
 
 
 def _clock_notes(color: Arrival) -> list[str]:
-    if color.stamp == 0:
-        return ['The camera stamps its images zero, so they are paired by arrival.']
-    if not -SECOND < (offset := color.stamp - color.node_time) < MAX_LEAD:
+    if color.stamp and not -SECOND < (offset := color.stamp - color.node_time) < MAX_LEAD:
         return [f"The camera's stamps are {offset / SECOND:+.1f} s from this machine's clock."]
     return []
 

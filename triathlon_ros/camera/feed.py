@@ -21,6 +21,9 @@ MAX_LEAD, MAX_DELAY = SECOND // 10, 5 * SECOND
 MAX_WAIT = 120 * SECOND
 # Depth is lost once no pair has come for this long: more than one dropped frame takes at 6 Hz.
 DEPTH_LOST = SECOND * 35 // 100
+RECTIFIED = re.compile(r'(^|[/_])(rect|rectified|undistorted)($|[/_])')
+# So many equal pictures in a row come from no real sensor, which has noise.
+REPEATS = 3
 AWAITING_DEPTH = 'the newest colour image is waiting for its depth'
 
 
@@ -40,6 +43,7 @@ class FeedHealth:
     depth_rate: float
     frame_age: float | None
     skew: float | None
+    is_frozen: bool
 
 
 class CameraFeed:
@@ -59,9 +63,9 @@ class CameraFeed:
         arrival = Arrival(message, stamp_of(message), now, node_time)
         with self._lock:
             if name == 'color/image':
-                self._pairing.add_color(arrival)
+                arrival = self._pairing.add_color(arrival)
             elif name == 'depth/image':
-                self._pairing.add_depth(arrival)
+                arrival = self._pairing.add_depth(arrival)
             else:
                 self._infos[name] = message
         return arrival
@@ -97,7 +101,7 @@ class CameraFeed:
     def around(self, color: Arrival, needs: Needs) -> Capture:
         """The capture of one particular colour image."""
         with self._lock:
-            depth = self._pairing.partner(color)
+            depth = self._pairing.partner(self._fresh('color/image', [color], color.arrived))
             if needs.depth is Depth.REQUIRED and depth is None:
                 raise self._unpaired(color)
             return self._capture(needs, color, depth, color.arrived)
@@ -106,12 +110,33 @@ class CameraFeed:
         with self._lock:
             colors, depths = self._pairing.colors, self._pairing.depths
             offset = self._offset() if colors and depths else None
-            age = (now - colors[-1].arrived) / SECOND if colors else None
-            return FeedHealth(rate_of(colors, now), rate_of(depths, now), age, offset)
+            age = (now - colors[-1].first_arrived) / SECOND if colors else None
+            is_frozen = len(colors) > 1 and all(each.repeated for each in [*colors][1:])
+            return FeedHealth(rate_of(colors, now), rate_of(depths, now), age, offset, is_frozen)
+
+    def oddities(self) -> list[str]:
+        """What a simulator may do, but a real camera only if something is wrong."""
+        with self._lock:
+            recent = {
+                'color/image': [*self._pairing.colors],
+                'depth/image': [*self._pairing.depths],
+            }
+        found = []
+        for name, arrivals in recent.items():
+            topic, last = self._settings.topics[name], arrivals[-REPEATS:]
+            if last and not last[-1].stamp:
+                found.append(f'{topic} is stamped zero, so images are paired by arrival')
+            if len(last) < REPEATS or last[-1].repeated:
+                continue
+            if all(each.has_pixels_of(last[-1]) for each in last[:-1]):
+                found.append(f'{topic} repeats the same picture; the camera may be frozen')
+            elif last[0].stamp == last[-1].stamp != 0:
+                found.append(f"{topic} repeats one stamp; the camera's clock may have stopped")
+        return found
 
     def _fresh_pair(self, now: int) -> tuple[Arrival, Arrival] | None:
         pair = self._pairing.newest_pair(now)
-        return None if not pair or self._too_old(min(each.arrived for each in pair), now) else pair
+        return None if not pair or any(self._too_old(each, now) for each in pair) else pair
 
     def _pair_unless_lost(self, now: int) -> tuple[Arrival, Arrival] | None:
         colors = self._pairing.colors
@@ -124,9 +149,7 @@ class CameraFeed:
             )
             is_lost = has_gap and now - max(each.arrived for each in pair) > DEPTH_LOST
             return None if is_lost else pair
-        waited = max(
-            now - color.arrived for color in colors if not self._too_old(color.arrived, now)
-        )
+        waited = max(now - color.arrived for color in colors if not self._too_old(color, now))
         patience = min(2 * PATIENCE, self._settings.max_frame_age * SECOND / 4)
         if 'depth/image' in self.advertised and waited <= patience and len(colors) < HISTORY:
             raise NoFrame(AWAITING_DEPTH)
@@ -140,7 +163,7 @@ class CameraFeed:
             if pair and color is pair[0]:
                 return pair
             if now - color.arrived > patience or (color is colors[0] and len(colors) == HISTORY):
-                return (colors[-1] if self._too_old(color.arrived, now) else color), None
+                return (colors[-1] if self._too_old(color, now) else color), None
         raise NoFrame(AWAITING_DEPTH)
 
     def _capture(self, needs: Needs, color: Arrival, depth: Arrival | None, now: int) -> Capture:
@@ -161,9 +184,9 @@ class CameraFeed:
             infos.get('color/camera_info'),
             None if is_shared else infos.get('depth/camera_info'),
             self._settings.rig,
-            rectified='rect' in re.split('[/_]', topics['color/image']),
+            rectified=bool(RECTIFIED.search(topics['color/image'])),
             no_depth='' if depth else self._why_no_depth(color, now),
-            expires=min(color.arrived, (depth or color).arrived)
+            expires=min(color.first_arrived, (depth or color).first_arrived)
             + self._settings.max_frame_age * SECOND,
         )
         # Several requests about one frame get one capture, which is decoded once.
@@ -187,19 +210,23 @@ class CameraFeed:
             return f'the last image on {topic} came {silence / SECOND:.1f} s ago'
         return self._late_info() or str(self._unpaired(color))
 
-    def _too_old(self, arrived: int, now: int) -> bool:
-        return now - arrived > self._settings.max_frame_age * SECOND
+    def _too_old(self, arrival: Arrival, now: int) -> bool:
+        return now - arrival.first_arrived > self._settings.max_frame_age * SECOND
 
     def _fresh(self, name: str, arrivals: Sequence[Arrival], now: int) -> Arrival:
         if not arrivals:
             raise self._silent(name)
-        if self._too_old(arrivals[-1].arrived, now):
-            raise StaleFrame(
-                f'the last image on {self._settings.topics[name]} came '
-                f'{(now - arrivals[-1].arrived) / SECOND:.1f} s ago, and max_frame_age is '
-                f'{self._settings.max_frame_age:g} s; check that the camera is running'
-            )
-        return arrivals[-1]
+        newest, topic = arrivals[-1], self._settings.topics[name]
+        if not self._too_old(newest, now):
+            return newest
+        age = (now - newest.first_arrived) / SECOND
+        cause = f'the last image on {topic} came {age:.1f} s ago'
+        if newest.repeated > now - newest.arrived:
+            cause = f'{topic} is frozen: it has repeated one image and its stamp for {age:.1f} s'
+        raise StaleFrame(
+            f'{cause}, and max_frame_age is {self._settings.max_frame_age:g} s; '
+            'check that the camera is running'
+        )
 
     def _silent(self, name: str) -> NoFrame:
         topic = self._settings.topics[name]

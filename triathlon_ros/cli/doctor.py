@@ -17,6 +17,9 @@ from triathlon_ros.camera.survey import choose_topics
 from triathlon_ros.cli import options
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.frame import Frame
+from triathlon_ros.frames.observation import Observation
+from triathlon_ros.tasks.answer import attempt
+from triathlon_ros.toolbox import Toolbox
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +46,11 @@ def run(args: argparse.Namespace) -> int:
     heard = listen(args.seconds)
     print('\n'.join(heard.overview()))
     topics = choose_topics(heard.last_images(), heard.infos, args.color_topic, args.depth_topic)
-    diagnosis = diagnose(heard, topics, options.feed_settings(args, topics), args.depth_to_color)
+    # The backbone tells depth in a wrong unit. Without it, the other checks are still made.
+    toolbox = None if runtime_fault else attempt(Toolbox, [], 'cpu')
+    observe = toolbox.observe if isinstance(toolbox, Toolbox) else Observation
+    settings = options.feed_settings(args, topics)
+    diagnosis = diagnose(heard, topics, settings, args.depth_to_color, observe)
     notes = [buffer_advice(), args.save_edges and _save_edges(diagnosis.frame, args.save_edges)]
     print('', *diagnosis.findings, *filter(None, notes), '', diagnosis.launch_line, sep='\n')
     return 0 if diagnosis.healthy and not runtime_fault else 1

@@ -17,6 +17,7 @@ from triathlon_ros.datasets.meshes import UNITS
 from triathlon_ros.datasets.sample import Sample
 from triathlon_ros.engines import DEVICES, PRECISIONS
 from triathlon_ros.frames.frame import Box
+from triathlon_ros.frames.observation import ROTATIONS
 from triathlon_ros.frames.registration import Transform
 from triathlon_ros.tasks.backbone import PATH_VARIABLE
 from triathlon_ros.tasks.task import MODALITIES, Task
@@ -56,6 +57,23 @@ def add_serving(parser: argparse.ArgumentParser) -> None:
         default='auto',
         help='default: int8 on a CPU for a task that validated it, and fp16 on a GPU',
     )
+    add_rotation(parser)
+    parser.add_argument(
+        '--no-check-depth',
+        dest='check_depth',
+        action='store_false',
+        help='use depth even where it contradicts the picture',
+    )
+
+
+def add_rotation(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        '--camera-rotation',
+        type=int,
+        choices=ROTATIONS,
+        default=0,
+        help='degrees to turn the picture clockwise, to set it upright',
+    )
 
 
 def add_trial(parser: argparse.ArgumentParser) -> None:
@@ -73,7 +91,8 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 
 def load_toolbox(args: argparse.Namespace, tasks: Iterable[str] = ()) -> Toolbox:
-    return Toolbox(tasks, args.device, args.backbone, args.precision)
+    camera = {'check_depth': args.check_depth, 'camera_rotation': args.camera_rotation}
+    return Toolbox(tasks, args.device, args.backbone, args.precision, **camera)
 
 
 def samples_to_test(

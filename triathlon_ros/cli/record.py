@@ -13,7 +13,8 @@ from pathlib import Path
 from triathlon_ros.camera.feed import CameraFeed
 from triathlon_ros.cli import options
 from triathlon_ros.datasets.takes import Take
-from triathlon_ros.errors import BadData, BadFrame, BadInput, NoFrame
+from triathlon_ros.errors import BadData, BadFrame, BadInput, NoFrame, StaleFrame
+from triathlon_ros.frames.observation import quarter_turns
 from triathlon_ros.frames.pairing import Arrival
 from triathlon_ros.tasks.question import Depth, Needs
 
@@ -31,10 +32,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_box(parser)
     options.add_modality(parser, 'rgbd if the camera has depth', ('rgb', 'rgbd'))
     options.add_camera(parser)
+    options.add_rotation(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    take = Take(args.out, args.label, args.box)
+    take = Take(args.out, args.label, args.box, quarter_turns(args.camera_rotation))
     wanted, cause, unusable = args.count or (9999 if args.bag else 20), '', 0
     with (
         closing(_from_bag(args) if args.bag else _live(args)) as images,
@@ -47,7 +49,7 @@ def run(args: argparse.Namespace) -> None:
             needs = Needs(Depth.REQUIRED if has_depth else Depth.UNUSED)
             try:
                 frame, unusable = feed.around(color, needs).complete_frame(needs), 0
-            except (BadFrame, NoFrame) as error:
+            except (BadFrame, NoFrame, StaleFrame) as error:
                 cause, unusable = str(error), unusable + 1
                 take.counts['unusable'] += 1
             else:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
@@ -14,10 +15,12 @@ import numpy as np
 from triathlon_ros.errors import BadData, BadInput
 from triathlon_ros.frames.files import MILLIMETRE, read_bytes, read_color, read_depth, read_mask
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
+from triathlon_ros.frames.lens import box_metres
 from triathlon_ros.tasks.symmetry import Symmetry
 
 # Where a scene is one video of one object, a group is a stretch of it, not all of it.
 FRAMES_A_GROUP = 20
+SIZED_SAMPLES = 2000
 NAMES_SHOWN = 3
 ORIGINS = ('labelled', 'photos', 'meshes')
 
@@ -179,6 +182,18 @@ class Dataset:
         train = [sample for sample in samples if sample.group not in held_out]
         test = [sample for sample in samples if sample.group in held_out]
         return replace(self, train=train, test=test)
+
+
+def box_sizes(samples: Sequence[Sample]) -> dict[str, tuple[float, float]]:
+    """By label, the least and greatest metres of a box's longer side, where poses tell them."""
+    sizes: dict[str, list[float]] = defaultdict(list)
+    for sample in samples[:: len(samples) // SIZED_SAMPLES + 1]:
+        if sample.translation is None or sample.box is None:
+            continue
+        if lens := sample.source.load(with_depth=False).intrinsics:
+            metres = box_metres(sample.box, lens, float(sample.translation[2]))
+            sizes[sample.label].append(round(metres, 4))
+    return {label: (min(each), max(each)) for label, each in sizes.items()}
 
 
 def checked_frames(

@@ -12,16 +12,16 @@ from triathlon_ros.datasets import photo_files, photo_folders, whole_frames
 from triathlon_ros.datasets.box_tracker import BoxTracker
 from triathlon_ros.datasets.folders import HIDDEN, SPLITS
 from triathlon_ros.errors import BadInput
-from triathlon_ros.frames.blank import MIN_DETAIL, is_blank
 from triathlon_ros.frames.crop import depth_inside
 from triathlon_ros.frames.frame import Box, Frame
+from triathlon_ros.frames.picture_check import MIN_DETAIL, Picture
 from triathlon_ros.tables import keyword
 
 
 class Take:
     """Its folder appears with the first frame that is saved."""
 
-    def __init__(self, photos: Path, label: str, box: Box | None = None) -> None:
+    def __init__(self, photos: Path, label: str, box: Box | None = None, turns: int = 0) -> None:
         label = label.strip()
         is_reserved = (
             HIDDEN.match(label)
@@ -33,6 +33,7 @@ class Take:
         photos = photos / 'train' if (photos / 'train').is_dir() else photos
         same = (each for each in photos.glob('*') if keyword(each.name) == keyword(label))
         self.label_folder, self._box = next(same, photos / label), box
+        self._turns = turns  # clockwise, that set a picture upright
         self._tracker: BoxTracker | None = None
         self.folder: Path | None = None
         self.counts: Counter[str] = Counter(saved=0)
@@ -44,7 +45,7 @@ class Take:
         ]
 
     def add(self, frame: Frame) -> None:
-        if is_blank(frame):
+        if Picture(frame).fault:
             self.counts['blank'] += 1
             return
         if (box := self._box_in(frame)) is None:
@@ -53,6 +54,7 @@ class Take:
         color = frame.color[
             int(box.y) : int(box.y + box.height), int(box.x) : int(box.x + box.width)
         ]
+        color = np.ascontiguousarray(np.rot90(color, -self._turns))
         thumbnail = photo_files.thumbnail(color)
         alike = (folder for other, folder in self._seen if photo_files.are_alike(thumbnail, other))
         if np.ptp(thumbnail) < MIN_DETAIL:
@@ -82,5 +84,5 @@ class Take:
             self.folder.mkdir(parents=True)
         picture = self.folder / f'{self.counts["saved"] + 1:04d}.jpg'
         whole_frames.save(picture, frame, box if self._box else None)
-        depth = None if frame.depth is None else depth_inside(frame, box)
+        depth = None if frame.depth is None else np.rot90(depth_inside(frame, box), -self._turns)
         whole_frames.write_pair(picture, crop, depth)

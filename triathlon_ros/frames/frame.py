@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -32,20 +32,26 @@ def same_aspect(size: tuple[int, int], other: tuple[int, int]) -> bool:
 
 @dataclass(frozen=True)
 class Intrinsics:
-    """A pinhole camera, in pixels. Whole coordinates are pixel centres, as in OpenCV."""
+    """A camera, in pixels. Whole coordinates are pixel centres, as in OpenCV."""
 
     fx: float
     fy: float
     cx: float
     cy: float
+    distortion: tuple[float, ...] = ()  # OpenCV's coefficients; none for a rectified image
+    fisheye: bool = False  # they are the four of the equidistant model
+    cropped: bool = False  # the image is a part of the camera's, so its centre may be anywhere
 
     def __post_init__(self) -> None:
         values = (self.fx, self.fy, self.cx, self.cy)
-        if not all(map(math.isfinite, values)) or min(self.fx, self.fy) <= 0:
+        object.__setattr__(self, 'distortion', tuple(map(float, self.distortion)))
+        if not all(map(math.isfinite, values + self.distortion)) or min(self.fx, self.fy) <= 0:
             raise BadInput(
                 'the intrinsics are unusable (fx {:g}, fy {:g}, cx {:g}, cy {:g}); '
                 'calibrate the camera'.format(*values)
             )
+        if len(self.distortion) not in ((4,) if self.fisheye else (0, 4, 5, 8, 12, 14)):
+            raise BadInput(f'no model of distortion has {len(self.distortion)} coefficients')
 
     @classmethod
     def from_matrix(cls, k: Sequence[float]) -> Intrinsics:
@@ -56,13 +62,8 @@ class Intrinsics:
         return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]], float)
 
     def scaled(self, x: float, y: float) -> Intrinsics:
-        return Intrinsics(
-            self.fx * x, self.fy * y, (self.cx + 0.5) * x - 0.5, (self.cy + 0.5) * y - 0.5
-        )
-
-    def ray(self, u: float, v: float) -> np.ndarray:
-        """The point at depth 1 that pixel (u, v) sees."""
-        return np.array([(u - self.cx) / self.fx, (v - self.cy) / self.fy, 1.0])
+        cx, cy = (self.cx + 0.5) * x - 0.5, (self.cy + 0.5) * y - 0.5
+        return replace(self, fx=self.fx * x, fy=self.fy * y, cx=cx, cy=cy)
 
 
 @dataclass(frozen=True)

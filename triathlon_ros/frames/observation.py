@@ -2,35 +2,45 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from triathlon_ros.errors import BadInput, MissingIntrinsics
-from triathlon_ros.frames.blank import is_blank
 from triathlon_ros.frames.crop import depth_inside
+from triathlon_ros.frames.depth_check import depth_fault
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics, Point
 from triathlon_ros.frames.inputs import InputSpec
+from triathlon_ros.frames.lens import intrinsics_fault
+from triathlon_ros.frames.picture_check import Picture
 from triathlon_ros.frames.position import surface_position
 
 MIN_VALID_DEPTH = 0.2
-BLANK = 'the image shows no detail: the camera may be covered, dazzled or in the dark'
+ROTATIONS = (0, 90, 180, 270)
 
 
 def quarter_turns(degrees: int) -> int:
-    if degrees not in (0, 90, 180, 270):
+    if degrees not in ROTATIONS:
         raise BadInput(f'camera_rotation must be 0, 90, 180 or 270 degrees, not {degrees!r}')
-    return int(degrees) // 90
+    return ROTATIONS.index(degrees)
 
 
 class Observation:
     """`turns` are the clockwise quarter turns that set the picture upright."""
 
-    def __init__(self, frame: Frame, turns: int = 0) -> None:
+    def __init__(
+        self,
+        frame: Frame,
+        turns: int = 0,
+        checks_depth: bool = True,
+        view_width: Callable[[Observation], float | None] = lambda seen: None,
+    ) -> None:
         if not isinstance(frame, Frame):
             raise BadInput('a frame must be Frame(color, depth, intrinsics)')
-        self.frame, self.turns = frame, turns
+        self.frame, self.turns, self.checks_depth = frame, turns, checks_depth
+        self._view_width = view_width
         self.passes: dict[Any, np.ndarray] = {}
         self._crops: dict[tuple[InputSpec, Box], np.ndarray] = {}
 
@@ -40,14 +50,13 @@ class Observation:
         return self._crops[spec, box]
 
     @cached_property
-    def is_blank(self) -> bool:
-        return is_blank(self.frame)
+    def picture(self) -> Picture:
+        return Picture(self.frame)
 
     @cached_property
     def intrinsics_fault(self) -> str:
-        if self.frame.intrinsics is None:
-            return self.frame.no_intrinsics
-        return ''
+        lens = self.frame.intrinsics
+        return intrinsics_fault(lens, self.frame.size) if lens else self.frame.no_intrinsics
 
     def require_intrinsics(self) -> Intrinsics:
         if self.intrinsics_fault or self.frame.intrinsics is None:
@@ -65,7 +74,7 @@ class Observation:
                 f'{MIN_VALID_DEPTH:.0%}); the target may be too near, too far or shiny, '
                 'or the depth in another unit'
             )
-        return ''
+        return self._contradiction
 
     def position(self, box: Box) -> tuple[Point | None, str]:
         """Of the visible surface's middle, or else why there is none."""
@@ -73,3 +82,11 @@ class Observation:
             return None, fault
         position = surface_position(self.frame, box)
         return position, '' if position else "half of the box's middle has no depth"
+
+    @cached_property
+    def _contradiction(self) -> str:
+        if not self.checks_depth:
+            return ''
+        lens = None if self.intrinsics_fault else self.frame.intrinsics
+        # In the dark, depth is all that there is, and the picture can't speak against it.
+        return depth_fault(self.frame, lens, self.picture.is_lit, lambda: self._view_width(self))

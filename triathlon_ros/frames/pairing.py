@@ -6,6 +6,8 @@ from collections import deque
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from triathlon_ros.frames.stamps import SECOND
 
 # Half a second at 30 Hz: how far one stream may trail the other.
@@ -22,6 +24,15 @@ class Arrival:
     stamp: int  # on the camera's clock
     arrived: int  # on a steady clock
     node_time: int = 0  # the node's clock at arrival
+    repeated: int = 0  # for how long this very picture had been coming already, under this stamp
+
+    @property
+    def first_arrived(self) -> int:
+        return self.arrived - self.repeated
+
+    def has_pixels_of(self, other: Arrival) -> bool:
+        own, others = (np.frombuffer(each.message.data, np.uint8) for each in (self, other))
+        return np.array_equal(own, others)
 
 
 def skew(color: Arrival, depth: Arrival) -> int:
@@ -37,11 +48,11 @@ class Pairing:
         self.colors: deque[Arrival] = deque(maxlen=history)
         self.depths: deque[Arrival] = deque(maxlen=history)
 
-    def add_color(self, arrival: Arrival) -> None:
-        _add(arrival, self.colors, self.depths)
+    def add_color(self, arrival: Arrival) -> Arrival:
+        return _add(arrival, self.colors, self.depths)
 
-    def add_depth(self, arrival: Arrival) -> None:
-        _add(arrival, self.depths, self.colors)
+    def add_depth(self, arrival: Arrival) -> Arrival:
+        return _add(arrival, self.depths, self.colors)
 
     def partner(self, color: Arrival) -> Arrival | None:
         depth = min(
@@ -75,7 +86,7 @@ class Pairing:
         return -2 * skew(color, depth) > min(period, self.max_skew)
 
 
-def _add(arrival: Arrival, own: deque[Arrival], other: deque[Arrival]) -> None:
+def _add(arrival: Arrival, own: deque[Arrival], other: deque[Arrival]) -> Arrival:
     if own and arrival.stamp < own[-1].stamp:
         # A bag looped or a clock was reset. Only what came since may be from the new lap.
         while other and other[0].arrived < own[-1].arrived:
@@ -84,4 +95,7 @@ def _add(arrival: Arrival, own: deque[Arrival], other: deque[Arrival]) -> None:
     if own and arrival.stamp == own[-1].stamp != 0:
         # The same picture again was captured no later than the first time.
         arrival = replace(arrival, node_time=own[-1].node_time)
+        if arrival.has_pixels_of(own[-1]):
+            arrival = replace(arrival, repeated=arrival.arrived - own[-1].first_arrived)
     own.append(arrival)
+    return arrival

@@ -6,6 +6,7 @@ import numpy as np
 
 from triathlon_ros.frames.crop import depth_inside
 from triathlon_ros.frames.frame import Box, Frame, Point
+from triathlon_ros.frames.lens import box_metres, ray
 
 MIN_VALID_SHARE = 0.5
 MAX_SAMPLES_A_SIDE = 64
@@ -30,14 +31,15 @@ def surface_position(frame: Frame, box: Box) -> Point | None:
 
     # The object hides what is behind it, so it is among the nearer readings.
     near = _weighted_quantile(depth, weight, 0.25)
-    extent = near * max(box.width / frame.intrinsics.fx, box.height / frame.intrinsics.fy)
+    extent = box_metres(box, frame.intrinsics, near)
     weight = weight * (np.abs(depth - near) <= extent / 3)
     u, v = box.center
-    ray = frame.intrinsics.ray(
+    direction = ray(
+        frame.intrinsics,
         u + box.width * float(np.average(across, weights=weight)),
         v + box.height * float(np.average(down, weights=weight)),
     )
-    x, y, z = (ray * _weighted_quantile(depth, weight, 0.5)).tolist()
+    x, y, z = (direction * _weighted_quantile(depth, weight, 0.5)).tolist()
     return x, y, z
 
 

@@ -6,10 +6,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.frame import Intrinsics
+from triathlon_ros.frames.lens import rays
 from triathlon_ros.frames.rotations import from_quaternion
 
 MAX_BASELINE = 1.0
@@ -43,18 +45,18 @@ def register(
     color_camera: Intrinsics,
     color_size: tuple[int, int],
 ) -> np.ndarray:
-    """Depth over colour's field of view. Lens distortion is ignored."""
+    """Depth over colour's field of view, bent as colour's lens bends it."""
     # A grid finer than the depth camera's would be left with gaps between the points.
     scale = min(0.95 * depth_camera.fx / color_camera.fx, 0.95 * depth_camera.fy / color_camera.fy)
     width, height = (max(round(side * min(scale, 1)), 1) for side in color_size)
     target = color_camera.scaled(width / color_size[0], height / color_size[1])
 
-    rows, columns = np.nonzero(np.isfinite(depth) & (depth > 0))
-    warp = target.matrix() @ transform.rotation @ np.linalg.inv(depth_camera.matrix())
-    shift = target.matrix() @ transform.translation
-    distance = depth[rows, columns]
+    has_reading = np.isfinite(depth) & (depth > 0)
+    directions, distance = rays(depth_camera, depth.shape[::-1]), depth[has_reading]
+    across, down = directions[..., 0][has_reading], directions[..., 1][has_reading]
+    warp, shift = target.matrix() @ transform.rotation, target.matrix() @ transform.translation
     x, y, z = (
-        (a * columns + b * rows + c) * distance + offset
+        (a * across + b * down + c) * distance + offset
         for (a, b, c), offset in zip(warp, shift, strict=True)
     )
     with np.errstate(all='ignore'):
@@ -62,4 +64,8 @@ def register(
     seen = (z > 0) & (u >= 0) & (u < width) & (v >= 0) & (v < height)
     nearest = np.full(height * width, np.inf, np.float32)
     np.minimum.at(nearest, (v[seen] * width + u[seen]).astype(int), z[seen].astype(np.float32))
-    return np.where(np.isfinite(nearest), nearest, np.float32(0)).reshape(height, width)
+    straight = np.where(np.isfinite(nearest), nearest, np.float32(0)).reshape(height, width)
+    if not target.distortion:
+        return straight
+    sources = cv2.transform(rays(target, (width, height)), target.matrix()[:2])
+    return cv2.remap(straight, sources[..., 0], sources[..., 1], cv2.INTER_NEAREST)

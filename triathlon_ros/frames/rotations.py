@@ -6,25 +6,12 @@ import math
 
 import numpy as np
 
-from triathlon_ros.frames.frame import Box, Intrinsics
-
 Quaternion = tuple[float, float, float, float]  # x y z w
 
 
 def about_axis(axis: np.ndarray | tuple[float, float, float], angle: float) -> np.ndarray:
     direction = _unit(np.asarray(axis, float))
     return from_quaternion(np.append(direction * math.sin(angle / 2), math.cos(angle / 2)))
-
-
-def ray_to_camera(box: Box, intrinsics: Intrinsics) -> np.ndarray:
-    """The shortest turn from the optical axis to the ray through the box's centre.
-
-    A crop shows an object as a camera looking along that ray would, so networks learn rotations
-    in the ray's frame, and this turns them back.
-    """
-    x, y, _ = intrinsics.ray(*box.center)
-    offset = math.hypot(x, y)
-    return about_axis((-y, x, 0.0), math.atan(offset)) if offset > 1e-12 else np.eye(3)
 
 
 def nearest_rotation(matrix: np.ndarray) -> np.ndarray:

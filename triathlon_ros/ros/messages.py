@@ -32,14 +32,20 @@ def image_message(pixels: np.ndarray, encoding: str, header: Header) -> Image:
 
 def frame_message(frame: Frame) -> msg.Frame:
     """For a request's `frame` field."""
+    if not isinstance(frame, Frame):
+        raise BadInput('a frame must be Frame(color, depth, intrinsics)')
     header = Header(stamp=time_from(frame.stamp), frame_id=frame.frame_id)
     message = msg.Frame(color=image_message(frame.color, 'rgb8', header))
     if frame.depth is not None:
         message.depth = image_message(frame.depth, '32FC1', header)
-    if frame.intrinsics is not None:
-        width, height = frame.size
-        matrix = frame.intrinsics.matrix().ravel()
-        message.camera_info = CameraInfo(header=header, width=width, height=height, k=matrix)
+    if lens := frame.intrinsics:
+        info = CameraInfo(header=header, k=lens.matrix().ravel(), d=lens.distortion)
+        usual = 'rational_polynomial' if len(lens.distortion) > 5 else 'plumb_bob'
+        info.distortion_model = 'equidistant' if lens.fisheye else usual
+        # The size of the sensor that a crop is from is not known.
+        extent = info.roi if lens.cropped else info
+        extent.width, extent.height = frame.size
+        message.camera_info = info
     return message
 
 

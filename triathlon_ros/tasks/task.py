@@ -54,6 +54,8 @@ class TaskInfo:
     rotation_form: RotationForm = '6d'
     symmetries: dict[str, Symmetry] = field(default_factory=dict)  # by label
     description: str = ''
+    # By label: the least and greatest metres that its box's longer side had in training.
+    sizes: dict[str, tuple[float, float]] = field(default_factory=dict)
     training: dict[str, Any] = field(default_factory=dict)
     accuracy: dict[str, float] = field(default_factory=dict)  # percent on validation, by modality
     int8_streams: tuple[str, ...] = ()  # those that run in int8 by default

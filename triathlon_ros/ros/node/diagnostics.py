@@ -45,7 +45,7 @@ class Diagnostics:
         needs = {toolbox.needs(Question(name)) for name in toolbox.tasks}
         needs = needs or {Needs(Depth.UNUSED)}
         check = await self._runtime.loader.run(
-            partial(check_camera, camera.feed, needs, time.monotonic_ns), limit
+            partial(check_camera, camera.feed, needs, time.monotonic_ns, toolbox.observe), limit
         )
         health = camera.feed.health(time.monotonic_ns())
         latencies, fault = [*self._runtime.recent.latencies], self._runtime.recent.depth_fault()
@@ -65,6 +65,6 @@ class Diagnostics:
         values |= {'device': toolbox.engine.description, 'tasks': ', '.join(toolbox.tasks)}
         status.values = [KeyValue(key=key, value=value) for key, value in values.items()]
         status.hardware_id = camera.topics['color/image']
-        status.message = '; '.join(check.problems) or 'serving'
-        if check.problems:
+        status.message = '; '.join(check.problems + check.warnings) or 'serving'
+        if check.problems or check.warnings:
             status.level = DiagnosticStatus.WARN if check.serves_some else DiagnosticStatus.ERROR

@@ -84,6 +84,8 @@ class TriathlonNode(LifecycleNode):
             parameters.precision,
             parameters.memory_budget,
             require_depth=parameters.require_depth,
+            check_depth=parameters.check_depth,
+            camera_rotation=parameters.camera_rotation,
         )
         release_memory()
         self.runtime.setup = Configured(parameters, toolbox)

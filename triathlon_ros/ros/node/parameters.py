@@ -14,6 +14,7 @@ from triathlon_ros.camera.presets import GENERIC, PRESETS, Preset
 from triathlon_ros.engines import DEVICES, PRECISIONS
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.frame import MAX_SIDE
+from triathlon_ros.frames.observation import ROTATIONS
 from triathlon_ros.frames.registration import Transform
 from triathlon_ros.ros.parameter_file import DEFAULTS, MEANINGS
 
@@ -25,10 +26,12 @@ class Parameters(msgspec.Struct, frozen=True):
     precision: Literal[PRECISIONS]  # type: ignore[valid-type]
     memory_budget: Annotated[int, Meta(ge=0, le=2**20)]
     require_depth: bool
+    check_depth: bool
     backbone: str
     autostart: bool
     camera: Literal[('', *PRESETS)]  # type: ignore[valid-type]
     camera_namespace: str
+    camera_rotation: Literal[ROTATIONS]  # type: ignore[valid-type]
     color_transport: Literal['raw', 'compressed']
     depth_transport: Literal['raw', 'compressedDepth', 'compressed']
     depth_to_color: tuple[float, ...]

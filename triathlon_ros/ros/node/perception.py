@@ -112,7 +112,8 @@ def _capture_in(frame: msg.Frame) -> Capture | None:
         raise BadInput('the frame in the request has depth but no colour image')
     if color is None:
         return None
-    info = frame.camera_info if frame.camera_info.width or any(frame.camera_info.k) else None
+    info = frame.camera_info
+    info = info if info.width or any(info.k) or any(info.p) else None
     return Capture(color, depth, info, rig=Rig(how_to_align='send aligned depth'))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.inputs import InputSpec
-from triathlon_ros.frames.observation import BLANK, Observation
+from triathlon_ros.frames.observation import Observation
 from triathlon_ros.tasks.answer import Answer
 from triathlon_ros.tasks.folding import Tensors, has_pyramid
 from triathlon_ros.tasks.resnet import FEATURES
@@ -58,7 +58,9 @@ class Kind(ABC):
 
     def picture_fault(self, query: Query, spec: InputSpec) -> str:
         """Why the colour image won't do for a stream that sees it by `spec`."""
-        return BLANK if query.seen.is_blank else ''
+        seen, box = query.seen, query.box
+        fault = seen.picture.fault or ('' if self.takes_box else seen.picture.cover)
+        return fault or seen.picture.box_fault(box, spec, seen.crop(spec, box), seen.turns)
 
     def check(self, info: TaskInfo, streams: Mapping[str, Tensors]) -> None:
         """Raise ValueError unless a task of this kind can have these streams."""

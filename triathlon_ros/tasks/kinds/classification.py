@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from triathlon_ros.frames.observation import BLANK
+from triathlon_ros.frames.picture_check import BLANK
 from triathlon_ros.tasks.answer import Answer, Hypothesis
 from triathlon_ros.tasks.kinds.base import Kind, Query
 from triathlon_ros.tasks.task import RotationForm

@@ -10,7 +10,7 @@ import numpy as np
 
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.inputs import InputSpec
-from triathlon_ros.frames.observation import BLANK
+from triathlon_ros.frames.picture_check import BLANK, COVERED
 from triathlon_ros.tasks import pyramid
 from triathlon_ros.tasks.answer import Answer, Detection
 from triathlon_ros.tasks.folding import Tensors, has_pyramid
@@ -24,8 +24,6 @@ MAX_LOG_REACH = 4.0
 MAX_CANDIDATES = 1000
 MAX_DETECTIONS = 100
 MAX_OVERLAP = 0.45
-# Mean grey levels outside of which a picture without detail is a dark or dazzled one.
-EXPOSED = (40, 235)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,13 +89,12 @@ class ObjectDetection(Kind):
 
     def picture_fault(self, query: Query, spec: InputSpec) -> str:
         """A bare wall is an empty scene, but only depth tells it from a cover over the camera."""
-        frame = query.seen.frame
-        if not query.seen.is_blank:
-            return ''
-        sees_depth = frame.depth is not None and np.median(frame.depth[::8, ::8]) > 0
-        return (
-            '' if sees_depth and EXPOSED[0] < frame.color[::8, ::8].mean() < EXPOSED[1] else BLANK
-        )
+        seen, fault = query.seen, super().picture_fault(query, spec)
+        if fault not in (BLANK, COVERED) or seen.frame.depth is None:
+            return fault
+        sees_depth = np.median(seen.frame.depth[::8, ::8]) > 0 and not seen.depth_fault(query.box)
+        is_wall = sees_depth and seen.picture.is_lit and not seen.picture.is_mostly_dark
+        return '' if is_wall else fault
 
     def check(self, info: TaskInfo, streams: Mapping[str, Tensors]) -> None:
         if not all(map(has_pyramid, streams.values())):

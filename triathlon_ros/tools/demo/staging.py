@@ -9,6 +9,7 @@ import trimesh
 
 from triathlon_ros.frames.files import MILLIMETRE
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
+from triathlon_ros.frames.lens import ray
 from triathlon_ros.frames.rotations import ray_to_camera
 from triathlon_ros.rendering.mesh import Mesh
 from triathlon_ros.rendering.renderer import Light, Placement, looking_from, render
@@ -27,7 +28,7 @@ def with_tugboat(frame: Frame, heading: float) -> tuple[Frame, Box, np.ndarray]:
     spot = Box(PLACE[0] * frame.size[0], PLACE[1] * frame.size[1], 1, 1)
     rotation = ray_to_camera(spot, camera) @ looking_from(heading, ELEVATION)
     placement = Placement(
-        Mesh(tugboat(), MILLIMETRE), rotation, DISTANCE * camera.ray(*spot.center)
+        Mesh(tugboat(), MILLIMETRE), rotation, DISTANCE * ray(camera, *spot.center)
     )
     return (
         render(frame, placement, Light())[0],

@@ -8,7 +8,7 @@ import numpy as np
 
 from triathlon_ros.datasets.sample import Sample, Thing
 from triathlon_ros.frames.frame import Box, Frame
-from triathlon_ros.frames.rotations import ray_to_camera
+from triathlon_ros.frames.lens import ray_to_camera
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ from typing import Any
 
 from triathlon_ros import __version__
 from triathlon_ros.datasets.learned import learned_record
+from triathlon_ros.datasets.sample import box_sizes
 from triathlon_ros.datasets.splits import group_tag
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.calibration import distance_limit
@@ -48,6 +49,7 @@ def new_task(job: Job, backbone: Backbone, trainer: Trainer, split: Split, epoch
         rotation_form=recipe.rotation_form,
         symmetries={k: v for k, v in job.dataset.symmetries.items() if k in job.labels},
         description=job.description,
+        sizes=box_sizes(split.training.samples),
         training={
             **job.record(),
             **split.record(),

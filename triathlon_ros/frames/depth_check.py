@@ -1,0 +1,100 @@
+"""The one judge of whether a frame's depth can be what its picture shows.
+
+docs/cameras.md has the limits' method, and how often each errs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+
+from triathlon_ros.frames.frame import Frame, Intrinsics
+from triathlon_ros.frames.lens import MIN_SENSOR_SIDE, looks_uncropped
+
+THUMBNAIL = (160, 120)
+MIN_VALID_SHARE = 0.05
+# Metres. No depth camera reads nearer.
+MIN_DISTANCE = 0.05
+# Depth in a wrong unit has nothing nearer than the first, or is mostly nearer than the second.
+FAR, NEAR = 2.0, 0.45
+# How many times further, or nearer, than the picture suggests. From 3 m on, less is tolerated.
+TOO_FAR, TOO_FAR_FROM_3_M, TOO_NEAR = 3.0, 2.0, 7.0
+TYPICAL_VIEW = 1.15  # the width that a camera sees, in distances
+# A step in depth is this share of the distance, at the least.
+MIN_STEP = 0.04
+STEPS = (100, 2500)  # the fewest pixels of steps to judge by, and the most that are read
+MIN_AGREEMENT = 0.3
+# In thumbnail pixels, for a camera that moves between its two exposures.
+SLACK = np.array([(0, 0), (2, 0), (-2, 0), (0, 2), (0, -2)])
+UNIT_ADVICE = 'its unit may be wrong: 16 bits must be millimetres, and floats metres'
+
+
+def depth_fault(
+    frame: Frame, lens: Intrinsics | None, is_lit: bool, view_width: Callable[[], float | None]
+) -> str:
+    """Empty if nothing contradicts it. `view_width` guesses the metres that the picture spans."""
+    if frame.depth is None:
+        return frame.no_depth
+    depth = cv2.resize(frame.depth, THUMBNAIL, interpolation=cv2.INTER_NEAREST)
+    readings = np.sort(depth[::2, ::2], axis=None)
+    readings = readings[readings > 0]
+    if len(readings) < MIN_VALID_SHARE * depth.size / 4:
+        return ''  # Too little to judge by; each box is judged by its own share.
+    nearest, typical = readings[[len(readings) // 50, len(readings) // 2]].tolist()
+    if typical < MIN_DISTANCE:
+        return f'depth puts the scene {1000 * typical:.2g} mm away; {UNIT_ADVICE}'
+    if not is_lit or max(frame.size) < MIN_SENSOR_SIDE:  # A crop shows too little around it.
+        return ''
+    if edge_agreement(frame.color, depth) < MIN_AGREEMENT:
+        return "depth's edges are not where the picture's are, so it shows another scene or moment"
+    view = frame.size[0] / lens.fx if lens else TYPICAL_VIEW
+    knows_view = lens or looks_uncropped(frame.size)
+    if knows_view and (nearest > FAR or typical < NEAR) and (width := view_width()):
+        ratio = typical * view / width
+        too_far = nearest > FAR and ratio > np.interp(
+            nearest, (FAR, 3), (TOO_FAR, TOO_FAR_FROM_3_M)
+        )
+        if too_far or (typical < NEAR and ratio < 1 / TOO_NEAR):
+            return (
+                f'depth puts the scene {typical:.2g} m away, but the picture looks like '
+                f'{typical / ratio:.2g} m; {UNIT_ADVICE} (if it is right, turn check_depth off)'
+            )
+    return ''
+
+
+def edge_agreement(color: np.ndarray, depth: np.ndarray) -> float:
+    """How well the steps in a thumbnail of depth lie along edges of the picture. 0 is chance."""
+    # A hole beside an edge is the shadow of the nearer thing, and belongs to the further.
+    filled = np.where(depth > 0, depth, cv2.dilate(depth, np.ones((5, 5))))
+    logarithm = cv2.log(np.maximum(filled, np.float32(1e-3)))
+    directions, steps = _edges(logarithm, 1 / 4)
+    # A slope is no step, however steep, and nor is a hole in it.
+    slopes = cv2.medianBlur(cv2.convertScaleAbs(steps, alpha=500), 7) * np.float32(1 / 500)
+    is_step = (steps > MIN_STEP + 3 * slopes) & (depth > 0)
+    is_step &= cv2.erode(filled, np.ones((3, 3))) > 0
+    places = np.argwhere(is_step[4:-4, 4:-4]) + 4
+    if len(places) < STEPS[0]:
+        return 1.0
+    # The largest, since a stereo camera's noise makes small ones everywhere.
+    rows, columns = places[np.argsort(-steps[tuple(places.T)])[: STEPS[1]]].T
+
+    twice = cv2.resize(color, [2 * side for side in THUMBNAIL], interpolation=cv2.INTER_NEAREST)
+    grey = cv2.resize(
+        cv2.cvtColor(twice, cv2.COLOR_RGB2GRAY), THUMBNAIL, interpolation=cv2.INTER_AREA
+    )
+    edges, contrast = _edges(cv2.log(grey + np.float32(20)), 1 / 8)
+    edges = cv2.GaussianBlur(edges * np.minimum(contrast, np.float32(0.08))[..., None], (5, 5), 1)
+    # Less what is everywhere around, or any two rooms would agree on their upright lines.
+    edges -= cv2.blur(edges, (15, 15))
+    along = edges[rows + SLACK[:, :1], columns + SLACK[:, 1:]] * directions[rows, columns]
+    usual = cv2.mean(cv2.magnitude(*cv2.split(edges)))[0]
+    return float(along.sum(axis=(1, 2)).max()) / len(rows) / max(usual, 1e-9)
+
+
+def _edges(image: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each pixel's direction, at twice its angle so that opposite ones agree, and its strength."""
+    x, y = (cv2.Sobel(image, -1, *axis, scale=scale) for axis in ((1, 0), (0, 1)))
+    strength, angle = cv2.cartToPolar(x, y)
+    return cv2.merge(cv2.polarToCart(np.ones_like(angle), 2 * angle)), strength

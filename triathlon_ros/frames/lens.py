@@ -1,0 +1,90 @@
+"""From pixels to rays, and the one judge of whether intrinsics can be an image's."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import cv2
+import numpy as np
+
+from triathlon_ros.frames.frame import Box, Intrinsics, same_aspect
+from triathlon_ros.frames.rotations import about_axis
+
+# Degrees from the optical axis to the furthest corner: of a whole image, and of a part of one.
+MAX_ANGLE, MAX_ANGLE_IN_A_CROP = 75, 50
+MIN_FIELD_OF_VIEW = 1
+MAX_PIXEL_ASPECT = 2
+# A whole image has its optical centre within this share of its sides from its middle.
+MAX_CENTER_OFFSET = 0.15
+SENSOR_SHAPES = ((4, 3), (5, 4), (16, 9), (16, 10))
+MIN_SENSOR_SIDE = 160
+_UNTIL = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 50, 1e-3)
+# OpenCV 5 has merged the two.
+_undistort: Any = getattr(cv2, 'undistortPointsIter', cv2.undistortPoints)
+
+
+def looks_uncropped(size: tuple[int, int]) -> bool:
+    shape = max(size), min(size)
+    return shape[0] >= MIN_SENSOR_SIDE and any(same_aspect(shape, s) for s in SENSOR_SHAPES)
+
+
+def intrinsics_fault(lens: Intrinsics, size: tuple[int, int]) -> str:
+    """Why no camera has these intrinsics at this size; empty if one may."""
+    focal, center = np.array([lens.fx, lens.fy]), np.array([lens.cx, lens.cy]) + 0.5
+    angle = math.degrees(
+        math.atan(math.hypot(*np.maximum(abs(center), abs(size - center)) / focal))
+    )
+    is_centered = np.abs(center / size - 0.5).max() <= MAX_CENTER_OFFSET
+    may_be_a_crop = lens.cropped or (not looks_uncropped(size) and angle <= MAX_ANGLE_IN_A_CROP)
+    if not (is_centered or may_be_a_crop):
+        cause = 'their centre is far from its middle, as if they were for another resolution'
+    elif angle > MAX_ANGLE or math.degrees(max(size / focal)) < MIN_FIELD_OF_VIEW:
+        cause = 'no lens has that field of view; the focal length must be in pixels'
+    elif focal.max() > MAX_PIXEL_ASPECT * focal.min():
+        cause = 'the two focal lengths are too far apart'
+    else:
+        return ''
+    return (
+        f'the intrinsics (fx {lens.fx:g}, fy {lens.fy:g}, cx {lens.cx:g}, cy {lens.cy:g}) '
+        f"can't be those of this {size[0]}x{size[1]} image: {cause}; calibrate the camera"
+    )
+
+
+def ray(lens: Intrinsics, u: float, v: float) -> np.ndarray:
+    """The point at depth 1 that pixel (u, v) sees."""
+    return np.append(_undistorted(lens, np.array([[u, v]], float))[0], 1.0)
+
+
+def ray_to_camera(box: Box, lens: Intrinsics) -> np.ndarray:
+    """The shortest turn from the optical axis to the ray through the box's centre.
+
+    A crop shows an object as a camera looking along that ray would, so networks learn rotations
+    in the ray's frame, and this turns them back.
+    """
+    x, y, _ = ray(lens, *box.center)
+    offset = math.hypot(x, y)
+    return about_axis((-y, x, 0.0), math.atan(offset)) if offset > 1e-12 else np.eye(3)
+
+
+def box_metres(box: Box, lens: Intrinsics, distance: float) -> float:
+    """Its longer side, at this distance."""
+    return distance * max(box.width / lens.fx, box.height / lens.fy)
+
+
+@lru_cache(4)
+def rays(lens: Intrinsics, size: tuple[int, int]) -> np.ndarray:
+    """The x and y of every pixel's `ray`: height x width x 2."""
+    pixels = np.dstack(np.meshgrid(np.arange(size[0]), np.arange(size[1]))).astype(float)
+    return _undistorted(lens, pixels.reshape(-1, 2)).reshape(pixels.shape).astype(np.float32)
+
+
+def _undistorted(lens: Intrinsics, pixels: np.ndarray) -> np.ndarray:
+    if not lens.distortion:
+        return (pixels - (lens.cx, lens.cy)) / (lens.fx, lens.fy)
+    given = pixels[:, None], lens.matrix(), np.array(lens.distortion)
+    if lens.fisheye:
+        return cv2.fisheye.undistortPoints(*given)[:, 0]
+    # The default five iterations leave a wide lens's corners several pixels off.
+    return _undistort(*given, R=np.eye(3), P=np.eye(3), criteria=_UNTIL)[:, 0]

@@ -1,0 +1,131 @@
+"""The one judge of whether a picture shows enough. A network answers regardless, and confidently.
+
+docs/cameras.md has the limits' method, and how often each errs.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from triathlon_ros.frames.frame import Box, Frame
+from triathlon_ros.frames.inputs import InputSpec
+
+THUMBNAIL = (32, 24)
+# These three in grey levels.
+MIN_DETAIL = 6.0
+DARK = 36
+MAX_NOISE = 35
+# A picture without detail whose mean is outside these is a dark or dazzled one.
+EXPOSED = (40, 235)
+# Between neighbours in the thumbnail. Noise has none.
+MIN_CORRELATION = 0.25
+MAX_DARK_SHARE, MAX_FLAT_SHARE = 0.8, 0.88
+MIN_PIXELS, MIN_BOX_PIXELS = 32 * 32, 16 * 16
+# Sigmas: in a network's input, and in the frame, where a small box is enlarged but not blurred.
+MAX_BLUR, SHARP = 3.5, 1.9
+# A sigma that no sharp picture has, once shrunk to this side.
+PLAIN_BLUR, BLUR_SIDE = 1.55, 160
+
+BLANK = 'the image shows no detail: the camera may be covered, dazzled or in the dark'
+COVERED = 'most of the image shows no detail: the camera may be covered, or in the dark'
+
+
+class Picture:
+    """What can be told of a frame's colour image. Each fault is empty if it doesn't apply."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+        grey = cv2.cvtColor(frame.color, cv2.COLOR_RGB2GRAY)
+        self._rows = grey[:: len(grey) // THUMBNAIL[1] + 1]
+        # Halving bytes is the quickest way down, while enough pixels are left to hide its rounding.
+        while min(grey.shape) >= 8 * THUMBNAIL[1] and not any(side % 2 for side in grey.shape):
+            grey = cv2.resize(grey, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        # Shrinking averages sensor noise away, and the Laplacian ignores the glow through a cover.
+        small = cv2.resize(grey.astype(np.float32), THUMBNAIL, interpolation=cv2.INTER_AREA)
+        self._small, self._thumbnail = grey, small[1:-1, 1:-1]
+        self._detail = np.abs(cv2.Laplacian(small, cv2.CV_32F))[1:-1, 1:-1]
+        self.is_blank = _strongest(self._detail) < MIN_DETAIL
+
+    @cached_property
+    def fault(self) -> str:
+        """That spoils every question."""
+        if self.is_blank:
+            return BLANK
+        if math.prod(self._frame.size) < MIN_PIXELS:
+            return 'the image is only {}x{}, too small to recognise anything'.format(
+                *self._frame.size
+            )
+        spread = self._thumbnail - self._thumbnail.mean()
+        together = np.mean(spread[1:] * spread[:-1]) + np.mean(spread[:, 1:] * spread[:, :-1])
+        bends = np.abs(np.diff(self._rows[:, :: len(self._rows[0]) // 256 + 1].astype(np.int16), 2))
+        # For Gaussian noise, half of the second differences are above 1.65 sigma.
+        is_noisy = np.count_nonzero(bends > 1.65 * MAX_NOISE) > bends.size / 2
+        if is_noisy or together / 2 < MIN_CORRELATION * spread.var():
+            return 'the image is mostly noise: the camera may be in the dark, or faulty'
+        return ''
+
+    @property
+    def is_lit(self) -> bool:
+        """Whether it would show the scene's edges, if there are any."""
+        if self.is_blank:
+            return EXPOSED[0] < self._thumbnail.mean() < EXPOSED[1]
+        return not self.fault and _strongest(self._thumbnail) >= DARK
+
+    @property
+    def cover(self) -> str:
+        """That spoils a question about the whole view. A box may lie in what is left."""
+        is_flat = np.mean(self._detail < MIN_DETAIL) > MAX_FLAT_SHARE
+        return COVERED if is_flat or self.is_mostly_dark else ''
+
+    @property
+    def is_mostly_dark(self) -> bool:
+        return bool(np.mean(self._thumbnail < DARK) > MAX_DARK_SHARE)
+
+    def box_fault(self, box: Box, spec: InputSpec, crop: np.ndarray, turns: int) -> str:
+        """`crop` is what `spec` has prepared of the box."""
+        if box.width * box.height < MIN_BOX_PIXELS:
+            return f'the box {box} is too small to recognise anything; move closer'
+        window, green = spec.window(box, turns), np.rot90(crop[1], turns)
+        shares = box.height / window.height, box.width / window.width
+        down, across = (int((1 - s) / 2 * n) + 2 for s, n in zip(shares, green.shape, strict=True))
+        inside = (green[down:-down, across:-across] * spec.std[1] + spec.mean[1]) * 255
+        if min(inside.shape) < 4:
+            return ''
+        # A black thing in a bright room is no fault, nor a bright one on black.
+        if _strongest(self._thumbnail) < DARK and _strongest(inside) < DARK:
+            return 'the image is too dark to recognise anything; add light, or raise the exposure'
+        scale = math.sqrt(window.width * window.height / green.size)
+        blur = max(_blur(inside), self._overall_blur / scale)
+        if blur > MAX_BLUR and blur * scale > SHARP:
+            return 'the image is too blurred here: hold the camera still, or focus it'
+        return ''
+
+    @cached_property
+    def _overall_blur(self) -> float:
+        """In the frame's pixels, where it is plain. A small box may have no edge to show it."""
+        shrink = min(BLUR_SIDE / max(self._small.shape), 1)
+        grey = cv2.resize(self._small, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
+        blur = _blur(grey.astype(np.float32))
+        return blur * self._frame.size[1] / len(grey) if blur > PLAIN_BLUR else 0
+
+
+def _blur(grey: np.ndarray) -> float:
+    """The sigma of its strongest edges. Blurring a sharp edge flattens it more than a soft one."""
+
+    def slope_after(sigma: float) -> float:
+        smooth = cv2.GaussianBlur(grey, (0, 0), sigma, borderType=cv2.BORDER_REPLICATE)
+        slopes = cv2.magnitude(cv2.Sobel(smooth, -1, 1, 0), cv2.Sobel(smooth, -1, 0, 1))
+        return _strongest(slopes[::2, ::2])
+
+    ratio = (slope_after(1) / max(slope_after(3), 1e-6)) ** 2
+    return math.sqrt(max(9 - ratio, 0) / max(ratio - 1, 1e-3))
+
+
+def _strongest(values: np.ndarray) -> float:
+    """But for a few outliers."""
+    rank = round(0.98 * (values.size - 1))
+    return float(np.partition(values, rank, axis=None)[rank])
