@@ -9,8 +9,7 @@ import trimesh
 
 from triathlon_ros.frames.files import MILLIMETRE
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
-from triathlon_ros.frames.lens import ray
-from triathlon_ros.frames.rotations import ray_to_camera
+from triathlon_ros.frames.lens import ray, ray_to_camera
 from triathlon_ros.rendering.mesh import Mesh
 from triathlon_ros.rendering.renderer import Light, Placement, looking_from, render
 from triathlon_ros.rendering.tugboat import block, tugboat
