@@ -57,6 +57,15 @@ def ray(lens: Intrinsics, u: float, v: float) -> np.ndarray:
     return np.append(_undistorted(lens, np.array([[u, v]], float))[0], 1.0)
 
 
+def project(lens: Intrinsics, points: np.ndarray) -> np.ndarray:
+    """The pixels that see these points (N x 3), which lie in front of the camera."""
+    if not (lens.distortion and len(points)):
+        return points[:, :2] / points[:, 2:] * (lens.fx, lens.fy) + (lens.cx, lens.cy)
+    model = cv2.fisheye.projectPoints if lens.fisheye else cv2.projectPoints
+    still, bend = np.zeros(3), np.array(lens.distortion)
+    return model(points[:, None].astype(float), still, still, lens.matrix(), bend)[0][:, 0]
+
+
 def ray_to_camera(box: Box, lens: Intrinsics) -> np.ndarray:
     """The shortest turn from the optical axis to the ray through the box's centre.
 

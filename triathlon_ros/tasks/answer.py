@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -24,6 +25,9 @@ class Pose:
     orientation: Quaternion  # x y z w; object coordinates to the camera's optical frame
     orientation_error: float  # radians; 90% of answers are closer than this
     position: Point | None  # the visible surface's middle, in metres
+    origin: Point | None = None  # the mesh's own, in metres; None unless it was fitted to depth
+    position_error: float = math.inf  # metres; 90% of origins are closer than this
+    fit: float = 0.0  # 0..1: the share of the surface in view that depth confirms
 
 
 @dataclass(frozen=True)

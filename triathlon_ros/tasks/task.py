@@ -10,6 +10,7 @@ from msgspec import Meta
 
 from triathlon_ros.errors import BadInput, BadTaskFile
 from triathlon_ros.frames.inputs import InputSpec
+from triathlon_ros.geometry.surface import Surface
 from triathlon_ros.tasks.backbone import Backbone, BackboneId
 from triathlon_ros.tasks.clusters import Clusters
 from triathlon_ros.tasks.symmetry import Symmetry
@@ -91,6 +92,7 @@ class Task:
     clusters: dict[str, Clusters] = field(default_factory=dict)  # by stream
     int8: dict[str, Int8Scales] = field(default_factory=dict)  # by stream
     format_version: int = FORMAT_VERSION  # of the file that it came from
+    surfaces: dict[str, Surface] = field(default_factory=dict)  # by label
 
     def tensors(self) -> dict[str, np.ndarray]:
         """Everything, under the names that the file uses."""

@@ -1,0 +1,1 @@
+"""Known shapes, and their poses in a depth image."""
