@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from triathlon_ros.cli import options
+from triathlon_ros.datasets import read_dataset
 from triathlon_ros.errors import BadInput
 from triathlon_ros.evaluation.assessment import Trial
 from triathlon_ros.evaluation.comparison import compare, with_depth_zeroed
@@ -48,7 +49,8 @@ def run(args: argparse.Namespace) -> None:
         trials[name] = Trial(
             toolbox, Question(name, modality=modality), quiet=not sys.stderr.isatty()
         )
-    samples = options.samples_to_test(task, args.data, task.info.kind, args.trial, args.mesh_unit)
+    dataset = read_dataset(args.data, task.info.kind, args.trial, args.mesh_unit)
+    samples = options.dataset_to_test(task, dataset).test
     rows = compare(trials, samples, [COLOR, HALLUCINATED])
     if args.json:
         print(json.dumps(rows))

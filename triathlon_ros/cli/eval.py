@@ -9,8 +9,12 @@ from pathlib import Path
 
 from triathlon_ros.cli import options
 from triathlon_ros.cli.output import print_facts
+from triathlon_ros.datasets import read_dataset
+from triathlon_ros.datasets.bop import MIN_VISIBLE
 from triathlon_ros.errors import BadInput
 from triathlon_ros.evaluation.assessment import Trial
+from triathlon_ros.evaluation.wanted import absent_summary, with_true_labels
+from triathlon_ros.tables import keyword
 from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.question import Question
 
@@ -36,6 +40,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help='remove this share of the depth, in blobs and along edges',
     )
     add('--strangers', type=Path, metavar='DATA', help='more test objects, which it should refuse')
+    add(
+        '--label',
+        type=str.lower,
+        choices=('any', 'true', 'absent'),
+        default='any',
+        help='which object each question asks for; an absent one should be refused (default: any)',
+    )
+    add(
+        '--min-visible',
+        type=options.between(float, 0, 1),
+        default=MIN_VISIBLE,
+        metavar='SHARE',
+        help=f'of an object in BOP data; others are left out (default: {MIN_VISIBLE})',
+    )
+    add(
+        '--symmetric',
+        action='append',
+        default=[],
+        metavar='LABEL',
+        help='measure it by ADD-S, like those whose symmetries are known; may be repeated',
+    )
     options.add_trial(parser)
     options.add_mesh_unit(parser)
     options.add_json(parser)
@@ -46,16 +71,34 @@ def run(args: argparse.Namespace) -> None:
     toolbox = options.load_toolbox(args)
     task = toolbox.load(args.task)
     modality = task.checked_modality(args.modality)
-    if KINDS[task.info.kind].detects and (args.strangers or args.box_error):
-        raise BadInput('a task that detects is given no boxes, so neither poor nor strange ones')
-    samples = options.samples_to_test(task, args.data, task.info.kind, args.trial, args.mesh_unit)
+    kind = task.info.kind
+    if KINDS[kind].detects and (args.strangers or args.box_error or args.label != 'any'):
+        raise BadInput('--strangers, --box-error and --label are not for a task that detects')
+    if unknown := [n for n in args.symmetric if keyword(n) not in map(keyword, task.info.labels)]:
+        raise BadInput(
+            f"the task '{task.name}' has no label '{unknown[0]}', which --symmetric names"
+        )
+    dataset = read_dataset(args.data, kind, args.trial, args.mesh_unit, args.min_visible)
+    samples = options.dataset_to_test(task, dataset).test
     if args.strangers:
-        others = options.samples_to_test(task, args.strangers, 'object')
+        others = options.dataset_to_test(task, read_dataset(args.strangers, 'object')).test
         samples += [replace(sample, label='') for sample in others]
-    question = Question(task.name, min_score=args.min_score, modality=args.modality)
-    trial = Trial(toolbox, question, args.box_error, args.depth_holes, not sys.stderr.isatty())
-    summary = trial.assess(samples).summary()
+    trial = Trial(
+        toolbox,
+        Question(task.name, min_score=args.min_score, modality=args.modality),
+        args.box_error,
+        args.depth_holes,
+        quiet=not sys.stderr.isatty(),
+        offers_depth=True,
+        meshes=dataset.meshes,
+        symmetries=dataset.symmetries,
+        symmetric=args.symmetric,
+    )
+    if args.label == 'true':
+        trial = with_true_labels(trial, samples)
+    is_absent = args.label == 'absent'
+    summary = absent_summary(trial, samples) if is_absent else trial.assess(samples).summary()
     if summary['hallucinated'] == summary['samples']:
         modality = 'hallucinated'
-    facts = {'task': task.name, 'kind': task.info.kind, 'modality': modality}
+    facts = {'task': task.name, 'kind': kind, 'modality': modality}
     print_facts(facts | summary, args.json)

@@ -11,10 +11,9 @@ from typing import TypeVar
 from triathlon_ros.camera.capture import Rig
 from triathlon_ros.camera.feed import MAX_SKEW, FeedSettings
 from triathlon_ros.camera.presets import GENERIC
-from triathlon_ros.datasets import read_dataset
 from triathlon_ros.datasets.learned import unlearned
 from triathlon_ros.datasets.meshes import UNITS
-from triathlon_ros.datasets.sample import Sample
+from triathlon_ros.datasets.sample import Dataset
 from triathlon_ros.engines import DEVICES, PRECISIONS
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.observation import ROTATIONS
@@ -95,14 +94,12 @@ def load_toolbox(args: argparse.Namespace, tasks: Iterable[str] = ()) -> Toolbox
     return Toolbox(tasks, args.device, args.backbone, args.precision, **camera)
 
 
-def samples_to_test(
-    task: Task, data: Path, kind: str, trial: int = 1, mesh_unit: str | None = None
-) -> list[Sample]:
-    """Never one that the task has learned. What is left out is printed."""
-    dataset = unlearned(read_dataset(data, kind, trial, mesh_unit), task.info.training)
+def dataset_to_test(task: Task, dataset: Dataset) -> Dataset:
+    """Without the samples that the task has learned. What is left out is printed."""
+    dataset = unlearned(dataset, task.info.training)
     for note in dataset.notes():
         print(note, file=sys.stderr)
-    return dataset.test
+    return dataset
 
 
 def between(convert: Callable[[str], Number], low: Number, high: Number) -> Callable[[str], Number]:

@@ -45,9 +45,15 @@ READERS: tuple[Reader, ...] = (
 )
 
 
-def read_dataset(path: Path, kind: str, trial: int = 1, mesh_unit: str | None = None) -> Dataset:
+def read_dataset(
+    path: Path,
+    kind: str,
+    trial: int = 1,
+    mesh_unit: str | None = None,
+    min_visible: float = bop.MIN_VISIBLE,
+) -> Dataset:
     """`trial` chooses among the official splits of a data set that has several."""
-    dataset = _read(path, kind, mesh_unit).in_trial(trial)
+    dataset = _read(path, kind, mesh_unit, min_visible).in_trial(trial)
     for sample in dataset.train + dataset.test:
         # Python keeps the bytes of a name that is not UTF-8 as these code points.
         if any('\udc80' <= letter <= '\udcff' for letter in sample.label + sample.group):
@@ -56,7 +62,7 @@ def read_dataset(path: Path, kind: str, trial: int = 1, mesh_unit: str | None = 
     return coco.as_boxes(dataset) if kind == 'object' else dataset
 
 
-def _read(path: Path, kind: str, mesh_unit: str | None) -> Dataset:
+def _read(path: Path, kind: str, mesh_unit: str | None, min_visible: float) -> Dataset:
     if not path.exists():
         raise BadData(f'{path} does not exist')
     readers = [reader for reader in READERS if kind in reader.KINDS]
@@ -71,4 +77,6 @@ def _read(path: Path, kind: str, mesh_unit: str | None) -> Dataset:
     if reader is None:
         layouts = ''.join(f'\n  {each.LAYOUT} ({", ".join(each.KINDS)})' for each in READERS)
         raise BadData(f'{path} is not a folder of {kind} data. The known layouts are:{layouts}')
+    if reader is bop:
+        return bop.read(path, min_visible)
     return meshes.read(path, mesh_unit) if reader is meshes else reader.read(path)

@@ -45,16 +45,17 @@ def matches(folder: Path) -> bool:
     return any(folder.glob(SCENES))
 
 
-def read(folder: Path) -> Dataset:
+def read(folder: Path, min_visible: float = MIN_VISIBLE) -> Dataset:
     labels = names_in(folder)
     # T-LESS has models_cad/ and others, which list the same symmetries.
     folders = sorted(folder.glob('models*/'), key=lambda each: (not (each / INFO).exists(), each))
     models = folders[0] if folders else folder / 'models'
     dataset = Dataset(folder, [], [], symmetries_in(models, labels))
+    dataset.meshes.update({label_of(file.stem, labels): file for file in models.glob('obj_*.ply')})
     for scene in sorted(path.parent for path in folder.glob(SCENES)):
         if scene.parent.name.startswith(('train', 'test')):
             split = dataset.test if scene.parent.name.startswith('test') else dataset.train
-            split.extend(_samples(scene, labels, models, dataset))
+            split.extend(_samples(scene, labels, models, dataset, min_visible))
         else:
             dataset.leave_out('scenes in neither train*/ nor test*/', scene)
     if bare := sum(not sample.mask for sample in dataset.train):
@@ -66,7 +67,7 @@ def read(folder: Path) -> Dataset:
 
 
 def _samples(
-    scene: Path, labels: dict[int, str], models: Path, dataset: Dataset
+    scene: Path, labels: dict[int, str], models: Path, dataset: Dataset, min_visible: float
 ) -> Iterator[Sample]:
     truths = read_json(scene / 'scene_gt.json', dict[int, list[_Truth]])
     visibilities = read_json(scene / 'scene_gt_info.json', dict[int, list[_Visibility]])
@@ -88,8 +89,8 @@ def _samples(
             cameras[number].depth_scale * MILLIMETRE,
         )
         for index, (truth, seen) in enumerate(zip(objects, visibilities[number], strict=True)):
-            if seen.visib_fract < MIN_VISIBLE:
-                dataset.leave_out(f'objects less than {MIN_VISIBLE:.0%} visible', files)
+            if seen.visib_fract < min_visible:
+                dataset.leave_out(f'objects less than {min_visible:.0%} visible', files)
                 continue
             sample = Sample(
                 files,

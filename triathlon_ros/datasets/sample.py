@@ -150,6 +150,7 @@ class Dataset:
     remarks: list[str] = field(default_factory=list)
     # All that the user may have meant to be a sample and is none: its names, by what it is.
     left_out: dict[str, list[str]] = field(default_factory=dict)
+    meshes: dict[str, Path] = field(default_factory=dict)  # by label, in millimetres
 
     def leave_out(self, what: str, name: object) -> None:
         self.left_out.setdefault(what, []).append(str(name))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import pkgutil
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,6 +19,7 @@ from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 from triathlon_ros.tasks.answer import Answer, or_raise
 from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.question import Question
+from triathlon_ros.tasks.symmetry import Symmetry
 from triathlon_ros.tasks.task import Task
 from triathlon_ros.toolbox import Toolbox
 
@@ -39,10 +41,21 @@ class Trial:
     box_error: float = 0.0
     depth_holes: float = 0.0
     quiet: bool = True
+    wanted: Sequence[str] = ()  # for each sample, the label to ask for
+    offers_depth: bool = False  # also to a task that doesn't read it, but fits to it
+    # What the data says of its objects, by label, and more labels that count as symmetric.
+    meshes: Mapping[str, Path] = field(default_factory=dict)
+    symmetries: Mapping[str, Symmetry] = field(default_factory=dict)
+    symmetric: Sequence[str] = ()
 
     @property
     def task(self) -> Task:
         return self.toolbox.tasks[self.question.task]
+
+    @property
+    def fits(self) -> bool:
+        """Whether poses are fitted to depth. A modality that is named gets only what it reads."""
+        return self.offers_depth and bool(self.task.surfaces) and not self.question.modality
 
     def assess(self, samples: Sequence[Sample]) -> Assessment:
         return pkgutil.resolve_name(KINDS[self.task.info.kind].assessment)(self, samples)
@@ -55,7 +68,7 @@ class Trial:
         source, frame = None, None
         for index, sample in enumerate(tqdm(samples, 'eval', leave=False, disable=self.quiet)):
             if frame is None or sample.source != source:
-                source, frame = sample.source, sample.source.load(with_depth)
+                source, frame = sample.source, sample.source.load(with_depth or self.fits)
             if frame.intrinsics is None and self.toolbox.needs(self.question).intrinsics:
                 # Such a sample has no rotation to score, so any camera will do.
                 lens = Intrinsics(*[max(frame.size)] * 2, *frame.whole.center)
@@ -64,7 +77,10 @@ class Trial:
             if takes_box:
                 box = _shifted(sample.box_in(frame), frame, self.box_error, rng)
             damaged = with_depth_holes(frame, self.depth_holes, rng)
-            (outcome,) = self.toolbox.answer(damaged, [replace(self.question, box=box)])
+            label = self.wanted[index] if self.wanted else ''
+            (outcome,) = self.toolbox.answer(
+                damaged, [replace(self.question, box=box, label=label)]
+            )
             yield None if isinstance(outcome, MissingDepth) else or_raise(outcome)
 
 

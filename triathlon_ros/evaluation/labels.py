@@ -16,7 +16,8 @@ from triathlon_ros.evaluation import metrics
 from triathlon_ros.evaluation.assessment import Trial
 from triathlon_ros.frames.rotations import from_quaternion
 from triathlon_ros.tables import keyword
-from triathlon_ros.tasks.answer import Answer
+from triathlon_ros.tasks.answer import Answer, Hypothesis
+from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.symmetry import Symmetry
 
 POSE_LIMIT = 20  # degrees
@@ -31,7 +32,15 @@ class Graded:
 
     @property
     def predicted(self) -> str | None:
-        return self.answer.hypotheses[0].label if self.answer else None
+        return self.best.label if self.best else None
+
+    @property
+    def best(self) -> Hypothesis | None:
+        return self.answer.hypotheses[0] if self.answer and self.answer.hypotheses else None
+
+    @property
+    def is_fitted(self) -> bool:
+        return bool(self.answer and self.answer.pose and self.answer.pose.origin)
 
     @property
     def refused(self) -> bool:
@@ -61,9 +70,11 @@ def graded(trial: Trial, samples: Sequence[Sample]) -> Iterator[Graded]:
     for sample, answer in zip(samples, trial.answers(samples), strict=True):
         truth, error = labels.get(keyword(sample.label)), None
         if truth and answer and answer.pose and sample.rotation is not None:
-            symmetry = info.symmetries.get(truth, Symmetry())
+            symmetry = trial.symmetries.get(sample.label, info.symmetries.get(truth, Symmetry()))
             estimate = from_quaternion(answer.pose.orientation)
             error = math.degrees(symmetry.error(estimate, sample.rotation))
+        elif sample.rotation is not None and KINDS[info.kind].gives_position:
+            error = 180.0
         yield Graded(truth, answer, error)
 
 
@@ -76,7 +87,7 @@ def summarize(outcomes: Sequence[Graded]) -> dict[str, Any]:
     correct = np.array([outcome.correct() for outcome in own])
     refused = np.array([outcome.refused for outcome in own])
     labels = np.array([outcome.truth for outcome in own])
-    scores = np.array([o.answer.hypotheses[0].score if o.answer else 0 for o in own])
+    scores = np.array([o.best.score if o.best else 0 for o in own])
     # An OK about a thing that the task doesn't know is as wrong as any other.
     acted_on = [outcome.correct() for outcome in outcomes if not outcome.refused]
     mean_class, mean_class_interval = metrics.mean_class_accuracy(labels, correct)
@@ -99,8 +110,7 @@ def summarize(outcomes: Sequence[Graded]) -> dict[str, Any]:
         'strangers_refused': metrics.percent([o.refused for o in strangers]) if strangers else None,
         **_pose_summary(own),
     }
-    by_label = {str(name): metrics.percent(correct[labels == name]) for name in np.unique(labels)}
-    return {**summary, 'by_label': by_label}
+    return {**summary, 'by_label': metrics.by_label(labels, correct)}
 
 
 def _pose_summary(own: Sequence[Graded]) -> dict[str, Any]:

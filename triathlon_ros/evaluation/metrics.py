@@ -16,6 +16,10 @@ def percent(flags: Sequence[bool] | np.ndarray) -> float:
     return round(100 * float(np.mean(flags)), 2)
 
 
+def by_label(labels: np.ndarray, flags: np.ndarray) -> dict[str, float]:
+    return {str(name): percent(flags[labels == name]) for name in np.unique(labels)}
+
+
 def interval(share: float, samples: float) -> list[float]:
     """Wilson's 95% interval. It takes the samples to be independent."""
     spread = Z_95**2 / samples
