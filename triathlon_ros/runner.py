@@ -38,7 +38,9 @@ class TaskRunner:
             raise MissingDepth(f"the task '{task.name}' needs depth, but {depth_fault}")
         modality = 'hallucinated' if depth_fault else task.checked_modality(wanted)
         min_score = question.min_score or task.least_score(modality)
-        query = Query(task, modality, seen, box, min_score, question.label)
+        query = Query(task, modality, seen, box, min_score, question.label, bool(question.modality))
+        if task.is_taught:
+            return self.kind.taught_answer(query)
 
         # Crop, pass through the streams, and read the head.
         streams = self.streams_of(modality)

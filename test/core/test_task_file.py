@@ -63,7 +63,7 @@ def test_other_weights_are_not_a_task(tmp_path):
 
 def test_a_later_format_asks_for_an_upgrade(task, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(task_file, 'FORMAT_VERSION', 99)
+        patch.setattr(task_file, 'WITHOUT_SURFACES', 99)
         write_task(task, tmp_path / 'new.safetensors')
     with pytest.raises(BadTaskFile, match=r'version 99.*upgrade'):
         read_task(tmp_path / 'new.safetensors')

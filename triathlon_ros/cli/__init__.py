@@ -17,6 +17,7 @@ from triathlon_ros.errors import TriathlonError
 
 VERBS = (
     'record',
+    'teach',
     'train',
     'eval',
     'compare',
@@ -31,11 +32,9 @@ VERBS = (
 # The pip extra that brings each package which serving does without.
 EXTRAS = {
     **dict.fromkeys(('torch', 'transformers'), 'train'),
-    **dict.fromkeys(('trimesh', 'embreex'), 'cad'),
+    'embreex': 'cad',
     **dict.fromkeys(('torchvision', 'pycocotools'), 'detect'),
-    **dict.fromkeys(
-        ('h5py', 'jinja2', 'matplotlib', 'scipy', 'submitit', 'tensorboard'), 'benchmark'
-    ),
+    **dict.fromkeys(('h5py', 'jinja2', 'matplotlib', 'submitit', 'tensorboard'), 'benchmark'),
 }
 
 

@@ -15,11 +15,13 @@ from triathlon_ros.datasets.learned import unlearned
 from triathlon_ros.datasets.meshes import UNITS
 from triathlon_ros.datasets.sample import Dataset
 from triathlon_ros.engines import DEVICES, PRECISIONS
+from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.observation import ROTATIONS
 from triathlon_ros.frames.registration import Transform
 from triathlon_ros.tasks.backbone import PATH_VARIABLE
 from triathlon_ros.tasks.task import MODALITIES, Task
+from triathlon_ros.tasks.task_file import SUFFIX
 from triathlon_ros.toolbox import Toolbox
 
 Number = TypeVar('Number', int, float)
@@ -29,8 +31,26 @@ def add_task(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('task', metavar='TASK', help="a task file, or a shipped task's name")
 
 
+def add_task_out(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('--out', type=Path, required=True, metavar='FILE', help=f'NAME{SUFFIX}')
+    parser.add_argument('--force', action='store_true', help='replace FILE if it exists')
+
+
+def task_out(args: argparse.Namespace) -> Path:
+    out: Path = args.out
+    if out.suffix != SUFFIX:
+        raise BadInput(f'--out must end in {SUFFIX}, as in {out.stem or "NAME"}{SUFFIX}')
+    if out.is_dir() or (out.exists() and not args.force):
+        raise BadInput(f'{out} exists; choose another name, or pass --force to replace a file')
+    return out
+
+
 def add_machine(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--device', type=str.lower, choices=DEVICES, default='auto')
+    add_backbone(parser)
+
+
+def add_backbone(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--backbone',
         type=Path,

@@ -1,4 +1,4 @@
-"""Teach a new task. Repeat an interrupted command to resume it."""
+"""Train a new task. Repeat an interrupted command to resume it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,6 @@ from triathlon_ros.methods import method_names
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.task import SENSED
-from triathlon_ros.tasks.task_file import SUFFIX
 from triathlon_ros.training.planning import Options, plan_job
 from triathlon_ros.training.recipe import recipe_names
 
@@ -27,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     start = parser.add_mutually_exclusive_group(required=True).add_argument
     start('--kind', type=str.lower, choices=KINDS)
     start('--from', dest='finished', metavar='TASK', help='an RGB-D task, to add --hallucinate to')
-    add('--out', type=Path, required=True, metavar='FILE', help=f'NAME{SUFFIX}')
+    options.add_task_out(parser)
     add('--method', type=str.lower, choices=method_names(), help='default: bat')
     options.add_modality(parser, 'rgbd if every sample has measured depth, else rgb', SENSED)
     add('--hallucinate', action='store_true', help='also learn to answer when depth is lost')
@@ -37,18 +36,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add('--seed', type=options.between(int, 0, 2**32 - 1), default=0)
     add('--backgrounds', type=Path, metavar='FOLDER', help='photos to paste pose objects onto')
     add('--description', default='', help='a sentence for the file: what it was trained on')
-    add('--force', action='store_true', help='replace FILE if it exists')
     options.add_trial(parser)
     options.add_mesh_unit(parser)
     options.add_machine(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    out: Path = args.out
-    if out.suffix != SUFFIX:
-        raise BadInput(f'--out must end in {SUFFIX}, as in {out.stem or "NAME"}{SUFFIX}')
-    if out.is_dir() or (out.exists() and not args.force):
-        raise BadInput(f'{out} exists; choose another name, or pass --force to replace a file')
+    out = options.task_out(args)
     backbone = load_backbone(args.backbone)
     job = plan_job(Options(**{f.name: getattr(args, f.name) for f in fields(Options)}), backbone)
 
@@ -60,7 +54,8 @@ def run(args: argparse.Namespace) -> None:
     for checkpoint in out.parent.glob(f'{glob.escape(out.name)}*.checkpoint'):
         print(f'resuming from {checkpoint}', file=sys.stderr)
     print(*training_summary.overview(job), sep='\n', file=sys.stderr)
-    task = train(job, backbone, out, args.device, partial(print, file=sys.stderr), quiet=False)
+    report = partial(print, file=sys.stderr)
+    task = train(job, backbone, out, args.device, report, quiet=False, keeps_surfaces=True)
     for warning in training_summary.warnings(task):
         print(f'warning: {warning}', file=sys.stderr)
     print(*training_summary.summary(task, out), sep='\n')

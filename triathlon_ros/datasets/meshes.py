@@ -10,7 +10,7 @@ import numpy as np
 
 from triathlon_ros.datasets import bop_models
 from triathlon_ros.datasets.folders import count_unused, shown_in
-from triathlon_ros.datasets.sample import Dataset
+from triathlon_ros.datasets.sample import Dataset, Model
 from triathlon_ros.errors import BadData
 from triathlon_ros.tables import keyword
 
@@ -37,6 +37,27 @@ def matches(path: Path) -> bool:
 
 def read(path: Path, unit: str | None = None) -> Dataset:
     from triathlon_ros.datasets.rendered_view import RenderedView
+
+    dataset = read_models(path, unit)
+    for label, model in dataset.models.items():
+        mesh, file = model.mesh, model.file
+        colors = 'in its own colours' if mesh.is_painted else 'in any colour, as it has none'
+        symmetry = 'symmetric' if label in dataset.symmetries else 'no symmetry declared'
+        upright, up = (Y_UP, 'y') if file.suffix.lower() in GLTF else (np.eye(3), 'z')
+        dataset.remarks.append(
+            f'{label}: {measures(model)}; {up} is up; {symmetry}; rendered {colors}'
+        )
+        for number in range(TRAINING_VIEWS + TEST_VIEWS):
+            view = RenderedView(
+                mesh, upright, file, number, [zlib.crc32(os.fsencode(label)), number]
+            )
+            split = dataset.train if number < TRAINING_VIEWS else dataset.test
+            split.append(view.sample(label, f'{label}/{number}'))
+    return dataset
+
+
+def read_models(path: Path, unit: str | None = None) -> Dataset:
+    """With its meshes and their declared symmetries, and no samples."""
     from triathlon_ros.rendering.mesh import Mesh
     from triathlon_ros.rendering.mesh_files import read_shape
 
@@ -48,36 +69,24 @@ def read(path: Path, unit: str | None = None) -> Dataset:
     dataset = Dataset(path, [], [], origin='meshes')
     used = [*files, *unreadable, folder / bop_models.INFO, folder / 'labels.json']
     all_gltf = all(file.suffix.lower() in GLTF for file in files)
-    meshes, units = {}, {}
     for label, file in _by_label(files, names).items():
         shape, companions = read_shape(file)
-        units[label] = _unit_of(file, shape.extents, unit, all_gltf)
-        meshes[label] = file, Mesh(shape, UNITS[units[label]])
+        own_unit = _unit_of(file, shape.extents, unit, all_gltf)
+        dataset.models[label] = Model(file, own_unit, Mesh(shape, UNITS[own_unit]))
         used += companions
-    metres = {label: UNITS[name] for label, name in units.items()}
+    metres = {label: UNITS[model.unit] for label, model in dataset.models.items()}
     dataset.symmetries.update(bop_models.symmetries_in(folder, names, metres))
-
-    for label, (file, mesh) in meshes.items():
-        colors = 'in its own colours' if mesh.is_painted else 'in any colour, as it has none'
-        symmetry = 'symmetric' if label in dataset.symmetries else 'no symmetry declared'
-        upright, up = (Y_UP, 'y') if file.suffix.lower() in GLTF else (np.eye(3), 'z')
-        dataset.remarks.append(
-            f'{label}: {_size(mesh.extents)}, read as {units[label]}; {up} is up; {symmetry}; '
-            f'rendered {colors}'
-        )
-        for number in range(TRAINING_VIEWS + TEST_VIEWS):
-            view = RenderedView(
-                mesh, upright, file, number, [zlib.crc32(os.fsencode(label)), number]
-            )
-            split = dataset.train if number < TRAINING_VIEWS else dataset.test
-            split.append(view.sample(label, f'{label}/{number}'))
     for file in unreadable:
         dataset.leave_out("models that can't be read (export them as STL, PLY, OBJ or GLB)", file)
     if path.is_dir():
         count_unused(dataset, path, used)
-        for label in sorted(dataset.symmetries.keys() - meshes.keys()):
+        for label in sorted(dataset.symmetries.keys() - dataset.models.keys()):
             dataset.leave_out('symmetries of no mesh', label)
     return dataset
+
+
+def measures(model: Model) -> str:
+    return f'{_size(model.mesh.extents)}, read as {model.unit}'
 
 
 def _unit_of(file: Path, extents: np.ndarray, given: str | None, all_gltf: bool) -> str:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import msgspec
 import numpy as np
@@ -17,6 +17,9 @@ from triathlon_ros.frames.files import MILLIMETRE, read_bytes, read_color, read_
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 from triathlon_ros.frames.lens import box_metres
 from triathlon_ros.tasks.symmetry import Symmetry
+
+if TYPE_CHECKING:
+    from triathlon_ros.rendering.mesh import Mesh
 
 # Where a scene is one video of one object, a group is a stretch of it, not all of it.
 FRAMES_A_GROUP = 20
@@ -138,6 +141,13 @@ class Sample:
 
 
 @dataclass(frozen=True)
+class Model:
+    file: Path
+    unit: str
+    mesh: Mesh
+
+
+@dataclass(frozen=True)
 class Dataset:
     path: Path
     train: list[Sample]
@@ -151,6 +161,15 @@ class Dataset:
     # All that the user may have meant to be a sample and is none: its names, by what it is.
     left_out: dict[str, list[str]] = field(default_factory=dict)
     meshes: dict[str, Path] = field(default_factory=dict)  # by label, in millimetres
+    models: dict[str, Model] = field(default_factory=dict)  # by label, of a folder of meshes
+
+    def mesh_of(self, label: str) -> Mesh | None:
+        from triathlon_ros.rendering.mesh import Mesh
+        from triathlon_ros.rendering.mesh_files import read_shape
+
+        if label in self.meshes:
+            return Mesh(read_shape(self.meshes[label])[0], MILLIMETRE)
+        return self.models[label].mesh if label in self.models else None
 
     def leave_out(self, what: str, name: object) -> None:
         self.left_out.setdefault(what, []).append(str(name))

@@ -66,6 +66,15 @@ def project(lens: Intrinsics, points: np.ndarray) -> np.ndarray:
     return model(points[:, None].astype(float), still, still, lens.matrix(), bend)[0][:, 0]
 
 
+def source_pixels(
+    lens: Intrinsics, to_camera: np.ndarray, other: Intrinsics, size: tuple[int, int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """For `cv2.remap`: where this lens sees each pixel of a turned camera without distortion."""
+    maps = cv2.fisheye.initUndistortRectifyMap if lens.fisheye else cv2.initUndistortRectifyMap
+    bend = np.array(lens.distortion or (0.0,) * 4)
+    return maps(lens.matrix(), bend, to_camera.T, other.matrix(), size, cv2.CV_32FC1)
+
+
 def ray_to_camera(box: Box, lens: Intrinsics) -> np.ndarray:
     """The shortest turn from the optical axis to the ray through the box's centre.
 

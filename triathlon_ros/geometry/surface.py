@@ -1,10 +1,14 @@
-"""What a task keeps of a mesh."""
+"""What a task keeps of a mesh: points on it, and tables that make a search quick."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+
+# Of the diameter: how far the grid of nearest points reaches beyond the mesh's bounds.
+MARGIN = 0.08
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,4 +17,77 @@ class Surface:
 
     points: np.ndarray
     normals: np.ndarray  # outwards
+    colors: np.ndarray  # RGB bytes; no rows for a bare mesh
     diameter: float
+    nearest: np.ndarray  # for each cell of a grid around the points, the index of the nearest
+    twins: np.ndarray  # the turns about `center` that nearly keep its shape, the identity first
+    pivots: np.ndarray  # the smoothed normals of the first points, which `voting` turns about
+    shells: np.ndarray  # bits: where the surface lies, as seen from each pivot
+
+    @cached_property
+    def center(self) -> np.ndarray:
+        """Every symmetry leaves it where it is."""
+        return self.points.mean(axis=0, dtype=float)
+
+    @cached_property
+    def planes(self) -> np.ndarray:
+        """6 x N: the points from `center`, and their normals."""
+        return np.array(np.hstack([self.points - self.center, self.normals]).T, 'f4', order='C')
+
+    @cached_property
+    def shades(self) -> np.ndarray:
+        return shades_of(self.colors)
+
+    @cached_property
+    def spread(self) -> np.ndarray:
+        """L, such that a turn R moves the points by |RL - L| in the root mean square."""
+        points = self.planes[:3].astype(float)
+        variances, axes = np.linalg.eigh(np.einsum('in,jn->ij', points, points) / len(self.points))
+        return axes * np.sqrt(variances.clip(min=0))
+
+    @cached_property
+    def grid(self) -> tuple[np.ndarray, np.ndarray]:
+        """The corner of `nearest`, from `center`, and the sides of a cell."""
+        low = self.planes[:3].min(axis=1) - MARGIN * self.diameter
+        high = self.planes[:3].max(axis=1) + MARGIN * self.diameter
+        return low, ((high - low) / self.nearest.shape).astype(np.float32)
+
+    def nearest_to(self, points: np.ndarray) -> np.ndarray:
+        """The index of the nearest point to each of 3 x ... points, given from `center`."""
+        cells = np.zeros(points.shape[1:], np.int32)
+        for along, low, side, count in zip(points, *self.grid, self.nearest.shape, strict=True):
+            cells *= count
+            cells += ((along - low) / side).clip(0, count - 1).astype(np.int32)
+        return self.nearest.take(cells).astype(np.intp)
+
+    def offsets(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """From the surface to each of 3 x ... points; the normal there; and its point's index."""
+        index = self.nearest_to(points)
+        found = self.planes.take(index, axis=1)
+        offset, normal = points - found[:3], found[3:]
+        across = normal * dot(offset, normal)
+        along = offset - across
+        # Within a cell's width, an offset along the surface only shows the gaps between points.
+        excess = 1 - self.grid[1].max() / (length(along) + np.float32(1e-9))
+        return across + along * excess.clip(min=0), normal, index
+
+
+def shades_of(colors: np.ndarray) -> np.ndarray:
+    """3 x N: brightness, and two axes of tint that light and shadow leave alone."""
+    red, green, blue = colors.T.astype(np.float32) + 24  # The tint of black is only noise.
+    total = red + green + blue
+    return np.stack([0.25 * np.log(total), (red - green) / total, (green - blue) / total])
+
+
+def dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Of vectors that lie along the first axis, as all do here: it is several times as quick."""
+    return first[0] * second[0] + first[1] * second[1] + first[2] * second[2]
+
+
+def length(vectors: np.ndarray) -> np.ndarray:
+    return np.sqrt(dot(vectors, vectors))
+
+
+def cross(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    pairs = (1, 2), (2, 0), (0, 1)
+    return np.stack([first[i] * second[j] - first[j] * second[i] for i, j in pairs])

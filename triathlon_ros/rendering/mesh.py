@@ -1,14 +1,15 @@
-"""A mesh that rays can be cast at, through Embree."""
+"""A mesh with its colours. Only casting rays at it needs Embree."""
 
 from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import trimesh
-from embreex.mesh_construction import TriangleMesh
-from embreex.rtcore_scene import EmbreeScene
+from numpy.random import Generator
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,18 +39,24 @@ class Mesh:
         # Of what was read, since an OBJ's colours are in other files.
         parts = self.vertices, self._faces, self._corners, shades
         self.digest = hashlib.sha256(b''.join(part.tobytes() for part in parts)).hexdigest()
-        self._scene = EmbreeScene(robust=True)
-        TriangleMesh(self._scene, self.vertices, self._faces.astype(np.int32))
+
+    def sample(self, count: int, rng: Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Random points on it, their faces' normals, and their colours in 0..255."""
+        first, second, third = self.vertices[self._faces].astype(float).transpose(1, 0, 2)
+        areas = np.linalg.norm(np.cross(second - first, third - first), axis=1)
+        areas = np.cumsum(areas * self._normals.any(axis=1))
+        faces = rng.permutation(
+            np.searchsorted(areas, (np.arange(count) + 0.5) / count * areas[-1])
+        )
+        shares = rng.dirichlet((1, 1, 1), count).T
+        points = np.einsum('cr,rcv->rv', shares, self.vertices[self._faces[faces]])
+        return points, self._normals[faces], self._colors_at(faces, shares)
 
     def cast(self, origins: np.ndarray, directions: np.ndarray) -> Hits:
         found = self._scene.run(*_rays(origins, directions), output=1)
         is_hit = found['primID'] >= 0
         faces, u, v = (found[name][is_hit] for name in ('primID', 'u', 'v'))
-        colors = np.einsum('cr,rcv->rv', [1 - u - v, u, v], self._corners[faces])
-        if self._texture is not None:
-            rows, columns = self._texture.shape[:2]
-            across, up = (colors * (columns, rows)).astype(int).T
-            colors = self._texture[::-1][up % rows, across % columns]
+        colors = self._colors_at(faces, np.array([1 - u - v, u, v]))
         # Exported faces wind either way, and the side that is seen is the outside.
         normals = self._normals[faces]
         normals *= -np.sign(np.sum(normals * directions[is_hit], axis=1, keepdims=True))
@@ -57,6 +64,23 @@ class Mesh:
 
     def blocks(self, origins: np.ndarray, direction: np.ndarray) -> np.ndarray:
         return self._scene.run(*_rays(origins, direction)) >= 0
+
+    def _colors_at(self, faces: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        colors = np.einsum('cr,rcv->rv', shares, self._corners[faces])
+        if self._texture is not None:
+            rows, columns = self._texture.shape[:2]
+            across, up = (colors * (columns, rows)).astype(int).T
+            colors = self._texture[::-1][up % rows, across % columns]
+        return colors
+
+    @cached_property
+    def _scene(self) -> Any:
+        from embreex.mesh_construction import TriangleMesh
+        from embreex.rtcore_scene import EmbreeScene
+
+        scene = EmbreeScene(robust=True)
+        TriangleMesh(scene, self.vertices, self._faces.astype(np.int32))
+        return scene
 
 
 def _paint_of(shape: trimesh.Trimesh) -> tuple[np.ndarray | None, np.ndarray]:

@@ -36,12 +36,12 @@ class Symmetry:
         """Radians from `estimate` to the nearest rotation that looks like `truth`."""
         return 0.0 if self.is_any_turn else angle_between(estimate, truth @ self.rotations())
 
-    def rotations(self) -> np.ndarray:
+    def rotations(self, steps: int = AXIS_STEPS) -> np.ndarray:
         """Every S, the identity first, for which R S looks like R; unless it `is_any_turn`."""
         turns = [np.eye(3), *map(from_quaternion, self.turns)]
         spins = [np.eye(3)] + [
-            about_axis(axis, 2 * math.pi * step / AXIS_STEPS)
+            about_axis(axis, 2 * math.pi * step / steps)
             for axis in self.axes
-            for step in range(1, AXIS_STEPS)
+            for step in range(1, steps)
         ]
         return np.stack([spin @ turn for turn in turns for spin in spins])

@@ -13,6 +13,7 @@ from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.geometry.surface import Surface
 from triathlon_ros.tasks.backbone import Backbone, BackboneId
 from triathlon_ros.tasks.clusters import Clusters
+from triathlon_ros.tasks.stored_surfaces import surface_tensors
 from triathlon_ros.tasks.symmetry import Symmetry
 
 # The streams whose features a modality's head reads, in order.
@@ -25,7 +26,9 @@ MODALITIES: dict[str, tuple[str, ...]] = {
 # Those that a task can be trained in. Hallucination is added to rgbd.
 SENSED = ('rgb', 'depth', 'rgbd')
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+# The method of a task that has no network of its own.
+TAUGHT = 'taught'
 # OK means "act on this", so it must be more likely right than wrong, whatever a file allows.
 MIN_SCORE = 0.5
 
@@ -108,7 +111,11 @@ class Task:
             for stream, parts in by_stream.items():
                 for part in fields(parts):
                     tensors[f'{prefix}.{stream}.{part.name}'] = getattr(parts, part.name)
-        return tensors
+        return tensors | surface_tensors(self.surfaces, self.info.labels)
+
+    @property
+    def is_taught(self) -> bool:
+        return self.info.method == TAUGHT
 
     def int8_at(self, stream: str, precision: str) -> Int8Scales | None:
         """The stream's scales, if it should run in int8 at this precision."""
@@ -124,7 +131,7 @@ class Task:
 
     def reads_depth(self, modality: str | None = None) -> bool:
         streams = MODALITIES[self.checked_modality(modality)]
-        return any(self.info.inputs[stream].reads_depth for stream in streams)
+        return self.is_taught or any(self.info.inputs[stream].reads_depth for stream in streams)
 
     def hallucinates(self, modality: str | None = None) -> bool:
         """Whether it falls back on hallucination. Asking for a modality by name insists on it."""
@@ -137,14 +144,13 @@ class Task:
     def heeded(self, modality: str | None) -> str | None:
         """What it makes of a modality that is asked of several tasks: None if that isn't for it."""
         forbids_depth = modality == 'hallucinated' and self.reads_depth()
-        return modality if modality in self.heads or forbids_depth else None
+        return modality if modality in self.info.calibration or forbids_depth else None
 
     def checked_modality(self, modality: str | None) -> str:
-        """`modality` if the task has a head for it, or the task's own for None."""
-        if modality and modality not in self.heads:
-            raise BadInput(
-                f"the task '{self.name}' answers from {', '.join(self.heads)}, not from {modality}"
-            )
+        """`modality` if the task answers from it, or the task's own for None."""
+        if modality and modality not in self.info.calibration:
+            known = ', '.join(self.info.calibration)
+            raise BadInput(f"the task '{self.name}' answers from {known}, not from {modality}")
         return modality or self.info.modality
 
     @property

@@ -17,10 +17,21 @@ from triathlon_ros.tasks.clusters import Clusters
 from triathlon_ros.tasks.folding import Tensors, below, check_stream
 from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.resnet import ACTIVATIONS, BODY_CHANNELS, FEATURES
-from triathlon_ros.tasks.task import FORMAT_VERSION, MODALITIES, Head, Int8Scales, Task, TaskInfo
+from triathlon_ros.tasks.stored_surfaces import surfaces_from
+from triathlon_ros.tasks.task import (
+    FORMAT_VERSION,
+    MODALITIES,
+    TAUGHT,
+    Head,
+    Int8Scales,
+    Task,
+    TaskInfo,
+)
 
 SUFFIX = '.safetensors'
 MAX_BYTES = 256 * 2**20
+# The format of a task that needs nothing of a later one, so that release 0.4 reads it.
+WITHOUT_SURFACES = 3
 # safetensors writes several metadata keys in a random order; one key keeps files reproducible.
 METADATA_KEY = 'triathlon_task'
 
@@ -35,7 +46,8 @@ def write_task(task: Task, path: Path) -> None:
     tensors = {name: np.ascontiguousarray(tensor) for name, tensor in task.tensors().items()}
     info = msgspec.json.encode(task.info)
     _assemble(task.name, info, tensors)  # Never write what could not be read.
-    envelope = _Envelope(FORMAT_VERSION, _checksum(info, tensors), msgspec.Raw(info))
+    version = FORMAT_VERSION if task.surfaces else WITHOUT_SURFACES
+    envelope = _Envelope(version, _checksum(info, tensors), msgspec.Raw(info))
     metadata = {METADATA_KEY: msgspec.json.encode(envelope).decode()}
     with replacing(path) as temporary:
         temporary.write_bytes(safetensors.numpy.save(tensors, metadata))
@@ -61,7 +73,7 @@ def read_task(path: Path) -> Task:
 
 def _envelope(path: Path, metadata: dict[str, str]) -> _Envelope:
     if METADATA_KEY not in metadata:
-        raise BadTaskFile(f'{path} is not a task file; `triathlon train` makes those')
+        raise BadTaskFile(f'{path} is not a task file; `triathlon train` and `teach` make those')
     envelope = msgspec.json.decode(metadata[METADATA_KEY], type=_Envelope)
     # Each version has only added to the one before.
     if not 1 <= envelope.format_version <= FORMAT_VERSION:
@@ -93,8 +105,13 @@ def _assemble(name: str, info_json: bytes, tensors: Tensors) -> Task:
     for stream in streams.values():
         check_stream(stream)
     KINDS[info.kind].check(info, streams)
-    heads = {modality: _head(modality, info, tensors) for modality in info.calibration}
+    surfaces = surfaces_from(tensors, info.labels) if KINDS[info.kind].fits_surfaces else {}
+    if info.method == TAUGHT and (len(surfaces) < len(info.labels) or info.modality != 'rgbd'):
+        raise ValueError('a taught task needs a surface for each label, and the modality rgbd')
+    modalities = () if info.method == TAUGHT else info.calibration
+    heads = {modality: _head(modality, info, tensors) for modality in modalities}
     task = Task(name, info, streams, heads, _clusters(info, tensors), _int8(info, tensors))
+    task = replace(task, surfaces=surfaces)
     if strays := tensors.keys() - task.tensors().keys():
         raise ValueError(f'{min(strays)} is no part of a task')
     return task

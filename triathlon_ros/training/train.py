@@ -16,6 +16,7 @@ from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.task import Task
 from triathlon_ros.tasks.task_file import write_task
+from triathlon_ros.teaching.poses import surfaces_in, with_surfaces
 from triathlon_ros.training import hallucination
 from triathlon_ros.training.checkpoint import Checkpoint
 from triathlon_ros.training.epochs import EpochReport, run_epochs
@@ -36,10 +37,17 @@ def train(
     device: str = 'auto',
     on_epoch: Callable[[EpochReport], None] = lambda report: None,
     quiet: bool = True,
+    keeps_surfaces: bool = False,
 ) -> Task:
-    """Train, or go on from the checkpoints beside `out`, and write the task there."""
+    """Train, or go on from the checkpoints beside `out`, and write the task there.
+
+    With `keeps_surfaces`, a pose task keeps the data's meshes, and fits its answers to depth.
+    """
     target = torch.device(resolve_device(device))
     _check_method(job, backbone)
+    is_fitted = keeps_surfaces and KINDS[job.kind].fits_surfaces
+    # Now, so that a bad mesh is named before the training and not after it.
+    surfaces = surfaces_in(job.dataset, job.labels) if is_fitted else {}
     checkpoints = [] if job.finished else [Checkpoint(out, job.fingerprint(backbone.id.sha256))]
     objective_type: type[Objective] = objective_class(job.kind)
     job, split = prepare(job, objective_type.examples)
@@ -66,7 +74,7 @@ def train(
         epoch = run_epochs(trainer, split, checkpoints[-1], on_epoch, quiet, stage)
         task = with_hallucination(task, job, backbone, trainer, split, epoch)
 
-    task = replace(task, name=out.stem)
+    task = with_surfaces(replace(task, name=out.stem), surfaces)
     write_task(task, out)
     for checkpoint in checkpoints:
         checkpoint.path.unlink()

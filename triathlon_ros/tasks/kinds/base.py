@@ -28,6 +28,7 @@ class Query:
     box: Box
     min_score: float
     label: str = ''
+    names_modality: bool = False  # the caller did, and so asks for that head's own answer
 
     @property
     def calibration(self) -> Calibration:
@@ -42,6 +43,7 @@ class Kind(ABC):
     takes_box = True
     needs_intrinsics = False
     gives_position = False  # where there are depth and intrinsics
+    fits_surfaces = False  # a task may keep its labels' meshes
     detects = False  # it gives boxes, and no hypotheses
     features = FEATURES  # that each stream gives its heads
     # How it is trained and measured. By name, since those classes need more than serving does.
@@ -55,6 +57,10 @@ class Kind(ABC):
     @abstractmethod
     def read_out(self, query: Query, outputs: np.ndarray, refusal: str) -> Answer:
         """`refusal` is a reason not to recognise anything, if one is known already."""
+
+    def taught_answer(self, query: Query) -> Answer:
+        """Of a task that has no heads."""
+        raise NotImplementedError
 
     def picture_fault(self, query: Query, spec: InputSpec) -> str:
         """Why the colour image won't do for a stream that sees it by `spec`."""

@@ -1,4 +1,4 @@
-"""The kind `pose`: a label, a rotation and how far off that may be."""
+"""The kind `pose`: a label, a pose and how far off that may be."""
 
 from __future__ import annotations
 
@@ -9,13 +9,16 @@ import numpy as np
 
 from triathlon_ros.frames import rotations
 from triathlon_ros.frames.lens import box_metres, ray_to_camera
-from triathlon_ros.tasks.answer import Answer, Pose
+from triathlon_ros.tasks.answer import Answer, Hypothesis, Pose
 from triathlon_ros.tasks.kinds.base import Query
 from triathlon_ros.tasks.kinds.classification import Classification
+from triathlon_ros.tasks.kinds.fitted_pose import fitted_answer
 from triathlon_ros.tasks.task import RotationForm
 
 # Boxes are loose or cut off, and a surface is nearer than its object's middle.
 SIZE_TOLERANCE = 2.5
+# A network's score for another label that settles it; and the least odds that are worth a fit.
+SURE, MIN_ODDS = 0.9, 0.1
 
 
 def rotation_slots(labels: int, form: RotationForm) -> tuple[int, int]:
@@ -27,7 +30,7 @@ def rotation_slots(labels: int, form: RotationForm) -> tuple[int, int]:
 
 
 class PoseEstimation(Classification):
-    needs_intrinsics = gives_position = True
+    needs_intrinsics = gives_position = fits_surfaces = True
     objective = 'triathlon_ros.training.objectives.labels:PoseObjective'
     assessment = 'triathlon_ros.evaluation.poses:PoseAssessment'
 
@@ -35,23 +38,66 @@ class PoseEstimation(Classification):
         return labels + 1 + math.prod(rotation_slots(labels, rotation_form))
 
     def read_out(self, query: Query, outputs: np.ndarray, refusal: str) -> Answer:
+        answer = self._networks_answer(query, outputs, refusal)
+        if not (query.task.surfaces and (guesses := _worth_fitting(query, answer, outputs))):
+            return answer
+        if query.names_modality or query.seen.depth_fault(query.box):
+            return answer
+        return fitted_answer(query, answer, guesses)
+
+    def taught_answer(self, query: Query) -> Answer:
+        labels = [query.label] if query.label else query.task.info.labels
+        answer = query.reply(hypotheses=(Hypothesis(labels[0], 0.0),))
+        return fitted_answer(query, answer, dict.fromkeys(labels, (None, 0.0)))
+
+    def _networks_answer(self, query: Query, outputs: np.ndarray, refusal: str) -> Answer:
         answer = super().read_out(query, outputs, refusal)
-        info, labels, seen = query.task.info, len(query.task.info.labels), query.seen
-        slots = outputs[labels + 1 :].reshape(rotation_slots(labels, info.rotation_form))
-        slot = slots[np.argmax(outputs[:labels]) % len(slots)].astype(float)
-        decode = rotations.from_two_columns if len(slot) == 7 else rotations.from_quaternion
-        # The network sees the crop upright, and as if it looked along the box's ray.
-        mounting = rotations.about_axis((0, 0, -1), seen.turns * math.pi / 2)
-        ray = ray_to_camera(query.box, seen.require_intrinsics())
-        orientation = rotations.to_quaternion(ray @ mounting @ decode(slot[:-1]))
-        error = math.exp(min(slot[-1], math.pi)) * query.calibration.error_scale
-        position, fault = seen.position(query.box)
+        best = int(np.argmax(outputs[: len(query.task.info.labels)]))
+        rotation, error = _rotation(query, outputs, best)
+        position, fault = query.seen.position(query.box)
         if position and (fault := _wrong_size(query, answer.hypotheses[0].label, position[2])):
             position = None
             if query.task.reads_depth(query.modality):
                 answer = replace(answer, refusal=answer.refusal or fault)
-        pose = Pose(orientation, min(error, math.pi) if answer.recognized else math.pi, position)
+        error = min(error, math.pi) if answer.recognized else math.pi
+        pose = Pose(rotations.to_quaternion(rotation), error, position)
         return replace(answer, pose=pose, position_fault=fault)
+
+
+def _rotation(query: Query, outputs: np.ndarray, label: int) -> tuple[np.ndarray, float]:
+    """The network's, if this is that label, and its error."""
+    info, labels, seen = query.task.info, len(query.task.info.labels), query.seen
+    slots = outputs[labels + 1 :].reshape(rotation_slots(labels, info.rotation_form))
+    slot = slots[label % len(slots)].astype(float)
+    decode = rotations.from_two_columns if len(slot) == 7 else rotations.from_quaternion
+    # The network sees the crop upright, and as if it looked along the box's ray.
+    mounting = rotations.about_axis((0, 0, -1), seen.turns * math.pi / 2)
+    ray = ray_to_camera(query.box, seen.require_intrinsics())
+    error = math.exp(min(slot[-1], math.pi)) * query.calibration.error_scale
+    return ray @ mounting @ decode(slot[:-1]), error
+
+
+def _worth_fitting(
+    query: Query, answer: Answer, outputs: np.ndarray
+) -> dict[str, tuple[np.ndarray | None, float]]:
+    """The label that is asked for; else those that the network thinks likely.
+
+    What it refuses unasked gets no fit, so that streamed boxes of other things cost little.
+    """
+    best, surfaces = answer.hypotheses[0], query.task.surfaces
+    if query.label:
+        is_another = best.label != query.label and best.score >= SURE
+        odds = {} if is_another else {query.label: 1.0}
+    elif answer.recognized and best.label in surfaces:
+        odds = {each.label: each.score / best.score for each in answer.hypotheses}
+    else:
+        odds = {}
+    index = query.task.info.labels.index
+    return {
+        label: (_rotation(query, outputs, index(label))[0], math.log(share))
+        for label, share in odds.items()
+        if share >= MIN_ODDS and label in surfaces
+    }
 
 
 def _wrong_size(query: Query, label: str, distance: float) -> str:

@@ -1,0 +1,60 @@
+"""Make a pose task from meshes, in seconds and with no training."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from triathlon_ros.cli import options
+from triathlon_ros.datasets import meshes
+from triathlon_ros.errors import BadData
+from triathlon_ros.tasks.backbone import load_backbone
+from triathlon_ros.tasks.symmetry import Symmetry
+from triathlon_ros.tasks.task_file import write_task
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add('source', type=Path, metavar='MESHES', help='a PLY, OBJ, STL or GLB file, or a folder')
+    add('--kind', type=str.lower, choices=('pose',), required=True)
+    options.add_task_out(parser)
+    add('--description', default='', help='a sentence for the file: where the meshes are from')
+    options.add_mesh_unit(parser)
+    options.add_backbone(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from triathlon_ros.teaching.poses import taught_task
+
+    out = options.task_out(args)
+    if not args.source.exists():
+        raise BadData(f'{args.source} does not exist')
+    # A BOP data set keeps its meshes in a folder of their own.
+    source = next(filter(meshes.matches, (args.source, args.source / 'models')), None)
+    if source is None:
+        raise BadData(f'{args.source} has no mesh; give a PLY, OBJ, STL or GLB file, or a folder')
+    dataset = meshes.read_models(source, args.mesh_unit)
+    task = taught_task(dataset, load_backbone(args.backbone).id, args.description)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_task(task, out)
+
+    for label, model in dataset.models.items():
+        colors = 'in its own colours' if model.mesh.is_painted else 'bare, so in any colour'
+        symmetry = _described(task.info.symmetries.get(label))
+        declared = ', as declared' * (label in dataset.symmetries)
+        print(f'{label}: {meshes.measures(model)}; {colors}; {symmetry}{declared}', file=sys.stderr)
+    for note in dataset.notes():
+        print(note, file=sys.stderr)
+    count = len(task.surfaces)
+    print(f'wrote {out} ({out.stat().st_size / 1e6:.1f} MB): {count} mesh{"es" * (count > 1)}')
+
+
+def _described(symmetry: Symmetry | None) -> str:
+    if symmetry is None:
+        return 'no symmetry'
+    if symmetry.is_any_turn:
+        return 'the same from every side'
+    if symmetry.axes:
+        return 'symmetric about an axis' + ' and end for end' * bool(symmetry.turns)
+    return f'the same in {len(symmetry.turns) + 1} poses'

@@ -1,0 +1,99 @@
+"""What a view says for and against each pose of a surface."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from triathlon_ros.geometry.poses import Poses
+from triathlon_ros.geometry.surface import Surface, dot, length
+from triathlon_ros.geometry.view import View
+
+Cues = dict[str, np.ndarray]  # by name, a value for each pose
+
+# Of `shades_of`: variation that light and noise give a plain surface.
+PLAIN = 0.035
+
+
+def cues_of(poses: Poses, surface: Surface, view: View, count: int, slack: float = 1.0) -> Cues:
+    """From `count` of the view's points, and twice as many of the surface's."""
+    tolerance = np.float32(slack * view.tolerance)
+
+    # From the view to the surface: does it account for what stands in the box?
+    offset, normal, index = surface.offsets(poses.to_surface(view.cloud[:, :count]))
+    distance = length(offset) / tolerance
+    agreement = dot(normal, poses.directions_to_surface(view.normals[:, :count]))
+    on = _within(distance) * (agreement > 0.3)
+    beside = (distance > 1.5) & (distance * tolerance < 2 * tolerance + 0.08 * surface.diameter)
+
+    # From the surface to the view: is each part where the camera should have seen it?
+    own = surface.planes[:, : 2 * count]
+    placed, to_eye = poses.to_view(own[:3]), poses.eyes - own[:3, None]
+    area = (dot(own[3:, None], to_eye) / length(to_eye)).clip(min=0) + np.float32(1e-6)
+    pixels = view.pixels_of(placed)
+    measured = view.points.take(pixels, axis=1)
+    miss = length(surface.offsets(poses.to_surface(measured))[0]) / tolerance
+    confirmed = _within(miss) * view.stands.take(pixels)
+    has_depth = area * (measured[2] > 0)
+    is_seen_through = (view.clear.take(pixels) - placed[2] > 1.5 * tolerance) & (miss > 1)
+    # Something just in front of it is no occluder, but another shape than this one.
+    gap = placed[2] - measured[2]
+    is_buried = (miss > 1.5) & (gap > 0) & (gap < 2 * tolerance + 0.1 * surface.diameter)
+
+    sunk = -view.heights(placed).min(axis=1) - tolerance
+    return {
+        'explained': on.mean(axis=1),
+        'confirmed': _mean(confirmed, area),
+        'unmeasured': _mean(measured[2] == 0, area),
+        'close': _mean(_within(2 * distance), on),
+        'seen_through': np.sqrt(_mean(is_seen_through, has_depth) + 0.005),
+        'buried': np.sqrt(_mean(is_buried, has_depth) + 0.005),
+        'overflow': np.sqrt((beside.sum(axis=1) / (on.sum(axis=1) + 1)).clip(0, 1) + 0.005),
+        'sunk': np.sqrt((sunk / surface.diameter).clip(0, 0.25) + 0.005),
+        **_box_cues(placed, view),
+        **_look_cues(surface, index, view.pixel_shades[:, view.pixels[:count]], on),
+    }
+
+
+def _look_cues(surface: Surface, index: np.ndarray, seen: np.ndarray, weights: np.ndarray) -> Cues:
+    """Of 3 x N shades that were `seen`, against the surface's at H x N points."""
+    if not surface.colors.size:
+        return dict.fromkeys(('painted', 'pattern', 'misprint', 'tint', 'shade'), 0 * index[:, 0])
+    weights = weights / (weights.sum(axis=1, keepdims=True) + np.float32(1e-6))
+    both = surface.shades.take(index, axis=1), seen[:, None]
+    means = [(each * weights).sum(axis=2, keepdims=True) for each in both]
+    own, seen = (each - mean for each, mean in zip(both, means, strict=True))
+    shared, own_power, seen_power = (
+        (dot(first, second) * weights).sum(axis=1)
+        for first, second in ((own, seen), (own, own), (seen, seen))
+    )
+    pattern = shared / np.sqrt((own_power + PLAIN**2) * (seen_power + PLAIN**2))
+    # What would show if the pose were right and the mesh's colours true.
+    expected = np.sqrt(own_power / (own_power + 4 * PLAIN**2))
+    shift = (means[0] - means[1])[..., 0]
+    return {
+        'painted': np.ones(len(index)),
+        'pattern': pattern,
+        'misprint': expected * (1 - pattern.clip(min=0)),
+        'tint': np.hypot(shift[1], shift[2]).clip(0.03, 0.4),
+        'shade': np.abs(shift[0]).clip(0.08, 0.4),
+    }
+
+
+def _box_cues(placed: np.ndarray, view: View) -> Cues:
+    """How far the outline reaches beyond the box's sides, and stays short of them."""
+    rays = placed[:2] / placed[2].clip(min=1e-3)
+    sides = np.concatenate([rays.max(axis=2), -rays.min(axis=2)])
+    excess = (sides - np.tile(view.reach, 2)[:, None]) / (view.reach.mean() * 2)
+    return {
+        'too_large': (excess - 0.04).clip(0, 0.4).mean(axis=0),
+        'too_small': (-excess - 0.04).clip(0, 0.25).mean(axis=0),
+    }
+
+
+def _within(distance: np.ndarray) -> np.ndarray:
+    """1 near zero, a half at one, and soon nothing."""
+    return 1 / (1 + np.square(np.square(distance)))
+
+
+def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return (values * weights).sum(axis=1) / (weights.sum(axis=1) + 1e-6)

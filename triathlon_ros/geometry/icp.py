@@ -1,0 +1,48 @@
+"""Robust ICP from measured points to a surface, for many poses at once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from triathlon_ros.geometry.poses import Poses, turns_by
+from triathlon_ros.geometry.surface import Surface, cross, dot, length
+
+# Of the points' weight. It keeps a pose still where its shape leaves it free to slide or spin.
+DAMPING = 0.003
+
+
+def refine(
+    poses: Poses,
+    surface: Surface,
+    points: np.ndarray,
+    normals: np.ndarray,
+    tolerances: Iterable[float],
+) -> Poses:
+    """One step for each tolerance: the metres beyond which a point is taken for another thing's."""
+    for tolerance in tolerances:
+        sums = normal_equations(poses, surface, points, normals, tolerance)
+        damping = DAMPING * np.einsum('hii->h', sums[:, 3:, 3:6])[:, None, None] + 1e-6
+        step = np.linalg.solve(sums[..., :6] + damping * np.eye(6), sums[..., 6:])
+        poses = Poses(
+            poses.rotations @ turns_by(step[:, :3, 0] * 3 / surface.diameter),
+            poses.centers + (poses.rotations @ step[:, 3:])[..., 0],
+        )
+    return poses
+
+
+def normal_equations(
+    poses: Poses, surface: Surface, points: np.ndarray, normals: np.ndarray, tolerance: float
+) -> np.ndarray:
+    """H x 6 x 7, for a small turn and then a shift; the last column is the right-hand side."""
+    local = poses.to_surface(points)
+    offset, normal, _ = surface.offsets(local)
+    distance = length(offset) + np.float32(1e-9)
+    agreement = (dot(normal, poses.directions_to_surface(normals)) + 0.2).clip(0, 1)
+    weight = agreement / (1 + np.square(distance / np.float32(tolerance)))
+    # Each point pulls the surface straight towards itself. Turns are scaled to be like shifts.
+    pull = offset * (weight / distance)
+    lever = cross(local, pull) * np.float32(3 / surface.diameter)
+    rows = np.concatenate([lever, pull, [distance * weight]]).transpose(1, 0, 2)
+    return (rows[:, :6] @ rows.transpose(0, 2, 1)).astype(float)

@@ -1,0 +1,98 @@
+"""From candidates to the chance that the best is right, what speaks against it, and its errors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from triathlon_ros.frames.rotations import angle_between
+from triathlon_ros.geometry.fitting import Candidate, Target
+from triathlon_ros.geometry.icp import normal_equations
+from triathlon_ros.geometry.poses import Poses
+from triathlon_ros.geometry.view import View
+from triathlon_ros.geometry.weights import fitted, weighed
+
+# Which cues speak of what.
+ASPECTS = {
+    'the measured surface': (
+        *('explained', 'confirmed', 'unmeasured', 'close'),
+        *('seen_through', 'buried', 'overflow', 'sunk'),
+    ),
+    'the size': ('too_large', 'too_small'),
+    'the look': ('pattern', 'misprint', 'tint', 'shade'),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    ranked: list[Candidate]  # best first
+    chances: np.ndarray  # that each is right. What is left of 1 is the chance that none is.
+
+    @classmethod
+    def on(cls, candidates: Sequence[Candidate], weights: Mapping[str, float] = {}) -> Verdict:
+        weights = weights or fitted()['merit']
+        merits = np.array([weighed(each.cues, weights) + each.target.prior for each in candidates])
+        order = np.argsort(-merits, kind='stable')
+        chances = np.exp(merits - np.logaddexp.reduce([0, *merits]))
+        return cls([candidates[index] for index in order], chances[order])
+
+    @property
+    def doubt(self) -> str:
+        """The main reason why the best may be wrong."""
+        best, label = self.ranked[0], self.ranked[0].target.label
+        if self.chances[1:].sum() < 1 - self.chances.sum() or len(self.ranked) == 1:
+            return f'{_worst_aspect(best)} contradicts {label}'
+        rival = self.ranked[1]
+        if rival.target is not best.target:
+            return f'{label} and {rival.target.label} fit about equally well'
+        turn = math.degrees(turn_between(best, rival.pose.rotations[0]))
+        shift = 1000 * np.linalg.norm(best.pose.centers - rival.pose.centers)
+        return (
+            f'two poses of {label}, {turn:.0f} degrees and {shift:.0f} mm apart, '
+            'fit about equally well; look from another side'
+        )
+
+    def conditions(self, view: View) -> dict[str, float]:
+        """What the best one's errors depend on."""
+        best = self.ranked[0]
+        return {
+            'distance': math.log(view.distance),
+            'diameter': math.log(best.target.surface.diameter),
+            'doubt': math.sqrt(max(1 - self.chances[0], 0)),
+            **{name: best.cues[name] for name in ('confirmed', 'close')},
+            **slack(best.pose, best.target, view),
+        }
+
+    def errors(self, view: View) -> tuple[float, float]:
+        """Metres at the surface's centre, and radians, that nine in ten stay within."""
+        conditions = self.conditions(view)
+        shift, turn = (math.exp(weighed(conditions, fitted()[name])) for name in ('shift', 'turn'))
+        return shift, min(turn, math.pi)
+
+
+def slack(pose: Poses, target: Target, view: View) -> dict[str, float]:
+    """The logarithms of how freely the measured points let a pose shift, and turn."""
+    sums = normal_equations(pose, target.surface, view.cloud, view.normals, view.tolerance)[0]
+    loose = np.linalg.inv(sums[:, :6] / np.trace(sums[3:, 3:6]).clip(min=1e-9) + 1e-3 * np.eye(6))
+    return {
+        'free_to_turn': math.log(np.trace(loose[:3, :3])),
+        'free_to_shift': math.log(np.trace(loose[3:, 3:])),
+    }
+
+
+def turn_between(candidate: Candidate, rotation: np.ndarray) -> float:
+    """Radians, allowing for symmetry."""
+    alike = candidate.target.alike
+    return 0.0 if alike is None else angle_between(rotation, candidate.pose.rotations[0] @ alike)
+
+
+def _worst_aspect(candidate: Candidate) -> str:
+    weights, usual, cues = fitted()['merit'], fitted()['usual'], candidate.cues
+
+    def loss(aspect: str) -> float:
+        return sum(weights[name] * (usual[name] - cues[name]) for name in ASPECTS[aspect])
+
+    return max((name for name in ASPECTS if cues['painted'] or name != 'the look'), key=loss)

@@ -1,0 +1,128 @@
+"""A box and its surroundings, as a perfect camera that looks straight at it would see them."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import cv2
+import numpy as np
+from numpy.random import default_rng
+
+from triathlon_ros.frames.frame import Box, Frame, Intrinsics
+from triathlon_ros.frames.lens import ray, ray_to_camera, source_pixels
+from triathlon_ros.geometry.support import support_plane
+from triathlon_ros.geometry.surface import cross, dot, length, shades_of
+
+# A larger box is shrunk to this many pixels. The view reaches a share of that beyond each side.
+BOX_PIXELS, SURROUNDINGS = 88, 0.3
+SAMPLES, MIN_SAMPLES = 600, 30
+
+
+class View:
+    """Vectors lie along the first axis. `cloud` is a sample, in random order, of what stands in
+    the box; `normals` and `shades` are its points'.
+    """
+
+    def __init__(self, frame: Frame, box: Box, lens: Intrinsics) -> None:
+        self.to_camera = ray_to_camera(box, lens)
+        self.reach = self._half_sides(box, lens)  # of the box, at depth 1
+        longer = 2 * float(self.reach.max())
+        self.focal = min(BOX_PIXELS / longer, max(lens.fx, lens.fy))
+        self.middle = np.ceil((self.reach + SURROUNDINGS * longer) * self.focal).astype(int) + 2
+        self.size = tuple((2 * self.middle + 1).tolist())
+        x, y = np.meshgrid(*((np.arange(2 * m + 1) - m) / self.focal for m in self.middle))
+        self.rays = np.array([x, y, np.ones_like(x)], np.float32)
+        self.depth, self.color = self._resampled(frame, lens)
+        self.points = (self.rays * self.depth).reshape(3, -1)
+
+        # How far out each pixel is: 1 on the box's sides.
+        across, down = np.abs(x / self.reach[0]).ravel(), np.abs(y / self.reach[1]).ravel()
+        out, is_valid = np.maximum(across, down), self.depth.ravel() > 0
+        core = self.points[:, is_valid & (out < 0.7)]
+        self.distance = float(np.median(core[2])) if core.size else 1.0
+        self.width = longer * self.distance
+        # Depth's noise grows with the square of the distance, and no mesh is exact either.
+        noise = 0.002 + 0.0025 * self.distance**2
+        self.tolerance = min(math.hypot(noise, 0.012 * self.width), 0.1 * self.width)
+
+        self.plane = support_plane(self.points[:, is_valid & (out > 1)], core, self.tolerance)
+        self.stands = is_valid & (self.heights(self.points) > self.tolerance)
+        # A tight box has its object in the middle, and the neighbours in its corners.
+        weights = self.stands * np.exp(-(across**2 + down**2) / 1.2) * (out < 1.3)
+        pixels = np.flatnonzero(weights)
+        order = np.argsort(default_rng(0).exponential(size=len(pixels)) / weights[pixels])
+        self.pixels = pixels[order[:SAMPLES]]
+        self.cloud = self.points.take(self.pixels, axis=1)
+
+    @property
+    def is_empty(self) -> bool:
+        return len(self.pixels) < MIN_SAMPLES
+
+    def heights(self, points: np.ndarray) -> np.ndarray:
+        """Above the support; a metre where there is none."""
+        return dot(points, self.plane) + self.plane[3]
+
+    def pixels_of(self, points: np.ndarray) -> np.ndarray:
+        """Flat indices. What is out of view falls on the border, which has no depth."""
+        scale = self.focal / points[2].clip(min=1e-3)
+        column, row = (
+            (along * scale + (middle + 0.5)).clip(0, 2 * middle).astype(np.intp)
+            for along, middle in zip(points[:2], self.middle.tolist(), strict=True)
+        )
+        return row * self.size[0] + column
+
+    def clear_until(self, radius: int) -> np.ndarray:
+        """For each pixel, the least depth within so many pixels; 0 where it has none itself."""
+        far = np.where(self.depth > 0, self.depth, np.float32(np.inf))
+        least = cv2.erode(far, np.ones((2 * radius + 1,) * 2, np.uint8))
+        return np.where(self.depth > 0, least, 0).ravel()
+
+    @cached_property
+    def clear(self) -> np.ndarray:
+        """Depth's edges are a pixel or so off."""
+        return self.clear_until(1)
+
+    @cached_property
+    def normals(self) -> np.ndarray:
+        smooth = self.rays * cv2.bilateralFilter(self.depth, 7, 2 * self.tolerance, 3)
+        points, step = smooth.reshape(3, -1), self.size[0]
+
+        def slope(stride: int) -> np.ndarray:
+            """From both sides, but for one that lies across an edge."""
+            here = points.take(self.pixels, axis=1)
+            ahead = points.take(self.pixels + stride, axis=1, mode='clip') - here
+            behind = here - points.take(self.pixels - stride, axis=1, mode='clip')
+            limit = np.minimum(np.abs(ahead[2]), np.abs(behind[2])) + 2 * self.tolerance
+            return ahead * (np.abs(ahead[2]) <= limit) + behind * (np.abs(behind[2]) <= limit)
+
+        normals = cross(slope(2 * step), slope(2))
+        return normals / (length(normals) + np.float32(1e-12))
+
+    @cached_property
+    def pixel_shades(self) -> np.ndarray:
+        """About as blurred as a surface's colours are."""
+        sigma = max(self.width * self.focal / self.distance / 70, 0.6)
+        return shades_of(cv2.GaussianBlur(self.color, (0, 0), sigma).reshape(-1, 3))
+
+    def _half_sides(self, box: Box, lens: Intrinsics) -> np.ndarray:
+        (u, v), across, down = box.center, box.width / 2, box.height / 2
+        sides = (u - across, v), (u + across, v), (u, v - down), (u, v + down)
+        x, y, z = (np.array([ray(lens, *side) for side in sides]) @ self.to_camera).T
+        return np.abs([x[1] / z[1] - x[0] / z[0], y[3] / z[3] - y[2] / z[2]]) / 2
+
+    def _resampled(self, frame: Frame, lens: Intrinsics) -> tuple[np.ndarray, np.ndarray]:
+        assert frame.depth is not None
+        own = Intrinsics(self.focal, self.focal, *self.middle.tolist())
+        rows, columns = frame.depth.shape
+        coarse = lens.scaled(columns / frame.size[0], rows / frame.size[1])
+        pixels = source_pixels(coarse, self.to_camera, own, self.size)
+        forwards = dot(self.rays, self.to_camera[2].astype(np.float32))
+        depth = cv2.remap(frame.depth, *pixels, cv2.INTER_NEAREST) / forwards.clip(min=0.05)
+        depth[[0, -1]] = depth[:, [0, -1]] = 0
+        # Shrinking in two steps keeps fine print from aliasing.
+        times = min(math.ceil(lens.fx / self.focal - 0.2), 3) or 1
+        larger = times * self.size[0], times * self.size[1]
+        pixels = source_pixels(lens, self.to_camera, own.scaled(times, times), larger)
+        color = cv2.remap(frame.color, *pixels, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        return depth, cv2.resize(color, self.size, interpolation=cv2.INTER_AREA)

@@ -1,0 +1,93 @@
+"""The answer of a pose task that has surfaces: a pose that is fitted to depth, and verified."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from triathlon_ros.frames.rotations import to_quaternion
+from triathlon_ros.geometry.fitting import Target, fit, suits_box
+from triathlon_ros.geometry.verdict import Verdict
+from triathlon_ros.geometry.view import View
+from triathlon_ros.tasks.answer import Answer, Hypothesis, Pose
+from triathlon_ros.tasks.kinds.base import Query
+from triathlon_ros.tasks.kinds.classification import MAX_HYPOTHESES
+from triathlon_ros.tasks.symmetry import Symmetry
+
+# Steps about a free axis, where poses are only compared.
+SPINS = 72
+
+
+def fitted_answer(
+    query: Query, answer: Answer, guesses: Mapping[str, tuple[np.ndarray | None, float]]
+) -> Answer:
+    """`answer` is what is known without a fit.
+
+    `guesses` are the labels to try, each with a likely rotation and its log odds.
+    """
+    task, seen = query.task, query.seen
+    view = View(seen.frame, query.box, seen.require_intrinsics())
+    if view.is_empty:
+        return _refused(answer, 'depth shows nothing in the box that stands out from its support')
+    targets = [
+        Target(label, task.surfaces[label], alike(task.info.symmetries.get(label)), *guess)
+        for label, guess in guesses.items()
+    ]
+    if not (suitable := [target for target in targets if suits_box(target.surface, view)]):
+        return _refused(answer, _wrong_size(targets, view))
+
+    verdict = Verdict.on(fit(view, suitable))
+    scores: dict[str, float] = {}
+    for candidate, chance in zip(verdict.ranked, verdict.chances.tolist(), strict=True):
+        scores.setdefault(candidate.target.label, chance)
+    hypotheses = tuple(Hypothesis(*each) for each in scores.items())[:MAX_HYPOTHESES]
+    position, position_fault = seen.position(query.box)
+    pose = replace(_pose(verdict, view), position=position)
+    answer = replace(
+        answer, hypotheses=hypotheses, refusal='', pose=pose, position_fault=position_fault
+    )
+    if (score := hypotheses[0].score) >= query.min_score:
+        return answer
+    cause = f'{verdict.doubt}: the best pose scores {score:.3f}, below {query.min_score:.3f}'
+    pose = replace(pose, orientation_error=math.pi, position_error=math.inf)
+    return replace(answer, refusal=cause, pose=pose)
+
+
+@lru_cache(256)
+def alike(symmetry: Symmetry | None) -> np.ndarray | None:
+    symmetry = symmetry or Symmetry()
+    return None if symmetry.is_any_turn else symmetry.rotations(SPINS)
+
+
+def _pose(verdict: Verdict, view: View) -> Pose:
+    best = verdict.ranked[0]
+    target, rotation = best.target, view.to_camera @ best.pose.rotations[0]
+    # Of poses that are the same, always the one nearest the guess, so that answers hold still.
+    wanted = np.eye(3) if target.hint is None else target.hint
+    same = wanted[None] if target.alike is None else rotation @ target.alike
+    rotation = same[np.einsum('kij,ij->k', same, wanted).argmax()]
+    center = target.surface.center
+    x, y, z = (view.to_camera @ best.pose.centers[0] - rotation @ center).tolist()
+    shift, turn = verdict.errors(view)
+    # An origin far from the middle swings with the rotation.
+    shift = math.hypot(shift, turn * float(np.linalg.norm(center)))
+    return Pose(to_quaternion(rotation), turn, None, (x, y, z), shift, best.cues['confirmed'])
+
+
+def _wrong_size(targets: list[Target], view: View) -> str:
+    nearest = min(targets, key=lambda each: abs(math.log(each.surface.diameter / view.width)))
+    return (
+        f'the size contradicts {nearest.label}: depth makes the box {view.width:.2g} m wide, but '
+        f'it measures {nearest.surface.diameter:.2g} m; the box may be on something else, or the '
+        'depth or the mesh in another unit'
+    )
+
+
+def _refused(answer: Answer, cause: str) -> Answer:
+    hypotheses = tuple(replace(each, score=0.0) for each in answer.hypotheses)
+    pose = answer.pose and replace(answer.pose, orientation_error=math.pi)
+    return replace(answer, hypotheses=hypotheses, refusal=cause, pose=pose)

@@ -1,0 +1,1 @@
+"""Tasks that are made in seconds, with no training."""

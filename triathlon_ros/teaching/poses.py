@@ -1,0 +1,44 @@
+"""A pose task from meshes alone, and the same surfaces for a trained one."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from triathlon_ros import __version__
+from triathlon_ros.datasets.sample import Dataset
+from triathlon_ros.geometry.surface import Surface
+from triathlon_ros.tasks.backbone import BackboneId
+from triathlon_ros.tasks.task import TAUGHT, Calibration, Task, TaskInfo
+from triathlon_ros.teaching.surfaces import surface_of
+from triathlon_ros.teaching.symmetries import symmetry_of
+
+
+def taught_task(dataset: Dataset, backbone: BackboneId, description: str = '') -> Task:
+    info = TaskInfo(
+        kind='pose',
+        method=TAUGHT,
+        labels=tuple(sorted(dataset.models)),
+        modality='rgbd',
+        inputs={},
+        backbone=backbone,
+        calibration={'rgbd': Calibration()},
+        symmetries={k: v for k, v in dataset.symmetries.items() if k in dataset.models},
+        description=description,
+        training={'version': __version__},
+    )
+    return with_surfaces(Task('', info, {}, {}), surfaces_in(dataset, info.labels))
+
+
+def surfaces_in(dataset: Dataset, labels: tuple[str, ...]) -> dict[str, Surface]:
+    """Of those labels that it has meshes for."""
+    meshes = {label: dataset.mesh_of(label) for label in labels}
+    return {label: surface_of(mesh) for label, mesh in meshes.items() if mesh}
+
+
+def with_surfaces(task: Task, surfaces: dict[str, Surface]) -> Task:
+    """And with their symmetries, for the labels that declare none."""
+    declared = task.info.symmetries
+    found = {label: symmetry_of(each) for label, each in surfaces.items() if label not in declared}
+    symmetries = declared | {label: each for label, each in found.items() if each}
+    info = replace(task.info, symmetries=symmetries)
+    return replace(task, info=info, surfaces=task.surfaces | surfaces)

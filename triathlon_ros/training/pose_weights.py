@@ -1,0 +1,180 @@
+"""Fit what each cue is worth to a pose, and its stated errors, on rendered scenes.
+
+python -m triathlon_ros.training.pose_weights FILE.json MESHES...
+
+The package's own geometry/weights.json chooses among poses during the search, so run it twice
+after a change to the cues.
+"""
+
+from __future__ import annotations
+
+import argparse
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from numpy.random import Generator, default_rng
+from scipy.optimize import minimize
+from scipy.special import logsumexp
+from tqdm import trange
+
+from triathlon_ros.datasets.meshes import read_models
+from triathlon_ros.frames.frame import Box, Frame
+from triathlon_ros.geometry.fitting import Candidate, Target, fit, suits_box
+from triathlon_ros.geometry.poses import SAME_POSE, Poses
+from triathlon_ros.geometry.verdict import Verdict, turn_between
+from triathlon_ros.geometry.view import View
+from triathlon_ros.rendering.mesh import Mesh
+from triathlon_ros.rendering.scenes import Shown, cluttered_scene
+from triathlon_ros.tasks.kinds.fitted_pose import alike
+from triathlon_ros.teaching.surfaces import surface_of
+from triathlon_ros.teaching.symmetries import symmetry_of
+
+IN_A_SCENE, MIN_VISIBLE, BARE_SHARE = 8, 0.4, 0.3
+# Against large weights: real frames differ from rendered ones, and no one cue may decide.
+PENALTY = 1.0
+# Above the 90% that is promised, since real meshes and their true poses have errors too.
+COVERAGE = 0.97
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    view: View
+    candidates: list[Candidate]
+    truth: Poses | None  # None where the mesh is not in the box
+
+    def is_right(self, candidate: Candidate) -> bool:
+        """But for an error of the camera's own, along its ray; no cue can show that."""
+        if self.truth is None:
+            return False
+        target, pose = candidate.target, candidate.pose
+        excused = (self.truth.centers - pose.centers).clip(-0.01, 0.01) * (0, 0, self.view.distance)
+        moved = Poses(pose.rotations, pose.centers + excused)
+        return bool(moved.apart(self.truth, target.surface, target.alike)[0] < SAME_POSE)
+
+
+def trials(meshes: Sequence[Mesh], scenes: int, seed: int = 0) -> Iterator[Trial]:
+    """Each box is asked for its own mesh, and for another of a like size."""
+    targets = {mesh: _painted_and_bare(mesh) for mesh in meshes}
+    for number in trange(scenes, disable=None):
+        rng = default_rng([seed, number])
+        frame, shown = cluttered_scene(
+            [meshes[i] for i in rng.permutation(len(meshes))][:IN_A_SCENE], rng
+        )
+        for each in shown:
+            own, is_bare = each.placement.mesh, rng.random() < BARE_SHARE
+            likeness = np.array([(mesh is not own) * _likeness(mesh, own) for mesh in meshes])
+            other = meshes[rng.choice(len(meshes), p=likeness / likeness.sum())]
+            if each.visible >= MIN_VISIBLE and (view := _view(frame, each, rng)):
+                yield from _tried(view, targets[own][is_bare], each)
+                yield from _tried(view, targets[other][is_bare], None)
+
+
+def merit_weights(tried: Sequence[Trial]) -> dict[str, float]:
+    """The most likely ones, if each trial chooses one of its candidates, or none."""
+    names, most = [*tried[0].candidates[0].cues], max(len(each.candidates) for each in tried)
+    cues = np.zeros((len(tried), most + 1, len(names)))
+    exists, is_right = np.zeros((2, len(tried), most + 1), bool)
+    for row, trial in enumerate(tried):
+        for column, candidate in enumerate(trial.candidates, 1):
+            cues[row, column] = [candidate.cues[name] for name in names]
+            exists[row, column], is_right[row, column] = True, trial.is_right(candidate)
+    middle, spread = cues[exists].mean(axis=0), cues[exists].std(axis=0) + 1e-6
+    scaled = np.dstack([(cues - middle) / spread, exists]) * exists[..., None]
+    exists[:, 0], is_right[:, 0] = True, ~is_right.any(axis=1)
+
+    def cost(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        total, slope = (
+            PENALTY * weights[:-1] @ weights[:-1],
+            np.append(2 * PENALTY * weights[:-1], 0),
+        )
+        for sign, among in ((1, exists), (-1, is_right)):
+            merits = np.where(among, scaled @ weights, -np.inf)
+            sums = logsumexp(merits, axis=1, keepdims=True)
+            total += sign * sums.sum()
+            slope += sign * np.einsum('tc,tcn->n', np.exp(merits - sums), scaled)
+        return total, slope
+
+    best = minimize(cost, np.zeros(len(names) + 1), jac=True, method='L-BFGS-B').x
+    weights = best[:-1] / spread
+    return dict(zip(names, weights, strict=True)) | {'bias': best[-1] - weights @ middle}
+
+
+def error_weights(conditions: list[dict[str, float]], errors: list[float]) -> dict[str, float]:
+    """A linear model of the error's logarithm, raised until it covers enough of them."""
+    rows = np.array([[*each.values(), 1] for each in conditions])
+    logarithms = np.log(np.array(errors) + 0.3 * np.median(errors))
+    weights = np.linalg.lstsq(rows, logarithms, rcond=None)[0]
+    weights[-1] += math.log(np.quantile(errors / np.exp(rows @ weights), COVERAGE))
+    return dict(zip([*conditions[0], 'bias'], weights, strict=True))
+
+
+def all_weights(tried: Sequence[Trial]) -> dict[str, dict[str, float]]:
+    merit = merit_weights(tried)
+    conditions, shifts, turns, painted = [], [], [], []
+    for trial in tried:
+        verdict = Verdict.on(trial.candidates, merit)
+        best, truth = verdict.ranked[0], trial.truth
+        if truth is not None and verdict.chances[0] >= 0.5 and trial.is_right(best):
+            conditions.append(verdict.conditions(trial.view))
+            shifts.append(float(np.linalg.norm(best.pose.centers - truth.centers)))
+            turns.append(turn_between(best, truth.rotations[0]))
+            painted += [best.cues] if best.cues['painted'] else []
+    groups = {
+        'merit': merit,
+        'usual': {name: np.median([cues[name] for cues in painted]) for name in painted[0]},
+        'shift': error_weights(conditions, shifts),
+        'turn': error_weights(conditions, turns),
+    }
+    return {key: {n: round(float(w), 3) for n, w in group.items()} for key, group in groups.items()}
+
+
+def _painted_and_bare(mesh: Mesh) -> list[Target]:
+    surface = surface_of(mesh)
+    both = surface, replace(surface, colors=surface.colors[:0])
+    return [Target('', each, alike(symmetry_of(each))) for each in both]
+
+
+def _likeness(mesh: Mesh, other: Mesh) -> float:
+    return math.exp(-2 * abs(math.log(mesh.radius / other.radius)))
+
+
+def _view(frame: Frame, shown: Shown, rng: Generator) -> View | None:
+    """Through a box that is true, a detector's, or loose."""
+    box = shown.box if rng.random() < 0.6 else shown.visible_box
+    sides = np.array([box.width, box.height])
+    moves = rng.uniform(-1, 1, (2, 2)) * rng.choice([0.02, 0.1, 0.15]) * sides
+    loose = rng.uniform(1.1, 1.8) if rng.random() < 0.12 else 1
+    box = Box(*(moves[0] + (box.x, box.y)), *sides).resized(*(loose * sides + moves[1]))
+    box = box.clipped(*frame.size)
+    assert frame.intrinsics is not None
+    view = View(frame, box, frame.intrinsics) if min(box.width, box.height) > 4 else None
+    return None if view is None or view.is_empty else view
+
+
+def _tried(view: View, target: Target, shown: Shown | None) -> Iterator[Trial]:
+    truth = None
+    if shown:
+        rotation, back = shown.placement.rotation, view.to_camera.T
+        center = rotation @ target.surface.center + shown.placement.translation
+        truth = Poses((back @ rotation)[None], (back @ center)[None])
+    if suits_box(target.surface, view):
+        yield Trial(view, fit(view, [target]), truth)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument('out', type=Path, metavar='FILE')
+    parser.add_argument('folders', type=Path, nargs='+', metavar='MESHES')
+    parser.add_argument('--scenes', type=int, default=300)
+    args = parser.parse_args()
+    models = {k: v for folder in args.folders for k, v in read_models(folder).models.items()}
+    weights = all_weights(list(trials([each.mesh for each in models.values()], args.scenes)))
+    args.out.write_bytes(msgspec.json.format(msgspec.json.encode(weights)) + b'\n')
+
+
+if __name__ == '__main__':
+    main()
