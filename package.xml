@@ -25,7 +25,8 @@
   <exec_depend>rclpy</exec_depend>
   <exec_depend>rosidl_default_runtime</exec_depend>
   <exec_depend>visualization_msgs</exec_depend>
-  <!-- rviz2 and vision_msgs are optional: only rviz:=true and vision_msgs:=true need them. -->
+  <!-- Optional: rviz2 for rviz:=true, vision_msgs for vision_msgs:=true, and tf2_ros_py for
+       target_frame and publish_tf. -->
 
   <test_depend>ament_cmake_pytest</test_depend>
   <test_depend>rosgraph_msgs</test_depend>

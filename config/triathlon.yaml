@@ -45,6 +45,14 @@
     # Requests that may wait for the engine, and as many again for a frame. More get BUSY.
     max_requests: 16
 
+    # The frame that poses and positions come in, through tf2, unless a request names another.
+    # With "", the camera's optical frame.
+    target_frame: ""
+    # Seconds that an answer waits for its transform, before it is NO_TRANSFORM.
+    transform_timeout: 1.0
+    # true broadcasts each recognised pose on /tf, as NODE/TASK/LABEL. It needs tf2.
+    publish_tf: false
+
     # Results a second on the topics, while someone subscribes.
     stream_rate: 2.0
     # Tasks to publish in place of their kinds' defaults. A list, or "" for none.

@@ -2,5 +2,5 @@ string label
 float32 score                     # calibrated probability that the label is right and the box fits
 sensor_msgs/RegionOfInterest roi  # in colour pixels, inside the image
 bool has_position
-geometry_msgs/Point position      # the visible surface's middle; metres, camera optical frame
+geometry_msgs/Point position      # the visible surface's middle; metres, in the header's frame
 Result[<=1] follow_up             # box_task's answer about this box, with a status of its own

@@ -8,5 +8,6 @@ uint8 BUSY=6
 uint8 NOT_ACTIVE=7
 uint8 FAILED=8
 uint8 BAD_FRAME=9       # the camera sent something unusable: corrupt, unaligned, uncalibrated
+uint8 NO_TRANSFORM=10   # tf2 can't take the answer to target_frame at the image's time
 uint8 code
 string message          # the cause and what to do about it

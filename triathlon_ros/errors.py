@@ -47,6 +47,10 @@ class StaleFrame(TriathlonError):
     """The camera's newest frame is too old to answer from."""
 
 
+class NoTransform(TriathlonError):
+    """An answer can't be given in the frame that was asked for."""
+
+
 class Busy(TriathlonError):
     """Too many requests are waiting."""
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from triathlon_ros.errors import BadInput, BadTaskFile, MissingDepth, TriathlonError
+from triathlon_ros.frames.frame import Point
 from triathlon_ros.frames.observation import Observation
 from triathlon_ros.streams import Stream, Streams
 from triathlon_ros.tasks.answer import Answer
@@ -70,6 +72,20 @@ class TaskRunner:
         if task.reads_depth(wanted):
             depth = Depth.PREFERRED if task.hallucinates(wanted) else Depth.REQUIRED
         return Needs(depth, kind.needs_intrinsics)
+
+    def with_mesh_box(self, answer: Answer) -> Answer:
+        if not (answer.pose and answer.hypotheses):
+            return answer
+        center, size = self._mesh_boxes.get(answer.hypotheses[0].label, (None, None))
+        return replace(answer, pose=replace(answer.pose, mesh_center=center, mesh_size=size))
+
+    @cached_property
+    def _mesh_boxes(self) -> dict[str, tuple[Point, Point]]:
+        boxes = {}
+        for label, surface in self.task.surfaces.items():
+            low, high = surface.points.min(axis=0), surface.points.max(axis=0)
+            boxes[label] = tuple(((low + high) / 2).tolist()), tuple((high - low).tolist())
+        return boxes
 
     def streams_of(self, modality: str) -> dict[str, Stream]:
         return {name: self.streams[name] for name in MODALITIES[modality]}

@@ -15,6 +15,7 @@ _STATUSES: dict[type[errors.TriathlonError], str] = {
     errors.BadTaskFile: 'BAD_REQUEST',
     errors.NoFrame: 'NO_FRAME',
     errors.StaleFrame: 'STALE_FRAME',
+    errors.NoTransform: 'NO_TRANSFORM',
     errors.UnknownTask: 'UNKNOWN_TASK',
     errors.Busy: 'BUSY',
     errors.NotActive: 'NOT_ACTIVE',

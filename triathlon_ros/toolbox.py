@@ -103,7 +103,8 @@ class Toolbox:
     def _answer(self, seen: Observation, question: Question) -> Answer:
         if self.needs(question).intrinsics:
             seen.require_intrinsics()
-        answer = self.runner(question.task, question.kind).run(seen, question)
+        runner = self.runner(question.task, question.kind)
+        answer = runner.with_mesh_box(runner.run(seen, question))
         if not (question.box_task and answer.detections):
             return answer
 

@@ -14,9 +14,10 @@ from support.tasks import make_task
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.datasets.sample import InMemory, Sample
 from triathlon_ros.evaluation.assessment import Trial
-from triathlon_ros.evaluation.pose_errors import Model, Motion
+from triathlon_ros.evaluation.pose_errors import Model
 from triathlon_ros.evaluation.wanted import absent_summary, with_true_labels
 from triathlon_ros.frames.frame import Frame, Intrinsics
+from triathlon_ros.frames.motion import Motion
 from triathlon_ros.frames.rotations import about_axis, to_quaternion
 from triathlon_ros.tasks.answer import Answer, Hypothesis, Pose
 from triathlon_ros.tasks.question import Question

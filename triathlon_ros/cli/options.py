@@ -164,6 +164,7 @@ def add_question(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--box-task', metavar='TASK', help='an object or pose task, to run on every detected box'
     )
+    parser.add_argument('--label', default='', help='the only one that is wanted (default: any)')
     add_min_score(parser)
     add_modality(parser)
 

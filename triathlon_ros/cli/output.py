@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from triathlon_ros.status import remarks_on, status_of
-from triathlon_ros.tasks.answer import Answer, Detection
+from triathlon_ros.tasks.answer import Answer, Detection, Pose
 
 
 def print_facts(facts: dict[str, Any], as_json: bool) -> None:
@@ -34,8 +34,13 @@ def answer_facts(outcome: Answer | Exception) -> dict[str, Any]:
         if outcome.detections is not None:
             return facts | {'detections': list(map(_detection_facts, outcome.detections))}
         facts['hypotheses'] = [asdict(hypothesis) for hypothesis in outcome.hypotheses]
-        facts |= asdict(outcome.pose) if outcome.pose else {}
+        facts |= _pose_facts(outcome.pose) if outcome.pose else {}
     return facts
+
+
+def _pose_facts(pose: Pose) -> dict[str, Any]:
+    # JSON has no infinity.
+    return asdict(pose) | ({} if pose.origin else {'position_error': None, 'fit': None})
 
 
 def _detection_facts(detection: Detection) -> dict[str, Any]:
@@ -65,6 +70,11 @@ def answer_text(answer: Answer) -> str:
             'orientation (x y z w): {:.4f} {:.4f} {:.4f} {:.4f}'.format(*answer.pose.orientation)
             + f', within {math.degrees(answer.pose.orientation_error):.0f} degrees'
         )
+        if answer.pose.origin:
+            lines.append(
+                'origin (m): {:.4f} {:.4f} {:.4f}'.format(*answer.pose.origin)
+                + f', within {1000 * answer.pose.position_error:.1f} mm; fit {answer.pose.fit:.0%}'
+            )
         if answer.pose.position:
             lines.append('position (m): {:.3f} {:.3f} {:.3f}'.format(*answer.pose.position))
     return '\n'.join(lines)

@@ -44,10 +44,12 @@ def run(args: argparse.Namespace) -> None:
     box_task = toolbox.load(args.box_task).name if args.box_task else ''
     picture = PictureFile(args.image)
     box = picture.in_frame_pixels(args.box)
-    question = Question(task.name, box, args.min_score, box_task, modality=args.modality)
+    question = Question(
+        task.name, box, args.min_score, box_task, args.label, modality=args.modality
+    )
     needs = toolbox.needs(question)
     if needs.depth is Depth.REQUIRED and not args.depth:
-        other = ', or --modality rgb' if 'rgb' in task.heads else ''
+        other = ', or --modality rgb' if 'rgb' in task.heads and task.reads_depth() else ''
         raise BadInput(f"the task '{task.name}' needs depth: pass --depth FILE{other}")
     if needs.intrinsics and not args.intrinsics:
         raise BadInput(f"the task '{task.name}' needs --intrinsics FX,FY,CX,CY")

@@ -64,12 +64,15 @@ def _questions(args: argparse.Namespace, toolbox: Toolbox) -> list[Question]:
     box_task = toolbox.load(args.box_task).name if args.box_task else ''
     if args.modality and not any(args.modality in task.heads for task in toolbox.tasks.values()):
         raise BadInput(f'none of the tasks answers from {args.modality}')
+    if args.label and not any(args.label in task.info.labels for task in tasks.values()):
+        raise BadInput(f"none of the tasks has the label '{args.label}'")
     questions = []
     for name, task in tasks.items():
         kind = KINDS[task.info.kind]
         box, then = args.box if kind.takes_box else None, box_task if kind.detects else ''
+        label = args.label if args.label in task.info.labels else ''
         questions.append(
-            Question(name, box, args.min_score, then, modality=task.heeded(args.modality))
+            Question(name, box, args.min_score, then, label, modality=task.heeded(args.modality))
         )
     if box_task and not any(question.box_task for question in questions):
         raise BadInput('--box-task needs a task that detects among --tasks')

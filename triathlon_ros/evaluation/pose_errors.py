@@ -12,23 +12,12 @@ from scipy.spatial import ConvexHull, KDTree
 
 from triathlon_ros.frames.frame import Intrinsics
 from triathlon_ros.frames.lens import project
+from triathlon_ros.frames.motion import Motion
 from triathlon_ros.frames.rotations import about_axis, from_quaternion
 from triathlon_ros.tasks.symmetry import Symmetry
 
 # About a free axis, so that no point moves by more than a hundredth of the diameter.
 AXIS_STEPS = math.ceil(math.pi / 0.01)
-
-
-@dataclass(frozen=True, eq=False)
-class Motion:
-    rotation: np.ndarray
-    translation: np.ndarray
-
-    def __call__(self, points: np.ndarray) -> np.ndarray:
-        return points @ self.rotation.T + self.translation
-
-    def after(self, first: Motion) -> Motion:
-        return Motion(self.rotation @ first.rotation, self(first.translation))
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +65,7 @@ class Model:
 
     @cached_property
     def _symmetries(self) -> list[Motion]:
-        listed, still = self.symmetry, Motion(np.eye(3), np.zeros(3))
+        listed, still = self.symmetry, Motion.of()
         shifts = listed.translations or np.zeros((len(listed.turns), 3))
         offsets = listed.offsets or np.zeros((len(listed.axes), 3))
         turns, spins = [still], [still]

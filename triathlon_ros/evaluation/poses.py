@@ -13,9 +13,9 @@ from triathlon_ros.datasets.sample import Sample
 from triathlon_ros.evaluation import metrics
 from triathlon_ros.evaluation.assessment import Trial
 from triathlon_ros.evaluation.labels import Graded, LabelAssessment
-from triathlon_ros.evaluation.pose_errors import Model, Motion
+from triathlon_ros.evaluation.pose_errors import Model
 from triathlon_ros.frames.files import MILLIMETRE
-from triathlon_ros.frames.rotations import from_quaternion
+from triathlon_ros.frames.motion import Motion
 from triathlon_ros.rendering.mesh_files import read_shape
 from triathlon_ros.tables import keyword
 from triathlon_ros.tasks.symmetry import Symmetry
@@ -66,7 +66,7 @@ class PoseAssessment(LabelAssessment):
         ):
             return PoseErrors()
         model = self._model(sample.label, outcome.truth)
-        estimate = Motion(from_quaternion(pose.orientation), np.array(pose.origin))
+        estimate = Motion.of(pose.orientation, pose.origin)
         is_listed = bool(model.symmetry.turns or model.symmetry.axes)
         is_named = keyword(sample.label) in map(keyword, self._trial.symmetric)
         add = (model.add_s if is_listed or is_named else model.add)(estimate, truth)

@@ -27,15 +27,10 @@ def absent_summary(trial: Trial, samples: Sequence[Sample]) -> dict[str, Any]:
     present, rng = defaultdict(set), np.random.default_rng(0)
     for sample in samples:
         present[sample.source].add(keyword(sample.label))
-    asked = [
-        (sample, str(rng.choice(absent)))
-        for sample in samples
-        if (
-            absent := [
-                n for n in trial.task.info.labels if keyword(n) not in present[sample.source]
-            ]
-        )
-    ]
+    asked, labels = [], trial.task.info.labels
+    for sample in samples:
+        if absent := [n for n in labels if keyword(n) not in present[sample.source]]:
+            asked.append((sample, str(rng.choice(absent))))
     if not asked:
         raise BadData("every frame has all of the task's labels, so none is absent")
     boxes, wanted = zip(*asked, strict=True)

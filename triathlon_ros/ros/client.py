@@ -34,6 +34,7 @@ MAX_COORDINATE = 2**31
 
 class Moment(TypedDict, total=False):
     not_before: Time | Stamp  # wait for a frame captured at or after this
+    target_frame: str  # to answer in, at the image's time; default: the client's
     timeout: float  # seconds
 
 
@@ -47,11 +48,14 @@ class TriathlonClient(Calls):
     """Asks the node `target`, which is looked for in the namespace of `node`.
 
     Any thread or callback may block on it. The four verbs raise a `TriathlonError` for anything
-    but a recognised answer.
+    but a recognised answer. With no `target_frame`, answers come in that of the node's parameter.
     """
 
-    def __init__(self, node: Node, target: str = 'triathlon', timeout: float = 5.0) -> None:
+    def __init__(
+        self, node: Node, target: str = 'triathlon', timeout: float = 5.0, target_frame: str = ''
+    ) -> None:
         super().__init__(node, target, timeout)
+        self._target_frame = target_frame
         # Now, so that the first call doesn't wait for discovery.
         for service, name in [*SERVICES.values(), (srv.Perceive, 'perceive')]:
             self._client(service, name)
@@ -94,7 +98,7 @@ class TriathlonClient(Calls):
             answers = map(outcome_from, reply.answers or _checked(reply).answers)
             return [m if isinstance(m, TriathlonError) else next(answers) for m in messages]
 
-        request = srv.Perceive.Request(questions=sound, **_about(frame, moment))
+        request = srv.Perceive.Request(questions=sound, **self._about(frame, moment))
         return self.send(srv.Perceive, 'perceive', request, outcomes, moment.get('timeout'))
 
     def classify_scene_async(
@@ -138,8 +142,19 @@ class TriathlonClient(Calls):
             raise TypeError(f'{name} takes no {min(unknown)}')
         task, label = options.get('task', ''), options.get('label', '')
         question = _message_of(Question(task, box, min_score, box_task, label))
-        request = recast(question, service.Request, **_about(options.get('frame'), options))
+        request = recast(question, service.Request, **self._about(options.get('frame'), options))
         return self.send(service, name, request, _recognized, options.get('timeout'))
+
+    def _about(self, frame: Frame | None, moment: Moment) -> dict[str, Any]:
+        """The request's fields that say which image is meant, and which frame to answer in."""
+        fields: dict[str, Any] = {'target_frame': moment.get('target_frame') or self._target_frame}
+        if not isinstance(fields['target_frame'], str):
+            raise BadInput('target_frame must be a string')
+        if frame is not None:
+            fields['frame'] = frame_message(frame)
+        if (time := moment.get('not_before')) is not None:
+            fields['not_before'] = time if isinstance(time, Stamp) else time.to_msg()
+        return fields
 
     def _manage(self, service: Any, name: str, timeout: float | None = None, **fields: str) -> Any:
         return self.send(service, name, service.Request(**fields), _checked, timeout).result()
@@ -158,14 +173,6 @@ def _message_of(question: Question) -> msg.Question:
     ):
         raise BadInput(f'the box {box} is empty, or reaches outside the image')
     return question_message(question)
-
-
-def _about(frame: Frame | None, moment: Moment) -> dict[str, Any]:
-    """The request's fields that say which frame is meant."""
-    fields = {} if frame is None else {'frame': frame_message(frame)}
-    if (time := moment.get('not_before')) is not None:
-        fields['not_before'] = time if isinstance(time, Stamp) else time.to_msg()
-    return fields
 
 
 def _checked(reply: Any) -> Any:

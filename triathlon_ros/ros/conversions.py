@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from builtin_interfaces.msg import Time
-from geometry_msgs.msg import Point, Quaternion
+from geometry_msgs.msg import Point, Quaternion, Vector3
+from geometry_msgs.msg import Pose as PoseMessage
 from sensor_msgs.msg import RegionOfInterest
 from std_msgs.msg import Header
 
 from triathlon_ros import msg, srv
-from triathlon_ros.frames import frame
+from triathlon_ros.frames import frame, rotations
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.stamps import SECOND, stamp_of
 from triathlon_ros.status import error_of, status_of
@@ -39,6 +42,25 @@ def box_from(roi: RegionOfInterest) -> Box | None:
 def roi_message(box: Box | None) -> RegionOfInterest:
     x, y, width, height = map(round, (box.x, box.y, box.width, box.height) if box else [0] * 4)
     return RegionOfInterest(x_offset=x, y_offset=y, width=width, height=height)
+
+
+def xyz(message: Any) -> frame.Point:
+    return message.x, message.y, message.z
+
+
+def xyzw(message: Quaternion) -> rotations.Quaternion:
+    return message.x, message.y, message.z, message.w
+
+
+def from_xyz(kind: Any, values: Sequence[float]) -> Any:
+    """A Point, a Vector3 or a Quaternion."""
+    return kind(**dict(zip('xyzw', map(float, values), strict=False)))
+
+
+def pose_at(point: frame.Point, orientation: rotations.Quaternion) -> PoseMessage:
+    return PoseMessage(
+        position=from_xyz(Point, point), orientation=from_xyz(Quaternion, orientation)
+    )
 
 
 def status_from(outcome: Answer | Exception) -> msg.Status:
@@ -72,10 +94,13 @@ def question_from(message: msg.Question) -> Question:
 
 
 def answer_message(outcome: Outcome, question: Question, header: Header) -> msg.Answer:
+    """`header` is the image's."""
     roi, status = roi_message(question.box), status_from(outcome)
     message = msg.Answer(header=header, status=status, task=question.task, roi=roi)
+    message.image_frame = header.frame_id
     if not isinstance(outcome, Answer):
         return message
+    message.header = Header(stamp=header.stamp, frame_id=outcome.frame_id)
     message.task, message.modality = outcome.task, outcome.modality
     message.causes = msg.Causes(
         refusal=outcome.refusal,
@@ -86,10 +111,8 @@ def answer_message(outcome: Outcome, question: Question, header: Header) -> msg.
     message.detections = [
         _detection_message(each, question.box_task, header) for each in outcome.detections or ()
     ]
-    if pose := outcome.pose:
-        message.has_orientation, message.orientation_error = True, pose.orientation_error
-        message.orientation = Quaternion(**dict(zip('xyzw', pose.orientation, strict=True)))
-        _place(message, pose.position)
+    if outcome.pose:
+        _fill_pose(message, outcome.pose)
     return message
 
 
@@ -98,17 +121,38 @@ def outcome_from(reply: Any) -> Outcome:
     message = recast(reply, msg.Answer)
     if (status := status_name(message)) not in ('OK', 'UNRECOGNIZED'):
         return error_of(status, message.status.message)
-    turn, causes = message.orientation, message.causes
-    pose = Pose((turn.x, turn.y, turn.z, turn.w), message.orientation_error, _position_of(message))
+    causes = message.causes
     return Answer(
         *(message.task, message.modality, stamp_of(message), message.header.frame_id),
         hypotheses=tuple(Hypothesis(each.label, each.score) for each in message.hypotheses),
         detections=None if message.hypotheses else tuple(map(_detection_from, message.detections)),
-        pose=pose if message.has_orientation else None,
+        pose=_pose_from(message) if message.has_orientation else None,
         refusal='' if status == 'OK' else causes.refusal or message.status.message or status,
         depth_fault=causes.depth_fault,
         position_fault=causes.position_fault,
     )
+
+
+def _fill_pose(message: msg.Answer, pose: Pose) -> None:
+    message.has_orientation, message.orientation_error = True, float(pose.orientation_error)
+    message.orientation = from_xyz(Quaternion, pose.orientation)
+    _place(message, pose.position)
+    if pose.origin:
+        message.has_pose, message.pose = True, pose_at(pose.origin, pose.orientation)
+        message.position_error, message.fit = float(pose.position_error), float(pose.fit)
+    if pose.mesh_center and pose.mesh_size:
+        message.mesh_center = from_xyz(Point, pose.mesh_center)
+        message.mesh_size = from_xyz(Vector3, pose.mesh_size)
+
+
+def _pose_from(message: msg.Answer) -> Pose:
+    pose = Pose(xyzw(message.orientation), message.orientation_error, _position_of(message))
+    if message.has_pose:
+        origin = xyz(message.pose.position)
+        pose = replace(pose, origin=origin, position_error=message.position_error, fit=message.fit)
+    if any(size := xyz(message.mesh_size)):
+        pose = replace(pose, mesh_center=xyz(message.mesh_center), mesh_size=size)
+    return pose
 
 
 def _detection_message(found: Detection, box_task: str, header: Header) -> msg.Detection:
@@ -129,9 +173,8 @@ def _detection_from(message: msg.Detection) -> Detection:
 def _place(message: Any, position: frame.Point | None) -> None:
     if position:
         message.has_position = True
-        message.position = Point(**dict(zip('xyz', position, strict=True)))
+        message.position = from_xyz(Point, position)
 
 
 def _position_of(message: Any) -> frame.Point | None:
-    point = message.position
-    return (point.x, point.y, point.z) if message.has_position else None
+    return xyz(message.position) if message.has_position else None

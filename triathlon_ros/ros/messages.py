@@ -6,15 +6,17 @@ import array
 from typing import TypeGuard
 
 import numpy as np
-from geometry_msgs.msg import PoseStamped
+from geometry_msgs.msg import Pose as PoseMessage
+from geometry_msgs.msg import PoseStamped, Vector3
 from sensor_msgs.msg import CameraInfo, Image
 from std_msgs.msg import Header
 
 from triathlon_ros import msg
 from triathlon_ros.errors import BadInput
-from triathlon_ros.frames.frame import Frame
-from triathlon_ros.ros.conversions import time_from
-from triathlon_ros.tasks.answer import Answer, Outcome
+from triathlon_ros.frames.frame import Frame, Point
+from triathlon_ros.frames.motion import Motion
+from triathlon_ros.ros.conversions import from_xyz, pose_at, time_from
+from triathlon_ros.tasks.answer import Answer, Outcome, Pose
 
 
 def image_message(pixels: np.ndarray, encoding: str, header: Header) -> Image:
@@ -50,17 +52,28 @@ def frame_message(frame: Frame) -> msg.Frame:
 
 
 def has_pose(outcome: Outcome) -> TypeGuard[Answer]:
-    """A PoseStamped has no way to say less than a recognised object with a position."""
+    """A PoseStamped has no way to say less than a recognised object and its place."""
     pose = outcome.pose if isinstance(outcome, Answer) and outcome.recognized else None
-    return bool(pose and pose.position)
+    return bool(pose and _place_of(pose))
 
 
 def pose_message(answer: Answer) -> PoseStamped:
-    """With the image's header, as tf2 needs it."""
-    if not (answer.recognized and answer.pose and answer.pose.position):
-        raise BadInput('the answer has no recognised pose with a position')
-    message = PoseStamped(header=Header(stamp=time_from(answer.stamp), frame_id=answer.frame_id))
-    point, turn = message.pose.position, message.pose.orientation
-    point.x, point.y, point.z = answer.pose.position
-    turn.x, turn.y, turn.z, turn.w = answer.pose.orientation
-    return message
+    """The mesh's own frame; from a task that keeps no meshes, the visible surface's middle."""
+    if not (answer.recognized and answer.pose and (place := _place_of(answer.pose))):
+        cause = answer.refusal or answer.position_fault or 'it is not about a pose'
+        raise BadInput(f'the answer has no recognised pose with a place: {cause}')
+    header = Header(stamp=time_from(answer.stamp), frame_id=answer.frame_id)
+    return PoseStamped(header=header, pose=pose_at(place, answer.pose.orientation))
+
+
+def mesh_box(pose: Pose) -> tuple[PoseMessage, Vector3] | None:
+    """The middle and the sides of the box around a fitted mesh."""
+    if not (pose.origin and pose.mesh_center and pose.mesh_size):
+        return None
+    middle = Motion.of(pose.orientation, pose.origin).moved(pose.mesh_center)
+    return pose_at(middle, pose.orientation), from_xyz(Vector3, pose.mesh_size)
+
+
+def _place_of(pose: Pose) -> Point | None:
+    # One task has one meaning: the surface never stands in for an origin that wasn't fitted.
+    return pose.origin or (None if pose.mesh_size else pose.position)

@@ -7,11 +7,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import rclpy
 from geometry_msgs.msg import Pose
 from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 from rclpy.subscription import Subscription
+from std_msgs.msg import Header
 from vision_msgs.msg import (
     Classification,
     Detection2D,
@@ -24,11 +26,13 @@ from vision_msgs.msg import (
 
 from triathlon_ros.msg import Detections, Result, Status
 from triathlon_ros.ros.conversions import outcome_from
-from triathlon_ros.ros.messages import has_pose, pose_message
+from triathlon_ros.ros.messages import has_pose, mesh_box, pose_message
 from triathlon_ros.ros.signals import until_signal
 
 QUEUE = 1
 FOLLOW_PERIOD = 0.5
+# The radius that holds 90% of a round Gaussian in three dimensions.
+SIGMAS_IN_90_PERCENT = 2.5
 
 
 def _hypothesis(answer: Any) -> ObjectHypothesis:
@@ -46,9 +50,14 @@ def classification(result: Result) -> Classification:
 
 
 def detections_2d(result: Result) -> Detection2DArray:
-    hypotheses = _hypotheses(result)
-    detections = [_in_image(result.header, hypotheses, result.roi)] if hypotheses else []
-    return Detection2DArray(header=result.header, detections=detections)
+    header, hypotheses = _image_header(result), _hypotheses(result)
+    detections = [_in_image(header, hypotheses, result.roi)] if hypotheses else []
+    return Detection2DArray(header=header, detections=detections)
+
+
+def _image_header(result: Result | Detections) -> Header:
+    """Pixels are the camera's, whatever the target_frame."""
+    return Header(stamp=result.header.stamp, frame_id=result.image_frame)
 
 
 def _in_image(header: Any, hypotheses: list[ObjectHypothesis], roi: Any) -> Detection2D:
@@ -67,20 +76,29 @@ def _in_space(header: Any, hypothesis: ObjectHypothesis, pose: Pose) -> Detectio
     return detection
 
 
+def _posed(result: Result) -> Detection3D | None:
+    if not (has_pose(answer := outcome_from(result)) and (pose := answer.pose)):
+        return None
+    # The pose belongs to the best label alone.
+    detection = _in_space(result.header, _hypotheses(result)[0], pose_message(answer).pose)
+    if box := mesh_box(pose):
+        detection.bbox.center, detection.bbox.size = box
+        radii = np.repeat([pose.position_error, pose.orientation_error], 3)
+        detection.results[0].pose.covariance = np.diag((radii / SIGMAS_IN_90_PERCENT) ** 2).ravel()
+    return detection
+
+
 def detections_3d(result: Result) -> Detection3DArray:
-    message = Detection3DArray(header=result.header)
-    if has_pose(answer := outcome_from(result)):
-        pose = pose_message(answer).pose
-        # The rotation belongs to the best label alone.
-        message.detections = [_in_space(result.header, _hypotheses(result)[0], pose)]
-    return message
+    detection = _posed(result)
+    return Detection3DArray(header=result.header, detections=[detection] if detection else [])
 
 
 def found_2d(result: Detections) -> Detection2DArray | None:
     """Nothing unless it is OK: an empty array would say that nothing is there."""
-    boxes = [_in_image(result.header, [_hypothesis(each)], each.roi) for each in result.detections]
+    header = _image_header(result)
+    boxes = [_in_image(header, [_hypothesis(each)], each.roi) for each in result.detections]
     is_ok = result.status.code == Status.OK
-    return Detection2DArray(header=result.header, detections=boxes) if is_ok else None
+    return Detection2DArray(header=header, detections=boxes) if is_ok else None
 
 
 def found_3d(result: Detections) -> Detection3DArray | None:

@@ -22,12 +22,15 @@ class Hypothesis:
 
 @dataclass(frozen=True)
 class Pose:
-    orientation: Quaternion  # x y z w; object coordinates to the camera's optical frame
+    orientation: Quaternion  # x y z w; object coordinates to the answer's frame
     orientation_error: float  # radians; 90% of answers are closer than this
     position: Point | None  # the visible surface's middle, in metres
     origin: Point | None = None  # the mesh's own, in metres; None unless it was fitted to depth
     position_error: float = math.inf  # metres; 90% of origins are closer than this
     fit: float = 0.0  # 0..1: the share of the surface in view that depth confirms
+    # The middle and the sides of the box around the mesh, in its own frame, if the task keeps one.
+    mesh_center: Point | None = None
+    mesh_size: Point | None = None
 
 
 @dataclass(frozen=True)

@@ -15,19 +15,26 @@ from visualization_msgs.msg import Marker, MarkerArray
 
 from triathlon_ros.camera.capture import Capture
 from triathlon_ros.frames import frame
-from triathlon_ros.frames.frame import Box
+from triathlon_ros.frames.frame import MAX_SIDE, Box, Intrinsics
+from triathlon_ros.frames.lens import project
+from triathlon_ros.frames.motion import Motion
 from triathlon_ros.frames.rotations import from_quaternion
-from triathlon_ros.ros.messages import has_pose, image_message, pose_message
+from triathlon_ros.geometry.outline import outline
+from triathlon_ros.geometry.surface import Surface
+from triathlon_ros.ros.conversions import from_xyz, xyz
+from triathlon_ros.ros.messages import has_pose, image_message, mesh_box, pose_message
 from triathlon_ros.status import status_of
 from triathlon_ros.tasks.answer import Answer, Detection, Hypothesis, Outcome
+from triathlon_ros.tasks.task import Task
 
 AXES = ((255, 59, 48), (52, 199, 89), (59, 130, 246))  # x, y, z
 INK = {True: '#6ee787', False: '#ffe082'}  # by whether the status is OK
-DETECTION_INK = '#7fd8ff'
+DETECTION_INK, MESH_INK = '#7fd8ff', (255, 92, 244)
 AXIS_METRES, TEXT_METRES, DETECTION_METRES = 0.1, 0.04, 0.1
 # RViz takes a text's scale.x for the width of a space, which is a metre if that isn't set.
 SPACE_IN_HEIGHTS = 0.4
 DEBUG_SIZE, LINE = (640, 640), 22
+NEAREST = 0.01  # metres
 
 
 def is_ok(outcome: Outcome) -> bool:
@@ -43,19 +50,24 @@ def caption(outcome: Outcome) -> str:
     return _scored(outcome.hypotheses[0])
 
 
-def markers(header: Header, outcomes: Mapping[str, Outcome], lifetime: float) -> MarkerArray:
+def markers(
+    header: Header, camera: Motion, outcomes: Mapping[str, Outcome], lifetime: float
+) -> MarkerArray:
+    """`camera` is its pose in the frame of the header, which the answers are in."""
     common = {'header': header, 'lifetime': Duration(seconds=lifetime).to_msg()}
 
     def text(words: str, at: frame.Point, height: float, ink: ColorRGBA, **name: object) -> Marker:
         marker = Marker(type=Marker.TEXT_VIEW_FACING, text=words, color=ink, **name, **common)
         marker.scale = Vector3(x=SPACE_IN_HEIGHTS * height, z=height)
-        marker.pose.position = Point(x=at[0], y=at[1], z=at[2])
+        marker.pose.position = from_xyz(Point, at)
         return marker
 
     answers = [each for each in outcomes.values() if isinstance(each, Answer)]
-    pose = next((pose_message(each).pose for each in answers if has_pose(each)), None)
-    place = pose.position if pose else Point(z=1.0)
-    above, white = (place.x, place.y - 2 * AXIS_METRES, place.z), _ink((255, 255, 255))
+    posed = next(filter(has_pose, answers), None)
+    pose = pose_message(posed).pose if posed else None
+    place = xyz(pose.position) if pose else camera.moved((0, 0, 1))
+    above = Motion(camera.rotation, np.array(place)).moved((0, -2 * AXIS_METRES, 0))
+    white = _ink((255, 255, 255))
     captions = text('\n'.join(_lines(outcomes)), above, TEXT_METRES, white, ns='captions')
     shown = [Marker(header=header, action=Marker.DELETEALL), captions]
     for index, color in enumerate(AXES if pose else ()):
@@ -63,6 +75,10 @@ def markers(header: Header, outcomes: Mapping[str, Outcome], lifetime: float) ->
         arrow.points = [Point(), Point(**{'xyz'[index]: AXIS_METRES})]
         arrow.scale, arrow.color = Vector3(x=AXIS_METRES / 12, y=AXIS_METRES / 6), _ink(color)
         shown.append(arrow)
+    if posed and posed.pose and (box := mesh_box(posed.pose)):
+        cube = Marker(ns='mesh', type=Marker.CUBE, color=_ink(MESH_INK, 0.3), **common)
+        cube.pose, cube.scale = box
+        shown.append(cube)
     for index, found in enumerate(each for answer in answers for each in answer.detections or ()):
         if found.position:
             label = _scored(found), found.position, DETECTION_METRES, _ink((127, 216, 255))
@@ -70,15 +86,18 @@ def markers(header: Header, outcomes: Mapping[str, Outcome], lifetime: float) ->
     return MarkerArray(markers=shown)
 
 
-def debug_image(capture: Capture, box: Box | None, outcomes: Mapping[str, Outcome]) -> Image:
-    pixels = capture.frame(with_depth=False).color
+def debug_image(
+    capture: Capture, box: Box | None, outcomes: Mapping[str, Outcome], tasks: Mapping[str, Task]
+) -> Image:
+    seen = capture.frame(with_depth=False)
+    pixels = seen.color
     picture = ImageOps.contain(Picture.fromarray(pixels), DEBUG_SIZE)
     draw, font = ImageDraw.Draw(picture), ImageFont.load_default(16)
     scale = picture.width / pixels.shape[1]
     box = box.scaled(scale, scale) if box else Box(0, 0, picture.width - 1, picture.height - 1)
     draw_box(draw, box, INK[any(map(is_ok, outcomes.values()))])
     for outcome in outcomes.values():
-        draw_answer(draw, outcome, box, scale)
+        draw_answer(draw, outcome, box, scale, seen.intrinsics, tasks)
     for row, (line, outcome) in enumerate(zip(_lines(outcomes), outcomes.values(), strict=False)):
         ink = INK[is_ok(outcome)]
         draw.text((6, 4 + LINE * row), line, ink, font, stroke_width=2, stroke_fill='black')
@@ -89,8 +108,18 @@ def draw_box(draw: ImageDraw.ImageDraw, box: Box, ink: str) -> None:
     draw.rectangle((box.x, box.y, box.x + box.width, box.y + box.height), outline=ink, width=2)
 
 
-def draw_answer(draw: ImageDraw.ImageDraw, outcome: Outcome, box: Box, scale: float) -> None:
-    """Its detections, or its axes in `box`. `scale` takes the frame's pixels to the picture's."""
+def draw_answer(
+    draw: ImageDraw.ImageDraw,
+    outcome: Outcome,
+    box: Box,
+    scale: float,
+    lens: Intrinsics | None,
+    tasks: Mapping[str, Task],
+) -> None:
+    """Its detections, its fitted mesh, or else its axes in `box`, from the camera's frame.
+
+    `scale` takes the frame's pixels to the picture's.
+    """
     if not (isinstance(outcome, Answer) and outcome.recognized):
         return
     font = ImageFont.load_default(14)
@@ -99,19 +128,33 @@ def draw_answer(draw: ImageDraw.ImageDraw, outcome: Outcome, box: Box, scale: fl
         draw_box(draw, at := found.box.scaled(scale, scale), DETECTION_INK)
         corner, text = (at.x + 4, at.y + at.height - 3), _scored(found)
         draw.text(corner, text, DETECTION_INK, font, 'ld', stroke_width=2, stroke_fill='black')
-    if outcome.pose:
+    if outcome.pose and outcome.pose.origin and lens:
+        surface = tasks[outcome.task].surfaces[outcome.hypotheses[0].label]
+        pose = Motion.of(outcome.pose.orientation, outcome.pose.origin)
+        _draw_fit(draw, surface, pose, lens.scaled(scale, scale))
+    elif outcome.pose:
         rotation = from_quaternion(outcome.pose.orientation)
         tips = box.center + 0.6 * max(box.width, box.height) * rotation[:2].T
         for tip, ink in zip(tips, AXES, strict=True):
             draw.line([box.center, tuple(tip)], ink, 3)
 
 
+def _draw_fit(draw: ImageDraw.ImageDraw, surface: Surface, pose: Motion, lens: Intrinsics) -> None:
+    for polygon in outline(surface, pose.rotation, pose.translation, lens):
+        draw.line(np.vstack([polygon, polygon[:1]]).ravel().tolist(), MESH_INK, 2)
+    ends = pose(np.vstack([np.zeros(3), surface.diameter / 2 * np.eye(3)]))
+    # A mesh's origin may be far from it, even behind the camera.
+    if (ends[:, 2] > NEAREST).all() and np.abs(pixels := project(lens, ends)).max() < MAX_SIDE:
+        for tip, ink in zip(pixels[1:], AXES, strict=True):
+            draw.line([*pixels[0].tolist(), *tip.tolist()], ink, 3)
+
+
 def _scored(each: Hypothesis | Detection) -> str:
     return f'{each.label} {each.score:.0%}'
 
 
-def _ink(color: tuple[int, int, int]) -> ColorRGBA:
-    return ColorRGBA(r=color[0] / 255, g=color[1] / 255, b=color[2] / 255, a=1.0)
+def _ink(color: tuple[int, int, int], opacity: float = 1.0) -> ColorRGBA:
+    return ColorRGBA(r=color[0] / 255, g=color[1] / 255, b=color[2] / 255, a=opacity)
 
 
 def _lines(outcomes: Mapping[str, Outcome]) -> list[str]:

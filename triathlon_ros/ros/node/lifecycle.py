@@ -16,6 +16,7 @@ from triathlon_ros.errors import BadInput, TriathlonError
 from triathlon_ros.memory import TRIM_PERIOD, release_memory, trim
 from triathlon_ros.ros.node.camera_input import CameraInput
 from triathlon_ros.ros.node.diagnostics import Diagnostics
+from triathlon_ros.ros.node.object_frames import ObjectFrames
 from triathlon_ros.ros.node.parameters import (
     NAMES,
     Parameters,
@@ -24,6 +25,7 @@ from triathlon_ros.ros.node.parameters import (
 )
 from triathlon_ros.ros.node.perception import Perception
 from triathlon_ros.ros.node.replies import Replies
+from triathlon_ros.ros.node.robot_frames import INSTALL_TF2, RobotFrames, has_tf2
 from triathlon_ros.ros.node.runtime import Configured, Runtime
 from triathlon_ros.ros.node.streaming import Streaming
 from triathlon_ros.ros.node.task_services import TaskServices
@@ -77,6 +79,8 @@ class TriathlonNode(LifecycleNode):
         for folder in parameters.task_folders:
             if not task_folder(folder):
                 raise BadInput(f'the parameter task_folders names {folder}, which is no folder')
+        if parameters.publish_tf and not has_tf2():
+            raise BadInput(f'the parameter publish_tf needs {INSTALL_TF2}')
         toolbox = Toolbox(
             parameters.tasks,
             parameters.device,
@@ -93,6 +97,8 @@ class TriathlonNode(LifecycleNode):
 
     def _subscribe(self) -> None:
         setup = self.runtime.configured()
+        frames = self.runtime.frames = RobotFrames(self, setup.parameters, self.runtime.signal)
+        self.runtime.objects = ObjectFrames(self, frames) if setup.parameters.publish_tf else None
         self.runtime.camera = CameraInput(self, setup.parameters, self.runtime.signal.notify)
         if absent := set(setup.parameters.stream_tasks) - setup.toolbox.tasks.keys():
             self.get_logger().warning(f'the topics wait for the task {min(absent)} of stream_tasks')
@@ -104,9 +110,11 @@ class TriathlonNode(LifecycleNode):
 
     def stop_serving(self) -> None:
         self._streaming.stop()
-        if self.runtime.camera:
-            self.runtime.camera.close()
-        self.runtime.camera = None
+        runtime = self.runtime
+        for part in (runtime.camera, runtime.objects, runtime.frames):
+            if part:
+                part.close()
+        runtime.camera = runtime.objects = runtime.frames = None
 
     def _unload(self) -> None:
         self.stop_serving()

@@ -39,6 +39,9 @@ class Parameters(msgspec.Struct, frozen=True):
     max_skew: Annotated[float, Meta(ge=0, le=5)]
     frame_timeout: Annotated[float, Meta(ge=0, le=60)]
     max_requests: Annotated[int, Meta(ge=1, le=128)]
+    target_frame: str
+    transform_timeout: Annotated[float, Meta(ge=0, le=60)]
+    publish_tf: bool
     stream_rate: Annotated[float, Meta(ge=0.01, le=120)]
     stream_tasks: tuple[str, ...]
     stream_box: tuple[float, ...]

@@ -51,25 +51,40 @@ class Perception:
         toolbox, not_before = setup.toolbox.snapshot(), nanoseconds(request.not_before)
         needs = [attempt(toolbox.needs, question) for question in questions]
 
+        frames = self._runtime.robot_frames()
+        target = frames.target(request.target_frame)
+
         given = _capture_in(request.frame)
         choice = Choice(given, needs)
         if given is None:
             camera.check_senders()
             choice = await self._wait_for_frame(needs, not_before)
         if choice.capture is None:
-            return _reply_from(None, questions, choice.answers(toolbox, questions))
+            return _reply_from(Header(), questions, choice.answers(toolbox, questions))
 
-        def work() -> Any:
+        def newest() -> Choice:
+            return choice if given else camera.feed.choose(choice.needs, _now(), not_before)
+
+        def work() -> tuple[Capture | None, list[Outcome]]:
             # Chosen anew: the frame that ended the wait may have aged in the queue.
-            used = choice if given else camera.feed.choose(choice.needs, _now(), not_before)
+            used = newest()
             outcomes = used.answers(toolbox, questions)
             if given:
                 outcomes = [*map(_blamed_on_the_request, outcomes)]
             self._runtime.recent.note(time.monotonic() - start, [] if given else outcomes)
-            return _reply_from(used.capture, questions, outcomes)
+            return used.capture, outcomes
 
+        pairs = zip(questions, choice.needs, strict=True)
+        kinds = (toolbox.runner(q.task, q.kind).kind for q, met in pairs if isinstance(met, Needs))
+        if not given and any(map(target.concerns_kind, kinds)):
+            await frames.catch_up(target, lambda: newest().capture)
         start = time.monotonic()
-        return await self._runtime.engine.run(work, setup.parameters.max_requests)
+        capture, outcomes = await self._runtime.engine.run(work, setup.parameters.max_requests)
+        if capture is None:
+            return _reply_from(Header(), questions, outcomes)
+        placed = await frames.place(outcomes, target, capture.color)
+        self._runtime.broadcast(outcomes, capture.color)
+        return _reply_from(capture.color.header, questions, placed)
 
     async def _wait_for_frame(
         self, needs: Sequence[Needs | TriathlonError], not_before: int
@@ -122,10 +137,11 @@ def _blamed_on_the_request(outcome: Outcome) -> Outcome:
     return BadInput(f'the frame in the request: {outcome}') if is_bad else outcome
 
 
-def _reply_from(capture: Capture | None, questions: list[Question], outcomes: list[Outcome]) -> Any:
-    header = capture.color.header if capture else Header()
+def _reply_from(header: Header, questions: list[Question], outcomes: list[Outcome]) -> Any:
+    """`header` is the image's."""
     answers = [answer_message(*pair, header) for pair in zip(outcomes, questions, strict=True)]
     # Where not one question was answered, a planner that checks only this status must hear so.
     is_answered = any(answer.modality for answer in answers)
     status = msg.Status() if is_answered else answers[0].status
+    header = next((answer.header for answer in answers if answer.header != header), header)
     return Perceive.Response(status=status, header=header, answers=answers)

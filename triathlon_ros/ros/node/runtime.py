@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rclpy.executors import Executor
 
 from triathlon_ros.errors import NotActive
+from triathlon_ros.frames.stamps import Message
 from triathlon_ros.ros.node.camera_input import CameraInput
+from triathlon_ros.ros.node.object_frames import ObjectFrames
 from triathlon_ros.ros.node.parameters import Parameters
 from triathlon_ros.ros.node.recent import RecentAnswers
+from triathlon_ros.ros.node.robot_frames import RobotFrames
 from triathlon_ros.ros.node.waiting import Signal, Worker
+from triathlon_ros.tasks.answer import Outcome
 from triathlon_ros.toolbox import Toolbox
 
 ENGINE_TIMEOUT, LOADER_TIMEOUT = 10.0, 60.0
@@ -31,6 +36,8 @@ class Runtime:
         self.recent = RecentAnswers()
         self.setup: Configured | None = None
         self.camera: CameraInput | None = None
+        self.frames: RobotFrames | None = None
+        self.objects: ObjectFrames | None = None  # with publish_tf
 
     def configured(self) -> Configured:
         if self.setup is None:
@@ -42,6 +49,15 @@ class Runtime:
         if self.camera is None:
             raise NotActive('the node is inactive; activate it')
         return setup, self.camera
+
+    def robot_frames(self) -> RobotFrames:
+        self.active()
+        assert self.frames
+        return self.frames
+
+    def broadcast(self, outcomes: Sequence[Outcome], image: Message) -> None:
+        if self.objects:
+            self.objects.broadcast(outcomes, image)
 
     def close(self) -> None:
         self.engine.close()

@@ -12,21 +12,25 @@ from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
 from rclpy.timer import Timer
 from sensor_msgs.msg import Image, RegionOfInterest
+from std_msgs.msg import Header
 from visualization_msgs.msg import MarkerArray
 
 from triathlon_ros.camera.capture import Capture, Choice
-from triathlon_ros.errors import TriathlonError
+from triathlon_ros.errors import NoTransform, TriathlonError
 from triathlon_ros.frames.frame import Box
+from triathlon_ros.frames.motion import Motion
 from triathlon_ros.msg import Detections, Result
 from triathlon_ros.ros.conversions import answer_message, box_from, recast
 from triathlon_ros.ros.messages import has_pose, pose_message
 from triathlon_ros.ros.node import displays
 from triathlon_ros.ros.node.camera_input import CameraInput
 from triathlon_ros.ros.node.parameters import Parameters
-from triathlon_ros.ros.node.runtime import Configured, Runtime
+from triathlon_ros.ros.node.robot_frames import RobotFrames
+from triathlon_ros.ros.node.runtime import Runtime
 from triathlon_ros.tasks.answer import Outcome, attempt
 from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.question import Depth, Needs, Question
+from triathlon_ros.toolbox import Toolbox
 
 QUEUE = 1
 TOPICS = {
@@ -36,7 +40,7 @@ TOPICS = {
     'debug_image': Image,
 }
 # The kinds that the other topics show.
-SHOWN = {'pose_stamped': ['pose'], 'markers': [*KINDS], 'debug_image': [*KINDS]}
+SHOWN = {'tf': ['pose'], 'pose_stamped': ['pose'], 'markers': [*KINDS], 'debug_image': [*KINDS]}
 
 
 class Streaming:
@@ -64,6 +68,8 @@ class Streaming:
 
     async def _tick(self) -> None:
         heard = [name for name, each in self._publishers.items() if each.get_subscription_count()]
+        if self._runtime.objects and self._runtime.objects.is_heard:
+            heard.append('tf')
         # Without a frame there is nothing to say; the diagnostics give the cause.
         with suppress(TriathlonError):
             if heard:
@@ -76,7 +82,10 @@ class Streaming:
         capture = _newest(camera)
         if capture.color is self._last_image:
             return
-        self._last_image, box, outcomes = capture.color, self._box, dict[str, Outcome]()
+        frames, toolbox = self._runtime.robot_frames(), setup.toolbox.snapshot()
+        self._last_image, box, target = capture.color, self._box, frames.target()
+        # By task: in the camera's frame, and in the target's.
+        outcomes, placed = dict[str, Outcome](), dict[str, Outcome]()
         kinds = {kind for name in heard for kind in SHOWN.get(name, [name])}
         # A question at a time, so that a service call waits for one task at most.
         for kind in (kind for kind in KINDS if kind in kinds):
@@ -84,24 +93,37 @@ class Streaming:
                 # Services held it up. The displays show one frame, so they miss this round.
                 capture = _newest(camera)
                 heard = [name for name in heard if name not in ('markers', 'debug_image')]
-            question = _question(setup, kind, box)
-            outcome = await engine.run_when_idle(partial(_outcome, setup, capture, question))
-            if question.task or kind in setup.toolbox.defaults:
-                outcomes[question.task or setup.toolbox.defaults.get(kind, kind)] = outcome
+            question = _question(toolbox, setup.parameters, kind, box)
+            outcome = await engine.run_when_idle(partial(_outcome, toolbox, capture, question))
+            (sent,) = await frames.place([outcome], target, capture.color)
+            self._runtime.broadcast([outcome], capture.color)
+            if name := question.task or toolbox.defaults.get(kind):
+                outcomes[name], placed[name] = outcome, sent
             if kind in heard:
-                answer = answer_message(outcome, question, capture.color.header)
+                answer = answer_message(sent, question, capture.color.header)
                 self._publishers[kind].publish(recast(answer, TOPICS[kind]))
 
         if 'pose_stamped' in heard:
-            for answer in filter(has_pose, outcomes.values()):
+            for answer in filter(has_pose, placed.values()):
                 self._publishers['pose_stamped'].publish(pose_message(answer))
         if 'markers' in heard:
             lifetime = 1 / setup.parameters.stream_rate + setup.parameters.max_frame_age
-            markers = displays.markers(capture.color.header, outcomes, lifetime)
-            self._publishers['markers'].publish(markers)
+            self._publishers['markers'].publish(_markers(frames, capture, outcomes, lifetime))
         if 'debug_image' in heard:
-            drawing = partial(displays.debug_image, capture, box, outcomes)
+            drawing = partial(displays.debug_image, capture, box, outcomes, toolbox.tasks)
             self._publishers['debug_image'].publish(await engine.run_when_idle(drawing))
+
+
+def _markers(
+    frames: RobotFrames, capture: Capture, outcomes: dict[str, Outcome], lifetime: float
+) -> MarkerArray:
+    """Without the transform only the captions are left, and they stay in the camera's frame."""
+    target, header, camera = frames.target(), capture.color.header, Motion.of()
+    with suppress(NoTransform):
+        camera = frames.motion(target, capture.color)
+        header = Header(stamp=header.stamp, frame_id=target.frame_id or header.frame_id)
+    placed = frames.place_now([*outcomes.values()], target, capture.color)
+    return displays.markers(header, camera, dict(zip(outcomes, placed, strict=True)), lifetime)
 
 
 def _newest(camera: CameraInput) -> Capture:
@@ -109,15 +131,13 @@ def _newest(camera: CameraInput) -> Capture:
     return camera.feed.newest(Needs(Depth.PREFERRED), time.monotonic_ns())
 
 
-def _question(setup: Configured, kind: str, box: Box | None) -> Question:
-    tasks = setup.toolbox.tasks
+def _question(toolbox: Toolbox, parameters: Parameters, kind: str, box: Box | None) -> Question:
+    tasks = toolbox.tasks
     # One that isn't loaded is an error for every kind: it may be meant for this one.
-    named = (
-        n for n in setup.parameters.stream_tasks if n not in tasks or tasks[n].info.kind == kind
-    )
+    named = (n for n in parameters.stream_tasks if n not in tasks or tasks[n].info.kind == kind)
     return Question(next(named, ''), box if KINDS[kind].takes_box else None, kind=kind)
 
 
-def _outcome(setup: Configured, capture: Capture, question: Question) -> Outcome:
-    needs = attempt(setup.toolbox.needs, question)
-    return Choice(capture, [needs]).answers(setup.toolbox, [question])[0]
+def _outcome(toolbox: Toolbox, capture: Capture, question: Question) -> Outcome:
+    needs = attempt(toolbox.needs, question)
+    return Choice(capture, [needs]).answers(toolbox, [question])[0]

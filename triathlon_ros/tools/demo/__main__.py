@@ -18,13 +18,15 @@ from PIL.Image import Image
 from rclpy.node import Node
 
 from triathlon_ros.camera.bag import CameraBag
+from triathlon_ros.camera.capture import Capture
 from triathlon_ros.errors import BadInput, TriathlonError
-from triathlon_ros.frames.decoding import decode_color
+from triathlon_ros.frames.frame import Frame
 from triathlon_ros.frames.pairing import HISTORY
 from triathlon_ros.frames.stamps import SECOND, stamp_of
 from triathlon_ros.ros.conversions import time_from
 from triathlon_ros.ros.standalone import standalone_node
-from triathlon_ros.tasks.catalog import NAMED
+from triathlon_ros.tasks.catalog import NAMED, find_task
+from triathlon_ros.tasks.task_file import read_task
 from triathlon_ros.tools.demo import picture
 from triathlon_ros.tools.demo.asking import Exchange
 from triathlon_ros.tools.demo.shots import Question, labelled_shots, unlabelled_shots
@@ -43,7 +45,7 @@ ABOUT_A_BAG = [
     Question('detect'),
 ]
 
-Round = tuple[str, np.ndarray, list[Exchange]]  # a title, the colour image, and the answers
+Round = tuple[str, Frame, list[Exchange]]  # a title, the frame, and the answers
 
 
 def main() -> int:
@@ -53,7 +55,7 @@ def main() -> int:
     args = parser.parse_args()
     bag = CameraBag(args.bag) if args.bag else None
     tiles: list[Image] = []
-    answered = False
+    answered, tasks = False, {name: read_task(find_task(name)) for name in NAMED}
     with ExitStack() as stack:
         print('starting the node...', file=sys.stderr)
         # Each frame is sent once, and must outlast a round of questions on a slow machine.
@@ -63,11 +65,11 @@ def main() -> int:
         print(server.log, file=sys.stderr)
         node = stack.enter_context(standalone_node('demo', namespace=NAMESPACE))
         caller = stack.enter_context(Caller(node, f'{NAMESPACE}/triathlon'))
-        for title, color, exchanges in _bag(node, caller, bag) if bag else _shots(node, caller):
+        for title, frame, exchanges in _bag(node, caller, bag) if bag else _shots(node, caller):
             print(title, *exchanges, sep='\n', flush=True)
             answered |= any(exchange.reply.modality for exchange in exchanges)
             if len(tiles) < TILES:
-                tiles.append(picture.tile(title, color, exchanges))
+                tiles.append(picture.tile(title, frame, exchanges, tasks))
     if bag and bag.loss:
         print(bag.loss, file=sys.stderr)
     args.out.parent.mkdir(parents=True, exist_ok=True)
@@ -87,13 +89,14 @@ def _shots(node: Node, caller: Caller) -> Iterator[Round]:
             player.wait_for_delivery()
             now = time_from(frame.stamp)
             exchanges = [Exchange.ask(caller, each, not_before=now) for each in shot.questions]
-            yield shot.title, frame.color, exchanges
+            yield shot.title, frame, exchanges
 
 
 def _bag(node: Node, caller: Caller, bag: CameraBag) -> Iterator[Round]:
     """A round of questions for each second of the bag, and one at its end."""
     player = BagPlayer(node, NAMESPACE, bag)
     colors: deque[Any] = deque(maxlen=HISTORY)
+    latest: dict[str, Any] = {}
 
     def ask() -> Round:
         player.wait_for_delivery()
@@ -101,15 +104,16 @@ def _bag(node: Node, caller: Caller, bag: CameraBag) -> Iterator[Round]:
         used = [stamp_of(exchange.reply) for exchange in exchanges if exchange.reply.modality]
         image = next((image for image in colors if [stamp_of(image)] == used[:1]), colors[-1])
         try:
-            color = decode_color(image)
+            frame = Capture(image, color_info=latest.get('color/camera_info')).frame()
         except BadInput:
-            color = np.zeros((3, 4, 3), np.uint8)
-        return f'stamp {stamp_of(image) / SECOND:.3f}', color, exchanges
+            frame = Frame(np.zeros((3, 4, 3), np.uint8))
+        return f'stamp {stamp_of(image) / SECOND:.3f}', frame, exchanges
 
     with player:
         player.wait_for_listener()
         due = time.monotonic() + 1
         for name, message in player.play():
+            latest[name] = message
             if name == 'color/image':
                 colors.append(message)
             if colors and time.monotonic() > due:

@@ -12,7 +12,7 @@ import numpy as np
 from triathlon_ros.evaluation.labels import POSE_LIMIT
 from triathlon_ros.frames.rotations import angle_between, from_quaternion
 from triathlon_ros.msg import Status
-from triathlon_ros.ros.conversions import outcome_from, roi_message
+from triathlon_ros.ros.conversions import outcome_from, roi_message, xyz
 from triathlon_ros.ros.node.displays import caption
 from triathlon_ros.tasks.answer import Answer, Outcome
 from triathlon_ros.tools.demo.shots import Question
@@ -57,6 +57,14 @@ class Exchange:
         return math.degrees(angle_between(rotation, truth.rotation))
 
     @property
+    def origin_error(self) -> float | None:
+        """Millimetres from the truth."""
+        truth = self.question.truth
+        if self.rotation is None or not self.reply.has_pose or not truth or truth.origin is None:
+            return None
+        return 1000 * math.dist(xyz(self.reply.pose.position), truth.origin)
+
+    @property
     def is_right(self) -> bool | None:
         if self.question.truth is None or not self.is_ok:
             return None
@@ -67,9 +75,11 @@ class Exchange:
         text = caption(self.outcome)
         if self.rotation is not None:
             text += f', within {math.degrees(self.reply.orientation_error):.0f} deg'
+            text += f', {1000 * self.reply.position_error:.0f} mm' if self.reply.has_pose else ''
         if truth := self.question.truth:
-            off = '' if self.rotation_error is None else f', {self.rotation_error:.0f} deg off'
-            text += f' (truth: {truth.label}{off})'
+            errors = (self.rotation_error, 'deg'), (self.origin_error, 'mm')
+            off = ''.join(f', {error:.0f} {unit}' for error, unit in errors if error is not None)
+            text += f' (truth: {truth.label}{off and off + " off"})'
         return text
 
     def __str__(self) -> str:

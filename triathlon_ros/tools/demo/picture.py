@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from triathlon_ros.frames.frame import Box
+from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.ros.node.displays import draw_answer, draw_box
+from triathlon_ros.tasks.task import Task
 from triathlon_ros.tools.demo.asking import Exchange
 
 WIDTH, HEIGHT, LINE, MAX_LINES, COLUMNS = 480, 360, 22, 6, 3
 INK = {True: '#6ee787', False: '#ff8a80', None: '#ffe082'}  # right, wrong, neither
 
 
-def tile(title: str, color: np.ndarray, exchanges: Sequence[Exchange]) -> Image.Image:
+def tile(
+    title: str, frame: Frame, exchanges: Sequence[Exchange], tasks: Mapping[str, Task]
+) -> Image.Image:
+    color = frame.color
     photo = ImageOps.contain(Image.fromarray(color), (WIDTH - 4, HEIGHT))
     scale = photo.width / color.shape[1]
     canvas = Image.new('RGB', (WIDTH, HEIGHT + LINE * MAX_LINES + 12), '#15181c')
@@ -27,7 +30,7 @@ def tile(title: str, color: np.ndarray, exchanges: Sequence[Exchange]) -> Image.
         caption = f'{number}  {question.task or question.kind}: {exchange.caption()}'
         draw.text((6, HEIGHT + 4 + LINE * number), caption, ink, font)
         box = (question.box or Box(0, 0, *color.shape[1::-1])).scaled(scale, scale)
-        draw_answer(draw, exchange.outcome, box, scale)
+        draw_answer(draw, exchange.outcome, box, scale, frame.intrinsics, tasks)
         if question.box is None:
             continue
         draw_box(draw, box, ink)

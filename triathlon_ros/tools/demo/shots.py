@@ -25,6 +25,7 @@ HEADINGS = range(20, 360, 60)
 class Truth:
     label: str
     rotation: np.ndarray | None = None
+    origin: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -71,8 +72,10 @@ def unlabelled_shots() -> list[Shot]:
 
     shots = []
     for degrees in HEADINGS:
-        frame, box, rotation = with_tugboat(shot.frame, math.radians(degrees))
-        pose = Question('pose', box, 'tugboat', Truth('tugboat', rotation))
+        frame, box, placed = with_tugboat(shot.frame, math.radians(degrees))
+        pose = Question(
+            'pose', box, 'tugboat', Truth('tugboat', placed.rotation, placed.translation)
+        )
         title = f'A motorcycle (Middlebury), and a rendered tugboat at {degrees} deg'
         shots.append(Shot(title, frame, [*shot.questions[:-1], pose]))
     return shots
@@ -98,4 +101,7 @@ def _spaced(samples: list[Sample], count: int) -> list[Sample]:
 
 
 def _about(kind: str, samples: list[Sample], frame: Frame) -> list[Question]:
-    return [Question(kind, s.box_in(frame), truth=Truth(s.label, s.rotation)) for s in samples]
+    return [
+        Question(kind, s.box_in(frame), truth=Truth(s.label, s.rotation, s.translation))
+        for s in samples
+    ]

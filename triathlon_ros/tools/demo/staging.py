@@ -20,8 +20,8 @@ ROOM_CAMERA, ROOM_SIZE = Intrinsics(525, 525, 319.5, 239.5), (640, 480)
 OAK, WALNUT = (178, 134, 88), (104, 70, 46)
 
 
-def with_tugboat(frame: Frame, heading: float) -> tuple[Frame, Box, np.ndarray]:
-    """The frame, the boat's box and its rotation. `heading` is in radians."""
+def with_tugboat(frame: Frame, heading: float) -> tuple[Frame, Box, Placement]:
+    """The frame, the boat's box and its pose. `heading` is in radians."""
     camera = frame.intrinsics
     assert camera is not None
     spot = Box(PLACE[0] * frame.size[0], PLACE[1] * frame.size[1], 1, 1)
@@ -32,7 +32,7 @@ def with_tugboat(frame: Frame, heading: float) -> tuple[Frame, Box, np.ndarray]:
     return (
         render(frame, placement, Light())[0],
         placement.box(camera).clipped(*frame.size),
-        rotation,
+        placement,
     )
 
 
