@@ -33,6 +33,12 @@ def test_each_section_reports_ratios_of_its_own_times(cli, monkeypatch):
             'six 224 px passes in PyTorch',
             'a round at 160x120, p50',
         ),
+        (
+            node,
+            'its speed, over three calls',
+            'a round at 160x120, p50',
+            'a round at 160x120 through perceive, p50',
+        ),
         (training, 'time of bat, over finetune', 'bat', 'finetune'),
     ]:
         expected = figures[above]['value'] / figures[below]['value']

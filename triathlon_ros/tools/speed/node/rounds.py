@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import statistics
 import time
+from typing import Any
 
 import numpy as np
 
 from triathlon_ros.errors import TriathlonError
 from triathlon_ros.frames.stamps import stamp_of
+from triathlon_ros.msg import Question
 from triathlon_ros.ros.conversions import roi_message, time_from
+from triathlon_ros.srv import Perceive
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.toolbox import Toolbox
 from triathlon_ros.tools.harness.caller import Caller
@@ -36,10 +39,23 @@ class Round:
 
     def ask(self) -> None:
         for kind in subjects.SERVED:
-            fields = {} if kind == 'scene' else {'roi': self._roi}
-            reply = self._caller.ask(kind, not_before=time_from(self._stamp), **fields)
-            if stamp_of(reply) != self._stamp or reply.modality == 'hallucinated':
-                raise TriathlonError(f'the node did not use the frame: {reply.status.message}')
+            fields = self._about(kind)
+            self._check(self._caller.ask(kind, not_before=time_from(self._stamp), **fields))
+
+    def perceive(self) -> None:
+        """The same questions in one call."""
+        questions = [Question(kind=kind, **self._about(kind)) for kind in subjects.SERVED]
+        now = time_from(self._stamp)
+        reply = self._caller.call(Perceive, 'perceive', questions=questions, not_before=now)
+        for answer in reply.answers or [reply]:
+            self._check(answer)
+
+    def _about(self, kind: str) -> dict[str, Any]:
+        return {} if kind == 'scene' else {'roi': self._roi}
+
+    def _check(self, reply: Any) -> None:
+        if stamp_of(reply) != self._stamp or reply.modality == 'hallucinated':
+            raise TriathlonError(f'the node did not use the frame: {reply.status.message}')
 
 
 def measure(
@@ -54,6 +70,8 @@ def measure(
     contenders: dict[str, Contender] = {name: each.ask for name, each in rounds.items()}
     contenders |= {'passes': lambda: [run() for run in passes], 'peer': peer}
     untimed: dict[str, Contender] = {name: each.show for name, each in rounds.items()}
+    first = next(iter(rounds))
+    contenders['perceive'], untimed['perceive'] = rounds[first].perceive, rounds[first].show
     # The same pause as before a round, since a core that has slept starts slower.
     untimed['passes'] = lambda: time.sleep(0.01)
     times = times_in_turns(contenders, turns, CALLS_A_TURN, untimed)
@@ -67,6 +85,8 @@ def measure(
             for name in rounds
             for rank in (50, 99)
         ),
+        Figure(f'a round at {first} through perceive, p50', medians['perceive'], 'ms'),
+        Figure('its speed, over three calls', smallest / medians['perceive'], 'x'),
         Figure("a round's passes alone", medians['passes'], 'ms'),
         Figure('six 224 px passes in PyTorch', 6 * medians['peer'], 'ms'),
         Figure('speed of a round, over those', 6 * medians['peer'] / smallest, 'x', at_least=4),
