@@ -40,7 +40,8 @@ def answer_facts(outcome: Answer | Exception) -> dict[str, Any]:
 
 def _pose_facts(pose: Pose) -> dict[str, Any]:
     # JSON has no infinity.
-    return asdict(pose) | ({} if pose.origin else {'position_error': None, 'fit': None})
+    error = pose.position_error if math.isfinite(pose.position_error) else None
+    return asdict(pose) | {'position_error': error}
 
 
 def _detection_facts(detection: Detection) -> dict[str, Any]:
