@@ -2,18 +2,25 @@
 
 import json
 import math
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
+from geometry_msgs.msg import PoseStamped
+from sensor_msgs.msg import Image
 from std_msgs.msg import Header
 from visualization_msgs.msg import Marker
 
+from support import wire
+from support.live import Robot, listening, now, streaming
 from triathlon_ros import Answer, Box, Detection, Hypothesis, Pose, Question
 from triathlon_ros.cli.output import answer_facts, answer_text
 from triathlon_ros.errors import BadInput, NoFrame
+from triathlon_ros.frames.decoding import decode_color
 from triathlon_ros.frames.motion import Motion
 from triathlon_ros.msg import Result
+from triathlon_ros.rendering.tugboat import tugboat
+from triathlon_ros.ros.client import TriathlonClient
 from triathlon_ros.ros.conversions import answer_message, outcome_from, recast, time_from, xyz, xyzw
 from triathlon_ros.ros.messages import has_pose, pose_message
 from triathlon_ros.ros.node import displays
@@ -121,3 +128,31 @@ def test_the_relay_gives_the_box_the_covariance_and_pixels_in_the_camera_s_frame
     sigmas = np.sqrt(placed.covariance.reshape(6, 6).diagonal())
     assert sigmas == pytest.approx([0.025] * 3 + [0.05] * 3)
     assert relay.detections_2d(result).header.frame_id == 'camera'
+
+
+def test_a_taught_mesh_is_served_published_and_outlined(node, cli, tmp_path):
+    pytest.importorskip('embreex')
+    from triathlon_ros.tools.demo.staging import room
+
+    (frame, box), file = room(), tmp_path / 'boats.safetensors'
+    frame = replace(frame, frame_id='camera')
+    tugboat().export(tmp_path / 'boat.ply')
+    assert cli('teach', tmp_path / 'boat.ply', '--kind', 'pose', '--out', file)[0] == 0
+    with (
+        Robot(node, tasks=[file], stream_box=list(astuple(box))) as robot,
+        robot.player() as player,
+        TriathlonClient(node, f'{robot.namespace}/triathlon', 20) as client,
+    ):
+        pose = client.estimate_pose(box, frame=frame, label='boat').pose
+        player.wait_for_listener()
+        with streaming(player, lambda: wire.camera(now(frame)), period=0.2):
+            with listening(robot, 'pose_stamped', PoseStamped) as take:
+                published = xyz(take().pose.position)
+            with listening(robot, 'debug_image', Image) as take:
+                picture = decode_color(take())
+    assert pose.mesh_size == pytest.approx((0.19, 0.088, 0.115), abs=0.005)
+    assert pose.fit > 0.8 and 0 < pose.position_error < 0.03
+    assert math.dist(published, pose.origin) < 0.003 < 0.03 < math.dist(published, pose.position)
+    rows, columns = np.nonzero((picture == displays.MESH_INK).all(axis=2))
+    drawn = columns.min(), rows.min(), np.ptp(columns), np.ptp(rows)
+    assert drawn == pytest.approx(astuple(box), abs=6)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from triathlon_ros.engines import onnx_engine
-from triathlon_ros.tools.speed import cpu_passes, training_step
+from triathlon_ros.tools.speed import cpu_passes, poses, training_step
 from triathlon_ros.tools.speed.node import rounds
 
 
@@ -46,3 +46,16 @@ def test_each_section_reports_ratios_of_its_own_times(cli, monkeypatch):
     assert (
         node['resident']['value'] < node['resident with a dedicated fp32 session a stream']['value']
     )
+
+
+def test_the_pose_section_times_poses_that_are_right(cli, monkeypatch):
+    pytest.importorskip('embreex')
+    monkeypatch.setattr(poses, 'MESHES', 3)
+    monkeypatch.setattr(poses, 'IN_A_SCENE', 3)
+    code, out, errors = cli('speed', '--json', '--turns', 1, '--device', 'cpu', '--only', 'pose')
+    assert code == 0, errors
+    figures = {figure['name']: figure['value'] for figure in json.loads(out)['pose']}
+    ratio = figures['a pose among 3 meshes, without a label'] / figures[poses.LABELLED]
+    assert figures['time without a label, over with'] == pytest.approx(ratio, rel=0.01)
+    assert figures[f'{poses.LABELLED}: right'] > 50
+    assert (poses.PEER in figures) != ('Open3D is left out' in errors)

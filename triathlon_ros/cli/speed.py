@@ -14,7 +14,11 @@ from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.toolbox import Toolbox
 from triathlon_ros.tools.speed.report import Figure, machine
 
-SECTIONS = ('passes', 'tasks', 'detection', 'node', 'training')
+SECTIONS = ('passes', 'tasks', 'detection', 'pose', 'node', 'training')
+NEEDS = {
+    'node': (('rclpy', 'triathlon_ros.srv'), 'ROS 2, and the built package sourced'),
+    'pose': (('embreex',), 'embreex, from the extra [speed], to render its scenes'),
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,13 +38,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     device, sections = resolve_device(args.device), list(dict.fromkeys(args.only or SECTIONS))
-    if 'node' in sections and not all(
-        map(importlib.util.find_spec, ('rclpy', 'triathlon_ros.srv'))
-    ):
-        if args.only:
-            raise BadInput('the section node needs ROS 2, and the built package sourced')
-        print('ROS 2 is not sourced, so the section node is left out', file=sys.stderr)
-        sections.remove('node')
+    for section, (modules, need) in NEEDS.items():
+        if section in sections and not all(map(importlib.util.find_spec, modules)):
+            if args.only:
+                raise BadInput(f'the section {section} needs {need}')
+            print(f'the section {section} is left out: it needs {need}', file=sys.stderr)
+            sections.remove(section)
     facts = {'machine': machine(device), 'turns': args.turns}
     if not args.json:
         print(facts['machine'], flush=True)
@@ -79,6 +82,10 @@ def _measure(section: str, args: argparse.Namespace, device: str) -> list[Figure
         return figures + (many_tasks.measure(args.backbone) if device == 'cpu' else [])
     if section == 'detection':
         return cpu_passes.detecting(Toolbox('detect', device, args.backbone), args.turns)
+    if section == 'pose':
+        from triathlon_ros.tools.speed import poses
+
+        return poses.measure(args.backbone, device, args.turns)
     if section == 'training':
         return training_step.measure(load_backbone(args.backbone), args.turns, device)
     from triathlon_ros.tools.speed.node import served
