@@ -103,7 +103,7 @@ def test_a_python_that_lacks_a_requirement_is_named(tmp_path, program, missing, 
 
 @pytest.mark.parametrize(
     ('source', 'expected'),
-    [('data', 'deg off'), ('nothing', '(truth: tugboat, '), ('bag', 'stamp 1700000000.300')],
+    [('data', 'deg off'), ('nothing', ' off)'), ('bag', 'stamp 1700000000.300')],
 )
 def test_the_demo(request, tmp_path, source, expected):
     data = request.getfixturevalue('data') if source == 'data' else tmp_path

@@ -78,8 +78,9 @@ class Exchange:
             text += f', {1000 * self.reply.position_error:.0f} mm' if self.reply.has_pose else ''
         if truth := self.question.truth:
             errors = (self.rotation_error, 'deg'), (self.origin_error, 'mm')
-            off = ''.join(f', {error:.0f} {unit}' for error, unit in errors if error is not None)
-            text += f' (truth: {truth.label}{off and off + " off"})'
+            off = ', '.join(f'{error:.0f} {unit}' for error, unit in errors if error is not None)
+            is_named = off and self.reply.hypotheses[0].label == truth.label
+            text += f' (truth: {off} off)' if is_named else f' (truth: {truth.label})'
         return text
 
     def __str__(self) -> str:

@@ -14,7 +14,8 @@ from triathlon_ros.frames.motion import Motion
 from triathlon_ros.geometry.surface import Surface
 from triathlon_ros.geometry.view import View
 
-VOXEL = 0.005
+# Metres. Of 5, 7, 10 and 14 mm, this gives it the most right poses here. Coarser is quicker.
+VOXEL = 0.007
 # Diameters from the middle of the box's points. Further ones would only slow it down.
 REACH = 0.6
 
