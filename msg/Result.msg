@@ -15,6 +15,7 @@ bool has_pose                         # the mesh was fitted to depth; the next t
 geometry_msgs/Pose pose               # of the mesh's own origin and axes, in the header's frame
 float32 position_error                # metres; 90% of origins are closer than this
 float32 fit                           # 0 to 1: the share of the surface in view that depth confirms
+bool task_has_meshes                  # without any, has_pose is never true
 geometry_msgs/Point mesh_center       # of the box around the mesh, in the mesh's own frame
-geometry_msgs/Vector3 mesh_size       # that box's sides in metres; all zero if the task keeps no mesh
+geometry_msgs/Vector3 mesh_size       # that box's sides in metres; all zero if the label has no mesh
 string image_frame                    # the image's frame_id, whatever frame the answer is in

@@ -74,10 +74,11 @@ class TaskRunner:
         return Needs(depth, kind.needs_intrinsics)
 
     def with_mesh_box(self, answer: Answer) -> Answer:
-        if not (answer.pose and answer.hypotheses):
+        if not (answer.pose and answer.hypotheses and self.task.surfaces):
             return answer
         center, size = self._mesh_boxes.get(answer.hypotheses[0].label, (None, None))
-        return replace(answer, pose=replace(answer.pose, mesh_center=center, mesh_size=size))
+        pose = replace(answer.pose, task_has_meshes=True, mesh_center=center, mesh_size=size)
+        return replace(answer, pose=pose)
 
     @cached_property
     def _mesh_boxes(self) -> dict[str, tuple[Point, Point]]:

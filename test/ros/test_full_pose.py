@@ -30,7 +30,7 @@ from triathlon_ros.srv import EstimatePose
 
 HALF = math.sqrt(0.5)
 ABOUT_X, ABOUT_Z = (HALF, 0, 0, HALF), (0, 0, HALF, HALF)
-POSE = Pose(ABOUT_X, 0.125, (0, 0, 0.75), (0.25, 0, 1), 0.0625, 0.5, (0, 0.5, 0), (1, 2, 3))
+POSE = Pose(ABOUT_X, 0.125, (0, 0, 0.75), (0.25, 0, 1), 0.0625, 0.5, True, (0, 0.5, 0), (1, 2, 3))
 UNFITTED = replace(POSE, origin=None, position_error=math.inf, fit=0.0)
 DUCK = Answer('pose', 'rgb', 5, 'camera', (Hypothesis('duck', 0.75),), pose=POSE)
 FOUND = Answer(
@@ -65,7 +65,7 @@ def test_the_command_line_shows_it_in_text_and_in_valid_json():
 
 def test_a_pose_message_has_one_meaning_for_one_task():
     assert xyz(pose_message(DUCK).pose.position) == POSE.origin
-    unfitted = replace(DUCK, pose=UNFITTED)
+    unfitted = replace(DUCK, pose=replace(UNFITTED, mesh_center=None, mesh_size=None))
     assert not has_pose(unfitted)
     with pytest.raises(BadInput):
         pose_message(unfitted)
@@ -151,7 +151,7 @@ def test_a_taught_mesh_is_served_published_and_outlined(node, cli, tmp_path):
             with listening(robot, 'debug_image', Image) as take:
                 picture = decode_color(take())
     assert pose.mesh_size == pytest.approx((0.19, 0.088, 0.115), abs=0.005)
-    assert pose.fit > 0.8 and 0 < pose.position_error < 0.03
+    assert pose.task_has_meshes and pose.fit > 0.8 and 0 < pose.position_error < 0.03
     assert math.dist(published, pose.origin) < 0.003 < 0.03 < math.dist(published, pose.position)
     rows, columns = np.nonzero((picture == displays.MESH_INK).all(axis=2))
     drawn = columns.min(), rows.min(), np.ptp(columns), np.ptp(rows)

@@ -137,6 +137,7 @@ def _fill_pose(message: msg.Answer, pose: Pose) -> None:
     message.has_orientation, message.orientation_error = True, float(pose.orientation_error)
     message.orientation = from_xyz(Quaternion, pose.orientation)
     _place(message, pose.position)
+    message.task_has_meshes = pose.task_has_meshes
     if pose.origin:
         message.has_pose, message.pose = True, pose_at(pose.origin, pose.orientation)
         message.position_error, message.fit = float(pose.position_error), float(pose.fit)
@@ -152,7 +153,7 @@ def _pose_from(message: msg.Answer) -> Pose:
         pose = replace(pose, origin=origin, position_error=message.position_error, fit=message.fit)
     if any(size := xyz(message.mesh_size)):
         pose = replace(pose, mesh_center=xyz(message.mesh_center), mesh_size=size)
-    return pose
+    return replace(pose, task_has_meshes=message.task_has_meshes)
 
 
 def _detection_message(found: Detection, box_task: str, header: Header) -> msg.Detection:

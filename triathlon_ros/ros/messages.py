@@ -76,4 +76,4 @@ def mesh_box(pose: Pose) -> tuple[PoseMessage, Vector3] | None:
 
 def _place_of(pose: Pose) -> Point | None:
     # One task has one meaning: the surface never stands in for an origin that wasn't fitted.
-    return pose.origin or (None if pose.mesh_size else pose.position)
+    return pose.origin or (None if pose.task_has_meshes else pose.position)

@@ -28,7 +28,8 @@ class Pose:
     origin: Point | None = None  # the mesh's own, in metres; None unless it was fitted to depth
     position_error: float = math.inf  # metres; 90% of origins are closer than this
     fit: float = 0.0  # 0..1: the share of the surface in view that depth confirms
-    # The middle and the sides of the box around the mesh, in its own frame, if the task keeps one.
+    task_has_meshes: bool = False  # without any, there is never an origin
+    # The middle and the sides of the box around the mesh, in its own frame, if the label has one.
     mesh_center: Point | None = None
     mesh_size: Point | None = None
 
