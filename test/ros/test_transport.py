@@ -17,7 +17,7 @@ from triathlon_ros.camera.presets import INPUTS, PRESETS
 from triathlon_ros.frames.registration import Transform, register
 from triathlon_ros.frames.stamps import stamp_of
 from triathlon_ros.ros.conversions import SERVICES, status_name, time_from
-from triathlon_ros.ros.fastdds import PROFILE_VARIABLES, image_sockets
+from triathlon_ros.ros.fastdds import PROFILE_VARIABLES, buffer_advice, image_sockets
 from triathlon_ros.ros.messages import frame_message
 from triathlon_ros.tools.harness.player import Player
 
@@ -271,3 +271,10 @@ def test_a_users_own_fast_dds_settings_are_left_alone(monkeypatch, variable):
     before = dict(os.environ)
     with image_sockets([['/color']]):
         assert os.environ == before
+
+
+@pytest.mark.parametrize(('limit', 'is_small'), [(212992, True), (4194304, False)])
+def test_a_small_limit_on_sockets_is_named_with_its_remedy(monkeypatch, tmp_path, limit, is_small):
+    (tmp_path / 'rmem_max').write_text(f'{limit}\n')
+    monkeypatch.setattr('triathlon_ros.ros.fastdds.KERNEL_LIMIT', tmp_path / 'rmem_max')
+    assert ('sysctl -w net.core.rmem_max=' in buffer_advice()) == is_small
