@@ -45,10 +45,10 @@ def listen(seconds: float) -> Heard:
     return heard
 
 
-def color_images(
+def newest_color_images(
     topics: dict[str, str], settings: FeedSettings
 ) -> Iterator[tuple[Arrival, CameraFeed]]:
-    """Colour images of a live camera, each once its depth has had time to come."""
+    """The newest image whose depth has had time to come. What a slow caller misses is dropped."""
     feed, waiting = CameraFeed(settings), deque[Arrival](maxlen=HISTORY)
     feed.advertised, last = frozenset(topics), time.monotonic()
 
