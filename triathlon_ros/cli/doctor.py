@@ -41,9 +41,10 @@ def run(args: argparse.Namespace) -> int:
     if importlib.util.find_spec('rclpy') is None:
         raise BadInput('doctor looks at a live ROS 2 system; source your ROS setup first')
     from triathlon_ros.ros.fastdds import buffer_advice
-    from triathlon_ros.ros.listening import listen
+    from triathlon_ros.ros.listening import listen, listening_node
 
-    heard = listen(args.seconds)
+    with listening_node() as node:
+        heard = listen(node, args.seconds)
     print('\n'.join(heard.overview()))
     topics = choose_topics(heard.last_images(), heard.infos, args.color_topic, args.depth_topic)
     # The backbone tells depth in a wrong unit. Without it, the other checks are still made.

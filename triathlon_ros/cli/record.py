@@ -92,14 +92,15 @@ def _live(args: argparse.Namespace) -> Images:
     if importlib.util.find_spec('rclpy') is None:
         raise BadInput('a live camera needs ROS 2: source your ROS setup, or give a bag')
     from triathlon_ros.camera.survey import choose_topics
-    from triathlon_ros.ros.listening import listen, newest_color_images
+    from triathlon_ros.ros.listening import listen, listening_node, newest_color_images
 
-    heard = listen(2.0)
-    topics = choose_topics(heard.last_images(), heard.infos, args.color_topic, args.depth_topic)
-    _announce(topics)
-    start = 'Start with the object in the box, which then follows it. ' * bool(args.box)
-    print(f'{start}Move the camera or the object. Ctrl-C ends the take.', file=sys.stderr)
-    yield from newest_color_images(topics, options.feed_settings(args, topics))
+    with listening_node() as node:
+        heard = listen(node, 2.0)
+        topics = choose_topics(heard.last_images(), heard.infos, args.color_topic, args.depth_topic)
+        _announce(topics)
+        start = 'Start with the object in the box, which then follows it. ' * bool(args.box)
+        print(f'{start}Move the camera or the object. Ctrl-C ends the take.', file=sys.stderr)
+        yield from newest_color_images(node, topics, options.feed_settings(args, topics))
 
 
 def _announce(topics: dict[str, str]) -> None:

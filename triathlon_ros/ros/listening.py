@@ -6,6 +6,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from rclpy.node import Node
@@ -25,28 +26,35 @@ DISCOVERY = 8.0
 TYPES = dict(zip((*IMAGE_TYPES, INFO_TYPE), (Image, CompressedImage, CameraInfo), strict=True))
 
 
-def listen(seconds: float) -> Heard:
+@contextmanager
+def listening_node() -> Iterator[Node]:
+    """Keep to one: a node made just after another has gone can take many seconds to be found."""
+    with image_sockets(), standalone_node(f'triathlon_listener_{os.getpid()}') as node:
+        yield node
+
+
+def listen(node: Node, seconds: float) -> Heard:
     """For `seconds` from the first image."""
     heard, subscriptions, found = Heard(), {}, False
-    with image_sockets(), standalone_node(f'triathlon_doctor_{os.getpid()}', spin=False) as node:
-        end = time.monotonic() + DISCOVERY
-        while (now := time.monotonic()) < end:
-            if not found and heard.last_images():
-                found, end = True, now + seconds
-            for topic, kind in _camera_topics(node).items():
-                if topic not in subscriptions:
-                    is_info = kind is CameraInfo
-                    seen = (heard.infos if is_info else heard.images)[topic] = deque(maxlen=HISTORY)
-                    keep = _keeper(node, seen)
-                    subscriptions[topic] = MatchingSubscription(node, kind, topic, keep, is_info)
-                subscriptions[topic].follow()
-            while time.monotonic() < now + 0.25:
-                node.executor.spin_once(0.05)
+    end = time.monotonic() + DISCOVERY
+    while (now := time.monotonic()) < end:
+        if not found and heard.last_images():
+            found, end = True, now + seconds
+        for topic, kind in _camera_topics(node).items():
+            if topic not in subscriptions:
+                is_info = kind is CameraInfo
+                seen = (heard.infos if is_info else heard.images)[topic] = deque(maxlen=HISTORY)
+                keep = _keeper(node, seen)
+                subscriptions[topic] = MatchingSubscription(node, kind, topic, keep, is_info)
+            subscriptions[topic].follow()
+        time.sleep(0.25)
+    for subscription in subscriptions.values():
+        subscription.close()
     return heard
 
 
 def newest_color_images(
-    topics: dict[str, str], settings: FeedSettings
+    node: Node, topics: dict[str, str], settings: FeedSettings
 ) -> Iterator[tuple[Arrival, CameraFeed]]:
     """The newest image whose depth has had time to come. What a slow caller misses is dropped."""
     feed, waiting = CameraFeed(settings), deque[Arrival](maxlen=HISTORY)
@@ -57,16 +65,15 @@ def newest_color_images(
         if name == 'color/image':
             waiting.append(arrival)
 
-    with standalone_node(f'triathlon_record_{os.getpid()}') as node:
-        subscriptions = subscribe_to_camera(node, topics, keep).values()
-        while time.monotonic() < last + DISCOVERY:
-            time.sleep(PATIENCE / SECOND)
-            for subscription in subscriptions:
-                subscription.follow()
-            due = [each for each in [*waiting] if time.monotonic_ns() - each.arrived > PATIENCE]
-            if due and due[-1].arrived / SECOND > last:
-                last = due[-1].arrived / SECOND
-                yield due[-1], feed
+    subscriptions = subscribe_to_camera(node, topics, keep).values()
+    while time.monotonic() < last + DISCOVERY:
+        time.sleep(PATIENCE / SECOND)
+        for subscription in subscriptions:
+            subscription.follow()
+        due = [each for each in [*waiting] if time.monotonic_ns() - each.arrived > PATIENCE]
+        if due and due[-1].arrived / SECOND > last:
+            last = due[-1].arrived / SECOND
+            yield due[-1], feed
 
 
 def _camera_topics(node: Node) -> dict[str, type]:

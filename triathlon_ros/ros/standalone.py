@@ -14,8 +14,8 @@ from rclpy.signals import SignalHandlerOptions
 
 
 @contextmanager
-def standalone_node(name: str, spin: bool = True, namespace: str = '') -> Iterator[Node]:
-    """With `spin`, a thread runs its callbacks; otherwise the caller spins `node.executor`."""
+def standalone_node(name: str, namespace: str = '') -> Iterator[Node]:
+    """A thread runs its callbacks."""
     context = Context()
     rclpy.init(args=[], context=context, signal_handler_options=SignalHandlerOptions.NO)
     node = Node(name, context=context, namespace=namespace, start_parameter_services=False)
@@ -23,7 +23,7 @@ def standalone_node(name: str, spin: bool = True, namespace: str = '') -> Iterat
     executor.add_node(node)
 
     def run() -> None:
-        while spin and not stop.is_set():
+        while not stop.is_set():
             executor.spin_once(0.2)
 
     thread = threading.Thread(target=run, daemon=True)
