@@ -97,5 +97,8 @@ class Robot(Caller):
     def show(self, player, messages, kind='scene', **fields):
         """Publishes one moment, and asks about exactly that."""
         player.publish(as_ros(messages))
-        stamp = messages['color/image'].header.stamp
-        return self.ask(kind, not_before=time_from(stamp.sec * 10**9 + stamp.nanosec), **fields)
+        stamp, shown = messages['color/image'].header.stamp, time.monotonic()
+        reply = self.ask(kind, not_before=time_from(stamp.sec * 10**9 + stamp.nanosec), **fields)
+        # Any sooner, and the next colour image could rightly pair with this depth.
+        time.sleep(max(shown + 0.03 - time.monotonic(), 0))
+        return reply
