@@ -73,7 +73,7 @@ def _onnxruntime_fault() -> str:
     return (
         f'importing onnxruntime ends Python ({said or signal.strsignal(-trial.returncode)}), so '
         'the node cannot run on the CPU. On a Jetson, choose a power mode that has every core '
-        'online, or another version of onnxruntime; docs/jetson.md has the commands.'
+        'online, or another version of onnxruntime; docs/deployment.md has the commands.'
     )
 
 
