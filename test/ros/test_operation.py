@@ -1,3 +1,4 @@
+import itertools
 import signal
 import subprocess
 import sys
@@ -173,7 +174,8 @@ def test_diagnostics(node, robot, player):
     listener = node.create_subscription(
         DiagnosticArray, '/diagnostics', lambda m: heard.extend(m.status), 10
     )
-    with streaming(player, lambda: wire.camera(now(FRAME), depth_delay=10**7)):
+    scenes = itertools.cycle([FRAME, make_frame(1)])
+    with streaming(player, lambda: wire.camera(now(next(scenes)), depth_delay=10**7)):
         robot.until('OK')
         time.sleep(1)
         values = {pair.key: pair.value for pair in next_status(DiagnosticStatus.OK).values}
@@ -183,4 +185,9 @@ def test_diagnostics(node, robot, player):
     assert figures['skew_s'] == 0.01 and figures['frame_age_s'] < 1
     assert 0.98 < figures['valid_depth_share'] < 1 and 0 < figures['latency_median_s'] < 5
     assert 'camera is running' in next_status(DiagnosticStatus.ERROR).message
+    with streaming(player, lambda: wire.camera(now(FRAME))):
+        eventually(lambda: 'same picture' in next_status(DiagnosticStatus.WARN).message)
+    frozen = wire.camera(now(FRAME))
+    with streaming(player, lambda: frozen):
+        assert 'frozen' in robot.until('STALE_FRAME').status.message
     node.destroy_subscription(listener)

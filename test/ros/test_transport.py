@@ -13,6 +13,7 @@ from support import wire
 from support.live import Robot, as_ros, eventually, now, streaming, unique_namespace
 from support.pictures import make_frame
 from support.tasks import scores
+from triathlon_ros import Toolbox
 from triathlon_ros.camera.presets import INPUTS, PRESETS
 from triathlon_ros.frames.registration import Transform, register
 from triathlon_ros.frames.stamps import stamp_of
@@ -142,14 +143,17 @@ def test_a_frame_that_queued_while_the_node_stood_still_is_stale(robot, player):
     assert status_name(robot.ask('object')) == 'STALE_FRAME'
 
 
-def test_unaligned_depth_is_registered_with_the_transform(node, small_tasks, toolbox):
+def test_unaligned_depth_is_registered_with_the_transform(node, small_tasks):
+    toolbox = Toolbox(small_tasks, 'cpu', check_depth=False)  # This depth is no real lens's.
     # A narrower lens beside the colour camera, under the same frame name.
     lens, values = replace(FRAME.intrinsics, fx=150, fy=150), [0.05, 0, 0, 0, 0, 0, 1]
     depth = register(FRAME.depth, lens, Transform.from_values(values), FRAME.intrinsics, FRAME.size)
     expected = scores(toolbox.classify_scene(replace(FRAME, depth=depth)))
     assert expected != pytest.approx(scores(toolbox.classify_scene(FRAME)), abs=1e-4)
     with (
-        Robot(node, tasks=small_tasks, depth_to_color=','.join(map(str, values))) as robot,
+        Robot(
+            node, tasks=small_tasks, check_depth=False, depth_to_color=','.join(map(str, values))
+        ) as robot,
         robot.player() as player,
     ):
         player.wait_for_listener()

@@ -26,9 +26,10 @@ MIN_CORRELATION = 0.25
 MAX_DARK_SHARE, MAX_FLAT_SHARE = 0.8, 0.88
 MIN_PIXELS, MIN_BOX_PIXELS = 32 * 32, 16 * 16
 # Sigmas: in a network's input, and in the frame, where a small box is enlarged but not blurred.
-MAX_BLUR, SHARP = 3.5, 1.9
+MAX_BLUR, SHARP = 3.2, 1.7
+MIN_SLOPE = 4  # half a grey level a pixel, as Sobel's kernel gives it
 # A sigma that no sharp picture has, once shrunk to this side.
-PLAIN_BLUR, BLUR_SIDE = 1.55, 160
+PLAIN_BLUR, BLUR_SIDE = 1.2, 160
 
 BLANK = 'the image shows no detail: the camera may be covered, dazzled or in the dark'
 COVERED = 'most of the image shows no detail: the camera may be covered, or in the dark'
@@ -116,12 +117,16 @@ class Picture:
 def _blur(grey: np.ndarray) -> float:
     """The sigma of its strongest edges. Blurring a sharp edge flattens it more than a soft one."""
 
-    def slope_after(sigma: float) -> float:
+    def slopes_after(sigma: float) -> np.ndarray:
         smooth = cv2.GaussianBlur(grey, (0, 0), sigma, borderType=cv2.BORDER_REPLICATE)
-        slopes = cv2.magnitude(cv2.Sobel(smooth, -1, 1, 0), cv2.Sobel(smooth, -1, 0, 1))
-        return _strongest(slopes[::2, ::2])
+        return cv2.magnitude(cv2.Sobel(smooth, -1, 1, 0), cv2.Sobel(smooth, -1, 0, 1))
 
-    ratio = (slope_after(1) / max(slope_after(3), 1e-6)) ** 2
+    slopes = slopes_after(1)
+    if slopes.max() < MIN_SLOPE:
+        return 0.0  # A plain surface has no edge to judge by.
+    # Where edges are few, the steepest pixels would take in their flanks, which blurring steepens.
+    on_edges = slopes >= max(_strongest(slopes[::2, ::2]), 0.6 * slopes.max())
+    ratio = (slopes[on_edges].sum() / max(slopes_after(3)[on_edges].sum(), 1e-6)) ** 2
     return math.sqrt(max(9 - ratio, 0) / max(ratio - 1, 1e-3))
 
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import rclpy
 from rclpy.context import Context
+from rclpy.exceptions import InvalidHandle
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
@@ -24,7 +25,9 @@ def standalone_node(name: str, namespace: str = '') -> Iterator[Node]:
 
     def run() -> None:
         while not stop.is_set():
-            executor.spin_once(0.2)
+            # Another thread may destroy a subscription while this one is about to wait for it.
+            with suppress(InvalidHandle):
+                executor.spin_once(0.2)
 
     thread = threading.Thread(target=run, daemon=True)
     thread.start()
