@@ -51,6 +51,8 @@ class TaskRunner:
         colors = [each.spec for each in streams.values() if not each.spec.reads_depth]
         refusal = self.kind.picture_fault(query, colors[0]) if colors else ''
         answer = self.kind.read_out(query, outputs, refusal or self._unfamiliar(features, modality))
+        if seen.checks_depth and (fault := self.kind.depth_fault(query, features, answer)):
+            return self.run(seen.without_depth(fault), question)
         return replace(answer, depth_fault=depth_fault)
 
     def needs(self, question: Question) -> Needs:

@@ -49,6 +49,19 @@ def fed(frames, period=100):
     return feed, (len(frames) - 1) * period * MS
 
 
+@pytest.mark.parametrize(
+    ('age', 'is_frozen'), [(0, True), (3600_000, False)], ids=['camera', 'bag']
+)
+def test_a_camera_that_goes_round_its_buffers_is_frozen_and_a_looping_bag_is_not(age, is_frozen):
+    feed, start = CameraFeed(FeedSettings()), 10**7
+    for step in range(40):
+        frame = make_frame(step % 4, stamp=(start - age + step % 4 * 100) * MS)
+        feed.add(
+            'color/image', wire.color_message(frame), step * 100 * MS, (start + step * 100) * MS
+        )
+    assert bool(check_camera(feed, [Needs(Depth.UNUSED)], lambda: 3900 * MS).problems) == is_frozen
+
+
 def test_one_image_and_stamp_over_and_over_is_stale_until_a_new_one_comes():
     frozen = [make_frame(stamp=5)] * 30
     feed, now = fed(frozen)
@@ -89,6 +102,9 @@ def test_what_a_simulator_may_do_is_served_with_a_warning(
         (572, 572, 0, 0),
         (910, 910, 640, 360),
         (286, 286, 160, 120),
+        (572, 572, 500, 240),
+        (572, 572, 320, 240, (50, -300, 0, 0, 1000)),
+        (572, 572, 320, 240, (-3, 0, 0, 0, 0)),
         (572, 57, 320, 240),
         (572e3, 572e3, 320, 240),
     ],
@@ -107,6 +123,7 @@ def test_impossible_intrinsics_cost_only_what_needs_them(toolbox, values):
     [
         ((64, 64), Intrinsics(300, 300, 170, -90)),
         ((320, 240), Intrinsics(572, 572, 10, 5, cropped=True)),
+        ((200, 150), Intrinsics(572, 572, 21, 131)),
         ((640, 480), Intrinsics(150, 150, 330, 230)),
         ((640, 480), Intrinsics(5000, 5000, 300, 260)),
     ],
@@ -253,9 +270,28 @@ def spoiled(frame):
         'mostly noise': cv2.resize(static, frame.size),
         'covered': covered,
         'no detail': np.where(covered == 14, np.uint8(140), covered),
+        'blurred': cv2.blur(frame.color, (61, 1)),
         'dark': frame.color // 9,
         'blurred|no detail': cv2.GaussianBlur(frame.color, (0, 0), 16),
     }
+
+
+def test_depth_that_vetoes_every_box_is_not_an_empty_room(shipped, rooms):
+    furnished = [
+        room for room in rooms if len(shipped.ask('detect', room, None, 'rgb').detections) > 1
+    ]
+    for room in furnished:
+        assert shipped.detect_objects(room).modality == 'rgbd'
+        answer = shipped.detect_objects(replace(room, depth=np.full_like(room.depth, 2)))
+        assert answer.detections and 'depth shows nothing' in answer.depth_fault
+    assert furnished
+
+
+def test_one_small_thing_on_a_plain_table_is_looked_at(toolbox):
+    table = np.full((480, 640, 3), 200, np.uint8)
+    cv2.circle(table, (320, 240), 16, (180, 30, 30), -1)
+    assert toolbox.classify_object(Frame(table), Box(300, 220, 40, 40)).recognized
+    assert 'no detail' in toolbox.classify_object(Frame(table), Box(100, 220, 40, 40)).refusal
 
 
 def test_a_useless_picture_is_never_an_empty_room(shipped, rooms):

@@ -104,6 +104,16 @@ def test_the_client_gives_the_toolbox_s_answers(client, tasks):
         client.classify_scene(min_score=1, frame=FRAME)
 
 
+def test_a_slip_in_one_call_is_named_and_spares_the_client(client):
+    with pytest.raises(TypeError, match='not_befor'):
+        client.answer(None, [Question('scene')], not_befor=3)
+    with pytest.raises(BadInput, match='not_before'):
+        client.classify_scene(not_before=3.0)
+    with pytest.raises(BadInput, match="can't be sent"):
+        client.load('caf\udce9')
+    assert client.classify_scene(frame=FRAME).recognized
+
+
 def test_the_client_lists_loads_and_unloads(client):
     assert client.tasks['pose'].labels == ['a', 'b', 'c']
     client.unload('detect')

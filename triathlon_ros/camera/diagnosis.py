@@ -9,14 +9,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from triathlon_ros.camera.check import check_camera
-from triathlon_ros.camera.feed import MAX_LEAD, MAX_SKEW, CameraFeed, FeedSettings, rate_of
+from triathlon_ros.camera.feed import MAX_SKEW, CameraFeed, FeedSettings, rate_of
 from triathlon_ros.camera.presets import GENERIC, PRESETS, Preset
 from triathlon_ros.camera.survey import base_topic
 from triathlon_ros.errors import TriathlonError
 from triathlon_ros.frames.decoding import encoding_of, is_compressed
 from triathlon_ros.frames.frame import Frame
 from triathlon_ros.frames.observation import Observation
-from triathlon_ros.frames.pairing import Arrival
+from triathlon_ros.frames.pairing import MAX_LEAD, Arrival
 from triathlon_ros.frames.stamps import SECOND, Message
 from triathlon_ros.tasks.question import Depth, Needs
 

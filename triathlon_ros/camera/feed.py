@@ -10,13 +10,11 @@ from dataclasses import dataclass, field
 from triathlon_ros.camera.capture import Capture, Choice, Rig, choose
 from triathlon_ros.camera.presets import GENERIC
 from triathlon_ros.errors import NoFrame, StaleFrame, TriathlonError
-from triathlon_ros.frames.pairing import HISTORY, PATIENCE, Arrival, Pairing
+from triathlon_ros.frames.pairing import HISTORY, MAX_DELAY, PATIENCE, Arrival, Pairing
 from triathlon_ros.frames.stamps import SECOND, Message, stamp_of
 from triathlon_ros.tasks.question import Depth, Needs
 
 MAX_SKEW = 0.05
-# A stamp within these bounds of its arrival is taken to be on the node's clock.
-MAX_LEAD, MAX_DELAY = SECOND // 10, 5 * SECOND
 # A not_before this far ahead may be a wait on the node's clock, not a time on the camera's.
 MAX_WAIT = 120 * SECOND
 # Depth is lost once no pair has come for this long: more than one dropped frame takes at 6 Hz.
@@ -54,6 +52,7 @@ class CameraFeed:
         self._pairing = Pairing(round(settings.max_skew * SECOND), history)
         self._infos: dict[str, Message] = {}
         self._lock = threading.Lock()
+        self._was_on_time: set[str] = set()
         self._last: Capture | None = None
         # The inputs that are known to have a publisher.
         self.advertised: frozenset[str] = frozenset()
@@ -62,6 +61,8 @@ class CameraFeed:
         """Keep a message of the input `name`."""
         arrival = Arrival(message, stamp_of(message), now, node_time)
         with self._lock:
+            if node_time and arrival.is_on_node_clock:
+                self._was_on_time.add(name)
             if name == 'color/image':
                 arrival = self._pairing.add_color(arrival)
             elif name == 'depth/image':
@@ -126,6 +127,13 @@ class CameraFeed:
             topic, last = self._settings.topics[name], arrivals[-REPEATS:]
             if last and not last[-1].stamp:
                 found.append(f'{topic} is stamped zero, so images are paired by arrival')
+            elif (
+                name in self._was_on_time
+                and last
+                and last[-1].node_time - last[-1].stamp > MAX_DELAY
+            ):
+                lag = (last[-1].node_time - last[-1].stamp) / SECOND
+                found.append(f'{topic} has fallen {lag:.0f} s behind, or its clock has')
             if len(last) < REPEATS or last[-1].repeated:
                 continue
             if all(each.has_pixels_of(last[-1]) for each in last[:-1]):
@@ -261,10 +269,13 @@ def _captured(color: Arrival, not_before: int) -> int:
     stands in for the stamp, unless the caller evidently counts in the camera's own time.
     """
     lead = color.stamp - color.node_time
-    on_node_clock = -MAX_DELAY <= lead <= MAX_LEAD
     is_nearer = abs(not_before - color.stamp) < abs(not_before - color.node_time)
     in_camera_time = is_nearer and not 0 < lead < MAX_WAIT
-    return color.stamp if color.stamp and (on_node_clock or in_camera_time) else color.node_time
+    return (
+        color.stamp
+        if color.stamp and (color.is_on_node_clock or in_camera_time)
+        else color.node_time
+    )
 
 
 def rate_of(arrivals: Sequence[Arrival], now: int) -> float:

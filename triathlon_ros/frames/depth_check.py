@@ -32,7 +32,11 @@ UNIT_ADVICE = 'its unit may be wrong: 16 bits must be millimetres, and floats me
 
 
 def depth_fault(
-    frame: Frame, lens: Intrinsics | None, is_lit: bool, view_width: Callable[[], float | None]
+    frame: Frame,
+    lens: Intrinsics | None,
+    turns: int,
+    is_lit: bool,
+    view_width: Callable[[], float | None],
 ) -> str:
     """Empty if nothing contradicts it. `view_width` guesses the metres that the picture spans."""
     if frame.depth is None:
@@ -49,7 +53,8 @@ def depth_fault(
         return ''
     if edge_agreement(frame.color, depth) < MIN_AGREEMENT:
         return "depth's edges are not where the picture's are, so it shows another scene or moment"
-    view = frame.size[0] / lens.fx if lens else TYPICAL_VIEW
+    focal = lens.fx if lens else max(frame.size) / TYPICAL_VIEW
+    view = frame.size[turns % 2] / focal
     knows_view = lens or looks_uncropped(frame.size)
     if knows_view and (nearest > FAR or typical < NEAR) and (width := view_width()):
         ratio = typical * view / width

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -16,10 +17,13 @@ from triathlon_ros.frames.rotations import about_axis
 MAX_ANGLE, MAX_ANGLE_IN_A_CROP = 75, 50
 MIN_FIELD_OF_VIEW = 1
 MAX_PIXEL_ASPECT = 2
+# Real lenses bend rays towards the middle, or hardly away from it.
+MIN_STRETCH = 0.75
 # A whole image has its optical centre within this share of its sides from its middle.
 MAX_CENTER_OFFSET = 0.15
-SENSOR_SHAPES = ((4, 3), (5, 4), (16, 9), (16, 10))
+SENSOR_SHAPES = ((4, 3), (5, 4), (16, 9), (16, 10), (3, 2))
 MIN_SENSOR_SIDE = 160
+MAX_VIEW_OF_A_CROP = 0.8  # its side, in focal lengths
 _UNTIL = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 50, 1e-3)
 # OpenCV 5 has merged the two.
 _undistort: Any = getattr(cv2, 'undistortPointsIter', cv2.undistortPoints)
@@ -37,13 +41,23 @@ def intrinsics_fault(lens: Intrinsics, size: tuple[int, int]) -> str:
         math.atan(math.hypot(*np.maximum(abs(center), abs(size - center)) / focal))
     )
     is_centered = np.abs(center / size - 0.5).max() <= MAX_CENTER_OFFSET
-    may_be_a_crop = lens.cropped or (not looks_uncropped(size) and angle <= MAX_ANGLE_IN_A_CROP)
-    if not (is_centered or may_be_a_crop):
-        cause = 'their centre is far from its middle, as if they were for another resolution'
+    # Those of another resolution have their centre in the middle of another sensor's shape.
+    fits_a_sensor = (
+        min(center) > 0 and 1.15 < max(center) / min(center) < 1.9 and max(center / focal) > 0.35
+    )
+    is_narrow = max(size / focal) < MAX_VIEW_OF_A_CROP and not fits_a_sensor
+    looks_cropped = (is_narrow or not looks_uncropped(size)) and angle <= MAX_ANGLE_IN_A_CROP
+    # A transposed K has its centre at zero.
+    if not (is_centered or lens.cropped or (looks_cropped and (lens.cx or lens.cy))):
+        cause = (
+            'their centre is far from its middle, as if for another resolution or an unmarked crop'
+        )
     elif angle > MAX_ANGLE or math.degrees(max(size / focal)) < MIN_FIELD_OF_VIEW:
         cause = 'no lens has that field of view; the focal length must be in pixels'
     elif focal.max() > MAX_PIXEL_ASPECT * focal.min():
         cause = 'the two focal lengths are too far apart'
+    elif lens.distortion and not _can_be_undone(lens, size):
+        cause = 'no lens has that distortion'
     else:
         return ''
     return (
@@ -78,6 +92,19 @@ def rays(lens: Intrinsics, size: tuple[int, int]) -> np.ndarray:
     """The x and y of every pixel's `ray`: height x width x 2."""
     pixels = np.dstack(np.meshgrid(np.arange(size[0]), np.arange(size[1]))).astype(float)
     return _undistorted(lens, pixels.reshape(-1, 2)).reshape(pixels.shape).astype(np.float32)
+
+
+@lru_cache(4)
+def _can_be_undone(lens: Intrinsics, size: tuple[int, int]) -> bool:
+    """Short of the very corners, where a true calibration may fail too."""
+    pixels = np.linspace((0.15, 0.15), (0.85, 0.85), 8) * size
+    directions = np.insert(_undistorted(lens, pixels), 2, 1, axis=1)
+    given = np.zeros(3), np.zeros(3), lens.matrix(), np.array(lens.distortion)
+    project = cv2.fisheye.projectPoints if lens.fisheye else cv2.projectPoints
+    again = project(directions[:, None], *given)[0][:, 0]
+    straight = _undistorted(replace(lens, distortion=(), fisheye=False), pixels)
+    is_mild = np.linalg.norm(directions[:, :2]) > MIN_STRETCH * np.linalg.norm(straight)
+    return bool(is_mild and np.abs(again - pixels).max() < 2)
 
 
 def _undistorted(lens: Intrinsics, pixels: np.ndarray) -> np.ndarray:

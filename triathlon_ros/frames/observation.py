@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -49,6 +51,12 @@ class Observation:
             self._crops[spec, box] = spec.prepare(self.frame, box, self.turns)
         return self._crops[spec, box]
 
+    def without_depth(self, cause: str) -> Observation:
+        """For one answer that has found depth at fault. Colour's crops and passes are shared."""
+        other = copy.copy(self)
+        other.frame = replace(self.frame, depth=None, no_depth=cause)
+        return other
+
     @cached_property
     def picture(self) -> Picture:
         return Picture(self.frame)
@@ -89,4 +97,6 @@ class Observation:
             return ''
         lens = None if self.intrinsics_fault else self.frame.intrinsics
         # In the dark, depth is all that there is, and the picture can't speak against it.
-        return depth_fault(self.frame, lens, self.picture.is_lit, lambda: self._view_width(self))
+        return depth_fault(
+            self.frame, lens, self.turns, self.picture.is_lit, lambda: self._view_width(self)
+        )

@@ -14,6 +14,8 @@ from triathlon_ros.frames.stamps import SECOND
 HISTORY = 16
 # How long a colour image waits for a closer depth image than the one at hand.
 PATIENCE = SECOND // 10
+# A stamp within these bounds of its arrival is taken to be on the node's clock.
+MAX_LEAD, MAX_DELAY = SECOND // 10, 5 * SECOND
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,10 @@ class Arrival:
     @property
     def first_arrived(self) -> int:
         return self.arrived - self.repeated
+
+    @property
+    def is_on_node_clock(self) -> bool:
+        return -MAX_DELAY <= self.stamp - self.node_time <= MAX_LEAD
 
     def has_pixels_of(self, other: Arrival) -> bool:
         own, others = (np.frombuffer(each.message.data, np.uint8) for each in (self, other))
@@ -47,12 +53,13 @@ class Pairing:
         self.max_skew = max_skew
         self.colors: deque[Arrival] = deque(maxlen=history)
         self.depths: deque[Arrival] = deque(maxlen=history)
+        self._before = {name: deque[Arrival]() for name in ('color', 'depth')}
 
     def add_color(self, arrival: Arrival) -> Arrival:
-        return _add(arrival, self.colors, self.depths)
+        return _add(arrival, self.colors, self.depths, self._before['color'])
 
     def add_depth(self, arrival: Arrival) -> Arrival:
-        return _add(arrival, self.depths, self.colors)
+        return _add(arrival, self.depths, self.colors, self._before['depth'])
 
     def partner(self, color: Arrival) -> Arrival | None:
         depth = min(
@@ -86,16 +93,28 @@ class Pairing:
         return -2 * skew(color, depth) > min(period, self.max_skew)
 
 
-def _add(arrival: Arrival, own: deque[Arrival], other: deque[Arrival]) -> Arrival:
+def _add(
+    arrival: Arrival, own: deque[Arrival], other: deque[Arrival], before: deque[Arrival]
+) -> Arrival:
+    """`before` keeps what came before the last jump back in time."""
     if own and arrival.stamp < own[-1].stamp:
         # A bag looped or a clock was reset. Only what came since may be from the new lap.
         while other and other[0].arrived < own[-1].arrived:
             other.popleft()
+        before.clear()
+        before.extend(own)
         own.clear()
-    if own and arrival.stamp == own[-1].stamp != 0:
-        # The same picture again was captured no later than the first time.
-        arrival = replace(arrival, node_time=own[-1].node_time)
-        if arrival.has_pixels_of(own[-1]):
-            arrival = replace(arrival, repeated=arrival.arrived - own[-1].first_arrived)
+    # A frozen camera may go round its last few buffers. Unlike a bag's, their stamps were current.
+    went_back = bool(before) and arrival.node_time < before[-1].node_time  # as simulated time does
+    cycled = [each for each in before if each.is_on_node_clock and not went_back]
+    for earlier in (*[*own][-1:], *cycled):
+        if arrival.stamp == earlier.stamp != 0:
+            # The same picture again was captured no later than the first time.
+            arrival = replace(arrival, node_time=earlier.node_time)
+            if arrival.has_pixels_of(earlier):
+                arrival = replace(arrival, repeated=arrival.arrived - earlier.first_arrived)
+            break
+    else:
+        before.clear()
     own.append(arrival)
     return arrival

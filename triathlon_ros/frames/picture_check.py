@@ -6,6 +6,7 @@ docs/cameras.md has the limits' method, and how often each errs.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 
 import cv2
@@ -15,10 +16,11 @@ from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.inputs import InputSpec
 
 THUMBNAIL = (32, 24)
-# These three in grey levels.
+# These in grey levels.
 MIN_DETAIL = 6.0
-DARK = 36
+DARK, WELL_LIT = 36, 200
 MAX_NOISE = 35
+MIN_CONTRAST = 30
 # A picture without detail whose mean is outside these is a dark or dazzled one.
 EXPOSED = (40, 235)
 # Between neighbours in the thumbnail. Noise has none.
@@ -27,7 +29,7 @@ MAX_DARK_SHARE, MAX_FLAT_SHARE = 0.8, 0.88
 MIN_PIXELS, MIN_BOX_PIXELS = 32 * 32, 16 * 16
 # Sigmas: in a network's input, and in the frame, where a small box is enlarged but not blurred.
 MAX_BLUR, SHARP = 3.2, 1.7
-MIN_SLOPE = 4  # half a grey level a pixel, as Sobel's kernel gives it
+MIN_SLOPE = 8  # one grey level a pixel, as Sobel's kernel gives it
 # A sigma that no sharp picture has, once shrunk to this side.
 PLAIN_BLUR, BLUR_SIDE = 1.2, 160
 
@@ -79,21 +81,30 @@ class Picture:
     @property
     def cover(self) -> str:
         """That spoils a question about the whole view. A box may lie in what is left."""
-        is_flat = np.mean(self._detail < MIN_DETAIL) > MAX_FLAT_SHARE
-        return COVERED if is_flat or self.is_mostly_dark else ''
+        return COVERED if self._flat.mean() > MAX_FLAT_SHARE or self.is_mostly_black else ''
 
     @property
-    def is_mostly_dark(self) -> bool:
-        return bool(np.mean(self._thumbnail < DARK) > MAX_DARK_SHARE)
+    def is_mostly_black(self) -> bool:
+        return bool(np.mean(self._flat & (self._thumbnail < DARK)) > MAX_DARK_SHARE)
+
+    @cached_property
+    def _flat(self) -> np.ndarray:
+        """Dim light shrinks all detail alike."""
+        return self._detail < MIN_DETAIL * min(_strongest(self._thumbnail) / WELL_LIT, 1)
 
     def box_fault(self, box: Box, spec: InputSpec, crop: np.ndarray, turns: int) -> str:
-        """`crop` is what `spec` has prepared of the box."""
-        if box.width * box.height < MIN_BOX_PIXELS:
-            return f'the box {box} is too small to recognise anything; move closer'
+        """That spoils a question about this box. `crop` is what `spec` has prepared of it."""
         window, green = spec.window(box, turns), np.rot90(crop[1], turns)
         shares = box.height / window.height, box.width / window.width
         down, across = (int((1 - s) / 2 * n) + 2 for s, n in zip(shares, green.shape, strict=True))
         inside = (green[down:-down, across:-across] * spec.std[1] + spec.mean[1]) * 255
+        # One small thing on a plain table leaves the picture as a whole without detail.
+        is_small = box.width * box.height < math.prod(self._frame.size) / 4
+        shows_more = self.is_blank and is_small and _contrast(inside) > MIN_CONTRAST
+        if self.fault and not shows_more:
+            return self.fault
+        if box.width * box.height < MIN_BOX_PIXELS:
+            return f'the box {box} is too small to recognise anything; move closer'
         if min(inside.shape) < 4:
             return ''
         # A black thing in a bright room is no fault, nor a bright one on black.
@@ -110,16 +121,21 @@ class Picture:
         """In the frame's pixels, where it is plain. A small box may have no edge to show it."""
         shrink = min(BLUR_SIDE / max(self._small.shape), 1)
         grey = cv2.resize(self._small, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
-        blur = _blur(grey.astype(np.float32))
+        # A moving camera smears the edges of one direction only.
+        blur = max(_blur(grey.astype(np.float32), axes) for axes in ([(1, 0)], [(0, 1)]))
         return blur * self._frame.size[1] / len(grey) if blur > PLAIN_BLUR else 0
 
 
-def _blur(grey: np.ndarray) -> float:
+def _contrast(grey: np.ndarray) -> float:
+    return float(np.ptp(cv2.resize(grey, (6, 6), interpolation=cv2.INTER_AREA))) if grey.size else 0
+
+
+def _blur(grey: np.ndarray, axes: Sequence[tuple[int, int]] = ((1, 0), (0, 1))) -> float:
     """The sigma of its strongest edges. Blurring a sharp edge flattens it more than a soft one."""
 
     def slopes_after(sigma: float) -> np.ndarray:
         smooth = cv2.GaussianBlur(grey, (0, 0), sigma, borderType=cv2.BORDER_REPLICATE)
-        return cv2.magnitude(cv2.Sobel(smooth, -1, 1, 0), cv2.Sobel(smooth, -1, 0, 1))
+        return np.sqrt(sum(cv2.Sobel(smooth, -1, *axis) ** 2 for axis in axes))
 
     slopes = slopes_after(1)
     if slopes.max() < MIN_SLOPE:

@@ -20,7 +20,7 @@ from rclpy.node import Node
 from rclpy.qos import QoSProfile
 from rclpy.task import Future as RosFuture
 
-from triathlon_ros.errors import Overdue, TriathlonError
+from triathlon_ros.errors import BadInput, Overdue, TriathlonError
 
 # With the default of 10, the middleware drops the rest of a burst before the node can say BUSY.
 SERVICE_QOS = QoSProfile(depth=512)
@@ -164,8 +164,13 @@ class Calls:
                 call.pending.set_exception(TriathlonError('the client was closed'))
 
     def _advance(self, call: _Call) -> None:
-        if call.reply is None and call.client.service_is_ready():
-            call.reply = call.client.call_async(call.request)
+        try:
+            if call.reply is None and call.client.service_is_ready():
+                call.reply = call.client.call_async(call.request)
+        except (ValueError, TypeError, SystemError) as error:  # Such as text that isn't Unicode.
+            self._calls.remove(call)
+            call.pending.set_exception(BadInput(f"the request can't be sent: {error}"))
+            return
         is_answered = call.reply is not None and call.reply.done()
         if not is_answered and time.monotonic() < call.started + call.timeout:
             return

@@ -62,18 +62,18 @@ class TriathlonClient(Calls):
         """As `Toolbox.answer`. With None for the `frame`, it is about the camera's."""
         return self.answer_async(frame, questions, **moment).result()
 
-    def classify_scene(self, min_score: float = 0, **options: Unpack[Options]) -> Answer:
-        return self.classify_scene_async(min_score, **options).result()
+    def classify_scene(self, *, min_score: float = 0, **options: Unpack[Options]) -> Answer:
+        return self.classify_scene_async(min_score=min_score, **options).result()
 
     def classify_object(
-        self, box: Box | None = None, min_score: float = 0, **options: Unpack[Options]
+        self, box: Box | None = None, *, min_score: float = 0, **options: Unpack[Options]
     ) -> Answer:
-        return self.classify_object_async(box, min_score, **options).result()
+        return self.classify_object_async(box, min_score=min_score, **options).result()
 
     def estimate_pose(
-        self, box: Box | None = None, min_score: float = 0, **options: Unpack[Options]
+        self, box: Box | None = None, *, min_score: float = 0, **options: Unpack[Options]
     ) -> Answer:
-        return self.estimate_pose_async(box, min_score, **options).result()
+        return self.estimate_pose_async(box, min_score=min_score, **options).result()
 
     def detect_objects(
         self, box_task: str = '', min_score: float = 0, **options: Unpack[Options]
@@ -85,6 +85,8 @@ class TriathlonClient(Calls):
         self, frame: Frame | None, questions: Sequence[Question], **moment: Unpack[Moment]
     ) -> Pending[list[Outcome]]:
         check_questions(questions)
+        if unknown := moment.keys() - Moment.__annotations__:
+            raise TypeError(f'answer takes no {min(unknown)}; it may belong in a Question')
         messages = [attempt(_message_of, question) for question in questions]
         sound = [each for each in messages if not isinstance(each, TriathlonError)]
         if not sound:
@@ -98,17 +100,17 @@ class TriathlonClient(Calls):
         return self.send(srv.Perceive, 'perceive', request, outcomes, moment.get('timeout'))
 
     def classify_scene_async(
-        self, min_score: float = 0, **options: Unpack[Options]
+        self, *, min_score: float = 0, **options: Unpack[Options]
     ) -> Pending[Answer]:
         return self._ask('scene', None, min_score, '', options)
 
     def classify_object_async(
-        self, box: Box | None = None, min_score: float = 0, **options: Unpack[Options]
+        self, box: Box | None = None, *, min_score: float = 0, **options: Unpack[Options]
     ) -> Pending[Answer]:
         return self._ask('object', box, min_score, '', options)
 
     def estimate_pose_async(
-        self, box: Box | None = None, min_score: float = 0, **options: Unpack[Options]
+        self, box: Box | None = None, *, min_score: float = 0, **options: Unpack[Options]
     ) -> Pending[Answer]:
         return self._ask('pose', box, min_score, '', options)
 
@@ -164,6 +166,8 @@ def _about(frame: Frame | None, moment: Moment) -> dict[str, Any]:
     """The request's fields that say which frame is meant."""
     fields = {} if frame is None else {'frame': frame_message(frame)}
     if (time := moment.get('not_before')) is not None:
+        if not isinstance(time, Stamp | Time):
+            raise BadInput("not_before must be an rclpy Time, or a header's stamp")
         fields['not_before'] = time if isinstance(time, Stamp) else time.to_msg()
     return fields
 

@@ -26,10 +26,14 @@ class Question:
 
     def check(self) -> None:
         """Whatever the task and the frame."""
-        if not isinstance(self.box, Box | None):
+        box = self.box
+        if box is not None and not (
+            isinstance(box, Box) and all(isinstance(n, Real) for n in vars(box).values())
+        ):
             raise BadInput('a box must be Box(x, y, width, height)')
-        if not all(isinstance(n, str) for n in (self.task, self.box_task, self.label, self.kind)):
-            raise BadInput('task, box_task, label and kind must be strings')
+        names = self.task, self.box_task, self.label, self.kind, self.modality or ''
+        if not all(isinstance(name, str) for name in names):
+            raise BadInput('task, box_task, label, kind and modality must be strings')
         score = self.min_score or 0
         if not (isinstance(score, Real) and 0 <= float(score) <= 1):
             raise BadInput(f'min_score must be from 0 to 1, not {self.min_score!r}')

@@ -59,8 +59,12 @@ class Kind(ABC):
     def picture_fault(self, query: Query, spec: InputSpec) -> str:
         """Why the colour image won't do for a stream that sees it by `spec`."""
         seen, box = query.seen, query.box
-        fault = seen.picture.fault or ('' if self.takes_box else seen.picture.cover)
-        return fault or seen.picture.box_fault(box, spec, seen.crop(spec, box), seen.turns)
+        cover = '' if self.takes_box else seen.picture.fault or seen.picture.cover
+        return cover or seen.picture.box_fault(box, spec, seen.crop(spec, box), seen.turns)
+
+    def depth_fault(self, query: Query, features: Mapping[str, np.ndarray], answer: Answer) -> str:
+        """What the streams' own features say against the depth that an answer was made from."""
+        return ''
 
     def check(self, info: TaskInfo, streams: Mapping[str, Tensors]) -> None:
         """Raise ValueError unless a task of this kind can have these streams."""

@@ -24,6 +24,8 @@ MAX_LOG_REACH = 4.0
 MAX_CANDIDATES = 1000
 MAX_DETECTIONS = 100
 MAX_OVERLAP = 0.45
+# Where colour alone is this sure, true depth alone gives its best places at least this share.
+SURE_BY_COLOR, MIN_SUPPORT, PLACES_COMPARED = 0.45, 0.01, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +39,7 @@ class Found:
 
 def decode(outputs: np.ndarray, size: tuple[int, int], calibration: Calibration) -> Found:
     """From the outputs at each location to the boxes that no better one of their label overlaps."""
-    logits = outputs[:, :-EDGES] / calibration.temperature + calibration.offset
-    scores = (1 + np.tanh(logits / 2)) / 2
+    scores = _scores(outputs, calibration)
     candidates = np.flatnonzero(scores >= calibration.min_score)
     best = np.argsort(-scores.flat[candidates], kind='stable')[:MAX_CANDIDATES]
     places, labels = np.unravel_index(candidates[best], scores.shape)
@@ -50,6 +51,11 @@ def decode(outputs: np.ndarray, size: tuple[int, int], calibration: Calibration)
     kept = cv2.dnn.NMSBoxesBatched(boxes.tolist(), scores.tolist(), labels.tolist(), 0, MAX_OVERLAP)
     chosen = np.array(kept, int)[:MAX_DETECTIONS]
     return Found(labels[chosen], scores[chosen], boxes[chosen])
+
+
+def _scores(outputs: np.ndarray, calibration: Calibration) -> np.ndarray:
+    logits = outputs[:, :-EDGES] / calibration.temperature + calibration.offset
+    return (1 + np.tanh(logits / 2)) / 2
 
 
 def line_up(specs: Iterable[InputSpec]) -> bool:
@@ -93,8 +99,25 @@ class ObjectDetection(Kind):
         if fault not in (BLANK, COVERED) or seen.frame.depth is None:
             return fault
         sees_depth = np.median(seen.frame.depth[::8, ::8]) > 0 and not seen.depth_fault(query.box)
-        is_wall = sees_depth and seen.picture.is_lit and not seen.picture.is_mostly_dark
+        is_wall = sees_depth and seen.picture.is_lit and not seen.picture.is_mostly_black
         return '' if is_wall else fault
+
+    def depth_fault(self, query: Query, features: Mapping[str, np.ndarray], answer: Answer) -> str:
+        """Depth of the wrong scale or shape vetoes every box, which looks like an empty room."""
+        task = query.task
+        is_empty = answer.recognized and not answer.detections
+        if not (is_empty and query.modality == 'rgbd' and features.keys() <= task.heads.keys()):
+            return ''
+        color, depth = (
+            _scores(task.heads[name](features[name]), task.info.calibration[name]).ravel()
+            for name in ('rgb', 'depth')
+        )
+        best = np.argpartition(-color, PLACES_COMPARED)[:PLACES_COMPARED]
+        if color.max() < SURE_BY_COLOR or depth[best].sum() > MIN_SUPPORT * color[best].sum():
+            return ''
+        return (
+            'depth shows nothing of what the picture plainly does; its scale or shape may be wrong'
+        )
 
     def check(self, info: TaskInfo, streams: Mapping[str, Tensors]) -> None:
         if not all(map(has_pyramid, streams.values())):
