@@ -116,12 +116,71 @@ def test_a_split_into_train_and_test_is_kept(tmp_path):
         (['a/1.jpg', 'a/2.HEIC'], 'export it as JPEG'),
         (['train/a/1.jpg', 'b/1.jpg'], 'is in none'),
         (['Training/1.jpg', 'Testing/2.jpg'], 'a subfolder for each label'),
+        (['My Dataset/train/cup/1.jpg'], 'holds splits'),
+        (['a/train/cup/1.jpg', 'a/test/cup/2.jpg', 'b/train/cup/3.jpg'], 'holds splits'),
+        (['train_set/cup/1.jpg', 'train_set/pan/2.jpg', 'holdout/cup/3.jpg'], 'is in none'),
+        ([f'{a}_{b}/1.jpg' for a in 'ab' for b in ('train', 'test')], 'arrange them as'),
     ],
 )
 def test_what_would_lose_a_photo_is_named(tmp_path, names, cause):
     put(tmp_path, *names)
     with pytest.raises(BadData, match=cause):
         read_dataset(tmp_path, 'object')
+
+
+@pytest.mark.parametrize(
+    ('train', 'test'),
+    [
+        ('seg_train', 'seg_test'),
+        ('seg_train/seg_train', 'seg_test/seg_test'),
+        ('training_set', 'Test Images'),
+        ('train', 'testset'),
+        ('FruitTrain2017', 'FruitTest2017'),
+    ],
+)
+def test_splits_with_longer_names_are_splits(tmp_path, train, test):
+    put(tmp_path, f'{train}/cup/1.jpg', f'{train}/pan/2.jpg', f'{test}/cup/3.jpg')
+    dataset = read_dataset(tmp_path, 'scene')
+    labels = [[sample.label for sample in split] for split in (dataset.train, dataset.test)]
+    assert labels == [['cup', 'pan'], ['cup']]
+
+
+@pytest.mark.parametrize(
+    ('labels', 'below'),
+    [
+        (['toy train', 'test tube', 'train station', 'train set'], ['']),
+        (['toy train', 'test tube', 'train station'], ['monday', 'tuesday']),
+        (['train station', 'test station'], ['take_001', 'take_002']),
+        (['train', 'bus'], ['']),
+        (['cup', 'pan'], ['train/take_001', 'test/take_001']),
+    ],
+)
+def test_a_label_may_hold_a_split_s_word(tmp_path, labels, below):
+    folders = [f'{label}/{each}' for label in labels for each in below]
+    put(tmp_path, *(f'{folder}/{number}.jpg' for number, folder in enumerate(folders)))
+    assert {sample.label for sample in read_dataset(tmp_path, 'scene').train} == {*labels}
+
+
+@pytest.mark.parametrize('kind', ['object', 'scene'])
+@pytest.mark.parametrize(
+    ('picture', 'file', 'text', 'cause'),
+    [
+        ('day1/img/1.jpg', 'day1/ann/1.jpg.json', '[{"classTitle": "cup"}]', 'Supervisely'),
+        ('training/image_2/1.png', 'training/label_2/1.txt', 'Car' + ' -1.5' * 14, 'KITTI'),
+        ('day1/images/1.jpg', 'day1/labels/1.yaml', 'cup', "label 'day1', but looks like"),
+    ],
+)
+def test_an_export_s_folders_are_no_labels(tmp_path, kind, picture, file, text, cause):
+    put(tmp_path, picture)
+    (tmp_path / file).parent.mkdir()
+    (tmp_path / file).write_text(text)
+    with pytest.raises(BadData, match=cause):
+        read_dataset(tmp_path, kind)
+
+
+def test_a_folder_around_the_labels_is_pointed_out(tmp_path):
+    put(tmp_path, 'mine/cup/1.jpg', 'mine/pan/2.jpg')
+    assert 'mine is the only label' in read_dataset(tmp_path, 'scene').remarks[0]
 
 
 def test_copies_never_stand_on_both_sides_of_a_split(tmp_path):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from triathlon_ros.datasets import photo_files, photo_folders, whole_frames
+from triathlon_ros.datasets import photo_files, photo_labels, whole_frames
 from triathlon_ros.datasets.box_tracker import BoxTracker
 from triathlon_ros.datasets.folders import HIDDEN, SPLITS
 from triathlon_ros.errors import BadInput
@@ -26,7 +26,7 @@ class Take:
         is_reserved = (
             HIDDEN.match(label)
             or keyword(label) in SPLITS
-            or photo_folders.NO_LABEL.fullmatch(keyword(label))
+            or photo_labels.NO_LABEL.fullmatch(keyword(label))
         )
         if not label or is_reserved or '/' in label or not label.isprintable():
             raise BadInput(f"{label!r} can't be a label: it must do as a folder's name of its own")
@@ -40,7 +40,7 @@ class Take:
         # Earlier takes count too: a frame in two could end up on both sides of validation.
         self._seen = [
             (photo_files.thumbnail(files.color), folder)
-            for folder in (photo_folders.with_pictures(photos) if photos.is_dir() else [])
+            for folder in (photo_labels.with_pictures(photos) if photos.is_dir() else [])
             for files in photo_files.pairs_below(folder)
         ]
 
