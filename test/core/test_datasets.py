@@ -42,6 +42,20 @@ def facts(path):
     ]
 
 
+@pytest.mark.parametrize(
+    ('column', 'typed'), [('split', 'spilt'), ('split', 'subset'), ('group', 'grp')]
+)
+def test_a_column_that_stands_in_for_a_known_one_is_refused(index, column, typed):
+    index.write_text(index.read_text().replace(column, typed, 1))
+    with pytest.raises(BadData, match=f"'{typed}', which seems to mean '{column}'"):
+        read_dataset(index, 'scene')
+
+
+def test_an_unread_column_is_mentioned(index):
+    index.write_text(index.read_text().replace('group', 'scene_type', 1))
+    assert f"the column 'scene_type' of {index} is not read" in read_dataset(index, 'scene').remarks
+
+
 @pytest.mark.parametrize('how', RESAVED)
 def test_an_index_reads_the_same_however_it_was_saved(index, how):
     clean = facts(index.parent)

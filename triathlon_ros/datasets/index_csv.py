@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from difflib import get_close_matches
 from pathlib import Path, PureWindowsPath
 
 from triathlon_ros.datasets.duplicates import one_spelling, without_copies
-from triathlon_ros.datasets.folders import count_unused
+from triathlon_ros.datasets.folders import SPLITS, count_unused
 from triathlon_ros.datasets.sample import Dataset, ImageFiles, Sample
 from triathlon_ros.errors import BadData
-from triathlon_ros.tables import keyword, read_table
+from triathlon_ros.tables import Row, keyword, read_table
 
 LAYOUT = 'index.csv with the columns rgb, label and optionally depth, split, group'
 KINDS: tuple[str, ...] = ('scene', 'object')
+REQUIRED, OPTIONAL = ('rgb', 'label'), ('depth', 'split', 'group')
+# "grp" is this like "group"; "crop" and "ground" are less so.
+MIN_LIKENESS = 0.75
 
 
 def matches(path: Path) -> bool:
@@ -20,8 +24,9 @@ def matches(path: Path) -> bool:
 
 def read(place: Path) -> Dataset:
     path = _index_in(place) or place
-    rows = read_table(path, required=('rgb', 'label'))
+    rows = read_table(path, REQUIRED)
     dataset = Dataset(path, [], [])
+    _name_unread_columns(rows, dataset)
     labels = one_spelling((row['label'] for row in rows), dataset)
 
     def file(cell: str) -> Path:
@@ -42,6 +47,23 @@ def read(place: Path) -> Dataset:
     if place.is_dir():
         count_unused(dataset, place, [path])
     return without_copies(dataset)
+
+
+def _name_unread_columns(rows: list[Row], dataset: Dataset) -> None:
+    """One that stands in for a missing column is refused, since test rows would be trained on."""
+    filled = dict.fromkeys(name for row in rows for name, cell in row.cells.items() if cell)
+    missing = [name for name in OPTIONAL if name not in filled]
+    for name in (name for name in filled if name not in REQUIRED + OPTIONAL):
+        column = f"the column '{name}'" if name else 'a column without a name'
+        values = {keyword(row.optional(name)) for row in rows} - {''}
+        holds_splits = len(values) > 1 and values <= {*SPLITS}
+        meant = get_close_matches('split' if holds_splits else name, missing, 1, MIN_LIKENESS)
+        if meant:
+            raise BadData(
+                f"{dataset.path} has {column}, which seems to mean '{meant[0]}'; "
+                'name it so, or remove it'
+            )
+        dataset.remarks.append(f'{column} of {dataset.path} is not read')
 
 
 def _index_in(place: Path) -> Path | None:
