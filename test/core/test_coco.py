@@ -128,6 +128,44 @@ def test_what_is_ambiguous_is_refused_by_name(tmp_path, picture, change, cause):
         read_dataset(tmp_path, 'object')
 
 
+def with_boxes(folder, boxes):
+    save(folder / 'a.jpg')
+    annotations = [{'image_id': 'img-0', 'category_id': 1, 'bbox': box} for box in boxes]
+    return write(folder / 'c.json', ['a.jpg'], lambda coco: coco.update(annotations=annotations))
+
+
+@pytest.mark.parametrize(
+    ('boxes', 'form'),
+    [
+        ([[5, 5, 30, 30], [70, 50, 110, 85]], 'two corners'),
+        ([[0.2, 0.2, 0.5, 0.5]], 'shares'),
+        ([[90 + n, 60, 50, 40] for n in range(5)], 'centres'),
+        ([[100 + n, 20, 80, 60] for n in range(5)], 'larger pictures'),
+    ],
+)
+def test_another_box_format_is_refused(tmp_path, boxes, form):
+    with pytest.raises(BadData, match=form):
+        read_dataset(with_boxes(tmp_path, boxes), 'detect')
+
+
+def test_boxes_that_are_clipped_by_more_than_a_little_are_counted(tmp_path):
+    boxes = [BOX, [81, 20, 40, 30], [100, 20, 40, 30], [-10, 20, 40, 30]]
+    dataset = read_dataset(with_boxes(tmp_path, boxes), 'detect')
+    assert len(dataset.train[0].things) == 4 and '2 of the 4 boxes' in dataset.remarks[1]
+
+
+def test_other_json_files_leave_photos_photos(tmp_path):
+    save(tmp_path / 'cup/1.jpg')
+    (tmp_path / 'cup/1.json').write_text('{"category_id": 3}')
+    (tmp_path / 'list.json').write_text('{"images": [{"file_name": "cup/1.jpg"}]}')
+    (tmp_path / 'link.json').symlink_to('nothing')
+    assert [sample.label for sample in read_dataset(tmp_path, 'object').train] == ['cup']
+    cut = write(tmp_path / 'c.json', ['cup/1.jpg'])
+    cut.write_text(cut.read_text()[:70])
+    with pytest.raises(BadData, match=r"c\.json can't be read"):
+        read_dataset(tmp_path, 'object')
+
+
 def test_whatever_is_not_learned_is_counted(tmp_path):
     def litter(coco):
         first = coco['annotations'][0]

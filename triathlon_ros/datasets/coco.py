@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from triathlon_ros.datasets.coco_boxes import overhanging
 from triathlon_ros.datasets.coco_files import PictureFinder, annotation_files, split_of
 from triathlon_ros.datasets.duplicates import one_spelling, without_copies
 from triathlon_ros.datasets.folders import count_unused
@@ -71,7 +72,7 @@ def read(path: Path) -> Dataset:
         is_test = splits[file] == 'test' or (splits[file] == 'validation' and validation_tests)
         dataset.remarks.append(f'{file} is read for {"testing" if is_test else "training"}')
         things = _things_by_image(file, coco, labels, dataset)
-        frames = _frames(coco.images, things, PictureFinder(file, root), dataset)
+        frames = _frames(file, coco.images, things, PictureFinder(file, root), dataset)
         (dataset.test if is_test else dataset.train).extend(frames)
     boxed = {thing.label for frame in dataset.train + dataset.test for thing in frame.things}
     for label in sorted({*labels.values()} - boxed):
@@ -151,9 +152,23 @@ def _upright_box(annotation: _Annotation) -> Box:
 
 
 def _frames(
-    images: list[_Image], things: dict[str, list[Thing]], pictures: PictureFinder, dataset: Dataset
+    file: Path,
+    images: list[_Image],
+    things: dict[str, list[Thing]],
+    pictures: PictureFinder,
+    dataset: Dataset,
 ) -> Iterator[Sample]:
     views = [_view(image, pictures.find(image.file_name)) for image in images]
+    boxes = [
+        (view, thing.box)
+        for image, view in zip(images, views, strict=True)
+        for thing in things[str(image.id)]
+    ]
+    if clipped := overhanging(file, boxes):
+        dataset.remarks.append(
+            f'{len(clipped)} of the {len(boxes)} boxes of {file} reach past their picture '
+            f'and are clipped, the first in {clipped[0]}'
+        )
     # One tool made the file, so the pictures that show how it took EXIF speak for the others.
     habits = {view.ignored_exif() for view in views if view.picture.orientation > 1} - {None}
     resized = 0

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 from functools import cached_property
 from pathlib import Path, PurePosixPath
+
+import msgspec
 
 from triathlon_ros.datasets import bop
 from triathlon_ros.datasets.folders import SPLITS, files_below, pictures_below
@@ -15,12 +18,13 @@ OWN = ('boxes_train.json', 'boxes_test.json')
 KNOWN_NAMES = ('instances_', '_annotations.coco')
 # COCO's other tasks, whose files list the same pictures again.
 WITHOUT_INSTANCES = ('captions_', 'person_keypoints_', 'panoptic_', 'stuff_', 'image_info_')
+LISTS = re.compile(rb'"images"\s*:\s*\[[^]]*"file_name"|"annotations"\s*:\s*\[[^}]*"image_id"')
 
 
 def annotation_files(path: Path) -> list[Path]:
     if path.is_file():
         return [path] if path.suffix.lower() == '.json' else []
-    if own := [path / name for name in OWN if (path / name).exists()]:
+    if own := [path / name for name in OWN if os.path.lexists(path / name)]:
         return own
     if bop.matches(path):  # Its scenes may have a COCO file too.
         return []
@@ -29,10 +33,19 @@ def annotation_files(path: Path) -> list[Path]:
 
 
 def _is_coco(file: Path) -> bool:
-    return file.suffix.lower() == '.json' and (
-        file.name.startswith(KNOWN_NAMES)
-        or bool(re.search(rb'"category_id"|"images"\s*:\s*\[[^]]*"file_name"', file.read_bytes()))
-    )
+    if file.suffix.lower() != '.json':
+        return False
+    if file.name.startswith(KNOWN_NAMES):
+        return True
+    if not (file.is_file() and LISTS.search(content := file.read_bytes())):
+        return False
+    try:
+        keys = msgspec.json.decode(content.decode('utf-8-sig'), type=dict[str, msgspec.Raw])
+    except msgspec.ValidationError:
+        return False
+    except (UnicodeDecodeError, msgspec.DecodeError):
+        return True  # The reader names the damage.
+    return {'images', 'annotations'} <= keys.keys()
 
 
 def split_of(path: Path, root: Path) -> str | None:
