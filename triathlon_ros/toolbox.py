@@ -7,11 +7,12 @@ import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from triathlon_ros.engines import create_engine
 from triathlon_ros.errors import BadTaskFile, UnknownTask
 from triathlon_ros.frames.frame import Box, Frame
-from triathlon_ros.frames.observation import Observation, quarter_turns
+from triathlon_ros.frames.observation import Checks, Observation, quarter_turns
 from triathlon_ros.runner import TaskRunner
 from triathlon_ros.streams import Streams
 from triathlon_ros.tasks.answer import Answer, Detection, Outcome, attempt, or_raise
@@ -48,6 +49,7 @@ class Toolbox:
         self.engine = create_engine(device, weights, precision, memory_budget)
         self._streams = Streams(self.engine, weights, precision)
         self._check_depth, self._view_width = check_depth, ViewWidth(self._streams)
+        self._checked: WeakKeyDictionary[Frame, Checks] = WeakKeyDictionary()
         self._lock = threading.Lock()
         # Replaced and never changed, so that a call in flight finishes on the tasks it began with.
         self._runners: dict[str, TaskRunner] = {}
@@ -123,7 +125,10 @@ class Toolbox:
 
     def observe(self, frame: Frame) -> Observation:
         """The frame with the checks that every answer from it must pass."""
-        return Observation(frame, self._turns, self._check_depth, self._view_width)
+        # A camera's frames can't change, so several requests about one check it once.
+        is_fixed = isinstance(frame, Frame) and frame.is_read_only
+        checks = self._checked.setdefault(frame, Checks()) if is_fixed else None
+        return Observation(frame, self._turns, self._check_depth, self._view_width, checks)
 
     def _follow_up(self, question: Question, box: Box) -> Question:
         modality = self.runner(question.box_task).task.heeded(question.modality)

@@ -75,6 +75,15 @@ def test_requests_about_one_frame_share_its_pixels():
     assert first is second
 
 
+def test_a_frame_whose_pixels_were_changed_is_checked_again(toolbox):
+    frame = replace(FRAME, color=FRAME.color.copy())
+    assert toolbox.classify_object(frame).recognized
+    frame.color[:] = 0
+    assert not toolbox.classify_object(frame).recognized
+    fixed = replace(FRAME, color=FRAME.color.copy()).read_only()
+    assert toolbox.observe(fixed).picture is toolbox.observe(fixed).picture
+
+
 def test_nothing_under_a_half_is_ok_unless_the_caller_says_so(toolbox):
     answer = toolbox.classify_object(FRAME, task='unsure')
     best = answer.hypotheses[0]

@@ -72,13 +72,14 @@ class Capture:
             except BadInput as error:
                 fault = str(error)
         origin = stamp_of(self.color), self.color.header.frame_id
-        return Frame(color, None, intrinsics, *origin, self.no_depth, fault)
+        return Frame(color, None, intrinsics, *origin, self.no_depth, fault).read_only()
 
     @cached_property
     def _with_depth(self) -> Frame:
         frame = self._without_depth
         try:
-            return replace(frame, depth=self._aligned_depth(frame.size)) if self.depth else frame
+            depth = self._aligned_depth(frame.size) if self.depth else None
+            return replace(frame, depth=depth).read_only()
         except BadInput as error:
             return replace(frame, no_depth=str(error))
 

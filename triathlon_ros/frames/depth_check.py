@@ -6,6 +6,7 @@ docs/cameras.md has the limits' method, and how often each errs.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import cv2
 import numpy as np
@@ -24,11 +25,15 @@ TOO_FAR, TOO_FAR_FROM_3_M, TOO_NEAR = 3.0, 2.0, 7.0
 TYPICAL_VIEW = 1.15  # the width that a camera sees, in distances
 # A step in depth is this share of the distance, at the least.
 MIN_STEP = 0.04
-STEPS = (100, 2500)  # the fewest pixels of steps to judge by, and the most that are read
+MIN_STEP_PIXELS = 100
+# Of the logarithm of grey, a pixel. A few stark edges shouldn't outweigh the rest.
+MAX_CONTRAST = 0.08
 MIN_AGREEMENT = 0.3
 # In thumbnail pixels, for a camera that moves between its two exposures.
-SLACK = np.array([(0, 0), (2, 0), (-2, 0), (0, 2), (0, -2)])
+SLACK = 2 * np.array([0, 1, -1, THUMBNAIL[0], -THUMBNAIL[0]])[:, None]
 UNIT_ADVICE = 'its unit may be wrong: 16 bits must be millimetres, and floats metres'
+_INSIDE = np.pad(np.ones((THUMBNAIL[1] - 8, THUMBNAIL[0] - 8), bool), 4)
+_LOG_GREY = np.log(np.arange(20, 276, dtype=np.float32))
 
 
 def depth_fault(
@@ -72,34 +77,37 @@ def depth_fault(
 def edge_agreement(color: np.ndarray, depth: np.ndarray) -> float:
     """How well the steps in a thumbnail of depth lie along edges of the picture. 0 is chance."""
     # A hole beside an edge is the shadow of the nearer thing, and belongs to the further.
-    filled = np.where(depth > 0, depth, cv2.dilate(depth, np.ones((5, 5))))
-    logarithm = cv2.log(np.maximum(filled, np.float32(1e-3)))
-    directions, steps = _edges(logarithm, 1 / 4)
+    filled = cv2.copyTo(depth, (depth > 0).view(np.uint8), cv2.dilate(depth, np.ones((5, 5))))
+    x, y, steps = _gradient(cv2.log(np.maximum(filled, np.float32(1e-3))), 1 / 4)
     # A slope is no step, however steep, and nor is a hole in it.
-    slopes = cv2.medianBlur(cv2.convertScaleAbs(steps, alpha=500), 7) * np.float32(1 / 500)
-    is_step = (steps > MIN_STEP + 3 * slopes) & (depth > 0)
-    is_step &= cv2.erode(filled, np.ones((3, 3))) > 0
-    places = np.argwhere(is_step[4:-4, 4:-4]) + 4
-    if len(places) < STEPS[0]:
+    slopes = cv2.resize(cv2.medianBlur(steps[::2, ::2], 5), THUMBNAIL)
+    is_step = (
+        (steps > MIN_STEP + 3 * slopes) & (depth > 0) & (cv2.erode(filled, np.ones((3, 3))) > 0)
+    )
+    places = np.flatnonzero(is_step & _INSIDE)
+    if len(places) < MIN_STEP_PIXELS:
         return 1.0
-    # The largest, since a stereo camera's noise makes small ones everywhere.
-    rows, columns = places[np.argsort(-steps[tuple(places.T)])[: STEPS[1]]].T
+    directions = _directions(*(each.take(places) for each in (x, y, steps)), 1)
 
     twice = cv2.resize(color, [2 * side for side in THUMBNAIL], interpolation=cv2.INTER_NEAREST)
     grey = cv2.resize(
         cv2.cvtColor(twice, cv2.COLOR_RGB2GRAY), THUMBNAIL, interpolation=cv2.INTER_AREA
     )
-    edges, contrast = _edges(cv2.log(grey + np.float32(20)), 1 / 8)
-    edges = cv2.GaussianBlur(edges * np.minimum(contrast, np.float32(0.08))[..., None], (5, 5), 1)
+    x, y, contrast = _gradient(cv2.LUT(grey, _LOG_GREY), 1 / 8)
+    edges = _directions(x, y, contrast, np.minimum(contrast, np.float32(MAX_CONTRAST)))
     # Less what is everywhere around, or any two rooms would agree on their upright lines.
-    edges -= cv2.blur(edges, (15, 15))
-    along = edges[rows + SLACK[:, :1], columns + SLACK[:, 1:]] * directions[rows, columns]
-    usual = cv2.mean(cv2.magnitude(*cv2.split(edges)))[0]
-    return float(along.sum(axis=(1, 2)).max()) / len(rows) / max(usual, 1e-9)
+    edges = [cv2.GaussianBlur(each, (5, 5), 1) - cv2.blur(each, (15, 15)) for each in edges]
+    along = sum(e.take(places + SLACK) * d for e, d in zip(edges, directions, strict=True))
+    usual = cv2.mean(cv2.magnitude(edges[0], edges[1]))[0]
+    return float(np.mean(along, axis=1).max()) / max(usual, 1e-9)
 
 
-def _edges(image: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
-    """Each pixel's direction, at twice its angle so that opposite ones agree, and its strength."""
+def _gradient(image: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     x, y = (cv2.Sobel(image, -1, *axis, scale=scale) for axis in ((1, 0), (0, 1)))
-    strength, angle = cv2.cartToPolar(x, y)
-    return cv2.merge(cv2.polarToCart(np.ones_like(angle), 2 * angle)), strength
+    return x, y, cv2.magnitude(x, y)
+
+
+def _directions(x: np.ndarray, y: np.ndarray, size: np.ndarray, length: Any) -> list[np.ndarray]:
+    """Vectors of this length at twice the gradient's angle, so that opposite ones agree."""
+    factor = length / (size * size + np.float32(1e-12))
+    return [(x * x - y * y) * factor, 2 * x * y * factor]

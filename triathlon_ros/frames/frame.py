@@ -154,6 +154,18 @@ class Frame:
         return self.color.shape[1], self.color.shape[0]
 
     @property
+    def is_read_only(self) -> bool:
+        return not any(
+            each.flags.writeable for each in (self.color, self.depth) if each is not None
+        )
+
+    def read_only(self) -> Frame:
+        for each in (self.color, self.depth):
+            if each is not None:
+                each.flags.writeable = False
+        return self
+
+    @property
     def whole(self) -> Box:
         return Box(0, 0, *self.size)
 

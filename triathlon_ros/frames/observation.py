@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -29,6 +29,14 @@ def quarter_turns(degrees: int) -> int:
     return ROTATIONS.index(degrees)
 
 
+@dataclass
+class Checks:
+    """What has been found of a frame as a whole. It holds no reference to the frame."""
+
+    picture: Picture | None = None
+    contradiction: str | None = None
+
+
 class Observation:
     """`turns` are the clockwise quarter turns that set the picture upright."""
 
@@ -38,11 +46,12 @@ class Observation:
         turns: int = 0,
         checks_depth: bool = True,
         view_width: Callable[[Observation], float | None] = lambda seen: None,
+        checks: Checks | None = None,
     ) -> None:
         if not isinstance(frame, Frame):
             raise BadInput('a frame must be Frame(color, depth, intrinsics)')
         self.frame, self.turns, self.checks_depth = frame, turns, checks_depth
-        self._view_width = view_width
+        self._view_width, self._checks = view_width, checks or Checks()
         self.passes: dict[Any, np.ndarray] = {}
         self._crops: dict[tuple[InputSpec, Box], np.ndarray] = {}
 
@@ -57,9 +66,11 @@ class Observation:
         other.frame = replace(self.frame, depth=None, no_depth=cause)
         return other
 
-    @cached_property
+    @property
     def picture(self) -> Picture:
-        return Picture(self.frame)
+        if self._checks.picture is None:
+            self._checks.picture = Picture(self.frame)
+        return self._checks.picture
 
     @cached_property
     def intrinsics_fault(self) -> str:
@@ -82,7 +93,9 @@ class Observation:
                 f'{MIN_VALID_DEPTH:.0%}); the target may be too near, too far or shiny, '
                 'or the depth in another unit'
             )
-        return self._contradiction
+        if self.checks_depth and self._checks.contradiction is None:
+            self._checks.contradiction = self._contradiction()
+        return self._checks.contradiction or ''
 
     def position(self, box: Box) -> tuple[Point | None, str]:
         """Of the visible surface's middle, or else why there is none."""
@@ -91,10 +104,7 @@ class Observation:
         position = surface_position(self.frame, box)
         return position, '' if position else "half of the box's middle has no depth"
 
-    @cached_property
     def _contradiction(self) -> str:
-        if not self.checks_depth:
-            return ''
         lens = None if self.intrinsics_fault else self.frame.intrinsics
         # In the dark, depth is all that there is, and the picture can't speak against it.
         return depth_fault(

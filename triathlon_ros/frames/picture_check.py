@@ -6,7 +6,6 @@ docs/cameras.md has the limits' method, and how often each errs.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from functools import cached_property
 
 import cv2
@@ -41,7 +40,7 @@ class Picture:
     """What can be told of a frame's colour image. Each fault is empty if it doesn't apply."""
 
     def __init__(self, frame: Frame) -> None:
-        self._frame = frame
+        self._size = frame.size
         grey = cv2.cvtColor(frame.color, cv2.COLOR_RGB2GRAY)
         self._rows = grey[:: len(grey) // THUMBNAIL[1] + 1]
         # Halving bytes is the quickest way down, while enough pixels are left to hide its rounding.
@@ -58,10 +57,8 @@ class Picture:
         """That spoils every question."""
         if self.is_blank:
             return BLANK
-        if math.prod(self._frame.size) < MIN_PIXELS:
-            return 'the image is only {}x{}, too small to recognise anything'.format(
-                *self._frame.size
-            )
+        if math.prod(self._size) < MIN_PIXELS:
+            return 'the image is only {}x{}, too small to recognise anything'.format(*self._size)
         spread = self._thumbnail - self._thumbnail.mean()
         together = np.mean(spread[1:] * spread[:-1]) + np.mean(spread[:, 1:] * spread[:, :-1])
         bends = np.abs(np.diff(self._rows[:, :: len(self._rows[0]) // 256 + 1].astype(np.int16), 2))
@@ -99,7 +96,7 @@ class Picture:
         down, across = (int((1 - s) / 2 * n) + 2 for s, n in zip(shares, green.shape, strict=True))
         inside = (green[down:-down, across:-across] * spec.std[1] + spec.mean[1]) * 255
         # One small thing on a plain table leaves the picture as a whole without detail.
-        is_small = box.width * box.height < math.prod(self._frame.size) / 4
+        is_small = box.width * box.height < math.prod(self._size) / 4
         shows_more = self.is_blank and is_small and _contrast(inside) > MIN_CONTRAST
         if self.fault and not shows_more:
             return self.fault
@@ -121,29 +118,34 @@ class Picture:
         """In the frame's pixels, where it is plain. A small box may have no edge to show it."""
         shrink = min(BLUR_SIDE / max(self._small.shape), 1)
         grey = cv2.resize(self._small, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
-        # A moving camera smears the edges of one direction only.
-        blur = max(_blur(grey.astype(np.float32), axes) for axes in ([(1, 0)], [(0, 1)]))
-        return blur * self._frame.size[1] / len(grey) if blur > PLAIN_BLUR else 0
+        blur = _blur(grey.astype(np.float32), by_axis=True)
+        return blur * self._size[1] / len(grey) if blur > PLAIN_BLUR else 0
 
 
 def _contrast(grey: np.ndarray) -> float:
     return float(np.ptp(cv2.resize(grey, (6, 6), interpolation=cv2.INTER_AREA))) if grey.size else 0
 
 
-def _blur(grey: np.ndarray, axes: Sequence[tuple[int, int]] = ((1, 0), (0, 1))) -> float:
-    """The sigma of its strongest edges. Blurring a sharp edge flattens it more than a soft one."""
+def _blur(grey: np.ndarray, by_axis: bool = False) -> float:
+    """The sigma of its strongest edges. Blurring a sharp edge flattens it more than a soft one.
 
-    def slopes_after(sigma: float) -> np.ndarray:
-        smooth = cv2.GaussianBlur(grey, (0, 0), sigma, borderType=cv2.BORDER_REPLICATE)
-        return np.sqrt(sum(cv2.Sobel(smooth, -1, *axis) ** 2 for axis in axes))
+    `by_axis` takes the worse of the two directions, since a moving camera smears only one.
+    """
+    fine, coarse = _slopes(grey, 1), _slopes(grey, 3)
+    pairs = zip(map(np.abs, fine), map(np.abs, coarse), strict=True)
+    sigma = 0.0
+    for slopes, flatter in pairs if by_axis else [(cv2.magnitude(*fine), cv2.magnitude(*coarse))]:
+        if (steepest := slopes.max()) >= MIN_SLOPE:  # A plain surface has no edge to judge by.
+            # Not the edges' flanks, which blurring makes steeper.
+            on_edges = np.flatnonzero(slopes >= 0.7 * steepest)
+            ratio = (slopes.take(on_edges).sum() / max(flatter.take(on_edges).sum(), 1e-6)) ** 2
+            sigma = max(sigma, math.sqrt(max(9 - ratio, 0) / max(ratio - 1, 1e-3)))
+    return sigma
 
-    slopes = slopes_after(1)
-    if slopes.max() < MIN_SLOPE:
-        return 0.0  # A plain surface has no edge to judge by.
-    # Where edges are few, the steepest pixels would take in their flanks, which blurring steepens.
-    on_edges = slopes >= max(_strongest(slopes[::2, ::2]), 0.6 * slopes.max())
-    ratio = (slopes[on_edges].sum() / max(slopes_after(3)[on_edges].sum(), 1e-6)) ** 2
-    return math.sqrt(max(9 - ratio, 0) / max(ratio - 1, 1e-3))
+
+def _slopes(grey: np.ndarray, sigma: int) -> tuple[np.ndarray, np.ndarray]:
+    smooth = cv2.GaussianBlur(grey, [6 * sigma + 1] * 2, sigma, borderType=cv2.BORDER_REPLICATE)
+    return cv2.Sobel(smooth, -1, 1, 0), cv2.Sobel(smooth, -1, 0, 1)
 
 
 def _strongest(values: np.ndarray) -> float:
