@@ -87,7 +87,7 @@ def edge_agreement(color: np.ndarray, depth: np.ndarray) -> float:
     places = np.flatnonzero(is_step & _INSIDE)
     if len(places) < MIN_STEP_PIXELS:
         return 1.0
-    directions = _directions(*(each.take(places) for each in (x, y, steps)), 1)
+    directions = _directions(x.take(places), y.take(places), steps.take(places), 1)
 
     twice = cv2.resize(color, [2 * side for side in THUMBNAIL], interpolation=cv2.INTER_NEAREST)
     grey = cv2.resize(
