@@ -15,10 +15,11 @@ from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.inputs import InputSpec
 
 THUMBNAIL = (32, 24)
-# These three in grey levels.
+# These in grey levels.
 MIN_DETAIL = 6.0
-DARK = 36
+DARK, WELL_LIT = 36, 200
 MAX_NOISE = 35
+MIN_CONTRAST = 30
 # A picture without detail whose mean is outside these is a dark or dazzled one.
 EXPOSED = (40, 235)
 # Between neighbours in the thumbnail. Noise has none.
@@ -26,9 +27,10 @@ MIN_CORRELATION = 0.25
 MAX_DARK_SHARE, MAX_FLAT_SHARE = 0.8, 0.88
 MIN_PIXELS, MIN_BOX_PIXELS = 32 * 32, 16 * 16
 # Sigmas: in a network's input, and in the frame, where a small box is enlarged but not blurred.
-MAX_BLUR, SHARP = 3.5, 1.9
+MAX_BLUR, SHARP = 3.2, 1.7
+MIN_SLOPE = 8  # one grey level a pixel, as Sobel's kernel gives it
 # A sigma that no sharp picture has, once shrunk to this side.
-PLAIN_BLUR, BLUR_SIDE = 1.55, 160
+PLAIN_BLUR, BLUR_SIDE = 1.2, 160
 
 BLANK = 'the image shows no detail: the camera may be covered, dazzled or in the dark'
 COVERED = 'most of the image shows no detail: the camera may be covered, or in the dark'
@@ -38,7 +40,7 @@ class Picture:
     """What can be told of a frame's colour image. Each fault is empty if it doesn't apply."""
 
     def __init__(self, frame: Frame) -> None:
-        self._frame = frame
+        self._size = frame.size
         grey = cv2.cvtColor(frame.color, cv2.COLOR_RGB2GRAY)
         self._rows = grey[:: len(grey) // THUMBNAIL[1] + 1]
         # Halving bytes is the quickest way down, while enough pixels are left to hide its rounding.
@@ -55,10 +57,8 @@ class Picture:
         """That spoils every question."""
         if self.is_blank:
             return BLANK
-        if math.prod(self._frame.size) < MIN_PIXELS:
-            return 'the image is only {}x{}, too small to recognise anything'.format(
-                *self._frame.size
-            )
+        if math.prod(self._size) < MIN_PIXELS:
+            return 'the image is only {}x{}, too small to recognise anything'.format(*self._size)
         spread = self._thumbnail - self._thumbnail.mean()
         together = np.mean(spread[1:] * spread[:-1]) + np.mean(spread[:, 1:] * spread[:, :-1])
         bends = np.abs(np.diff(self._rows[:, :: len(self._rows[0]) // 256 + 1].astype(np.int16), 2))
@@ -78,21 +78,30 @@ class Picture:
     @property
     def cover(self) -> str:
         """That spoils a question about the whole view. A box may lie in what is left."""
-        is_flat = np.mean(self._detail < MIN_DETAIL) > MAX_FLAT_SHARE
-        return COVERED if is_flat or self.is_mostly_dark else ''
+        return COVERED if self._flat.mean() > MAX_FLAT_SHARE or self.is_mostly_black else ''
 
     @property
-    def is_mostly_dark(self) -> bool:
-        return bool(np.mean(self._thumbnail < DARK) > MAX_DARK_SHARE)
+    def is_mostly_black(self) -> bool:
+        return bool(np.mean(self._flat & (self._thumbnail < DARK)) > MAX_DARK_SHARE)
+
+    @cached_property
+    def _flat(self) -> np.ndarray:
+        """Dim light shrinks all detail alike."""
+        return self._detail < MIN_DETAIL * min(_strongest(self._thumbnail) / WELL_LIT, 1)
 
     def box_fault(self, box: Box, spec: InputSpec, crop: np.ndarray, turns: int) -> str:
-        """`crop` is what `spec` has prepared of the box."""
-        if box.width * box.height < MIN_BOX_PIXELS:
-            return f'the box {box} is too small to recognise anything; move closer'
+        """That spoils a question about this box. `crop` is what `spec` has prepared of it."""
         window, green = spec.window(box, turns), np.rot90(crop[1], turns)
         shares = box.height / window.height, box.width / window.width
         down, across = (int((1 - s) / 2 * n) + 2 for s, n in zip(shares, green.shape, strict=True))
         inside = (green[down:-down, across:-across] * spec.std[1] + spec.mean[1]) * 255
+        # One small thing on a plain table leaves the picture as a whole without detail.
+        is_small = box.width * box.height < math.prod(self._size) / 4
+        shows_more = self.is_blank and is_small and _contrast(inside) > MIN_CONTRAST
+        if self.fault and not shows_more:
+            return self.fault
+        if box.width * box.height < MIN_BOX_PIXELS:
+            return f'the box {box} is too small to recognise anything; move closer'
         if min(inside.shape) < 4:
             return ''
         # A black thing in a bright room is no fault, nor a bright one on black.
@@ -109,20 +118,34 @@ class Picture:
         """In the frame's pixels, where it is plain. A small box may have no edge to show it."""
         shrink = min(BLUR_SIDE / max(self._small.shape), 1)
         grey = cv2.resize(self._small, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
-        blur = _blur(grey.astype(np.float32))
-        return blur * self._frame.size[1] / len(grey) if blur > PLAIN_BLUR else 0
+        blur = _blur(grey.astype(np.float32), by_axis=True)
+        return blur * self._size[1] / len(grey) if blur > PLAIN_BLUR else 0
 
 
-def _blur(grey: np.ndarray) -> float:
-    """The sigma of its strongest edges. Blurring a sharp edge flattens it more than a soft one."""
+def _contrast(grey: np.ndarray) -> float:
+    return float(np.ptp(cv2.resize(grey, (6, 6), interpolation=cv2.INTER_AREA))) if grey.size else 0
 
-    def slope_after(sigma: float) -> float:
-        smooth = cv2.GaussianBlur(grey, (0, 0), sigma, borderType=cv2.BORDER_REPLICATE)
-        slopes = cv2.magnitude(cv2.Sobel(smooth, -1, 1, 0), cv2.Sobel(smooth, -1, 0, 1))
-        return _strongest(slopes[::2, ::2])
 
-    ratio = (slope_after(1) / max(slope_after(3), 1e-6)) ** 2
-    return math.sqrt(max(9 - ratio, 0) / max(ratio - 1, 1e-3))
+def _blur(grey: np.ndarray, by_axis: bool = False) -> float:
+    """The sigma of its strongest edges. Blurring a sharp edge flattens it more than a soft one.
+
+    `by_axis` takes the worse of the two directions, since a moving camera smears only one.
+    """
+    fine, coarse = _slopes(grey, 1), _slopes(grey, 3)
+    pairs = zip(map(np.abs, fine), map(np.abs, coarse), strict=True)
+    sigma = 0.0
+    for slopes, flatter in pairs if by_axis else [(cv2.magnitude(*fine), cv2.magnitude(*coarse))]:
+        if (steepest := slopes.max()) >= MIN_SLOPE:  # A plain surface has no edge to judge by.
+            # Not the edges' flanks, which blurring makes steeper.
+            on_edges = np.flatnonzero(slopes >= 0.7 * steepest)
+            ratio = (slopes.take(on_edges).sum() / max(flatter.take(on_edges).sum(), 1e-6)) ** 2
+            sigma = max(sigma, math.sqrt(max(9 - ratio, 0) / max(ratio - 1, 1e-3)))
+    return sigma
+
+
+def _slopes(grey: np.ndarray, sigma: int) -> tuple[np.ndarray, np.ndarray]:
+    smooth = cv2.GaussianBlur(grey, [6 * sigma + 1] * 2, sigma, borderType=cv2.BORDER_REPLICATE)
+    return cv2.Sobel(smooth, -1, 1, 0), cv2.Sobel(smooth, -1, 0, 1)
 
 
 def _strongest(values: np.ndarray) -> float:

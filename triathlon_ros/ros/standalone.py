@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import rclpy
 from rclpy.context import Context
+from rclpy.exceptions import InvalidHandle
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 
 
 @contextmanager
-def standalone_node(name: str, spin: bool = True, namespace: str = '') -> Iterator[Node]:
-    """With `spin`, a thread runs its callbacks; otherwise the caller spins `node.executor`."""
+def standalone_node(name: str, namespace: str = '') -> Iterator[Node]:
+    """A thread runs its callbacks."""
     context = Context()
     rclpy.init(args=[], context=context, signal_handler_options=SignalHandlerOptions.NO)
     node = Node(name, context=context, namespace=namespace, start_parameter_services=False)
@@ -23,8 +24,10 @@ def standalone_node(name: str, spin: bool = True, namespace: str = '') -> Iterat
     executor.add_node(node)
 
     def run() -> None:
-        while spin and not stop.is_set():
-            executor.spin_once(0.2)
+        while not stop.is_set():
+            # Another thread may destroy a subscription while this one is about to wait for it.
+            with suppress(InvalidHandle):
+                executor.spin_once(0.2)
 
     thread = threading.Thread(target=run, daemon=True)
     thread.start()
