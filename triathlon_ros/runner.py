@@ -9,7 +9,9 @@ import numpy as np
 
 from triathlon_ros.errors import BadInput, BadTaskFile, MissingDepth, TriathlonError
 from triathlon_ros.frames.frame import Point
+from triathlon_ros.eye import BackboneEye
 from triathlon_ros.frames.observation import Observation
+from triathlon_ros.geometry.likeness import SIDE
 from triathlon_ros.streams import Stream, Streams
 from triathlon_ros.tasks.answer import Answer
 from triathlon_ros.tasks.clusters import nearest_distance
@@ -28,6 +30,7 @@ class TaskRunner:
             name: pool.load(task.streams[name], spec, task.int8_at(name, pool.precision))
             for name, spec in task.info.inputs.items()
         }
+        self._eye = BackboneEye(pool)
         self.warm_up()
 
     def run(self, seen: Observation, question: Question) -> Answer:
@@ -40,7 +43,7 @@ class TaskRunner:
             raise MissingDepth(f"the task '{task.name}' needs depth, but {depth_fault}")
         modality = 'hallucinated' if depth_fault else task.checked_modality(wanted)
         min_score = question.min_score or task.least_score(modality)
-        query = Query(task, modality, seen, box, min_score, question.label, bool(question.modality))
+        query = Query(task, modality, seen, box, min_score, self._eye, question.label, bool(question.modality))
         if task.is_taught:
             return self.kind.taught_answer(query)
 
@@ -100,6 +103,8 @@ class TaskRunner:
             grey = [np.zeros((3, *each.spec.size[::-1]), np.float32) for each in streams]
             if not all(np.isfinite(each).all() for each in self.pool.run(streams, grey)):
                 raise BadTaskFile(f"the task '{self.task.name}' is damaged: a stream overflows")
+        if self.task.is_taught and any(each.colors.size for each in self.task.surfaces.values()):
+            self._eye([np.zeros((SIDE, SIDE, 3), np.float32)])
 
     def _unfamiliar(self, features: dict[str, np.ndarray], modality: str) -> str:
         limit = self.task.info.calibration[modality].max_distance

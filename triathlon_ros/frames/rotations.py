@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 
 import numpy as np
 
@@ -12,6 +13,12 @@ Quaternion = tuple[float, float, float, float]  # x y z w
 def about_axis(axis: np.ndarray | tuple[float, float, float], angle: float) -> np.ndarray:
     direction = _unit(np.asarray(axis, float))
     return from_quaternion(np.append(direction * math.sin(angle / 2), math.cos(angle / 2)))
+
+
+@cache
+def any_turns(count: int) -> np.ndarray:
+    """At random, but always the same."""
+    return np.stack([*map(from_quaternion, np.random.default_rng(0).normal(size=(count, 4)))])
 
 
 def nearest_rotation(matrix: np.ndarray) -> np.ndarray:

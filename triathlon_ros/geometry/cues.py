@@ -12,6 +12,9 @@ Cues = dict[str, np.ndarray]  # by name, a value for each pose
 
 # Of `shades_of`: variation that light and noise give a plain surface.
 PLAIN = 0.035
+# More of these speaks for a pose. All others speak against it.
+FAVOURABLE = ('explained', 'confirmed', 'unmeasured', 'close', 'painted', 'pattern', 'detail')
+LOOK_CUES = ('painted', 'pattern', 'detail', 'misprint', 'tint', 'shade')
 
 
 def cues_of(poses: Poses, surface: Surface, view: View, count: int, slack: float = 1.0) -> Cues:
@@ -23,7 +26,9 @@ def cues_of(poses: Poses, surface: Surface, view: View, count: int, slack: float
     distance = length(offset) / tolerance
     agreement = dot(normal, poses.directions_to_surface(view.normals[:, :count]))
     on = _within(distance) * (agreement > 0.3)
-    beside = (distance > 1.5) & (distance * tolerance < 2 * tolerance + 0.08 * surface.diameter)
+    # A measured surface that goes on where this one ends belongs to something larger.
+    reach = 2 + 0.08 * surface.diameter / tolerance
+    beside = (distance > 1.5) & (distance < reach) & (agreement > 0.5)
 
     # From the surface to the view: is each part where the camera should have seen it?
     own = surface.planes[:, : 2 * count]
@@ -40,9 +45,11 @@ def cues_of(poses: Poses, surface: Surface, view: View, count: int, slack: float
     is_buried = (miss > 1.5) & (gap > 0) & (gap < 2 * tolerance + 0.1 * surface.diameter)
 
     sunk = -view.heights(placed).min(axis=1) - tolerance
+    explained, confirmed = on.mean(axis=1), _mean(confirmed, area)
     return {
-        'explained': on.mean(axis=1),
-        'confirmed': _mean(confirmed, area),
+        'explained': explained,
+        'confirmed': confirmed,
+        'scant': (0.4 - explained).clip(min=0) + (0.55 - confirmed).clip(min=0),
         'unmeasured': _mean(measured[2] == 0, area),
         'close': _mean(_within(2 * distance), on),
         'seen_through': np.sqrt(_mean(is_seen_through, has_depth) + 0.005),
@@ -50,33 +57,45 @@ def cues_of(poses: Poses, surface: Surface, view: View, count: int, slack: float
         'overflow': np.sqrt((beside.sum(axis=1) / (on.sum(axis=1) + 1)).clip(0, 1) + 0.005),
         'sunk': np.sqrt((sunk / surface.diameter).clip(0, 0.25) + 0.005),
         **_box_cues(placed, view),
-        **_look_cues(surface, index, view.pixel_shades[:, view.pixels[:count]], on),
+        **_look_cues(surface, index, view, on),
     }
 
 
-def _look_cues(surface: Surface, index: np.ndarray, seen: np.ndarray, weights: np.ndarray) -> Cues:
-    """Of 3 x N shades that were `seen`, against the surface's at H x N points."""
+def _look_cues(surface: Surface, index: np.ndarray, view: View, weights: np.ndarray) -> Cues:
+    """Of the cloud's first N points, against the surface's at H x N."""
     if not surface.colors.size:
-        return dict.fromkeys(('painted', 'pattern', 'misprint', 'tint', 'shade'), 0 * index[:, 0])
+        return dict.fromkeys(LOOK_CUES, np.zeros(len(index)))
+    count = index.shape[1]
     weights = weights / (weights.sum(axis=1, keepdims=True) + np.float32(1e-6))
-    both = surface.shades.take(index, axis=1), seen[:, None]
+    both = surface.shades.take(index, axis=1), view.shades[:, None, :count]
     means = [(each * weights).sum(axis=2, keepdims=True) for each in both]
     own, seen = (each - mean for each, mean in zip(both, means, strict=True))
-    shared, own_power, seen_power = (
-        (dot(first, second) * weights).sum(axis=1)
-        for first, second in ((own, seen), (own, own), (seen, seen))
-    )
-    pattern = shared / np.sqrt((own_power + PLAIN**2) * (seen_power + PLAIN**2))
-    # What would show if the pose were right and the mesh's colours true.
-    expected = np.sqrt(own_power / (own_power + 4 * PLAIN**2))
+    pattern, contrast = _correlation(own, seen, weights)
+    # Light and shadow change slowly, so what differs between neighbours is print.
+    near = view.neighbours(count)
+    steps = [each - each.take(near, axis=2) for each in both]
+    detail, _ = _correlation(steps[0], steps[1], np.minimum(weights, weights.take(near, axis=1)) / 2)
     shift = (means[0] - means[1])[..., 0]
     return {
         'painted': np.ones(len(index)),
         'pattern': pattern,
-        'misprint': expected * (1 - pattern.clip(min=0)),
+        'detail': detail,
+        'misprint': contrast * (1 - pattern.clip(min=0)),
         'tint': np.hypot(shift[1], shift[2]).clip(0.03, 0.4),
         'shade': np.abs(shift[0]).clip(0.08, 0.4),
     }
+
+
+def _correlation(
+    own: np.ndarray, seen: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """And, from 0 to 1, how much of a pattern the surface has to show."""
+    shared, own_power, seen_power = (
+        (dot(first, second) * weights).sum(axis=1)
+        for first, second in ((own, seen), (own, own), (seen, seen))
+    )
+    correlation = shared / np.sqrt((own_power + PLAIN**2) * (seen_power + PLAIN**2))
+    return correlation, np.sqrt(own_power / (own_power + 4 * PLAIN**2))
 
 
 def _box_cues(placed: np.ndarray, view: View) -> Cues:

@@ -9,15 +9,17 @@ import numpy as np
 
 from triathlon_ros.geometry.cues import Cues, cues_of
 from triathlon_ros.geometry.icp import refine
+from triathlon_ros.geometry.likeness import Eye, likeness
 from triathlon_ros.geometry.poses import SAME_POSE, Poses
+from triathlon_ros.geometry.sizes import strangeness
 from triathlon_ros.geometry.surface import Surface
-from triathlon_ros.geometry.view import View
+from triathlon_ros.geometry.view import SAMPLES, View
 from triathlon_ros.geometry.voting import ANCHORS, Ballot
 from triathlon_ros.geometry.weights import merit, rough_merit
 
-# A box's longer side, in diameters. A pen may be seen end on, and a box may be loose.
-BOX_SIZES = (0.2, 3.0)
-SHORTLIST = 3
+GLANCES, SHORTLIST = 6, 3
+# Merits, and differences between them.
+PROMISING, SHORTLIST_MARGIN, CLOSE_CALL = 6.0, 1.5, 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,15 +38,14 @@ class Candidate:
     cues: dict[str, float]
 
 
-def fit(view: View, targets: Sequence[Target]) -> list[Candidate]:
+def fit(view: View, targets: Sequence[Target], eye: Eye) -> list[Candidate]:
     """Different poses of the likeliest targets, with the evidence for each."""
     ballot = Ballot(view)
-    if len(targets) > SHORTLIST:
-        targets = sorted(targets, key=lambda each: -_glance(view, ballot, each))[:SHORTLIST]
-    return [candidate for target in targets for candidate in _search(view, ballot, target)]
+    shortlist = _shortlist(view, ballot, targets) if len(targets) > 1 else targets
+    return [candidate for target in shortlist for candidate in _search(view, ballot, target, eye)]
 
 
-def _search(view: View, ballot: Ballot, target: Target) -> list[Candidate]:
+def _search(view: View, ballot: Ballot, target: Target, eye: Eye) -> list[Candidate]:
     surface = target.surface
 
     # Every pose gets a vote, and the winners a few steps of ICP on a few points.
@@ -67,22 +68,34 @@ def _search(view: View, ballot: Ballot, target: Target) -> list[Candidate]:
     poses = _refined(poses, surface, view, 400, (1.5, 1, 1))
 
     # What is left is weighed on all points. Poses that have come together count once.
-    cues = cues_of(poses, surface, view, 600)
-    kept = poses.distinct(merit(cues), len(poses), surface, target.alike)
+    cues = cues_of(poses, surface, view, SAMPLES) | {'unlike': np.zeros(len(poses))}
+    merits = merit(cues)
+    kept = poses.distinct(merits, len(poses), surface, target.alike, 1.5 * SAME_POSE)
+
+    # Where it is close, the backbone compares each with the picture.
+    close = [i for i in kept if merits[i] > merits.max() - CLOSE_CALL][:3]
+    if len(close) > 1 and surface.colors.size:
+        alike = likeness(poses[close], surface, view, eye)
+        cues['unlike'][:] = np.ptp(alike)
+        cues['unlike'][close] = alike.max() - alike
     return [Candidate(target, poses[[i]], _column(cues, i)) for i in kept]
+
+
+def _shortlist(view: View, ballot: Ballot, targets: Sequence[Target]) -> list[Target]:
+    """By a glance at the likeliest in size and colour, and at the rest if none of those will do."""
+    targets, merits = sorted(targets, key=lambda each: strangeness(each.surface, view)), []
+    for target in targets:
+        merits.append(_glance(view, ballot, target))
+        if len(merits) >= GLANCES and max(merits) > PROMISING:
+            break
+    best = np.argsort(merits)[::-1][:SHORTLIST]
+    return [targets[i] for i in best if merits[i] > max(merits) - SHORTLIST_MARGIN]
 
 
 def _glance(view: View, ballot: Ballot, target: Target) -> float:
     """The merit of a tenth of the search."""
     poses = _refined(ballot.poses(target.surface, 6, each=3), target.surface, view, 48, (4, 2))
     return float(rough_merit(cues_of(poses, target.surface, view, 48, slack=1.5)).max())
-
-
-def suits_box(surface: Surface, view: View) -> bool:
-    nearest, furthest = np.quantile(view.cloud[2], (0.1, 0.9)) * view.width / view.distance
-    return bool(
-        furthest >= BOX_SIZES[0] * surface.diameter and nearest <= BOX_SIZES[1] * surface.diameter
-    )
 
 
 def _refined(

@@ -7,8 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
+from triathlon_ros.frames.rotations import any_turns
+
 # Of the diameter: how far the grid of nearest points reaches beyond the mesh's bounds.
 MARGIN = 0.08
+ASPECTS = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +54,17 @@ class Surface:
         low = self.planes[:3].min(axis=1) - MARGIN * self.diameter
         high = self.planes[:3].max(axis=1) + MARGIN * self.diameter
         return low, ((high - low) / self.nearest.shape).astype(np.float32)
+
+    @cached_property
+    def aspects(self) -> np.ndarray:
+        """From many sides: the logarithms of its width and height, and its mean shades if any."""
+        points, normals = any_turns(ASPECTS)[None] @ self.planes[:, :200].reshape(2, 1, 3, -1)
+        sides = np.log(np.ptp(points[:, :2], axis=2).T + 0.03 * self.diameter)
+        if not self.colors.size:
+            return sides
+        shown = normals[:, 2].clip(min=1e-6)
+        shades = np.einsum('cn,an->ca', self.shades[:, :200], shown) / shown.sum(axis=1)
+        return np.vstack([sides, shades])
 
     def nearest_to(self, points: np.ndarray) -> np.ndarray:
         """The index of the nearest point to each of 3 x ... points, given from `center`."""

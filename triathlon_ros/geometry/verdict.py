@@ -13,16 +13,16 @@ from triathlon_ros.geometry.fitting import Candidate, Target
 from triathlon_ros.geometry.icp import normal_equations
 from triathlon_ros.geometry.poses import Poses
 from triathlon_ros.geometry.view import View
-from triathlon_ros.geometry.weights import fitted, weighed
+from triathlon_ros.geometry.weights import Weights, fitted, weighed
 
 # Which cues speak of what.
 ASPECTS = {
     'the measured surface': (
-        *('explained', 'confirmed', 'unmeasured', 'close'),
+        *('explained', 'confirmed', 'scant', 'unmeasured', 'close'),
         *('seen_through', 'buried', 'overflow', 'sunk'),
     ),
     'the size': ('too_large', 'too_small'),
-    'the look': ('pattern', 'misprint', 'tint', 'shade'),
+    'the look': ('pattern', 'detail', 'misprint', 'tint', 'shade'),
 }
 
 
@@ -32,9 +32,15 @@ class Verdict:
     chances: np.ndarray  # that each is right. What is left of 1 is the chance that none is.
 
     @classmethod
-    def on(cls, candidates: Sequence[Candidate], weights: Mapping[str, float] = {}) -> Verdict:
-        weights = weights or fitted()['merit']
-        merits = np.array([weighed(each.cues, weights) + each.target.prior for each in candidates])
+    def on(cls, candidates: Sequence[Candidate], weights: Weights | None = None) -> Verdict:
+        """Whether a surface is there at all, and in which pose if it is, are weighed apart."""
+        weights = weights or fitted()
+        merits = np.array([weighed(each.cues, weights['pose']) for each in candidates])
+        for target in {each.target for each in candidates}:
+            own = np.flatnonzero([each.target is target for each in candidates])
+            best = candidates[own[merits[own].argmax()]]
+            presence = weighed(best.cues, weights['presence']) + target.prior
+            merits[own] += presence - np.logaddexp.reduce(merits[own])
         order = np.argsort(-merits, kind='stable')
         chances = np.exp(merits - np.logaddexp.reduce([0, *merits]))
         return cls([candidates[index] for index in order], chances[order])
@@ -90,7 +96,7 @@ def turn_between(candidate: Candidate, rotation: np.ndarray) -> float:
 
 
 def _worst_aspect(candidate: Candidate) -> str:
-    weights, usual, cues = fitted()['merit'], fitted()['usual'], candidate.cues
+    weights, usual, cues = fitted()['presence'], fitted()['usual'], candidate.cues
 
     def loss(aspect: str) -> float:
         return sum(weights[name] * (usual[name] - cues[name]) for name in ASPECTS[aspect])

@@ -16,7 +16,7 @@ from triathlon_ros.geometry.surface import cross, dot, length, shades_of
 
 # A larger box is shrunk to this many pixels. The view reaches a share of that beyond each side.
 BOX_PIXELS, SURROUNDINGS = 88, 0.3
-SAMPLES, MIN_SAMPLES = 600, 30
+SAMPLES, MIN_SAMPLES = 1000, 30
 
 
 class View:
@@ -39,6 +39,7 @@ class View:
         # How far out each pixel is: 1 on the box's sides.
         across, down = np.abs(x / self.reach[0]).ravel(), np.abs(y / self.reach[1]).ravel()
         out, is_valid = np.maximum(across, down), self.depth.ravel() > 0
+        self.out = out
         core = self.points[:, is_valid & (out < 0.7)]
         self.distance = float(np.median(core[2])) if core.size else 1.0
         self.width = longer * self.distance
@@ -54,6 +55,7 @@ class View:
         order = np.argsort(default_rng(0).exponential(size=len(pixels)) / weights[pixels])
         self.pixels = pixels[order[:SAMPLES]]
         self.cloud = self.points.take(self.pixels, axis=1)
+        self._neighbours: dict[int, np.ndarray] = {}
 
     @property
     def is_empty(self) -> bool:
@@ -79,6 +81,11 @@ class View:
         return np.where(self.depth > 0, least, 0).ravel()
 
     @cached_property
+    def depths(self) -> np.ndarray:
+        """Of the cloud's near end, its middle, and its far end."""
+        return np.quantile(self.cloud[2], (0.1, 0.5, 0.9))
+
+    @cached_property
     def clear(self) -> np.ndarray:
         """Depth's edges are a pixel or so off."""
         return self.clear_until(1)
@@ -100,10 +107,19 @@ class View:
         return normals / (length(normals) + np.float32(1e-12))
 
     @cached_property
-    def pixel_shades(self) -> np.ndarray:
+    def shades(self) -> np.ndarray:
         """About as blurred as a surface's colours are."""
         sigma = max(self.width * self.focal / self.distance / 70, 0.6)
-        return shades_of(cv2.GaussianBlur(self.color, (0, 0), sigma).reshape(-1, 3))
+        return shades_of(cv2.GaussianBlur(self.color, (0, 0), sigma).reshape(-1, 3)[self.pixels])
+
+    def neighbours(self, count: int) -> np.ndarray:
+        """For each of the cloud's first points, one of them a tenth of the box away."""
+        if count not in self._neighbours:
+            row, column = np.array(np.divmod(self.pixels[:count], self.size[0]), np.int16)
+            wanted = round(0.1 * self.width * self.focal / self.distance)
+            gaps = np.abs(row[:, None] - row) + np.abs(column[:, None] - column)
+            self._neighbours[count] = np.abs(gaps - wanted).argmin(axis=1)
+        return self._neighbours[count]
 
     def _half_sides(self, box: Box, lens: Intrinsics) -> np.ndarray:
         (u, v), across, down = box.center, box.width / 2, box.height / 2

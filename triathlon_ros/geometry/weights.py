@@ -9,6 +9,8 @@ from typing import Any
 
 import msgspec
 
+Weights = dict[str, dict[str, float]]  # by purpose, then by cue
+
 FILE = Path(__file__).with_name('weights.json')
 # While poses are still rough. These only decide which are worth more work.
 ROUGH = {
@@ -25,7 +27,7 @@ ROUGH = {
 
 
 @cache
-def fitted() -> dict[str, dict[str, float]]:
+def fitted() -> Weights:
     return msgspec.json.decode(FILE.read_bytes())
 
 
@@ -38,5 +40,5 @@ def rough_merit(cues: Mapping[str, Any]) -> Any:
 
 
 def merit(cues: Mapping[str, Any]) -> Any:
-    """The log odds that a pose is right, against the box holding none of the targets."""
-    return weighed(cues, fitted()['merit'])
+    """The log odds of a pose against other poses of the same surface."""
+    return weighed(cues, fitted()['pose'])

@@ -22,6 +22,7 @@ from triathlon_ros.rendering.renderer import Light, Placement, looking_from, ren
 
 SIZE = (640, 480)
 TUMBLED_SHARE = REPRINTED_SHARE = 0.15
+STACKED_SHARE = 0.3  # of those for which there is a flat top to lie on
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +66,8 @@ def cluttered_scene(meshes: Sequence[Mesh], rng: Generator) -> tuple[Frame, list
 
 
 def _arranged(meshes: Sequence[Mesh], rng: Generator) -> list[tuple[Mesh, np.ndarray, np.ndarray]]:
-    """Each as near the middle as the others let it, so that many touch."""
-    placed, footprints = [], list[np.ndarray]()
+    """Each as near the middle as the others let it, so that many touch; some on others."""
+    placed, footprints, flat_tops = [], list[np.ndarray](), list[np.ndarray]()
     for mesh in meshes:
         corners, downs, chances = _hull(mesh)
         rotation, lift = Rotation.from_quat(rng.normal(size=4)).as_matrix(), rng.uniform(0, 0.06)
@@ -75,12 +76,18 @@ def _arranged(meshes: Sequence[Mesh], rng: Generator) -> list[tuple[Mesh, np.nda
             rotation, lift = about_axis((0, 0, 1), rng.uniform(0, 7)) @ resting.as_matrix(), 0
         turned, angle = corners @ rotation.T, rng.uniform(0, 2 * math.pi)
         outline = cv2.convexHull((1000 * turned[:, :2]).astype(np.float32))
+        if rng.random() < STACKED_SHARE and flat_tops:
+            top = flat_tops.pop()
+            placed.append((mesh, rotation, top + np.array([0, 0, lift - turned[:, 2].min()])))
+            continue
         for reach in np.arange(rng.uniform(0, 0.12), 0.6, 0.015):
             spot = reach * np.array([math.cos(angle), math.sin(angle)], np.float32)
             footprint = (outline + 1000 * spot).astype(np.float32)
             if not any(cv2.intersectConvexConvex(footprint, each)[0] > 0 for each in footprints):
                 footprints.append(footprint)
                 placed.append((mesh, rotation, np.append(spot, lift - turned[:, 2].min())))
+                if (downs @ rotation[2] > 0.99) @ chances > 0.08:
+                    flat_tops.append(np.append(spot, lift + np.ptp(turned[:, 2])))
                 break
     return placed
 

@@ -9,7 +9,7 @@ from numpy.random import default_rng
 from scipy.spatial import cKDTree
 from scipy.spatial.transform import Rotation
 
-from triathlon_ros.frames.rotations import nearest_rotation, to_quaternion
+from triathlon_ros.frames.rotations import any_turns, nearest_rotation, to_quaternion
 from triathlon_ros.geometry.icp import refine
 from triathlon_ros.geometry.poses import Poses, frames_along, turns_by
 from triathlon_ros.geometry.surface import Surface, cross, length
@@ -30,13 +30,13 @@ def twins_of(surface: Surface) -> np.ndarray:
     def are_twins(turns: np.ndarray) -> np.ndarray:
         return _gaps(surface, turns, TWIN_SHARE) < TWIN
 
-    if are_twins(any_turns := _any_turns(MAX_TWINS - 1)).all():
-        return np.concatenate([_IDENTITY, any_turns])
+    if are_twins(turns := any_turns(MAX_TWINS - 1)).all():
+        return np.concatenate([_IDENTITY, turns])
     axis = _likeliest_axis(surface)
     if are_twins(spins := _spins(axis)).all():
         flips = spins @ turns_by(math.pi * frames_along(axis[None])[:, :, 0])
         return np.concatenate([spins, flips[are_twins(flips)]])
-    turns = _settled(surface, _any_turns(STARTS))
+    turns = _settled(surface, any_turns(STARTS))
     turns = turns[np.argsort(_gaps(surface, turns, TWIN_SHARE))]
     return _different(turns[are_twins(turns)])[:MAX_TWINS]
 
@@ -52,7 +52,7 @@ def symmetry_of(surface: Surface) -> Symmetry | None:
         return is_same & (_changes(surface, colors, turns) < SAME_LOOK)
 
     center = _vector(surface.center)
-    if are_kept(_any_turns(SPINS)).all():
+    if are_kept(any_turns(SPINS)).all():
         return Symmetry(axes=((1, 0, 0), (0, 1, 0)), offsets=(center, center))
     axis = _likeliest_axis(surface)
     is_round = bool(are_kept(_spins(axis)).all())
@@ -125,10 +125,6 @@ def _powers(turn: np.ndarray) -> np.ndarray:
 
 def _spins(axis: np.ndarray) -> np.ndarray:
     return turns_by(np.outer(np.arange(SPINS) * 2 * math.pi / SPINS, axis))
-
-
-def _any_turns(count: int) -> np.ndarray:
-    return Rotation.from_quat(default_rng(0).normal(size=(count, 4))).as_matrix()
 
 
 def _vector(values: np.ndarray) -> Vector:

@@ -12,6 +12,7 @@ import argparse
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import msgspec
@@ -20,13 +21,23 @@ from numpy.random import Generator, default_rng
 from scipy.optimize import minimize
 from scipy.special import logsumexp
 from tqdm import trange
+from trimesh import creation
 
 from triathlon_ros.datasets.meshes import read_models
+from triathlon_ros.frames.files import MILLIMETRE
 from triathlon_ros.frames.frame import Box, Frame
-from triathlon_ros.geometry.fitting import Candidate, Target, fit, suits_box
+from triathlon_ros.geometry.cues import FAVOURABLE
+from triathlon_ros.rendering.tugboat import painted, tugboat
+from triathlon_ros.geometry.fitting import Candidate, Target, fit
+from triathlon_ros.geometry.sizes import suits_box
 from triathlon_ros.geometry.poses import SAME_POSE, Poses
 from triathlon_ros.geometry.verdict import Verdict, turn_between
 from triathlon_ros.geometry.view import View
+from triathlon_ros.engines import create_engine
+from triathlon_ros.eye import BackboneEye
+from triathlon_ros.streams import Streams
+from triathlon_ros.tasks.backbone import load_backbone
+from triathlon_ros.geometry.weights import Weights, weighed
 from triathlon_ros.rendering.mesh import Mesh
 from triathlon_ros.rendering.scenes import Shown, cluttered_scene
 from triathlon_ros.tasks.kinds.fitted_pose import alike
@@ -34,6 +45,7 @@ from triathlon_ros.teaching.surfaces import surface_of
 from triathlon_ros.teaching.symmetries import symmetry_of
 
 IN_A_SCENE, MIN_VISIBLE, BARE_SHARE = 8, 0.4, 0.3
+LOOKALIKE_SHARE = 0.3
 # Against large weights: real frames differ from rendered ones, and no one cue may decide.
 PENALTY = 1.0
 # Above the 90% that is promised, since real meshes and their true poses have errors too.
@@ -57,34 +69,47 @@ class Trial:
 
 
 def trials(meshes: Sequence[Mesh], scenes: int, seed: int = 0) -> Iterator[Trial]:
-    """Each box is asked for its own mesh, and for another of a like size."""
+    """Each box is asked for its own mesh, and for one that might be taken for it."""
+    backbone = load_backbone()
+    eye = BackboneEye(Streams(create_engine('cpu', backbone), backbone, 'fp32'))
     targets = {mesh: _painted_and_bare(mesh) for mesh in meshes}
     for number in trange(scenes, disable=None):
         rng = default_rng([seed, number])
-        frame, shown = cluttered_scene(
-            [meshes[i] for i in rng.permutation(len(meshes))][:IN_A_SCENE], rng
-        )
+        chosen = [meshes[index] for index in rng.permutation(len(meshes))[:IN_A_SCENE]]
+        frame, shown = cluttered_scene(chosen, rng)
         for each in shown:
+            if each.visible < MIN_VISIBLE or not (view := _view(frame, each, rng)):
+                continue
             own, is_bare = each.placement.mesh, rng.random() < BARE_SHARE
-            likeness = np.array([(mesh is not own) * _likeness(mesh, own) for mesh in meshes])
-            other = meshes[rng.choice(len(meshes), p=likeness / likeness.sum())]
-            if each.visible >= MIN_VISIBLE and (view := _view(frame, each, rng)):
-                yield from _tried(view, targets[own][is_bare], each)
-                yield from _tried(view, targets[other][is_bare], None)
+            odds = np.array([(mesh is not own) * _size_odds(mesh, own) for mesh in meshes])
+            other = meshes[rng.choice(len(meshes), p=odds / odds.sum())]
+            right, wrong = targets[own][is_bare], targets[other][is_bare]
+            if rng.random() < LOOKALIKE_SHARE:
+                wrong = _lookalike(right, wrong, rng)
+            for target, truth in ((right, _truth(view, right, each)), (wrong, None)):
+                if suits_box(target.surface, view):
+                    yield Trial(view, fit(view, [target], eye), truth)
+        # And a box anywhere, for a mesh that is not in the scene.
+        stray = Box(*rng.uniform((0, 0), (480, 320)), *rng.uniform(40, 160, 2))
+        absent = [targets[mesh][rng.integers(2)] for mesh in meshes if mesh not in chosen]
+        view = View(frame, stray, lens) if (lens := frame.intrinsics) else None
+        for index in rng.permutation(len(absent))[:2]:
+            if view and not view.is_empty and suits_box(absent[index].surface, view):
+                yield Trial(view, fit(view, [absent[index]], eye), None)
 
 
-def merit_weights(tried: Sequence[Trial]) -> dict[str, float]:
-    """The most likely ones, if each trial chooses one of its candidates, or none."""
-    names, most = [*tried[0].candidates[0].cues], max(len(each.candidates) for each in tried)
-    cues = np.zeros((len(tried), most + 1, len(names)))
-    exists, is_right = np.zeros((2, len(tried), most + 1), bool)
-    for row, trial in enumerate(tried):
-        for column, candidate in enumerate(trial.candidates, 1):
-            cues[row, column] = [candidate.cues[name] for name in names]
-            exists[row, column], is_right[row, column] = True, trial.is_right(candidate)
+def choice_weights(choices: list[list[tuple[dict[str, float], bool]]]) -> dict[str, float]:
+    """The most likely ones, if each of these picks one of its right candidates, or else none."""
+    names, most = [*choices[0][0][0]], max(map(len, choices))
+    cues = np.zeros((len(choices), most + 1, len(names)))
+    exists, is_right = np.zeros((2, len(choices), most + 1), bool)
+    for row, choice in enumerate(choices):
+        for column, (own, is_right[row, column]) in enumerate(choice, 1):
+            cues[row, column], exists[row, column] = [own[name] for name in names], True
     middle, spread = cues[exists].mean(axis=0), cues[exists].std(axis=0) + 1e-6
     scaled = np.dstack([(cues - middle) / spread, exists]) * exists[..., None]
-    exists[:, 0], is_right[:, 0] = True, ~is_right.any(axis=1)
+    is_right[:, 0] = ~is_right.any(axis=1)
+    exists[:, 0] = is_right[:, 0].any()
 
     def cost(weights: np.ndarray) -> tuple[float, np.ndarray]:
         total, slope = (
@@ -98,7 +123,9 @@ def merit_weights(tried: Sequence[Trial]) -> dict[str, float]:
             slope += sign * np.einsum('tc,tcn->n', np.exp(merits - sums), scaled)
         return total, slope
 
-    best = minimize(cost, np.zeros(len(names) + 1), jac=True, method='L-BFGS-B').x
+    # A cue with the wrong sign might suit these scenes, but would mislead in others.
+    signs = [(0, None) if name in FAVOURABLE else (None, 0) for name in names] + [(None, None)]
+    best = minimize(cost, np.zeros(len(signs)), jac=True, method='L-BFGS-B', bounds=signs).x
     weights = best[:-1] / spread
     return dict(zip(names, weights, strict=True)) | {'bias': best[-1] - weights @ middle}
 
@@ -112,11 +139,16 @@ def error_weights(conditions: list[dict[str, float]], errors: list[float]) -> di
     return dict(zip([*conditions[0], 'bias'], weights, strict=True))
 
 
-def all_weights(tried: Sequence[Trial]) -> dict[str, dict[str, float]]:
-    merit = merit_weights(tried)
+def all_weights(tried: Sequence[Trial]) -> Weights:
+    marked = [[(each.cues, trial.is_right(each)) for each in trial.candidates] for trial in tried]
+    is_found = [any(is_right for _, is_right in choice) for choice in marked]
+    pose = choice_weights(list(compress(marked, is_found)))
+    bests = [max((cues for cues, _ in each), key=lambda c: weighed(c, pose)) for each in marked]
+    presence = choice_weights([[pair] for pair in zip(bests, is_found, strict=True)])
+    merits = {'pose': pose, 'presence': presence}
     conditions, shifts, turns, painted = [], [], [], []
     for trial in tried:
-        verdict = Verdict.on(trial.candidates, merit)
+        verdict = Verdict.on(trial.candidates, merits)
         best, truth = verdict.ranked[0], trial.truth
         if truth is not None and verdict.chances[0] >= 0.5 and trial.is_right(best):
             conditions.append(verdict.conditions(trial.view))
@@ -124,12 +156,25 @@ def all_weights(tried: Sequence[Trial]) -> dict[str, dict[str, float]]:
             turns.append(turn_between(best, truth.rotations[0]))
             painted += [best.cues] if best.cues['painted'] else []
     groups = {
-        'merit': merit,
+        **merits,
         'usual': {name: np.median([cues[name] for cues in painted]) for name in painted[0]},
         'shift': error_weights(conditions, shifts),
         'turn': error_weights(conditions, turns),
     }
     return {key: {n: round(float(w), 3) for n, w in group.items()} for key, group in groups.items()}
+
+
+def plain_shapes() -> list[Mesh]:
+    """As CAD programs make them, beside the scans that are given."""
+    bracket = [creation.box((90, 60, 8)), creation.box((8, 60, 50)).apply_translation((41, 0, 29))]
+    shapes = [
+        painted(creation.icosphere(3, 34), (200, 220, 60)),
+        creation.annulus(22, 38, 30),
+        creation.cylinder(30, 45, sections=6),
+        bracket[0] + bracket[1],
+        tugboat(),
+    ]
+    return [Mesh(shape, MILLIMETRE) for shape in shapes]
 
 
 def _painted_and_bare(mesh: Mesh) -> list[Target]:
@@ -138,7 +183,7 @@ def _painted_and_bare(mesh: Mesh) -> list[Target]:
     return [Target('', each, alike(symmetry_of(each))) for each in both]
 
 
-def _likeness(mesh: Mesh, other: Mesh) -> float:
+def _size_odds(mesh: Mesh, other: Mesh) -> float:
     return math.exp(-2 * abs(math.log(mesh.radius / other.radius)))
 
 
@@ -155,14 +200,21 @@ def _view(frame: Frame, shown: Shown, rng: Generator) -> View | None:
     return None if view is None or view.is_empty else view
 
 
-def _tried(view: View, target: Target, shown: Shown | None) -> Iterator[Trial]:
-    truth = None
-    if shown:
-        rotation, back = shown.placement.rotation, view.to_camera.T
-        center = rotation @ target.surface.center + shown.placement.translation
-        truth = Poses((back @ rotation)[None], (back @ center)[None])
-    if suits_box(target.surface, view):
-        yield Trial(view, fit(view, [target]), truth)
+def _truth(view: View, target: Target, shown: Shown) -> Poses:
+    rotation, back = shown.placement.rotation, view.to_camera.T
+    center = rotation @ target.surface.center + shown.placement.translation
+    return Poses((back @ rotation)[None], (back @ center)[None])
+
+
+def _lookalike(target: Target, other: Target, rng: Generator) -> Target:
+    """The same shape in the other's colours, or else in another size."""
+    surface, donor = target.surface, other.surface
+    if surface.colors.size and donor.colors.size and rng.random() < 0.6:
+        colors = donor.colors[donor.nearest_to(surface.planes[:3] * donor.diameter / surface.diameter)]
+        return replace(target, surface=replace(surface, colors=colors))
+    scale = rng.uniform(1.2, 1.5) ** rng.choice([-1, 1]).item()
+    scaled = replace(surface, points=surface.points * scale, diameter=surface.diameter * scale)
+    return replace(target, surface=scaled)
 
 
 def main() -> None:
@@ -172,7 +224,8 @@ def main() -> None:
     parser.add_argument('--scenes', type=int, default=300)
     args = parser.parse_args()
     models = {k: v for folder in args.folders for k, v in read_models(folder).models.items()}
-    weights = all_weights(list(trials([each.mesh for each in models.values()], args.scenes)))
+    meshes = [each.mesh for each in models.values()] + plain_shapes()
+    weights = all_weights(list(trials(meshes, args.scenes)))
     args.out.write_bytes(msgspec.json.format(msgspec.json.encode(weights)) + b'\n')
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.frames.observation import Observation
+from triathlon_ros.geometry.likeness import Eye
 from triathlon_ros.tasks.answer import Answer
 from triathlon_ros.tasks.folding import Tensors, has_pyramid
 from triathlon_ros.tasks.resnet import FEATURES
@@ -27,6 +28,7 @@ class Query:
     seen: Observation
     box: Box
     min_score: float
+    eye: Eye
     label: str = ''
     names_modality: bool = False  # the caller did, and so asks for that head's own answer
 

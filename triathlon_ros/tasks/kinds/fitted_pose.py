@@ -10,7 +10,8 @@ from functools import lru_cache
 import numpy as np
 
 from triathlon_ros.frames.rotations import to_quaternion
-from triathlon_ros.geometry.fitting import Target, fit, suits_box
+from triathlon_ros.geometry.fitting import Target, fit
+from triathlon_ros.geometry.sizes import suits_box
 from triathlon_ros.geometry.verdict import Verdict
 from triathlon_ros.geometry.view import View
 from triathlon_ros.tasks.answer import Answer, Hypothesis, Pose
@@ -40,7 +41,7 @@ def fitted_answer(
     if not (suitable := [target for target in targets if suits_box(target.surface, view)]):
         return _refused(answer, _wrong_size(targets, view))
 
-    verdict = Verdict.on(fit(view, suitable))
+    verdict = Verdict.on(fit(view, suitable, query.eye))
     scores: dict[str, float] = {}
     for candidate, chance in zip(verdict.ranked, verdict.chances.tolist(), strict=True):
         scores.setdefault(candidate.target.label, chance)
