@@ -10,14 +10,17 @@ from triathlon_ros.cli import options
 from triathlon_ros.datasets import meshes
 from triathlon_ros.errors import BadData
 from triathlon_ros.tasks.backbone import load_backbone
+from triathlon_ros.tasks.catalog import find_task
 from triathlon_ros.tasks.symmetry import Symmetry
-from triathlon_ros.tasks.task_file import write_task
+from triathlon_ros.tasks.task_file import read_task, write_task
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add('source', type=Path, metavar='MESHES', help='a PLY, OBJ, STL or GLB file, or a folder')
-    add('--kind', type=str.lower, choices=('pose',), required=True)
+    start = parser.add_mutually_exclusive_group(required=True).add_argument
+    start('--kind', type=str.lower, choices=('pose',))
+    start('--from', dest='trained', metavar='TASK', help='a trained pose task, to add them to')
     options.add_task_out(parser)
     add('--description', default='', help='a sentence for the file: where the meshes are from')
     options.add_mesh_unit(parser)
@@ -25,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from triathlon_ros.teaching.poses import taught_task
+    from triathlon_ros.teaching.poses import taught_task, with_meshes
 
     out = options.task_out(args)
     if not args.source.exists():
@@ -35,11 +38,15 @@ def run(args: argparse.Namespace) -> None:
     if source is None:
         raise BadData(f'{args.source} has no mesh; give a PLY, OBJ, STL or GLB file, or a folder')
     dataset = meshes.read_models(source, args.mesh_unit)
-    task = taught_task(dataset, load_backbone(args.backbone).id, args.description)
+    if args.trained:
+        task = with_meshes(read_task(find_task(args.trained)), dataset, args.description)
+    else:
+        task = taught_task(dataset, load_backbone(args.backbone).id, args.description)
     out.parent.mkdir(parents=True, exist_ok=True)
     write_task(task, out)
 
-    for label, model in dataset.models.items():
+    for label in sorted(dataset.models.keys() & task.surfaces.keys()):
+        model = dataset.models[label]
         colors = 'in its own colours' if model.mesh.is_painted else 'bare, so in any colour'
         symmetry = _described(task.info.symmetries.get(label))
         declared = ', as declared' * (label in dataset.symmetries)

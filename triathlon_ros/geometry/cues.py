@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from triathlon_ros.geometry.poses import Poses
-from triathlon_ros.geometry.surface import Surface, dot, length
+from triathlon_ros.geometry.surface import EVENLY_SPREAD, Surface, dot, length
 from triathlon_ros.geometry.view import View
 
 Cues = dict[str, np.ndarray]  # by name, a value for each pose
@@ -18,7 +18,7 @@ LOOK_CUES = ('painted', 'pattern', 'detail', 'misprint', 'tint', 'shade')
 
 
 def cues_of(poses: Poses, surface: Surface, view: View, count: int, slack: float = 1.0) -> Cues:
-    """From `count` of the view's points, and twice as many of the surface's."""
+    """From `count` of the view's points, and up to twice as many of the surface's."""
     tolerance = np.float32(slack * view.tolerance)
 
     # From the view to the surface: does it account for what stands in the box?
@@ -31,7 +31,7 @@ def cues_of(poses: Poses, surface: Surface, view: View, count: int, slack: float
     beside = (distance > 1.5) & (distance < reach) & (agreement > 0.5)
 
     # From the surface to the view: is each part where the camera should have seen it?
-    own = surface.planes[:, : 2 * count]
+    own = surface.planes[:, : min(2 * count, EVENLY_SPREAD)]
     placed, to_eye = poses.to_view(own[:3]), poses.eyes - own[:3, None]
     area = (dot(own[3:, None], to_eye) / length(to_eye)).clip(min=0) + np.float32(1e-6)
     pixels = view.pixels_of(placed)
@@ -50,15 +50,28 @@ def cues_of(poses: Poses, surface: Surface, view: View, count: int, slack: float
         'explained': explained,
         'confirmed': confirmed,
         'scant': (0.4 - explained).clip(min=0) + (0.55 - confirmed).clip(min=0),
+        'missed': np.sqrt(_missed(distance, on) + 0.002),
         'unmeasured': _mean(measured[2] == 0, area),
         'close': _mean(_within(2 * distance), on),
         'seen_through': np.sqrt(_mean(is_seen_through, has_depth) + 0.005),
         'buried': np.sqrt(_mean(is_buried, has_depth) + 0.005),
         'overflow': np.sqrt((beside.sum(axis=1) / (on.sum(axis=1) + 1)).clip(0, 1) + 0.005),
         'sunk': np.sqrt((sunk / surface.diameter).clip(0, 0.25) + 0.005),
-        **_box_cues(placed, view),
+        **_box_cues(placed, view, explained),
         **_look_cues(surface, index, view, on),
     }
+
+
+def _missed(distance: np.ndarray, on: np.ndarray) -> np.ndarray:
+    """The share of points that a pose is far from, though one that explains more lies on them.
+
+    A mug's handle is lost in the noise of all its points, but not here.
+    """
+    totals, missed = on.sum(axis=1), np.zeros(len(on), np.float32)
+    for better in np.argsort(-totals)[:3]:
+        far = np.mean((distance > 2) & (on[better] > 0.7), axis=1)
+        missed = np.maximum(missed, far * (totals < totals[better] * 1.03))
+    return missed.clip(max=0.1)
 
 
 def _look_cues(surface: Surface, index: np.ndarray, view: View, weights: np.ndarray) -> Cues:
@@ -74,14 +87,16 @@ def _look_cues(surface: Surface, index: np.ndarray, view: View, weights: np.ndar
     # Light and shadow change slowly, so what differs between neighbours is print.
     near = view.neighbours(count)
     steps = [each - each.take(near, axis=2) for each in both]
-    detail, _ = _correlation(steps[0], steps[1], np.minimum(weights, weights.take(near, axis=1)) / 2)
+    detail, _ = _correlation(
+        steps[0], steps[1], np.minimum(weights, weights.take(near, axis=1)) / 2
+    )
     shift = (means[0] - means[1])[..., 0]
     return {
         'painted': np.ones(len(index)),
         'pattern': pattern,
         'detail': detail,
         'misprint': contrast * (1 - pattern.clip(min=0)),
-        'tint': np.hypot(shift[1], shift[2]).clip(0.03, 0.4),
+        'tint': np.hypot(shift[1], shift[2]).clip(0.03, 0.5),
         'shade': np.abs(shift[0]).clip(0.08, 0.4),
     }
 
@@ -98,14 +113,17 @@ def _correlation(
     return correlation, np.sqrt(own_power / (own_power + 4 * PLAIN**2))
 
 
-def _box_cues(placed: np.ndarray, view: View) -> Cues:
+def _box_cues(placed: np.ndarray, view: View, explained: np.ndarray) -> Cues:
     """How far the outline reaches beyond the box's sides, and stays short of them."""
     rays = placed[:2] / placed[2].clip(min=1e-3)
     sides = np.concatenate([rays.max(axis=2), -rays.min(axis=2)])
     excess = (sides - np.tile(view.reach, 2)[:, None]) / (view.reach.mean() * 2)
+    too_small = (-excess - 0.04).clip(0, 0.25).mean(axis=0)
     return {
         'too_large': (excess - 0.04).clip(0, 0.4).mean(axis=0),
-        'too_small': (-excess - 0.04).clip(0, 0.25).mean(axis=0),
+        'too_small': too_small,
+        # A loose box is harmless if nothing else is in it.
+        'only_a_part': too_small * (1 - explained),
     }
 
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from triathlon_ros.geometry.cues import Cues, cues_of
-from triathlon_ros.geometry.icp import refine
+from triathlon_ros.geometry.icp import refine, slid
 from triathlon_ros.geometry.likeness import Eye, likeness
 from triathlon_ros.geometry.poses import SAME_POSE, Poses
 from triathlon_ros.geometry.sizes import strangeness
 from triathlon_ros.geometry.surface import Surface
 from triathlon_ros.geometry.view import SAMPLES, View
 from triathlon_ros.geometry.voting import ANCHORS, Ballot
-from triathlon_ros.geometry.weights import merit, rough_merit
+from triathlon_ros.geometry.weights import merit, presence, rough_merit
 
 GLANCES, SHORTLIST = 6, 3
 # Merits, and differences between them.
@@ -36,6 +36,7 @@ class Candidate:
     target: Target
     pose: Poses  # a single one, in the view's axes
     cues: dict[str, float]
+    waver: tuple[float, float]  # the metres and radians that hold nine tenths of its surface's odds
 
 
 def fit(view: View, targets: Sequence[Target], eye: Eye) -> list[Candidate]:
@@ -63,22 +64,30 @@ def _search(view: View, ballot: Ballot, target: Target, eye: Eye) -> list[Candid
 
     # Shape can't tell a box from itself turned round, so its twins that look best join in.
     twins = poses[:1].turned(surface.twins)
-    merits = rough_merit(cues_of(twins, surface, view, 200, slack=1.5))
+    merits = merit(cues_of(twins, surface, view, 250, slack=1.5))
     poses = twins[twins.distinct(merits, 6, surface, target.alike)] + poses[1:]
     poses = _refined(poses, surface, view, 400, (1.5, 1, 1))
+
+    # Nor can shape pin a pose that is free to slide or spin, so its neighbours join in too.
+    best = poses[[merit(cues_of(poses, surface, view, 250)).argmax()]]
+    poses += slid(best, surface, view.cloud, view.normals, view.tolerance)
 
     # What is left is weighed on all points. Poses that have come together count once.
     cues = cues_of(poses, surface, view, SAMPLES) | {'unlike': np.zeros(len(poses))}
     merits = merit(cues)
-    kept = poses.distinct(merits, len(poses), surface, target.alike, 1.5 * SAME_POSE)
+    kept = poses.distinct(merits, len(poses), surface, target.alike, 1.2 * SAME_POSE)
 
     # Where it is close, the backbone compares each with the picture.
     close = [i for i in kept if merits[i] > merits.max() - CLOSE_CALL][:3]
-    if len(close) > 1 and surface.colors.size:
+    if len(close) > 1 and surface.colors.size and presence(cues)[kept[0]] > -CLOSE_CALL:
         alike = likeness(poses[close], surface, view, eye)
         cues['unlike'][:] = np.ptp(alike)
         cues['unlike'][close] = alike.max() - alike
-    return [Candidate(target, poses[[i]], _column(cues, i)) for i in kept]
+    odds = np.exp(merit(cues) - merits.max())
+    return [
+        Candidate(target, poses[[i]], _column(cues, i), _waver(poses, odds, i, target))
+        for i in kept
+    ]
 
 
 def _shortlist(view: View, ballot: Ballot, targets: Sequence[Target]) -> list[Target]:
@@ -111,6 +120,15 @@ def _placed(rotation: np.ndarray, surface: Surface, view: View) -> Poses:
     shown = np.average(points, axis=1, weights=(-normals[2]).clip(min=1e-6))
     pose = Poses(rotation[None], (np.median(view.cloud, axis=1) - shown)[None])
     return _refined(pose, surface, view, 200, (6, 5, 4))
+
+
+def _waver(poses: Poses, odds: np.ndarray, index: int, target: Target) -> tuple[float, float]:
+    def bound(gaps: np.ndarray) -> float:
+        order = np.argsort(gaps)
+        return float(gaps[order[np.searchsorted(np.cumsum(odds[order]), 0.9 * odds.sum())]])
+
+    shifts = np.linalg.norm(poses.centers - poses.centers[index], axis=1)
+    return bound(shifts), bound(poses.turns_from(poses.rotations[index], target.alike))
 
 
 def _column(cues: Cues, index: int) -> dict[str, float]:

@@ -11,6 +11,8 @@ from triathlon_ros.geometry.surface import Surface, cross, dot, length
 
 # Of the points' weight. It keeps a pose still where its shape leaves it free to slide or spin.
 DAMPING = 0.003
+LOOSE = 0.03  # likewise
+SLIDES = (-0.18, -0.08, -0.04, 0.04, 0.08, 0.18)  # in diameters
 
 
 def refine(
@@ -25,11 +27,26 @@ def refine(
         sums = normal_equations(poses, surface, points, normals, tolerance)
         damping = DAMPING * np.einsum('hii->h', sums[:, 3:, 3:6])[:, None, None] + 1e-6
         step = np.linalg.solve(sums[..., :6] + damping * np.eye(6), sums[..., 6:])
-        poses = Poses(
-            poses.rotations @ turns_by(step[:, :3, 0] * 3 / surface.diameter),
-            poses.centers + (poses.rotations @ step[:, 3:])[..., 0],
-        )
+        poses = _stepped(poses, surface, step[..., 0])
     return poses
+
+
+def slid(
+    pose: Poses, surface: Surface, points: np.ndarray, normals: np.ndarray, tolerance: float
+) -> Poses:
+    """The pose, moved in any way that the points hardly resist: a can spins, a box slides."""
+    stiffness = normal_equations(pose, surface, points, normals, tolerance)[0, :, :6]
+    resistances, ways = np.linalg.eigh(stiffness)
+    ways = ways.T[resistances < LOOSE * np.trace(stiffness[3:, 3:])][:2]
+    steps = np.multiply.outer(SLIDES, ways).reshape(-1, 6) * surface.diameter
+    return _stepped(pose[np.zeros(len(steps), int)], surface, steps)
+
+
+def _stepped(poses: Poses, surface: Surface, steps: np.ndarray) -> Poses:
+    return Poses(
+        poses.rotations @ turns_by(steps[:, :3] * 3 / surface.diameter),
+        poses.centers + (poses.rotations @ steps[:, 3:, None])[..., 0],
+    )
 
 
 def normal_equations(

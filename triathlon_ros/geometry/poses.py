@@ -65,6 +65,13 @@ class Poses:
             squares += 2 * (np.square(surface.spread).sum() - overlap).clip(min=0)
         return np.sqrt(squares) / surface.diameter
 
+    def turns_from(self, rotation: np.ndarray, alike: np.ndarray | None) -> np.ndarray:
+        """Radians, likewise."""
+        if alike is None:
+            return np.zeros(len(self))
+        traces = np.einsum('hij,kij->hk', self.rotations, rotation @ alike).max(axis=1)
+        return np.arccos(((traces - 1) / 2).clip(-1, 1))
+
     def distinct(
         self,
         merits: np.ndarray,

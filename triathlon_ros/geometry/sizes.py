@@ -22,6 +22,6 @@ def strangeness(surface: Surface, view: View) -> float:
     """Steps from the nearest of the ways that the surface can look."""
     sides = np.log(2 * view.reach * (view.depths[1] + 0.15 * surface.diameter))
     seen = np.append(sides, view.shades.mean(axis=1))[:, None]
-    steps = (np.abs(seen[: len(surface.aspects)] - surface.aspects) / STEPS[: len(surface.aspects)])
+    steps = np.abs(seen[: len(surface.aspects)] - surface.aspects) / STEPS[: len(surface.aspects)]
     # A bare one is taken to be a step off in each shade.
     return float(steps.sum(axis=0).min()) + len(STEPS) - len(steps)

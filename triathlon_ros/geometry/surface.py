@@ -12,6 +12,7 @@ from triathlon_ros.frames.rotations import any_turns
 # Of the diameter: how far the grid of nearest points reaches beyond the mesh's bounds.
 MARGIN = 0.08
 ASPECTS = 300
+EVENLY_SPREAD = 1200  # of the first points; the others lie at random
 
 
 @dataclass(frozen=True, eq=False)

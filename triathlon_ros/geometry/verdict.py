@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from triathlon_ros.frames.rotations import angle_between
 from triathlon_ros.geometry.fitting import Candidate, Target
 from triathlon_ros.geometry.icp import normal_equations
 from triathlon_ros.geometry.poses import Poses
 from triathlon_ros.geometry.view import View
-from triathlon_ros.geometry.weights import Weights, fitted, weighed
+from triathlon_ros.geometry.weights import Weights, fitted, losses, presence, weighed
 
 # Which cues speak of what.
 ASPECTS = {
     'the measured surface': (
-        *('explained', 'confirmed', 'scant', 'unmeasured', 'close'),
+        *('explained', 'confirmed', 'scant', 'missed', 'unmeasured', 'close'),
         *('seen_through', 'buried', 'overflow', 'sunk'),
     ),
-    'the size': ('too_large', 'too_small'),
+    'the size': ('too_large', 'too_small', 'only_a_part'),
     'the look': ('pattern', 'detail', 'misprint', 'tint', 'shade'),
 }
 
@@ -39,8 +38,8 @@ class Verdict:
         for target in {each.target for each in candidates}:
             own = np.flatnonzero([each.target is target for each in candidates])
             best = candidates[own[merits[own].argmax()]]
-            presence = weighed(best.cues, weights['presence']) + target.prior
-            merits[own] += presence - np.logaddexp.reduce(merits[own])
+            odds = presence(best.cues, weights) + target.prior
+            merits[own] += odds - np.logaddexp.reduce(merits[own])
         order = np.argsort(-merits, kind='stable')
         chances = np.exp(merits - np.logaddexp.reduce([0, *merits]))
         return cls([candidates[index] for index in order], chances[order])
@@ -76,7 +75,8 @@ class Verdict:
         """Metres at the surface's centre, and radians, that nine in ten stay within."""
         conditions = self.conditions(view)
         shift, turn = (math.exp(weighed(conditions, fitted()[name])) for name in ('shift', 'turn'))
-        return shift, min(turn, math.pi)
+        least_shift, least_turn = self.ranked[0].waver
+        return max(shift, least_shift), min(max(turn, least_turn), math.pi)
 
 
 def slack(pose: Poses, target: Target, view: View) -> dict[str, float]:
@@ -91,14 +91,10 @@ def slack(pose: Poses, target: Target, view: View) -> dict[str, float]:
 
 def turn_between(candidate: Candidate, rotation: np.ndarray) -> float:
     """Radians, allowing for symmetry."""
-    alike = candidate.target.alike
-    return 0.0 if alike is None else angle_between(rotation, candidate.pose.rotations[0] @ alike)
+    return float(candidate.pose.turns_from(rotation, candidate.target.alike)[0])
 
 
 def _worst_aspect(candidate: Candidate) -> str:
-    weights, usual, cues = fitted()['presence'], fitted()['usual'], candidate.cues
-
-    def loss(aspect: str) -> float:
-        return sum(weights[name] * (usual[name] - cues[name]) for name in ASPECTS[aspect])
-
-    return max((name for name in ASPECTS if cues['painted'] or name != 'the look'), key=loss)
+    lost = losses(candidate.cues, fitted())
+    aspects = [name for name in ASPECTS if candidate.cues['painted'] or name != 'the look']
+    return max(aspects, key=lambda aspect: sum(lost[name] for name in ASPECTS[aspect]))

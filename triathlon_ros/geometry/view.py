@@ -28,12 +28,17 @@ class View:
         self.to_camera = ray_to_camera(box, lens)
         self.reach = self._half_sides(box, lens)  # of the box, at depth 1
         longer = 2 * float(self.reach.max())
-        self.focal = min(BOX_PIXELS / longer, max(lens.fx, lens.fy))
+        assert frame.depth is not None
+        rows, columns = frame.depth.shape
+        depth_lens = lens.scaled(columns / frame.size[0], rows / frame.size[1])
+        self.focal = min(BOX_PIXELS / longer, max(depth_lens.fx, depth_lens.fy))
         self.middle = np.ceil((self.reach + SURROUNDINGS * longer) * self.focal).astype(int) + 2
         self.size = tuple((2 * self.middle + 1).tolist())
+        self._lens = Intrinsics(self.focal, self.focal, *self.middle.tolist())
         x, y = np.meshgrid(*((np.arange(2 * m + 1) - m) / self.focal for m in self.middle))
         self.rays = np.array([x, y, np.ones_like(x)], np.float32)
-        self.depth, self.color = self._resampled(frame, lens)
+        self.depth = self._depth_from(frame.depth, depth_lens)
+        self.color = self._color_from(frame.color, lens)
         self.points = (self.rays * self.depth).reshape(3, -1)
 
         # How far out each pixel is: 1 on the box's sides.
@@ -47,7 +52,9 @@ class View:
         noise = 0.002 + 0.0025 * self.distance**2
         self.tolerance = min(math.hypot(noise, 0.012 * self.width), 0.1 * self.width)
 
-        self.plane = support_plane(self.points[:, is_valid & (out > 1)], core, self.tolerance)
+        # A box that fills the picture has only its own rim to show the support.
+        rim = 1 if np.mean(is_valid[out > 1]) > 0.1 else 0.75
+        self.plane = support_plane(self.points[:, is_valid & (out > rim)], core, self.tolerance)
         self.stands = is_valid & (self.heights(self.points) > self.tolerance)
         # A tight box has its object in the middle, and the neighbours in its corners.
         weights = self.stands * np.exp(-(across**2 + down**2) / 1.2) * (out < 1.3)
@@ -127,18 +134,17 @@ class View:
         x, y, z = (np.array([ray(lens, *side) for side in sides]) @ self.to_camera).T
         return np.abs([x[1] / z[1] - x[0] / z[0], y[3] / z[3] - y[2] / z[2]]) / 2
 
-    def _resampled(self, frame: Frame, lens: Intrinsics) -> tuple[np.ndarray, np.ndarray]:
-        assert frame.depth is not None
-        own = Intrinsics(self.focal, self.focal, *self.middle.tolist())
-        rows, columns = frame.depth.shape
-        coarse = lens.scaled(columns / frame.size[0], rows / frame.size[1])
-        pixels = source_pixels(coarse, self.to_camera, own, self.size)
+    def _depth_from(self, depth: np.ndarray, lens: Intrinsics) -> np.ndarray:
+        pixels = source_pixels(lens, self.to_camera, self._lens, self.size)
         forwards = dot(self.rays, self.to_camera[2].astype(np.float32))
-        depth = cv2.remap(frame.depth, *pixels, cv2.INTER_NEAREST) / forwards.clip(min=0.05)
+        depth = cv2.remap(depth, *pixels, cv2.INTER_NEAREST) / forwards.clip(min=0.05)
         depth[[0, -1]] = depth[:, [0, -1]] = 0
+        return depth
+
+    def _color_from(self, color: np.ndarray, lens: Intrinsics) -> np.ndarray:
         # Shrinking in two steps keeps fine print from aliasing.
         times = min(math.ceil(lens.fx / self.focal - 0.2), 3) or 1
         larger = times * self.size[0], times * self.size[1]
-        pixels = source_pixels(lens, self.to_camera, own.scaled(times, times), larger)
-        color = cv2.remap(frame.color, *pixels, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-        return depth, cv2.resize(color, self.size, interpolation=cv2.INTER_AREA)
+        pixels = source_pixels(lens, self.to_camera, self._lens.scaled(times, times), larger)
+        color = cv2.remap(color, *pixels, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        return cv2.resize(color, self.size, interpolation=cv2.INTER_AREA)

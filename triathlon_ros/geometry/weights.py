@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 Weights = dict[str, dict[str, float]]  # by purpose, then by cue
 
 FILE = Path(__file__).with_name('weights.json')
+# The log odds that a cue costs for going as far beyond its limit as that is from the usual.
+VETO = 6
 # While poses are still rough. These only decide which are worth more work.
 ROUGH = {
     'explained': 6,
@@ -42,3 +45,19 @@ def rough_merit(cues: Mapping[str, Any]) -> Any:
 def merit(cues: Mapping[str, Any]) -> Any:
     """The log odds of a pose against other poses of the same surface."""
     return weighed(cues, fitted()['pose'])
+
+
+def presence(cues: Mapping[str, Any], weights: Weights | None = None) -> Any:
+    """The log odds that a surface is in the box, by the cues of its best pose."""
+    weights = weights or fitted()
+    return weighed(weights['usual'], weights['presence']) - sum(losses(cues, weights).values())
+
+
+def losses(cues: Mapping[str, Any], weights: Weights) -> dict[str, Any]:
+    """The log odds that each cue costs, against what is usual for a right pose."""
+    usual = weights['usual']
+    lost = {name: weights['presence'][name] * (usual[name] - cues[name]) for name in usual}
+    # No good showing elsewhere makes up for what right poses hardly ever show.
+    for name, limit in weights['limit'].items():
+        lost[name] += VETO * np.maximum(cues[name] - limit, 0) / (limit - usual[name])
+    return lost

@@ -47,7 +47,7 @@ def cluttered_scene(meshes: Sequence[Mesh], rng: Generator) -> tuple[Frame, list
     drawn: list[tuple[Placement, np.ndarray]] = []
     for mesh, rotation, position in _arranged(meshes, rng):
         placement = Placement(mesh, camera @ rotation, camera @ position + table)
-        alone, mask = render(empty, placement, light, None if mesh.is_painted else rng.random(3))
+        alone, mask = render(empty, placement, light, _paint(mesh, rng))
         assert alone.depth is not None
         # No mesh is quite the shape of the real thing.
         dents = _waves(rng, 0.5 * mesh.radius * focal / distance) * rng.uniform(0, 0.025)
@@ -99,6 +99,15 @@ def _hull(mesh: Mesh) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     first, second, third = mesh.vertices[hull.simplices].astype(float).transpose(1, 0, 2)
     areas = np.linalg.norm(np.cross(second - first, third - first), axis=1)
     return mesh.vertices[hull.vertices], hull.equations[:, :3], areas / areas.sum()
+
+
+def _paint(mesh: Mesh, rng: Generator) -> np.ndarray | None:
+    """Where a scan is of one colour, its variation may only be the light that it was taken in."""
+    if not mesh.is_painted:
+        return rng.random(3)
+    colors = mesh.sample(300, rng)[2] / 255
+    is_plain = np.linalg.norm(colors.std(axis=0)) < 0.2
+    return colors.mean(axis=0) if is_plain and rng.random() < 0.5 else None
 
 
 def _in_view(placement: Placement, lens: Intrinsics) -> float:

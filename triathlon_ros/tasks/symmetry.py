@@ -36,6 +36,18 @@ class Symmetry:
         """Radians from `estimate` to the nearest rotation that looks like `truth`."""
         return 0.0 if self.is_any_turn else angle_between(estimate, truth @ self.rotations())
 
+    def still_point(self, near: np.ndarray) -> np.ndarray:
+        """The point nearest to this one that all of it leaves in place."""
+        motions = [*zip(map(from_quaternion, self.turns), self.translations, strict=False)]
+        for axis, offset in zip(self.axes, self.offsets, strict=False):
+            half_turn = about_axis(axis, math.pi)
+            motions.append((half_turn, offset - half_turn @ offset))
+        if not motions:
+            return near
+        rows = np.vstack([np.eye(3) - turn for turn, _ in motions])
+        moves = np.concatenate([turn @ near + shift - near for turn, shift in motions])
+        return near + np.linalg.lstsq(rows, moves, rcond=0.1)[0]
+
     def rotations(self, steps: int = AXIS_STEPS) -> np.ndarray:
         """Every S, the identity first, for which R S looks like R; unless it `is_any_turn`."""
         turns = [np.eye(3), *map(from_quaternion, self.turns)]

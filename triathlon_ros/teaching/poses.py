@@ -6,8 +6,10 @@ from dataclasses import replace
 
 from triathlon_ros import __version__
 from triathlon_ros.datasets.sample import Dataset
+from triathlon_ros.errors import BadData, BadInput
 from triathlon_ros.geometry.surface import Surface
 from triathlon_ros.tasks.backbone import BackboneId
+from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.task import TAUGHT, Calibration, Task, TaskInfo
 from triathlon_ros.teaching.surfaces import surface_of
 from triathlon_ros.teaching.symmetries import symmetry_of
@@ -22,11 +24,27 @@ def taught_task(dataset: Dataset, backbone: BackboneId, description: str = '') -
         inputs={},
         backbone=backbone,
         calibration={'rgbd': Calibration()},
-        symmetries={k: v for k, v in dataset.symmetries.items() if k in dataset.models},
-        description=description,
         training={'version': __version__},
     )
-    return with_surfaces(Task('', info, {}, {}), surfaces_in(dataset, info.labels))
+    return with_meshes(Task('', info, {}, {}), dataset, description)
+
+
+def with_meshes(task: Task, dataset: Dataset, description: str = '') -> Task:
+    """Its weights stay as they are."""
+    info = task.info
+    if not KINDS[info.kind].fits_surfaces:
+        raise BadInput(f"the task '{task.name}' is of kind {info.kind}, and has no use for meshes")
+    if not (surfaces := surfaces_in(dataset, info.labels)):
+        raise BadData(f"no mesh is named as a label of '{task.name}': {', '.join(info.labels)}")
+    for label in sorted(dataset.models.keys() - surfaces.keys()):
+        dataset.leave_out('meshes of no label', label)
+    for label in sorted({*info.labels}.difference(surfaces, task.surfaces)):
+        dataset.leave_out('labels without a mesh, which get no fit', label)
+    # What was found of an earlier mesh says nothing of a new one.
+    kept = {k: v for k, v in info.symmetries.items() if k not in task.surfaces.keys() & surfaces}
+    declared = kept | {k: v for k, v in dataset.symmetries.items() if k in surfaces}
+    info = replace(info, symmetries=declared, description=description or info.description)
+    return with_surfaces(replace(task, info=info), surfaces)
 
 
 def surfaces_in(dataset: Dataset, labels: tuple[str, ...]) -> dict[str, Surface]:

@@ -10,13 +10,13 @@ from numpy.random import default_rng
 from scipy import ndimage
 from scipy.spatial import cKDTree
 
-from triathlon_ros.geometry.surface import MARGIN, Surface
+from triathlon_ros.geometry.surface import EVENLY_SPREAD, MARGIN, Surface
 from triathlon_ros.geometry.voting import PIVOTS, SMOOTHING, shells_of
 from triathlon_ros.rendering.mesh import Mesh
 from triathlon_ros.teaching.outside import outside
 from triathlon_ros.teaching.symmetries import twins_of
 
-DRAWN, POINTS, EVENLY_SPREAD = 80_000, 8000, 1200
+DRAWN, POINTS = 80_000, 8000
 GRID_CELLS = 170_000
 # Of the diameter: how far colours are blurred, so that a pose a little off still looks right.
 BLUR = 0.02

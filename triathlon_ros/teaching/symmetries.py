@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numpy.random import default_rng
 from scipy.spatial import cKDTree
 from scipy.spatial.transform import Rotation
 
 from triathlon_ros.frames.rotations import any_turns, nearest_rotation, to_quaternion
 from triathlon_ros.geometry.icp import refine
 from triathlon_ros.geometry.poses import Poses, frames_along, turns_by
-from triathlon_ros.geometry.surface import Surface, cross, length
+from triathlon_ros.geometry.surface import EVENLY_SPREAD, Surface, cross, length
 from triathlon_ros.tasks.symmetry import Symmetry, Vector
 
 # Of the diameter: how far a turn may move the surface off itself, but for a share of its points.
@@ -21,7 +20,7 @@ TWIN, TWIN_SHARE = 0.04, 0.85
 SAME_SHAPE, SAME_SHAPE_SHARE = 0.03, 0.98
 # Likewise in RGB bytes, averaged over some neighbours. A scan's own shading stays below it.
 SAME_LOOK, SAME_LOOK_SHARE, NEIGHBOURS = 90, 0.98, 24
-STARTS, SPINS, MAX_TWINS, POINTS = 400, 36, 200, 1200
+STARTS, SPINS, MAX_TWINS = 400, 36, 200
 MIN_ANGLE = math.radians(12)
 _IDENTITY = np.eye(3)[None]
 
@@ -94,7 +93,7 @@ def _settled(surface: Surface, turns: np.ndarray) -> np.ndarray:
 
 
 def _turned(surface: Surface, turns: np.ndarray) -> np.ndarray:
-    return Poses(turns, np.zeros((len(turns), 3))).to_view(surface.planes[:3, :POINTS])
+    return Poses(turns, np.zeros((len(turns), 3))).to_view(surface.planes[:3, :EVENLY_SPREAD])
 
 
 def _gaps(surface: Surface, turns: np.ndarray, share: float) -> np.ndarray:
@@ -104,7 +103,7 @@ def _gaps(surface: Surface, turns: np.ndarray, share: float) -> np.ndarray:
 
 def _changes(surface: Surface, colors: np.ndarray, turns: np.ndarray) -> np.ndarray:
     after = colors[:, surface.nearest_to(_turned(surface, turns))]
-    return np.quantile(length(after - colors[:, None, :POINTS]), SAME_LOOK_SHARE, axis=1)
+    return np.quantile(length(after - colors[:, None, :EVENLY_SPREAD]), SAME_LOOK_SHARE, axis=1)
 
 
 def _different(turns: np.ndarray) -> np.ndarray:

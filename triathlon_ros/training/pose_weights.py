@@ -24,22 +24,22 @@ from tqdm import trange
 from trimesh import creation
 
 from triathlon_ros.datasets.meshes import read_models
+from triathlon_ros.engines import create_engine
+from triathlon_ros.eye import BackboneEye
 from triathlon_ros.frames.files import MILLIMETRE
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.geometry.cues import FAVOURABLE
-from triathlon_ros.rendering.tugboat import painted, tugboat
 from triathlon_ros.geometry.fitting import Candidate, Target, fit
-from triathlon_ros.geometry.sizes import suits_box
 from triathlon_ros.geometry.poses import SAME_POSE, Poses
+from triathlon_ros.geometry.sizes import suits_box
 from triathlon_ros.geometry.verdict import Verdict, turn_between
 from triathlon_ros.geometry.view import View
-from triathlon_ros.engines import create_engine
-from triathlon_ros.eye import BackboneEye
-from triathlon_ros.streams import Streams
-from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.geometry.weights import Weights, weighed
 from triathlon_ros.rendering.mesh import Mesh
 from triathlon_ros.rendering.scenes import Shown, cluttered_scene
+from triathlon_ros.rendering.tugboat import painted, tugboat
+from triathlon_ros.streams import Streams
+from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.tasks.kinds.fitted_pose import alike
 from triathlon_ros.teaching.surfaces import surface_of
 from triathlon_ros.teaching.symmetries import symmetry_of
@@ -50,6 +50,8 @@ LOOKALIKE_SHARE = 0.3
 PENALTY = 1.0
 # Above the 90% that is promised, since real meshes and their true poses have errors too.
 COVERAGE = 0.97
+# The cues that refuse alone, and the share of right poses that stay within each one's limit.
+LIMITED, WITHIN_LIMIT = ('tint', 'shade', 'seen_through', 'buried', 'too_large', 'scant'), 0.99
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,8 +147,11 @@ def all_weights(tried: Sequence[Trial]) -> Weights:
     pose = choice_weights(list(compress(marked, is_found)))
     bests = [max((cues for cues, _ in each), key=lambda c: weighed(c, pose)) for each in marked]
     presence = choice_weights([[pair] for pair in zip(bests, is_found, strict=True)])
-    merits = {'pose': pose, 'presence': presence}
-    conditions, shifts, turns, painted = [], [], [], []
+    painted = [cues for cues in compress(bests, is_found) if cues['painted']]
+    usual = {name: np.median([cues[name] for cues in painted]) for name in painted[0]}
+    limit = {name: np.quantile([cues[name] for cues in painted], WITHIN_LIMIT) for name in LIMITED}
+    merits = {'pose': pose, 'presence': presence, 'usual': usual, 'limit': limit}
+    conditions, shifts, turns = [], [], []
     for trial in tried:
         verdict = Verdict.on(trial.candidates, merits)
         best, truth = verdict.ranked[0], trial.truth
@@ -154,10 +159,8 @@ def all_weights(tried: Sequence[Trial]) -> Weights:
             conditions.append(verdict.conditions(trial.view))
             shifts.append(float(np.linalg.norm(best.pose.centers - truth.centers)))
             turns.append(turn_between(best, truth.rotations[0]))
-            painted += [best.cues] if best.cues['painted'] else []
     groups = {
         **merits,
-        'usual': {name: np.median([cues[name] for cues in painted]) for name in painted[0]},
         'shift': error_weights(conditions, shifts),
         'turn': error_weights(conditions, turns),
     }
@@ -192,7 +195,7 @@ def _view(frame: Frame, shown: Shown, rng: Generator) -> View | None:
     box = shown.box if rng.random() < 0.6 else shown.visible_box
     sides = np.array([box.width, box.height])
     moves = rng.uniform(-1, 1, (2, 2)) * rng.choice([0.02, 0.1, 0.15]) * sides
-    loose = rng.uniform(1.1, 1.8) if rng.random() < 0.12 else 1
+    loose = rng.uniform(1.1, 1.8) if rng.random() < 0.2 else 1
     box = Box(*(moves[0] + (box.x, box.y)), *sides).resized(*(loose * sides + moves[1]))
     box = box.clipped(*frame.size)
     assert frame.intrinsics is not None
@@ -210,7 +213,9 @@ def _lookalike(target: Target, other: Target, rng: Generator) -> Target:
     """The same shape in the other's colours, or else in another size."""
     surface, donor = target.surface, other.surface
     if surface.colors.size and donor.colors.size and rng.random() < 0.6:
-        colors = donor.colors[donor.nearest_to(surface.planes[:3] * donor.diameter / surface.diameter)]
+        colors = donor.colors[
+            donor.nearest_to(surface.planes[:3] * donor.diameter / surface.diameter)
+        ]
         return replace(target, surface=replace(surface, colors=colors))
     scale = rng.uniform(1.2, 1.5) ** rng.choice([-1, 1]).item()
     scaled = replace(surface, points=surface.points * scale, diameter=surface.diameter * scale)

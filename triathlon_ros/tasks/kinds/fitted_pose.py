@@ -46,11 +46,10 @@ def fitted_answer(
     for candidate, chance in zip(verdict.ranked, verdict.chances.tolist(), strict=True):
         scores.setdefault(candidate.target.label, chance)
     hypotheses = tuple(Hypothesis(*each) for each in scores.items())[:MAX_HYPOTHESES]
-    position, position_fault = seen.position(query.box)
-    pose = replace(_pose(verdict, view), position=position)
-    answer = replace(
-        answer, hypotheses=hypotheses, refusal='', pose=pose, position_fault=position_fault
-    )
+    position, fault = seen.position(query.box)
+    symmetry = task.info.symmetries.get(hypotheses[0].label, Symmetry())
+    pose = replace(_pose(verdict, view, symmetry), position=position)
+    answer = replace(answer, hypotheses=hypotheses, refusal='', pose=pose, position_fault=fault)
     if (score := hypotheses[0].score) >= query.min_score:
         return answer
     cause = f'{verdict.doubt}: the best pose scores {score:.3f}, below {query.min_score:.3f}'
@@ -64,15 +63,17 @@ def alike(symmetry: Symmetry | None) -> np.ndarray | None:
     return None if symmetry.is_any_turn else symmetry.rotations(SPINS)
 
 
-def _pose(verdict: Verdict, view: View) -> Pose:
+def _pose(verdict: Verdict, view: View, symmetry: Symmetry) -> Pose:
     best = verdict.ranked[0]
     target, rotation = best.target, view.to_camera @ best.pose.rotations[0]
+    center = target.surface.center
+    still = symmetry.still_point(center)
+    place = view.to_camera @ best.pose.centers[0] + rotation @ (still - center)
     # Of poses that are the same, always the one nearest the guess, so that answers hold still.
     wanted = np.eye(3) if target.hint is None else target.hint
     same = wanted[None] if target.alike is None else rotation @ target.alike
     rotation = same[np.einsum('kij,ij->k', same, wanted).argmax()]
-    center = target.surface.center
-    x, y, z = (view.to_camera @ best.pose.centers[0] - rotation @ center).tolist()
+    x, y, z = (place - rotation @ still).tolist()
     shift, turn = verdict.errors(view)
     # An origin far from the middle swings with the rotation.
     shift = math.hypot(shift, turn * float(np.linalg.norm(center)))
@@ -83,8 +84,8 @@ def _wrong_size(targets: list[Target], view: View) -> str:
     nearest = min(targets, key=lambda each: abs(math.log(each.surface.diameter / view.width)))
     return (
         f'the size contradicts {nearest.label}: depth makes the box {view.width:.2g} m wide, but '
-        f'it measures {nearest.surface.diameter:.2g} m; the box may be on something else, or the '
-        'depth or the mesh in another unit'
+        f'it measures {nearest.surface.diameter:.2g} m; the box may be too loose or on something '
+        'else, or the depth or the mesh in another unit'
     )
 
 

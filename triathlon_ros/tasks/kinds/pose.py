@@ -39,11 +39,15 @@ class PoseEstimation(Classification):
 
     def read_out(self, query: Query, outputs: np.ndarray, refusal: str) -> Answer:
         answer = self._networks_answer(query, outputs, refusal)
-        if not (query.task.surfaces and (guesses := _worth_fitting(query, answer, outputs))):
-            return answer
-        if query.names_modality or query.seen.depth_fault(query.box):
-            return answer
-        return fitted_answer(query, answer, guesses)
+        if not query.task.surfaces or not query.seen.position(query.box)[0]:
+            return answer  # Its position_fault says what depth lacks.
+        if query.names_modality:
+            unfitted = f'the modality {query.modality} was asked for, so no pose is fitted to depth'
+        elif guesses := _worth_fitting(query, answer, outputs):
+            return fitted_answer(query, answer, guesses)
+        else:
+            unfitted = f'the task has no mesh of {answer.label}' if answer.recognized else ''
+        return replace(answer, position_fault=answer.position_fault or unfitted)
 
     def taught_answer(self, query: Query) -> Answer:
         labels = [query.label] if query.label else query.task.info.labels

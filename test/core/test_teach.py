@@ -1,0 +1,118 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import trimesh
+from trimesh import creation
+
+from support.scenes import BLUE, RED, YELLOW, can, mug, printed
+from support.tasks import make_task
+from triathlon_ros.rendering.mesh import Mesh
+from triathlon_ros.rendering.tugboat import tugboat
+from triathlon_ros.tasks.task_file import read_task, write_task
+from triathlon_ros.teaching.surfaces import surface_of
+from triathlon_ros.teaching.symmetries import symmetry_of
+
+ASKEW = trimesh.transformations.euler_matrix(0.4, 1.1, 2.0) + np.outer(
+    (300, -80, 50, 0), np.eye(4)[3]
+)
+
+
+@pytest.fixture
+def teach(cli, tmp_path):
+    def run(source, *words):
+        out = tmp_path / 'taught.safetensors'
+        code, _, errors = cli('teach', source, '--out', out, *(words or ('--kind', 'pose')))
+        return (None if code else read_task(out)), errors
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ('shape', 'turns', 'axes'),
+    [
+        (lambda: creation.box((100, 60, 30)), 3, 0),
+        (lambda: creation.box((60, 60, 60)), 23, 0),
+        (lambda: creation.cone(30, 80), 0, 1),
+        (can, 1, 1),
+        (lambda: creation.icosphere(3, 30), 0, 2),
+        (mug, 1, 0),
+        (lambda: printed(creation.box((100, 60, 30)), RED, BLUE), 1, 0),
+        (lambda: printed(creation.cone(30, 80), RED, BLUE, YELLOW), 0, 0),
+    ],
+)
+def test_symmetries_are_found_wherever_the_mesh_lies(shape, turns, axes):
+    shape = shape().apply_transform(ASKEW)
+    surface = surface_of(Mesh(shape, 0.001))
+    found = symmetry_of(surface)
+    assert (len(found.turns), len(found.axes)) == (turns, axes) if found else turns == axes == 0
+    if found:
+        np.testing.assert_allclose(found.still_point(surface.center), surface.center, atol=1e-3)
+
+
+def test_normals_point_outwards_and_inner_faces_are_dropped():
+    shape = creation.icosphere(3, 40) + creation.box((20, 20, 20))
+    shape.faces[::2] = shape.faces[::2, ::-1]
+    surface = surface_of(Mesh(shape, 0.001))
+    assert np.mean(np.sum(surface.points * surface.normals, axis=1) > 0.039) > 0.99
+    assert surface.diameter == pytest.approx(0.08, rel=0.01)
+
+
+@pytest.mark.parametrize('suffix', ['ply', 'obj', 'STL', 'glb'])
+def test_each_format_keeps_the_mesh_s_own_frame_in_under_a_megabyte(teach, tmp_path, suffix):
+    shape = tugboat().apply_translation((500, 0, -40))
+    shape.copy().apply_scale(0.001 if suffix == 'glb' else 1).export(tmp_path / f'boat.{suffix}')
+    task, _ = teach(tmp_path / f'boat.{suffix}')
+    points = task.surfaces['boat'].points
+    np.testing.assert_allclose([points.min(0), points.max(0)], shape.bounds / 1000, atol=0.003)
+    assert bool(task.surfaces['boat'].colors.size) == (suffix != 'STL')
+    assert task.format_version == 4 and (tmp_path / 'taught.safetensors').stat().st_size < 1e6
+
+
+def test_a_declared_symmetry_wins(teach, tmp_path):
+    can().export(tmp_path / 'can.stl')
+    declared = {'can': {'symmetries_continuous': [{'axis': [0, 0, 1]}]}}
+    (tmp_path / 'models_info.json').write_text(json.dumps(declared))
+    task, errors = teach(tmp_path)
+    assert not task.info.symmetries['can'].turns and 'as declared' in errors
+
+
+def test_it_needs_neither_torch_nor_embree_and_serving_needs_no_mesh_reader(tmp_path):
+    can().export(tmp_path / 'can.stl')
+    for absent, work in [
+        ('torch embreex', "main('teach can.stl --kind pose --out can.safetensors'.split())"),
+        ('torch embreex trimesh scipy', "not Toolbox('can.safetensors', 'cpu').tasks"),
+    ]:
+        program = (
+            f'import sys; sys.modules.update(dict.fromkeys({absent.split()}));'
+            f'from triathlon_ros import Toolbox; from triathlon_ros.cli import main; exit({work})'
+        )
+        subprocess.run([sys.executable, '-c', program], cwd=tmp_path, check=True)
+
+
+def test_what_can_t_be_taught_is_named_and_no_file_is_lost(teach, tmp_path):
+    assert 'does not exist' in teach(tmp_path / 'none.stl')[1]
+    assert 'has no mesh' in teach(tmp_path)[1]
+    can().apply_scale(0.001).export(tmp_path / 'can.stl')
+    assert '--mesh-unit' in teach(tmp_path)[1]
+    assert teach(tmp_path, '--kind', 'pose', '--mesh-unit', 'm')[0]
+    assert '--force' in teach(tmp_path)[1]
+
+
+def test_meshes_are_added_to_a_trained_task_without_a_change_to_it(teach, backbone, tmp_path):
+    trained, path = make_task(backbone, 'pose', labels=('can', 'cup')), tmp_path / 'old.safetensors'
+    write_task(trained, path)
+    assert read_task(path).format_version == 3
+    can().export(tmp_path / 'tin.stl')
+    assert 'no mesh is named' in teach(tmp_path / 'tin.stl', '--from', path)[1]
+    task, errors = teach((tmp_path / 'tin.stl').rename(tmp_path / 'can.stl'), '--from', path)
+    assert [*task.surfaces] == ['can'] and 'cup' in errors
+    assert all(np.array_equal(task.tensors()[name], t) for name, t in trained.tensors().items())
+
+    surface = task.surfaces['can']
+    for fault in ({'nearest': surface.nearest + 9000}, {'shells': surface.shells[1:]}):
+        with pytest.raises(ValueError, match="of 'can'"):
+            write_task(replace(task, surfaces={'can': replace(surface, **fault)}), path)
