@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from triathlon_ros.errors import BadInput, BadTaskFile, MissingDepth, TriathlonError
-from triathlon_ros.frames.frame import Point
 from triathlon_ros.eye import BackboneEye
+from triathlon_ros.frames.frame import Point
 from triathlon_ros.frames.observation import Observation
 from triathlon_ros.geometry.likeness import SIDE
 from triathlon_ros.streams import Stream, Streams

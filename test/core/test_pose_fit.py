@@ -109,12 +109,14 @@ def test_like_cans_are_told_apart_and_a_plain_one_is_not_ambiguous(ask):
     answer = ask(seen)
     assert answer.label == 'blue_can' and math.dist(answer.pose.origin, seen.origin) < 0.003
     assert abs(from_quaternion(answer.pose.orientation)[:, 2] @ CAMERA[:, 2]) > 0.998
-    assert 'the look contradicts red_can' in ask(seen, 'red_can').refusal
+    assert 'looks like blue_can' in ask(seen, 'red_can').refusal
+    assert 'the look contradicts' in ask(on_table(can((40, 170, 60))), 'red_can').refusal
 
 
 def test_a_handle_tells_the_spin_and_a_hidden_one_leaves_two_poses(ask):
     seen = on_table(SHAPES['mug'], math.pi / 2)
-    assert (answer := ask(seen, 'mug')).recognized and seen.error(answer.pose) < 0.004
+    handle = from_quaternion((answer := ask(seen, 'mug')).pose.orientation)[:, 0]
+    assert answer.recognized and handle @ seen.rotation[:, 0] > 0.995
     answer = ask(on_table(SHAPES['bolt'], math.pi), 'bolt')
     assert 'two poses of bolt' in answer.refusal and answer.pose.position_error == math.inf
 

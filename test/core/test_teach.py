@@ -37,6 +37,7 @@ def teach(cli, tmp_path):
         (lambda: creation.box((100, 60, 30)), 3, 0),
         (lambda: creation.box((60, 60, 60)), 23, 0),
         (lambda: creation.cone(30, 80), 0, 1),
+        (lambda: creation.cylinder(30, 40, sections=6), 11, 0),
         (can, 1, 1),
         (lambda: creation.icosphere(3, 30), 0, 2),
         (mug, 1, 0),

@@ -37,7 +37,7 @@ def slid(
     """The pose, moved in any way that the points hardly resist: a can spins, a box slides."""
     stiffness = normal_equations(pose, surface, points, normals, tolerance)[0, :, :6]
     resistances, ways = np.linalg.eigh(stiffness)
-    ways = ways.T[resistances < LOOSE * np.trace(stiffness[3:, 3:])][:2]
+    ways = ways.T[resistances < LOOSE * np.trace(stiffness[3:, 3:])]
     steps = np.multiply.outer(SLIDES, ways).reshape(-1, 6) * surface.diameter
     return _stepped(pose[np.zeros(len(steps), int)], surface, steps)
 

@@ -67,6 +67,11 @@ class Surface:
         shades = np.einsum('cn,an->ca', self.shades[:, :200], shown) / shown.sum(axis=1)
         return np.vstack([sides, shades])
 
+    def is_like(self, other: Surface) -> bool:
+        """In its measures."""
+        own, others = (np.append(length(s.spread), s.diameter / 3) for s in (self, other))
+        return bool(np.abs(own - others).max() < 0.02 * self.diameter)
+
     def nearest_to(self, points: np.ndarray) -> np.ndarray:
         """The index of the nearest point to each of 3 x ... points, given from `center`."""
         cells = np.zeros(points.shape[1:], np.int32)

@@ -55,14 +55,15 @@ def symmetry_of(surface: Surface) -> Symmetry | None:
         return Symmetry(axes=((1, 0, 0), (0, 1, 0)), offsets=(center, center))
     axis = _likeliest_axis(surface)
     is_round = bool(are_kept(_spins(axis)).all())
-    turns = surface.twins[1:].astype(float)
-    turns = turns[are_kept(turns)] if len(turns) else turns
+    turns = surface.twins.astype(float)
     if is_round:
-        turns = turns[turns @ axis @ axis < 0][:1]
+        turns = turns[are_kept(turns) & (turns @ axis @ axis < 0)][:1]
     else:
+        # The twins of a nearly round thing are evenly spaced, and its corners may not be.
+        turns = _settled(surface, turns)
+        turns = turns[np.argsort(_gaps(surface, turns, SAME_SHAPE_SHARE))]
         # A slight spin of a round thing changes little, but repeating it does.
-        turns = turns[[are_kept(_powers(turn)).all() for turn in turns]] if len(turns) else turns
-        turns = _different(turns)[1:]
+        turns = _different(turns[[are_kept(_powers(turn)).all() for turn in turns]])[1:]
     if not (is_round or len(turns)):
         return None
     return Symmetry(

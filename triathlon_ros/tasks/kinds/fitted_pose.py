@@ -50,9 +50,13 @@ def fitted_answer(
     symmetry = task.info.symmetries.get(hypotheses[0].label, Symmetry())
     pose = replace(_pose(verdict, view, symmetry), position=position)
     answer = replace(answer, hypotheses=hypotheses, refusal='', pose=pose, position_fault=fault)
-    if (score := hypotheses[0].score) >= query.min_score:
+    best = hypotheses[0]
+    if best.score < query.min_score:
+        cause = f'{verdict.doubt}: the best scores {best.score:.3f}, below {query.min_score:.3f}'
+    elif query.label and best.label != query.label:
+        cause = f'this looks like {best.label}, not like {query.label}'
+    else:
         return answer
-    cause = f'{verdict.doubt}: the best pose scores {score:.3f}, below {query.min_score:.3f}'
     pose = replace(pose, orientation_error=math.pi, position_error=math.inf)
     return replace(answer, refusal=cause, pose=pose)
 
@@ -76,7 +80,7 @@ def _pose(verdict: Verdict, view: View, symmetry: Symmetry) -> Pose:
     x, y, z = (place - rotation @ still).tolist()
     shift, turn = verdict.errors(view)
     # An origin far from the middle swings with the rotation.
-    shift = math.hypot(shift, turn * float(np.linalg.norm(center)))
+    shift = math.hypot(shift, 2 * math.sin(turn / 2) * float(np.linalg.norm(center)))
     return Pose(to_quaternion(rotation), turn, None, (x, y, z), shift, best.cues['confirmed'])
 
 

@@ -50,8 +50,11 @@ class PoseEstimation(Classification):
         return replace(answer, position_fault=answer.position_fault or unfitted)
 
     def taught_answer(self, query: Query) -> Answer:
-        labels = [query.label] if query.label else query.task.info.labels
-        answer = query.reply(hypotheses=(Hypothesis(labels[0], 0.0),))
+        surfaces = query.task.surfaces
+        # Whatever might pass for the label that is wanted competes with it.
+        wanted = surfaces.get(query.label)
+        labels = [label for label, each in surfaces.items() if not wanted or each.is_like(wanted)]
+        answer = query.reply(hypotheses=(Hypothesis(query.label or labels[0], 0.0),))
         return fitted_answer(query, answer, dict.fromkeys(labels, (None, 0.0)))
 
     def _networks_answer(self, query: Query, outputs: np.ndarray, refusal: str) -> Answer:
