@@ -26,6 +26,8 @@ SHAPES = {
     'red_can': can(RED),
     'blue_can': can(BLUE),
     'mug': mug(),
+    'keyed': creation.box((150, 100, 30))
+    + creation.box((30, 30, 14)).apply_translation((20, 0, -22)),
     'bolt': creation.cylinder(45, 90) + creation.box((24, 30, 24)).apply_translation((50, 0, -33)),
 }
 
@@ -119,6 +121,11 @@ def test_a_handle_tells_the_spin_and_a_hidden_one_leaves_two_poses(ask):
     assert answer.recognized and handle @ seen.rotation[:, 0] > 0.995
     answer = ask(on_table(SHAPES['bolt'], math.pi), 'bolt')
     assert 'two poses of bolt' in answer.refusal and answer.pose.position_error == math.inf
+
+
+def test_noise_never_chooses_between_poses_that_look_the_same(ask):
+    for spin in np.linspace(0, 6, 8):
+        assert 'two poses of keyed' in ask(on_table(SHAPES['keyed'], spin), 'keyed').refusal
 
 
 def test_a_declared_axis_need_not_pass_through_the_middle(task):

@@ -13,6 +13,7 @@ from triathlon_ros.geometry.likeness import Eye, likeness
 from triathlon_ros.geometry.poses import SAME_POSE, Poses
 from triathlon_ros.geometry.sizes import strangeness
 from triathlon_ros.geometry.surface import Surface
+from triathlon_ros.geometry.ties import are_tied
 from triathlon_ros.geometry.view import SAMPLES, View
 from triathlon_ros.geometry.voting import ANCHORS, Ballot
 from triathlon_ros.geometry.weights import merit, presence, rough_merit
@@ -64,7 +65,7 @@ def _search(view: View, ballot: Ballot, target: Target, eye: Eye) -> list[Candid
 
     # Shape can't tell a box from itself turned round, so its twins that look best join in.
     twins = poses[:1].turned(surface.twins)
-    merits = merit(cues_of(twins, surface, view, 250, slack=1.5))
+    merits = merit(cues_of(twins, surface, view, 300, slack=1.5))
     poses = twins[twins.distinct(merits, 6, surface, target.alike)] + poses[1:]
     poses = _refined(poses, surface, view, 400, (1.5, 1, 1))
 
@@ -72,17 +73,32 @@ def _search(view: View, ballot: Ballot, target: Target, eye: Eye) -> list[Candid
     best = poses[[merit(cues_of(poses, surface, view, 250)).argmax()]]
     poses += slid(best, surface, view.cloud, view.normals, view.tolerance)
 
-    # What is left is weighed on all points. Poses that have come together count once.
+    return _weighed(poses, view, target, eye)
+
+
+def _weighed(poses: Poses, view: View, target: Target, eye: Eye) -> list[Candidate]:
+    surface = target.surface
+
+    # All points have their say. Poses that have come together count once.
     cues = cues_of(poses, surface, view, SAMPLES) | {'unlike': np.zeros(len(poses))}
     merits = merit(cues)
-    kept = poses.distinct(merits, len(poses), surface, target.alike, 1.2 * SAME_POSE)
+    kept = np.array(poses.distinct(merits, len(poses), surface, target.alike, 1.2 * SAME_POSE))
 
     # Where it is close, the backbone compares each with the picture.
-    close = [i for i in kept if merits[i] > merits.max() - CLOSE_CALL][:3]
+    close = kept[merits[kept] > merits.max() - CLOSE_CALL][:3]
     if len(close) > 1 and surface.colors.size and presence(cues)[kept[0]] > -CLOSE_CALL:
         alike = likeness(poses[close], surface, view, eye)
         cues['unlike'][:] = np.ptp(alike)
         cues['unlike'][close] = alike.max() - alike
+
+    # A pose that would look just like the best is just as likely.
+    kept = kept[np.argsort(-merit(cues)[kept])]
+    is_far = poses[kept].apart(poses[kept[:1]], surface, target.alike) > 2 * SAME_POSE
+    rivals = np.append(kept[0], kept[is_far][:3])
+    tied = rivals[are_tied(poses[rivals], surface, view)]
+    for values in cues.values():
+        values[tied] = values[kept[0]]
+
     odds = np.exp(merit(cues) - merits.max())
     return [
         Candidate(target, poses[[i]], _column(cues, i), _waver(poses, odds, i, target))
@@ -103,7 +119,7 @@ def _shortlist(view: View, ballot: Ballot, targets: Sequence[Target]) -> list[Ta
 
 def _glance(view: View, ballot: Ballot, target: Target) -> float:
     """The merit of a tenth of the search."""
-    poses = _refined(ballot.poses(target.surface, 6, each=3), target.surface, view, 48, (4, 2))
+    poses = _refined(ballot.poses(target.surface, 5, each=3), target.surface, view, 48, (4, 2))
     return float(rough_merit(cues_of(poses, target.surface, view, 48, slack=1.5)).max())
 
 

@@ -11,6 +11,7 @@ from numpy.random import default_rng
 
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 from triathlon_ros.frames.lens import ray, ray_to_camera, source_pixels
+from triathlon_ros.geometry.edges import registered
 from triathlon_ros.geometry.support import support_plane
 from triathlon_ros.geometry.surface import cross, dot, length, shades_of
 
@@ -38,7 +39,7 @@ class View:
         x, y = np.meshgrid(*((np.arange(2 * m + 1) - m) / self.focal for m in self.middle))
         self.rays = np.array([x, y, np.ones_like(x)], np.float32)
         self.depth = self._depth_from(frame.depth, depth_lens)
-        self.color = self._color_from(frame.color, lens)
+        color = self._color_from(frame.color, lens)
         self.points = (self.rays * self.depth).reshape(3, -1)
 
         # How far out each pixel is: 1 on the box's sides.
@@ -56,6 +57,7 @@ class View:
         rim = 1 if np.mean(is_valid[out > 1]) > 0.1 else 0.75
         self.plane = support_plane(self.points[:, is_valid & (out > rim)], core, self.tolerance)
         self.stands = is_valid & (self.heights(self.points) > self.tolerance)
+        self.color = registered(color, self.depth, 4 * self.tolerance)
         # A tight box has its object in the middle, and the neighbours in its corners.
         weights = self.stands * np.exp(-(across**2 + down**2) / 1.2) * (out < 1.3)
         pixels = np.flatnonzero(weights)
@@ -116,14 +118,14 @@ class View:
     @cached_property
     def shades(self) -> np.ndarray:
         """About as blurred as a surface's colours are."""
-        sigma = max(self.width * self.focal / self.distance / 70, 0.6)
+        sigma = max(self.width * self.focal / self.distance / 110, 0.5)
         return shades_of(cv2.GaussianBlur(self.color, (0, 0), sigma).reshape(-1, 3)[self.pixels])
 
     def neighbours(self, count: int) -> np.ndarray:
-        """For each of the cloud's first points, one of them a tenth of the box away."""
+        """For each of the cloud's first points, one of them a few pixels away."""
         if count not in self._neighbours:
             row, column = np.array(np.divmod(self.pixels[:count], self.size[0]), np.int16)
-            wanted = round(0.1 * self.width * self.focal / self.distance)
+            wanted = round(0.06 * self.width * self.focal / self.distance)
             gaps = np.abs(row[:, None] - row) + np.abs(column[:, None] - column)
             self._neighbours[count] = np.abs(gaps - wanted).argmin(axis=1)
         return self._neighbours[count]

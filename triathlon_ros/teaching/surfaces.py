@@ -19,7 +19,7 @@ from triathlon_ros.teaching.symmetries import twins_of
 DRAWN, POINTS = 80_000, 8000
 GRID_CELLS = 170_000
 # Of the diameter: how far colours are blurred, so that a pose a little off still looks right.
-BLUR = 0.02
+BLUR = 0.011
 
 
 def surface_of(mesh: Mesh) -> Surface:
