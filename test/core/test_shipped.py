@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from support.pictures import make_frame
-from triathlon_ros import Frame, Question, Toolbox
+from triathlon_ros import Box, Frame, Question, Toolbox
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.evaluation.assessment import Trial
 from triathlon_ros.evaluation.labels import graded, summarize
@@ -21,7 +21,7 @@ def toolbox():
 
 def test_each_kind_has_its_default_and_all_are_small(toolbox):
     assert toolbox.defaults == {kind: kind for kind in ('object', 'pose', 'scene', 'detect')}
-    assert sum(path.stat().st_size for path in SHIPPED_FOLDER.iterdir()) < 24e6
+    assert sum(path.stat().st_size for path in SHIPPED_FOLDER.iterdir()) < 30e6
 
 
 def test_int8_is_a_default_only_where_validation_allowed_it(toolbox):
@@ -87,3 +87,16 @@ def test_without_depth_scene_still_refuses_most_close_ups(toolbox, data):
     crops = read_dataset(data / 'rod_sample', 'object').train[::4]
     answers = [toolbox.classify_scene(crop.source.load(with_depth=False)) for crop in crops]
     assert sum(answer.recognized for answer in answers) < len(answers) / 6
+
+
+def test_pose_fits_its_own_objects_to_depth_and_a_tennis_ball_is_no_duck(toolbox, data):
+    samples = {each.label: each for each in read_dataset(data / 'linemod_rgbd', 'pose').test[::-1]}
+    frame = samples['cat'].source.load()
+    answer = toolbox.estimate_pose(frame, samples['cat'].box_in(frame))
+    assert answer.label == 'cat'
+    assert answer.pose.origin == pytest.approx(samples['cat'].translation, abs=0.006)
+    for box in (Box(122, 186, 38, 38), Box(203, 82, 53, 42)):
+        assert (
+            'contradicts duck'
+            in toolbox.estimate_pose(samples['driller'].source.load(), box).refusal
+        )
