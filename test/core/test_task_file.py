@@ -8,9 +8,11 @@ from hypothesis import strategies as st
 
 from support.bags import FIXTURES
 from support.pictures import make_frame
+from support.scenes import on_table
 from support.tasks import make_task, scores
 from triathlon_ros import Box, Toolbox
 from triathlon_ros.errors import BadTaskFile
+from triathlon_ros.rendering.tugboat import tugboat
 from triathlon_ros.tasks import task_file
 from triathlon_ros.tasks.backbone import BackboneId
 from triathlon_ros.tasks.task import Head
@@ -113,3 +115,11 @@ def test_a_file_of_format_3_still_gives_its_answer():
     )
     assert (best.label, best.box) == ('b', Box(62, 76, 76, 44))
     assert best.score == pytest.approx(0.4885, abs=1e-3)
+
+
+def test_a_file_of_format_4_still_gives_its_answer():
+    """With a surface, and no network. It is never remade."""
+    pytest.importorskip('embreex')
+    seen = on_table(tugboat())
+    answer = Toolbox(FIXTURES / 'format_4.safetensors', 'cpu').estimate_pose(seen.frame, seen.box)
+    assert answer.label == 'tugboat' and seen.error(answer.pose) < 0.003

@@ -132,7 +132,7 @@ def test_a_mesh_alone_trains_a_pose(cli, recipe, tmp_path, monkeypatch, choice, 
     code, _, said = cli(
         'train', tmp_path, '--kind', 'pose', '--out', out, '--recipe', recipe, *choice
     )
-    assert code == 0 and 'read as mm' in said
+    assert code == 0 and 'read as mm' in said and [*read_task(out).surfaces] == ['boat']
     report = json.loads(cli('eval', out, tmp_path, '--json')[1])
     assert (report['samples'], report['modality'], [*report['by_label']]) == (5, modality, ['boat'])
 

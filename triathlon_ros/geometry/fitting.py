@@ -40,10 +40,11 @@ class Candidate:
     waver: tuple[float, float]  # the metres and radians that hold nine tenths of its surface's odds
 
 
-def fit(view: View, targets: Sequence[Target], eye: Eye) -> list[Candidate]:
-    """Different poses of the likeliest targets, with the evidence for each."""
+def fit(view: View, targets: Sequence[Target], eye: Eye, wanted: str = '') -> list[Candidate]:
+    """Different poses of the likeliest targets and the `wanted` one, with the evidence for each."""
     ballot = Ballot(view)
-    shortlist = _shortlist(view, ballot, targets) if len(targets) > 1 else targets
+    shortlist = _shortlist(view, ballot, targets) if len(targets) > 1 else [*targets]
+    shortlist += [each for each in targets if each.label == wanted and each not in shortlist]
     return [candidate for target in shortlist for candidate in _search(view, ballot, target, eye)]
 
 

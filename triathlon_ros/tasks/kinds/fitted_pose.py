@@ -41,7 +41,7 @@ def fitted_answer(
     if not (suitable := [target for target in targets if suits_box(target.surface, view)]):
         return _refused(answer, _wrong_size(targets, view))
 
-    verdict = Verdict.on(fit(view, suitable, query.eye))
+    verdict = Verdict.on(fit(view, suitable, query.eye, query.label))
     scores: dict[str, float] = {}
     for candidate, chance in zip(verdict.ranked, verdict.chances.tolist(), strict=True):
         scores.setdefault(candidate.target.label, chance)
