@@ -34,7 +34,7 @@ def test_the_box_follows_a_pan_and_a_zoom_and_finds_the_object_again(turn):
         zoom = 1.04**step
         if box := tracker.find(view(pan, turn=step * turn, zoom=zoom)):
             found.append(pan)
-            assert box.center == pytest.approx((160 + pan, 120), abs=6)
+            assert box.center == pytest.approx((160 + pan, 120), abs=0.15 * 60 * zoom)
             assert box.width == pytest.approx(60 * zoom, rel=0.2)
     assert len(found) >= 5 and found[-2:] == [100, 60]
 

@@ -188,6 +188,7 @@ def test_a_benchmark_s_data_has_the_digest_that_released_run_folders_hold(data):
 
 
 def test_a_benchmark_s_out_is_no_file(cli, index):
+    pytest.importorskip('jinja2')
     code, _, error = cli('benchmark', '--scene', index.parent, '--out', index)
     assert code == 1 and 'index.csv is a file' in error
     code, _, error = cli('benchmark', '--out', index.parent / 'caf\udce9')
