@@ -26,9 +26,8 @@ SHAPES = {
     'red_can': can(RED),
     'blue_can': can(BLUE),
     'mug': mug(),
-    'keyed': creation.box((150, 100, 30))
-    + creation.box((30, 30, 14)).apply_translation((20, 0, -22)),
-    'bolt': creation.cylinder(45, 90) + creation.box((24, 30, 24)).apply_translation((50, 0, -33)),
+    'keyed': creation.box((150, 100, 30)) + creation.box(bounds=[(5, -15, -29), (35, 15, -15)]),
+    'bolt': creation.cylinder(45, 90) + creation.box(bounds=[(38, -15, -45), (62, 15, -21)]),
 }
 
 
