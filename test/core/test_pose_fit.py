@@ -68,6 +68,15 @@ def test_the_pose_is_that_of_the_mesh_s_own_frame_within_its_stated_errors(ask, 
     assert turn < pose.orientation_error < math.radians(15)
 
 
+def test_a_useless_picture_is_refused_unless_the_mesh_has_no_colours(ask):
+    def in_the_dark(label):
+        seen = on_table(SHAPES[label])
+        return ask(replace(seen, frame=replace(seen.frame, color=seen.frame.color // 12)), label)
+
+    assert 'dark' in in_the_dark('carton').refusal
+    assert in_the_dark('bolt').pose.origin
+
+
 def test_the_outline_fills_the_box(task):
     seen = on_table(SHAPES['boat'])
     [polygon] = outline(task.surfaces['boat'], seen.rotation, seen.origin, LENS)
@@ -140,7 +149,7 @@ def test_a_declared_axis_need_not_pass_through_the_middle(task):
     [
         (creation.icosphere(3, 60), 'mug', 'the measured surface contradicts'),
         (tugboat().apply_scale(0.7), 'boat', 'contradicts'),
-        (tugboat().apply_scale(0.13), 'boat', 'the size contradicts'),
+        (tugboat().apply_scale(0.19), 'boat', 'the size contradicts'),
         (creation.box((120, 70, 0.1)), 'carton', 'nothing in the box'),
         (creation.icosphere(3, 60), '', 'contradicts'),
     ],

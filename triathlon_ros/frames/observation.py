@@ -53,6 +53,7 @@ class Observation:
         self.frame, self.turns, self.checks_depth = frame, turns, checks_depth
         self._view_width, self._checks = view_width, checks or Checks()
         self.passes: dict[Any, np.ndarray] = {}
+        self._positions: dict[Box, Point | None] = {}
         self._crops: dict[tuple[InputSpec, Box], np.ndarray] = {}
 
     def crop(self, spec: InputSpec, box: Box) -> np.ndarray:
@@ -101,7 +102,9 @@ class Observation:
         """Of the visible surface's middle, or else why there is none."""
         if fault := self.depth_fault(box) or self.intrinsics_fault:
             return None, fault
-        position = surface_position(self.frame, box)
+        if box not in self._positions:
+            self._positions[box] = surface_position(self.frame, box)
+        position = self._positions[box]
         return position, '' if position else "half of the box's middle has no depth"
 
     def _contradiction(self) -> str:

@@ -33,6 +33,7 @@ MIN_SLOPE = 8  # one grey level a pixel, as Sobel's kernel gives it
 PLAIN_BLUR, BLUR_SIDE = 1.2, 160
 
 BLANK = 'the image shows no detail: the camera may be covered, dazzled or in the dark'
+NOISE = 'the image is mostly noise: the camera may be in the dark, or faulty'
 COVERED = 'most of the image shows no detail: the camera may be covered, or in the dark'
 
 
@@ -59,14 +60,19 @@ class Picture:
             return BLANK
         if math.prod(self._size) < MIN_PIXELS:
             return 'the image is only {}x{}, too small to recognise anything'.format(*self._size)
-        spread = self._thumbnail - self._thumbnail.mean()
-        together = np.mean(spread[1:] * spread[:-1]) + np.mean(spread[:, 1:] * spread[:, :-1])
+        return NOISE if self._is_grainy or self._is_speckled else ''
+
+    @cached_property
+    def _is_grainy(self) -> bool:
         bends = np.abs(np.diff(self._rows[:, :: len(self._rows[0]) // 256 + 1].astype(np.int16), 2))
         # For Gaussian noise, half of the second differences are above 1.65 sigma.
-        is_noisy = np.count_nonzero(bends > 1.65 * MAX_NOISE) > bends.size / 2
-        if is_noisy or together / 2 < MIN_CORRELATION * spread.var():
-            return 'the image is mostly noise: the camera may be in the dark, or faulty'
-        return ''
+        return bool(np.count_nonzero(bends > 1.65 * MAX_NOISE) > bends.size / 2)
+
+    @property
+    def _is_speckled(self) -> bool:
+        spread = self._thumbnail - self._thumbnail.mean()
+        together = np.mean(spread[1:] * spread[:-1]) + np.mean(spread[:, 1:] * spread[:, :-1])
+        return bool(together / 2 < MIN_CORRELATION * spread.var())
 
     @property
     def is_lit(self) -> bool:
@@ -95,9 +101,10 @@ class Picture:
         shares = box.height / window.height, box.width / window.width
         down, across = (int((1 - s) / 2 * n) + 2 for s, n in zip(shares, green.shape, strict=True))
         inside = (green[down:-down, across:-across] * spec.std[1] + spec.mean[1]) * 255
-        # One small thing on a plain table leaves the picture as a whole without detail.
+        # Around one small thing, a plain table looks blank, and a speckled one like noise.
         is_small = box.width * box.height < math.prod(self._size) / 4
-        shows_more = self.is_blank and is_small and _contrast(inside) > MIN_CONTRAST
+        may_be_a_table = self.fault in (BLANK, NOISE) and not self._is_grainy
+        shows_more = may_be_a_table and is_small and _contrast(inside) > MIN_CONTRAST
         if self.fault and not shows_more:
             return self.fault
         if box.width * box.height < MIN_BOX_PIXELS:

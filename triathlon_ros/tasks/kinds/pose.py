@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from triathlon_ros.frames import rotations
+from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.frames.lens import box_metres, ray_to_camera
 from triathlon_ros.tasks.answer import Answer, Hypothesis, Pose
 from triathlon_ros.tasks.kinds.base import Query
@@ -19,6 +20,8 @@ from triathlon_ros.tasks.task import RotationForm
 SIZE_TOLERANCE = 2.5
 # A network's score for another label that settles it; and the least odds that are worth a fit.
 SURE, MIN_ODDS = 0.9, 0.1
+# About how closely a fit looks at the colours in its box.
+LOOK = InputSpec((96, 96), crop='square', context=1.2)
 
 
 def rotation_slots(labels: int, form: RotationForm) -> tuple[int, int]:
@@ -41,6 +44,8 @@ class PoseEstimation(Classification):
         answer = self._networks_answer(query, outputs, refusal)
         if not query.task.surfaces or not query.seen.position(query.box)[0]:
             return answer  # Its position_fault says what depth lacks.
+        if refusal and query.label and self.picture_fault(query, LOOK):
+            return answer  # A fit overrules the network's doubts, but not a useless picture.
         if query.names_modality:
             unfitted = f'the modality {query.modality} was asked for, so no pose is fitted to depth'
         elif guesses := _worth_fitting(query, answer, outputs):
@@ -55,6 +60,10 @@ class PoseEstimation(Classification):
         wanted = surfaces.get(query.label)
         labels = [label for label, each in surfaces.items() if not wanted or each.is_like(wanted)]
         answer = query.reply(hypotheses=(Hypothesis(query.label or labels[0], 0.0),))
+        # A mesh without colours is fitted to depth alone, and so in the dark too.
+        has_colors = any(surfaces[label].colors.size for label in labels)
+        if has_colors and (fault := self.picture_fault(query, LOOK)):
+            return replace(answer, refusal=fault)
         return fitted_answer(query, answer, dict.fromkeys(labels, (None, 0.0)))
 
     def _networks_answer(self, query: Query, outputs: np.ndarray, refusal: str) -> Answer:

@@ -42,7 +42,7 @@ def _sizes(backbone: str) -> tuple[float, float]:
         task = read_task(find_task('pose'))
         # A stream of its own: equal ones would be shared.
         task.streams['rgb']['bn1.bias'] = task.streams['rgb']['bn1.bias'] + np.float32(number / 1e4)
-        toolbox.load(replace(task, name=str(number)))
+        toolbox.load(replace(task, name=str(number), surfaces={}))
     return few, size_in_use()
 
 
