@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from dataclasses import replace
 from functools import cached_property
 
@@ -74,7 +75,11 @@ class TaskRunner:
         if question.box_task and not kind.detects:
             raise BadInput(f"box_task needs a task that detects, and '{task.name}' doesn't")
         if question.label and question.label not in task.info.labels:
-            raise BadInput(f"the task '{task.name}' has no label '{question.label[:80]}'")
+            near = difflib.get_close_matches(question.label[:80], task.info.labels, 5, cutoff=0)
+            raise BadInput(
+                f"the task '{task.name}' has no label '{question.label[:80]}'; "
+                f'the nearest are {", ".join(near)}'
+            )
         depth = Depth.OPTIONAL if kind.gives_position else Depth.UNUSED
         if task.reads_depth(wanted):
             depth = Depth.PREFERRED if task.hallucinates(wanted) else Depth.REQUIRED

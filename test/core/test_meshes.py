@@ -178,3 +178,20 @@ def test_a_mesh_that_is_cut_short_is_refused(tmp_path, form, share):
         path.write_bytes(cut)
         with pytest.raises(BadData, match=r'boat.*cut short'):
             read_shape(path)
+
+
+@pytest.mark.parametrize('form', ['stl', 'ply', 'glb'])
+def test_a_mesh_that_is_partly_zeroed_is_refused(tmp_path, form):
+    data = bytearray(trimesh.creation.icosphere(3, 40).export(file_type=form))
+    start, end = len(data) // 2, len(data) * 3 // 4
+    data[start:end] = bytes(end - start)
+    (file := tmp_path / f'ball.{form}').write_bytes(data)
+    with pytest.raises(BadData, match='damaged'):
+        read_shape(file)
+
+
+def test_a_face_without_area_does_not_stretch_a_mesh(tmp_path):
+    box = trimesh.creation.box((50, 60, 70))
+    vertices, faces = [*box.vertices, *[(900, 0, 0)] * 3], [*box.faces, (8, 9, 10)]
+    trimesh.Trimesh(vertices, faces, process=False).export(tmp_path / 'box.stl')
+    assert read_shape(tmp_path / 'box.stl')[0].extents == pytest.approx((50, 60, 70))

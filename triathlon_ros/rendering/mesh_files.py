@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path, PurePosixPath
 
+import numpy as np
 import trimesh
 
 from triathlon_ros.errors import BadData, BadInput
@@ -13,6 +14,7 @@ from triathlon_ros.frames.files import ANY_SIDE, opened
 MAX_BYTES = 200 * 2**20
 # The share of an open OBJ's vertices that may belong to no face. With more, faces are missing.
 MAX_LOOSE = 0.02
+MAX_COLLAPSED = 0.002
 
 
 def read_shape(path: Path) -> tuple[trimesh.Trimesh, list[Path]]:
@@ -21,17 +23,31 @@ def read_shape(path: Path) -> tuple[trimesh.Trimesh, list[Path]]:
         raise BadData(f'{path} is above the limit of {MAX_BYTES >> 20} MB; simplify the mesh')
     companions = _Companions(path)
     try:
-        shape = trimesh.load_mesh(path, resolver=companions)
+        shape = trimesh.load_mesh(path, resolver=companions, process=False)
     except Exception as error:  # Each of trimesh's parsers fails in its own way.
         fault = companions.fault or f"{path} can't be read as a mesh, and may be cut short: {error}"
         raise BadData(fault) from None
+    if not np.isfinite(shape.vertices).all():
+        raise BadData(f'{path} is damaged: it has a vertex that is no number; export it again')
     if not shape.area > 0:
         raise BadData(f'{path} has no faces; it may be cut short, or a point cloud')
     if companions.fault:
         raise BadData(companions.fault)
     if sign := _sign_of_a_cut(path, shape):
         raise BadData(f'{path} is cut short: {sign}; copy or export it again')
-    return shape, companions.found
+    if (collapsed := _collapsed_faces(shape)) > max(MAX_COLLAPSED * len(shape.faces), 1):
+        raise BadData(f'{path} is damaged: {collapsed} faces lie in one point; copy it again')
+    # A stray face without area would stretch the bounds.
+    shape.update_faces(shape.area_faces > 0)
+    shape.remove_unreferenced_vertices()
+    return shape.process(), companions.found
+
+
+def _collapsed_faces(shape: trimesh.Trimesh) -> int:
+    """In any one point. That is what a stretch of zeros makes of a binary file."""
+    corners = shape.triangles
+    points = corners[(corners == corners[:, :1]).all(axis=(1, 2)), 0]
+    return int(np.unique(points, axis=0, return_counts=True)[1].max(initial=0))
 
 
 class _Companions:
