@@ -159,6 +159,42 @@ def test_what_is_not_in_the_box_is_refused_with_the_cause(ask, shape, label, cau
     assert cause in answer.refusal and answer.hypotheses[0].score < 0.5
 
 
+@pytest.mark.parametrize('label', ['carton', 'blue_can', 'mug'])
+@pytest.mark.parametrize('scale', [1.12, 1.25, 1.4])
+def test_a_mesh_that_is_smaller_than_the_thing_is_refused(ask, label, scale):
+    assert 'contradicts' in ask(on_table(SHAPES[label].copy().apply_scale(scale)), label).refusal
+
+
+def test_the_sizes_of_a_part_compete(tmp_path, backbone):
+    sizes = {'small': can().apply_scale(0.9), 'medium': can(), 'large': can().apply_scale(1.1)}
+    for label, shape in sizes.items():
+        shape.export(tmp_path / f'{label}.stl')
+    toolbox = toolbox_of(replace(taught_task(read_models(tmp_path), backbone.id), name='sizes'))
+    seen = on_table(can())
+    answer = toolbox.estimate_pose(seen.frame, seen.box)
+    assert answer.recognized and answer.label == 'medium'
+    for label in ('small', 'large'):
+        assert (
+            'looks like medium' in toolbox.estimate_pose(seen.frame, seen.box, label=label).refusal
+        )
+
+
+def test_a_thing_whose_middle_has_no_depth_is_refused(ask):
+    seen = on_table(SHAPES['carton'])
+    hole = seen.box.resized(0.42 * seen.box.width, 0.42 * seen.box.height)
+    x, y, width, height = map(round, vars(hole).values())
+    seen.frame.depth[y : y + height, x : x + width] = 0
+    assert 'middle has depth' in ask(seen, 'carton').refusal
+
+
+@pytest.mark.parametrize('shares', [(1, 0.04), (0.04, 1), (1, 0.25), (3, 0.8)])
+def test_a_box_must_match_the_outline_in_both_directions(ask, shares):
+    seen = on_table(SHAPES['blue_can'])
+    seen.box = seen.box.resized(shares[0] * seen.box.width, shares[1] * seen.box.height)
+    answer = ask(seen, 'blue_can')
+    assert not answer.recognized and answer.hypotheses[0].score < 0.01
+
+
 @pytest.mark.parametrize('box', [None, Box(0, 0, 1, 1), Box(0, 150, 400, 1), Box(390, 290, 10, 10)])
 def test_an_odd_box_gives_no_wrong_pose(ask, box):
     seen = replace(on_table(SHAPES['boat']), box=box)

@@ -13,7 +13,7 @@ Cues = dict[str, np.ndarray]  # by name, a value for each pose
 # Of `shades_of`: variation that light and noise give a plain surface.
 PLAIN = 0.035
 # More of these speaks for a pose. All others speak against it.
-FAVOURABLE = ('explained', 'confirmed', 'unmeasured', 'close', 'painted', 'pattern', 'detail')
+FAVOURABLE = ('explained', 'confirmed', 'close', 'painted', 'pattern', 'detail')
 LOOK_CUES = ('painted', 'pattern', 'detail', 'misprint', 'tint', 'shade')
 
 
@@ -51,7 +51,6 @@ def cues_of(poses: Poses, surface: Surface, view: View, count: int, slack: float
         'confirmed': confirmed,
         'scant': (0.4 - explained).clip(min=0) + (0.55 - confirmed).clip(min=0),
         'missed': np.sqrt(_missed(distance, on) + 0.002),
-        'unmeasured': _mean(measured[2] == 0, area),
         'close': _mean(_within(2 * distance), on),
         'seen_through': np.sqrt(_mean(is_seen_through, has_depth) + 0.005),
         'buried': np.sqrt(_mean(is_buried, has_depth) + 0.005),

@@ -10,13 +10,14 @@ import numpy as np
 from triathlon_ros.geometry.cues import Cues, cues_of
 from triathlon_ros.geometry.icp import refine, slid
 from triathlon_ros.geometry.likeness import Eye, likeness
+from triathlon_ros.geometry.objections import Objection, objection_to
 from triathlon_ros.geometry.poses import SAME_POSE, Poses
 from triathlon_ros.geometry.sizes import strangeness
 from triathlon_ros.geometry.surface import Surface
 from triathlon_ros.geometry.ties import are_tied
 from triathlon_ros.geometry.view import SAMPLES, View
 from triathlon_ros.geometry.voting import ANCHORS, Ballot
-from triathlon_ros.geometry.weights import merit, presence, rough_merit
+from triathlon_ros.geometry.weights import VETO, merit, presence, rough_merit
 
 GLANCES, SHORTLIST = 6, 3
 # Merits, and differences between them.
@@ -38,6 +39,7 @@ class Candidate:
     pose: Poses  # a single one, in the view's axes
     cues: dict[str, float]
     waver: tuple[float, float]  # the metres and radians that hold nine tenths of its surface's odds
+    objection: Objection  # to its surface's best pose
 
 
 def fit(view: View, targets: Sequence[Target], eye: Eye, wanted: str = '') -> list[Candidate]:
@@ -100,9 +102,13 @@ def _weighed(poses: Poses, view: View, target: Target, eye: Eye) -> list[Candida
     for values in cues.values():
         values[tied] = values[kept[0]]
 
+    objection = Objection()
+    if presence(cues)[kept[0]] > -VETO:
+        objection = objection_to(poses[kept[:1]], surface, view, cues['confirmed'][kept[0]])
+
     odds = np.exp(merit(cues) - merits.max())
     return [
-        Candidate(target, poses[[i]], _column(cues, i), _waver(poses, odds, i, target))
+        Candidate(target, poses[[i]], _column(cues, i), _waver(poses, odds, i, target), objection)
         for i in kept
     ]
 

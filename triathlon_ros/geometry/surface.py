@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from triathlon_ros.frames.rotations import any_turns
 # Of the diameter: how far the grid of nearest points reaches beyond the mesh's bounds.
 MARGIN = 0.08
 ASPECTS = 300
+SIBLING_SIZES = (0.75, 1.33)  # beyond these, a fit alone tells two sizes of a shape apart
 EVENLY_SPREAD = 1200  # of the first points; the others lie at random
 
 
@@ -68,9 +69,13 @@ class Surface:
         return np.vstack([sides, shades])
 
     def is_like(self, other: Surface) -> bool:
-        """In its measures."""
+        """In its measures, or as another size of the same shape."""
         own, others = (np.append(length(s.spread), s.diameter / 3) for s in (self, other))
-        return bool(np.abs(own - others).max() < 0.02 * self.diameter)
+        scale = min(max(self.diameter / other.diameter, SIBLING_SIZES[0]), SIBLING_SIZES[1])
+        return any(np.abs(own - k * others).max() < 0.02 * self.diameter for k in (1, scale))
+
+    def scaled(self, factor: float) -> Surface:
+        return replace(self, points=self.points * factor, diameter=self.diameter * factor)
 
     def nearest_to(self, points: np.ndarray) -> np.ndarray:
         """The index of the nearest point to each of 3 x ... points, given from `center`."""

@@ -17,7 +17,7 @@ from triathlon_ros.geometry.weights import Weights, fitted, losses, presence, we
 # Which cues speak of what.
 ASPECTS = {
     'the measured surface': (
-        *('explained', 'confirmed', 'scant', 'missed', 'unmeasured', 'close'),
+        *('explained', 'confirmed', 'scant', 'missed', 'close'),
         *('seen_through', 'buried', 'overflow', 'sunk'),
     ),
     'the size': ('too_large', 'too_small', 'only_a_part'),
@@ -35,19 +35,27 @@ class Verdict:
         """Whether a surface is there at all, and in which pose if it is, are weighed apart."""
         weights = weights or fitted()
         merits = np.array([weighed(each.cues, weights['pose']) for each in candidates])
-        for target in {each.target for each in candidates}:
-            own = np.flatnonzero([each.target is target for each in candidates])
+        targets = {each.target for each in candidates}
+        groups = [np.flatnonzero([each.target is one for each in candidates]) for one in targets]
+        for own in groups:
             best = candidates[own[merits[own].argmax()]]
-            odds = presence(best.cues, weights) + target.prior
+            odds = presence(best.cues, weights) + best.target.prior
             merits[own] += odds - np.logaddexp.reduce(merits[own])
-        order = np.argsort(-merits, kind='stable')
+        # An objection lets other surfaces win, and no odds are so good as to outweigh it.
+        upheld = np.logaddexp(0, [each.objection.odds for each in candidates])
+        merits -= upheld
         chances = np.exp(merits - np.logaddexp.reduce([0, *merits]))
+        for own in groups:
+            chances[own] /= max(1, chances[own].sum() * math.exp(upheld[own[0]]))
+        order = np.argsort(-chances, kind='stable')
         return cls([candidates[index] for index in order], chances[order])
 
     @property
     def doubt(self) -> str:
         """The main reason why the best may be wrong."""
         best, label = self.ranked[0], self.ranked[0].target.label
+        if best.objection.odds > 0 and presence(best.cues) > 0:
+            return best.objection.cause.format(label)
         if self.chances[1:].sum() < 1 - self.chances.sum() or len(self.ranked) == 1:
             return f'{_worst_aspect(best)} contradicts {label}'
         rival = self.ranked[1]

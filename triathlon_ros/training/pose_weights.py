@@ -218,8 +218,7 @@ def _lookalike(target: Target, other: Target, rng: Generator) -> Target:
         ]
         return replace(target, surface=replace(surface, colors=colors))
     scale = rng.uniform(1.2, 1.5) ** rng.choice([-1, 1]).item()
-    scaled = replace(surface, points=surface.points * scale, diameter=surface.diameter * scale)
-    return replace(target, surface=scaled)
+    return replace(target, surface=surface.scaled(scale))
 
 
 def main() -> None:
