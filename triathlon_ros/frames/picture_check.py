@@ -115,7 +115,8 @@ class Picture:
         if _strongest(self._thumbnail) < DARK and _strongest(inside) < DARK:
             return 'the image is too dark to recognise anything; add light, or raise the exposure'
         scale = math.sqrt(window.width * window.height / green.size)
-        blur = max(_blur(inside), self._overall_blur / scale)
+        is_same_view = (box.width, box.height) == self._size and scale > 1
+        blur = max(0 if is_same_view else _blur(inside), self._overall_blur / scale)
         if blur > MAX_BLUR and blur * scale > SHARP:
             return 'the image is too blurred here: hold the camera still, or focus it'
         return ''

@@ -75,6 +75,14 @@ class _Call:
     pending: Pending
     reply: RosFuture | None = None
 
+    def send_if_offered(self) -> None:
+        if self.reply is None and self.client.service_is_ready():
+            try:
+                self.reply = self.client.call_async(self.request)
+            except (ValueError, TypeError, SystemError) as error:  # Text that isn't Unicode, say.
+                self.reply = RosFuture()
+                self.reply.set_exception(BadInput(f"the request can't be sent: {error}"))
+
     def outcome(self) -> Any:
         if self.reply is None:
             raise Overdue(f'nothing offered {self.client.srv_name} in {self.timeout:g} s')
@@ -130,9 +138,11 @@ class Calls:
         with self._lock:
             if self._closed:
                 raise TriathlonError('the client is closed')
-            client = self._client(service, name)
-            self._calls.append(_Call(client, request, convert, seconds, time.monotonic(), pending))
-        self._executor.create_task(lambda: None)  # Wakes the thread, which sends it.
+            call = _Call(
+                self._client(service, name), request, convert, seconds, time.monotonic(), pending
+            )
+            self._calls.append(call)
+            call.send_if_offered()
         return pending
 
     def settled(self, result: T) -> Pending[T]:
@@ -164,13 +174,8 @@ class Calls:
                 call.pending.set_exception(TriathlonError('the client was closed'))
 
     def _advance(self, call: _Call) -> None:
-        try:
-            if call.reply is None and call.client.service_is_ready():
-                call.reply = call.client.call_async(call.request)
-        except (ValueError, TypeError, SystemError) as error:  # Such as text that isn't Unicode.
-            self._calls.remove(call)
-            call.pending.set_exception(BadInput(f"the request can't be sent: {error}"))
-            return
+        with self._lock:
+            call.send_if_offered()
         is_answered = call.reply is not None and call.reply.done()
         if not is_answered and time.monotonic() < call.started + call.timeout:
             return
