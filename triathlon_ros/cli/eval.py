@@ -73,7 +73,9 @@ def run(args: argparse.Namespace) -> None:
     modality = task.checked_modality(args.modality)
     kind = task.info.kind
     if KINDS[kind].detects and (args.strangers or args.box_error or args.label != 'any'):
-        raise BadInput('--strangers, --box-error and --label are not for a task that detects')
+        raise BadInput(
+            'a task that detects is given no boxes, so no --strangers, --box-error or --label'
+        )
     if unknown := [n for n in args.symmetric if keyword(n) not in map(keyword, task.info.labels)]:
         raise BadInput(
             f"the task '{task.name}' has no label '{unknown[0]}', which --symmetric names"
