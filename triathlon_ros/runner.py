@@ -39,6 +39,16 @@ class TaskRunner:
         if not is_warm:
             self.warm_up()
 
+    def foresee(self, seen: Observation, question: Question) -> None:
+        """Begin the passes that `run` will need, unless its checks find fault with depth."""
+        task, wanted = self._trained, question.modality or self._default_modality
+        if task.is_taught or self._searches(question):
+            return
+        lacks_depth = seen.frame.depth is None and task.reads_depth(wanted)
+        if modality := task.without_depth(wanted) if lacks_depth else task.checked_modality(wanted):
+            box = seen.frame.checked_box(question.box)
+            self.pool.foresee(self.streams_of(modality).values(), seen, box)
+
     def run(self, seen: Observation, question: Question) -> Answer:
         if self._searches(question):
             whole, min_score = seen.frame.whole, question.min_score or MIN_SCORE
@@ -74,16 +84,15 @@ class TaskRunner:
         if task.is_taught:
             return self.kind.finished(query, self.kind.taught_answer(query), is_boxed)
 
-        # Crop, pass through the streams, and read the head.
+        # A network answers whatever it is shown, so a poor or strange picture overrules it.
         streams = self.streams_of(modality)
+        colors = [each.spec for each in streams.values() if not each.spec.reads_depth]
+        refusal = self.kind.picture_fault(query, colors[0]) if colors else ''
+
         features = self.pool.features(streams, seen, box)
         outputs = task.heads[modality](np.concatenate(list(features.values()), axis=-1))
         if not np.isfinite(outputs).all():
             raise TriathlonError(f"the task '{task.name}' gave outputs that are not finite")
-
-        # A network answers whatever it is shown, so a poor or strange picture overrules it.
-        colors = [each.spec for each in streams.values() if not each.spec.reads_depth]
-        refusal = self.kind.picture_fault(query, colors[0]) if colors else ''
         answer = self.kind.read_out(query, outputs, refusal or self._unfamiliar(features, modality))
         if seen.checks_depth and (fault := self.kind.depth_fault(query, features, answer)):
             return self._run(seen.without_depth(fault), question)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -40,14 +41,25 @@ class Streams:
         stream = self._loaded.get(key) or Stream(spec, self._engine.load(edits, spec.size, int8))
         return self._loaded.setdefault(key, stream)
 
+    def foresee(self, streams: Iterable[Stream], seen: Observation, box: Box) -> None:
+        """Begin those of the box's passes that can run beside other work."""
+        for each in streams:
+            if (each, box) not in seen.passes and self._engine.leaves_room(each.on_engine):
+                seen.passes.offer((each, box), partial(self._one, each, seen.crop(each.spec, box)))
+
     def features(
         self, streams: Mapping[str, Stream], seen: Observation, box: Box
     ) -> dict[str, np.ndarray]:
         """Of the box, by the streams' names."""
+        self.foresee(streams.values(), seen, box)
         new = [each for each in streams.values() if (each, box) not in seen.passes]
         crops = [seen.crop(each.spec, box) for each in new]
-        seen.passes.update(zip([(each, box) for each in new], self.run(new, crops), strict=True))
+        for each, features in zip(new, self.run(new, crops), strict=True):
+            seen.passes[each, box] = features
         return {name: seen.passes[each, box] for name, each in streams.items()}
 
     def run(self, streams: list[Stream], crops: list[np.ndarray]) -> list[np.ndarray]:
         return self._engine.run([each.on_engine for each in streams], crops) if streams else []
+
+    def _one(self, stream: Stream, crop: np.ndarray) -> np.ndarray:
+        return self.run([stream], [crop])[0]

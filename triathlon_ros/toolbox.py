@@ -6,19 +6,20 @@ import copy
 import logging
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from triathlon_ros.engines import create_engine
-from triathlon_ros.errors import BadInput, BadTaskFile, UnknownTask
+from triathlon_ros.errors import BadInput, BadTaskFile, TriathlonError, UnknownTask
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.observation import Checks, Observation, quarter_turns
 from triathlon_ros.matching.describer import Describer
 from triathlon_ros.runner import TaskRunner
 from triathlon_ros.streams import Streams
-from triathlon_ros.tasks.answer import Answer, Detection, Outcome, attempt, or_raise
+from triathlon_ros.tasks.answer import Answer, Outcome, attempt, or_raise
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.tasks.catalog import NAMED, SHIPPED, find_task, find_tasks
 from triathlon_ros.tasks.question import MAX_VIEWS, Needs, Question, check_questions
@@ -84,6 +85,7 @@ class Toolbox:
         """
         check_questions(questions)
         tasks, seen = self.snapshot(), self.observe(frame)
+        tasks._foresee(seen, questions)
         return [attempt(tasks._answer_from_views, seen, each, earlier) for each in questions]
 
     def ask(
@@ -136,6 +138,13 @@ class Toolbox:
     def _answer_one(self, frame: Frame, question: Question) -> Answer:
         return or_raise(self.answer(frame, [question])[0])
 
+    def _foresee(self, seen: Observation, questions: Iterable[Question]) -> None:
+        """So that the passes run while the checks are made."""
+        for question in questions:
+            with suppress(TriathlonError):  # Its answer will name the fault.
+                self.needs(question)
+                self.runner(question.task, question.kind).foresee(seen, question)
+
     def _answer_from_views(
         self, seen: Observation, question: Question, earlier: Sequence[Frame]
     ) -> Answer:
@@ -166,12 +175,13 @@ class Toolbox:
         answer = runner.run(seen, question)
         if not (question.box_task and answer.detections):
             return answer
-
-        def followed_up(found: Detection) -> Detection:
-            about = self._follow_up(question, found.box)
-            return replace(found, follow_up=attempt(self._answer, seen, about))
-
-        return replace(answer, detections=tuple(map(followed_up, answer.detections)))
+        follow_ups = [self._follow_up(question, found.box) for found in answer.detections]
+        self._foresee(seen, follow_ups)
+        detections = (
+            replace(found, follow_up=attempt(self._answer, seen, about))
+            for found, about in zip(answer.detections, follow_ups, strict=True)
+        )
+        return replace(answer, detections=tuple(detections))
 
     def needs(self, question: Question) -> Needs:
         """What a frame must bring for this question. It raises if no frame would do."""

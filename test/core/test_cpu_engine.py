@@ -133,5 +133,5 @@ def test_own_streams_beside_the_shipped_are_ready_and_a_library_keeps_the_used(b
     assert all(each.ready for each in streams)
     engine.run(streams[-3:], [image] * 3)
     streams += [engine.load({}, (32, 32)) for _ in range(30)]
-    assert sum(bool(each.ready) for each in streams) == 11
+    assert sum(bool(each.ready) for each in streams) == 5
     assert all(each.ready for each in streams[17:20])

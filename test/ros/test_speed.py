@@ -5,7 +5,7 @@ import json
 import pytest
 
 from triathlon_ros.engines import onnx_engine
-from triathlon_ros.tools.speed import cpu_passes, finding, poses, training_step
+from triathlon_ros.tools.speed import commands, cpu_passes, finding, poses, subjects, training_step
 from triathlon_ros.tools.speed.node import rounds
 
 
@@ -14,7 +14,8 @@ def test_each_section_reports_ratios_of_its_own_times(cli, monkeypatch):
     monkeypatch.setattr(cpu_passes, 'SIDES', [64])
     monkeypatch.setattr(cpu_passes, 'MANY_TASKS', 2)
     monkeypatch.setattr(training_step, 'SIDE', 32)
-    monkeypatch.setattr(rounds, 'SIZES', [(160, 120), (320, 240)])
+    monkeypatch.setattr(subjects, 'SIZES', [(160, 120), (320, 240)])
+    monkeypatch.setattr(subjects, 'MANY_BOXES', 2)
     monkeypatch.setattr(rounds, 'CALLS_A_TURN', 2)
     sections = 'passes', 'node', 'training'
     code, out, errors = cli('speed', '--json', '--turns', 1, '--device', 'cpu', '--only', *sections)
@@ -33,12 +34,7 @@ def test_each_section_reports_ratios_of_its_own_times(cli, monkeypatch):
             'six 224 px passes in PyTorch',
             'a round at 160x120, p50',
         ),
-        (
-            node,
-            'its speed, over three calls',
-            'a round at 160x120, p50',
-            'a round at 160x120 through perceive, p50',
-        ),
+        (node, '2 boxes, over one', '2 boxes', 'one box'),
         (training, 'time of bat, over finetune', 'bat', 'finetune'),
     ]:
         expected = figures[above]['value'] / figures[below]['value']
@@ -79,8 +75,10 @@ def test_the_teaching_section_runs(cli, monkeypatch):
     pytest.importorskip('embreex')
     from triathlon_ros.tools.speed import teaching
 
-    for name, count in (('MANY', 6), ('VIEWS', 1), ('PHOTO_LABELS', 2), ('PHOTOS', 2)):
+    for name, count in (('MANY', 6), ('VIEWS', 1)):
         monkeypatch.setattr(teaching, name, count)
+    for name in ('PHOTO_LABELS', 'PHOTOS'):
+        monkeypatch.setattr(commands, name, 2)
     monkeypatch.setattr(teaching, 'CALLS_A_TURN', 1)
     words = '--turns', 1, '--device', 'cpu', '--only', 'teaching'
     code, out, errors = cli('speed', '--json', *words)

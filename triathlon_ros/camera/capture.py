@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
+from triathlon_ros.backlog import Backlog
 from triathlon_ros.camera.presets import GENERIC
 from triathlon_ros.errors import BadFrame, BadInput, TriathlonError
 from triathlon_ros.frames.camera_info import intrinsics_for
-from triathlon_ros.frames.decoding import decode_color, decode_depth
+from triathlon_ros.frames.decoding import decode_color, decode_depth, is_compressed
 from triathlon_ros.frames.frame import Frame, Intrinsics, same_aspect
 from triathlon_ros.frames.lens import intrinsics_fault
 from triathlon_ros.frames.registration import Transform, register
@@ -76,15 +77,20 @@ class Capture:
 
     @cached_property
     def _with_depth(self) -> Frame:
+        if not self.depth:
+            return self._without_depth
+        decoded = Backlog[np.ndarray]()
+        if is_compressed(self.depth):
+            decoded.offer('depth', partial(decode_depth, self.depth))
         frame = self._without_depth
         try:
-            depth = self._aligned_depth(frame.size) if self.depth else None
-            return replace(frame, depth=depth).read_only()
+            depth = decoded['depth'] if 'depth' in decoded else decode_depth(self.depth)
+            return replace(frame, depth=self._aligned(depth, frame.size)).read_only()
         except BadInput as error:
             return replace(frame, no_depth=str(error))
 
-    def _aligned_depth(self, color_size: tuple[int, int]) -> np.ndarray:
-        depth = decode_depth(self.depth)
+    def _aligned(self, depth: np.ndarray, color_size: tuple[int, int]) -> np.ndarray:
+        depth.flags.writeable = False  # So that a Frame need not copy it.
         size = depth.shape[1], depth.shape[0]
         cameras = self._cameras(color_size, size)
         cause = self._misalignment(color_size, size, cameras)

@@ -26,18 +26,20 @@ SECTIONS = (
     *FINDING,
     *TRACKING,
     'node',
+    'interfaces',
+    'commands',
     'teaching',
     'training',
 )
 # What some sections need: those sections, the modules, and how to get them.
 NEEDS = [
     (
-        ('node', 'tabletop-node', 'search-node', 'tracking-node', 'teaching'),
+        ('node', 'interfaces', 'tabletop-node', 'search-node', 'tracking-node', 'teaching'),
         ('rclpy', 'triathlon_ros.srv'),
         'ROS 2, and the built package sourced',
     ),
     (
-        ('pose', *FINDING, *TRACKING, 'teaching'),
+        ('pose', *FINDING, *TRACKING, 'interfaces', 'teaching'),
         ('embreex',),
         'embreex, from the extra [speed], to render its scenes',
     ),
@@ -96,7 +98,6 @@ def _measure(section: str, args: argparse.Namespace, device: str) -> list[Figure
         cpu_passes,
         cuda_passes,
         many_tasks,
-        subjects,
         training_step,
     )
 
@@ -106,9 +107,9 @@ def _measure(section: str, args: argparse.Namespace, device: str) -> list[Figure
         passes = cuda_passes if device == 'cuda' else cpu_passes
         return passes.measure(load_backbone(args.backbone), args.turns)
     if section == 'tasks':
-        figures = cpu_passes.alternating(
-            Toolbox(subjects.SERVED, device, args.backbone), args.turns
-        )
+        toolbox = Toolbox(device=device, backbone=args.backbone)
+        figures = cpu_passes.alternating(toolbox, args.turns)
+        figures += cpu_passes.own_beside_shipped(toolbox, args.turns)
         return figures + (many_tasks.measure(args.backbone) if device == 'cpu' else [])
     if section == 'detection':
         return cpu_passes.detecting(Toolbox('detect', device, args.backbone), args.turns)
@@ -120,6 +121,14 @@ def _measure(section: str, args: argparse.Namespace, device: str) -> list[Figure
         from triathlon_ros.tools.speed import teaching
 
         return teaching.measure(args.backbone, device, args.turns)
+    if section == 'interfaces':
+        from triathlon_ros.tools.speed.node import interfaces
+
+        return interfaces.measure(args.backbone, device, max(args.turns // 3, 1))
+    if section == 'commands':
+        from triathlon_ros.tools.speed import commands
+
+        return commands.measure(args.backbone, device)
     if section == 'tracking':
         from triathlon_ros.tools.speed import tracking
 

@@ -34,6 +34,9 @@ class Engine(Protocol):
         A stream with a pyramid gives a row of features for each of its locations.
         """
 
+    def leaves_room(self, stream: Stream) -> bool:
+        """Whether a pass takes at most half of the cores, so that two are best run side by side."""
+
 
 def resolve_device(device: str) -> str:
     """cpu or cuda, for those who use PyTorch themselves."""

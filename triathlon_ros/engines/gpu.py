@@ -86,6 +86,9 @@ class GuardedEngine:
     def run(self, streams: Sequence[_Stream], images: Sequence[np.ndarray]) -> list[np.ndarray]:
         return self._guarded(streams, lambda loaded: self._engine.run(loaded, images))
 
+    def leaves_room(self, stream: _Stream) -> bool:
+        return False  # It runs one call at a time.
+
     def _guarded(
         self, streams: Sequence[_Stream], work: Callable[[list[Stream]], list[np.ndarray]]
     ) -> list[np.ndarray]:

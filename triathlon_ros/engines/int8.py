@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from triathlon_ros.tasks.folding import Layer
@@ -18,6 +19,7 @@ from triathlon_ros.tasks.task import Int8Scales
 MAX_WEIGHT = 64
 MAX_BIAS = 2**30
 TINY = 1e-20
+PART_WEIGHTS = 2**18  # So many are rounded at a time, which stay in the cache.
 
 
 @dataclass(frozen=True)
@@ -32,35 +34,49 @@ class Grid:
 class Rounding:
     """How one layer's weights become integers."""
 
-    divisor: np.ndarray  # from the unscaled weights
+    factor: np.ndarray  # from the unscaled weights
     step: np.ndarray  # of the folded weights
     bias: np.ndarray
 
     @classmethod
-    def of(cls, layer: Layer, unscaled: np.ndarray, source: Grid, drift: np.ndarray) -> Rounding:
+    def of(cls, layer: Layer, source: Grid, drift: np.ndarray) -> Rounding:
+        unscaled = layer.unscaled()
         largest = np.maximum(unscaled.max(axis=1), -unscaled.min(axis=1)) * np.abs(layer.scale)
         # A channel that BatchNorm has switched off has no weights to speak of, but still a bias.
         step = np.maximum(largest / MAX_WEIGHT, np.abs(layer.bias) / source.step / MAX_BIAS)
         step = step.clip(min=TINY).astype(np.float32)
-        divisor = step / np.where(np.abs(layer.scale) < TINY, np.float32(TINY), layer.scale)
         bias = ((layer.bias - drift) / step / source.step).clip(-MAX_BIAS, MAX_BIAS)
-        return cls(divisor, step, np.rint(bias).astype(np.int32))
+        return cls(layer.scale / step, step, np.rint(bias).astype(np.int32))
 
-    def integers(self, unscaled: np.ndarray) -> np.ndarray:
-        steps = unscaled / self.divisor[:, None]
-        return np.rint(steps, out=steps).astype(np.int8)
+    def raised(self, layer: Layer) -> np.ndarray:
+        """Its integer weights plus MAX_WEIGHT, as unsigned bytes."""
+        weights, count = np.empty(layer.base.shape, np.uint8), PART_WEIGHTS // len(layer.base[0])
+        for first in range(0, len(weights), count):
+            rows = slice(first, first + count)
+            steps = layer.unscaled(rows)
+            steps *= self.factor[rows, None]
+            cv2.convertScaleAbs(steps, weights[rows], 1, MAX_WEIGHT)
+        return weights
+
+
+def signed(raised: np.ndarray) -> np.ndarray:
+    return (raised - np.uint8(MAX_WEIGHT)).view(np.int8)
+
+
+def roundings_of(layers: list[Layer], scales: Int8Scales) -> list[Rounding]:
+    """Of all but the stem."""
+    grids = grids_of(scales.ranges)
+    drifts = np.split(scales.drifts, np.cumsum([conv.outputs for conv in BODY[:-1]]))
+    pairs = zip(layers[1:], drifts, strict=True)
+    return [Rounding.of(layer, grids[SOURCES[layer.conv]], drift) for layer, drift in pairs]
 
 
 def rounded_layers(
     layers: list[Layer], scales: Int8Scales
 ) -> Iterator[tuple[Conv, Rounding, np.ndarray]]:
     """All but the stem, each with its integer weights."""
-    grids = grids_of(scales.ranges)
-    drifts = np.split(scales.drifts, np.cumsum([conv.outputs for conv in BODY[:-1]]))
-    for layer, drift in zip(layers[1:], drifts, strict=True):
-        unscaled = layer.unscaled()
-        rounding = Rounding.of(layer, unscaled, grids[SOURCES[layer.conv]], drift)
-        yield layer.conv, rounding, rounding.integers(unscaled)
+    for layer, rounding in zip(layers[1:], roundings_of(layers, scales), strict=True):
+        yield layer.conv, rounding, signed(rounding.raised(layer))
 
 
 def grids_of(ranges: np.ndarray) -> dict[str, Grid]:

@@ -21,7 +21,7 @@ _TYPES: dict[type, int] = {
 }
 # Old enough for every ONNX Runtime that installs on Python 3.10.
 OPSET, IR_VERSION = 13, 8
-EXTENSION, EXTENDED = 'com.microsoft', ('QLinearAdd', 'QGemm')
+EXTENSION, EXTENDED = 'com.microsoft', ('QLinearAdd',)
 Shape = tuple[int | str | None, ...]  # A side that is free has a name, or none.
 
 
@@ -56,6 +56,9 @@ class Graph:
 
     def floats(self, value: Any) -> str:
         return self.constant(np.asarray(value, np.float32))
+
+    def as_floats(self, x: str) -> str:
+        return self.node('Cast', x, to=_Tensor.FLOAT)
 
     def input(self, name: str, dtype: type, shape: Shape) -> str:
         if name not in self._inputs:

@@ -12,19 +12,21 @@ import onnxruntime
 from onnxruntime import InferenceSession
 
 from triathlon_ros.engines import Size, onnx_pyramid, onnx_ready, onnx_shared
-from triathlon_ros.engines.int8 import Rounding, rounded_layers
+from triathlon_ros.engines.int8 import Rounding, roundings_of
 from triathlon_ros.engines.onnx_graph import Feed, grid_values
 from triathlon_ros.engines.residency import Residency, Resident
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.folding import Layer, Tensors, is_masked, layers_of, pyramid_of
-from triathlon_ros.tasks.resnet import FEATURES, Conv
+from triathlon_ros.tasks.resnet import FEATURES
 from triathlon_ros.tasks.task import Int8Scales
 
 # One small image doesn't keep more threads busy, and a robot has other work for them.
 MAX_THREADS = 4
 # Without a budget in megabytes. A robot with few streams uses them all, so all are ready. More are
 # a library, of which few are in use: each then takes one place away, down to the second number.
-FEW_STREAMS, READY_AMONG_MANY = 20, 11
+FEW_STREAMS, READY_AMONG_MANY = 20, 5
+# Up to here, two int8 passes side by side are a third quicker than each in turn on all cores.
+SMALL_PIXELS = 200 * 200
 INT8_MEGABYTES, FLOAT_MEGABYTES = 16, 50
 
 
@@ -39,10 +41,11 @@ class _Stream(Resident):
         # An adapter's layers are as large as the backbone, so those are made again when needed.
         self._kept_layers = layers_of(edits, backbone) if is_masked(edits) else []
         self._stem: InferenceSession | None = None
-        self._roundings: dict[Conv, Rounding] = {}
+        self._roundings: list[Rounding] = []
         weights = pyramid_of(edits)
         self._pyramid = _session(onnx_pyramid.model(weights, size)) if weights else None
         self.pooled = not weights
+        self.is_small = bool(int8) and size[0] * size[1] <= SMALL_PIXELS and thread_count() > 1
 
     def own_model(self) -> bytes:
         if self.int8:
@@ -52,14 +55,14 @@ class _Stream(Resident):
     def prepare_shared(self) -> None:
         if self.int8 and self._stem is None:
             layers = self._layers()
-            self._roundings = {conv: each for conv, each, _ in rounded_layers(layers, self.int8)}
+            self._roundings = roundings_of(layers, self.int8)
             self._stem = _session(onnx_ready.stem_model(layers[0], self._size), threads=1)
 
     def shared_feed(self, image: np.ndarray) -> Feed:
         self.prepare_shared()
         if not (self.int8 and self._stem):
             return onnx_shared.float_feed(self._layers()) | {'image': image}
-        feed = onnx_shared.int8_feed(self._layers(), self._roundings, self._size)
+        feed = onnx_shared.int8_feed(self._layers(), self._roundings)
         return feed | grid_values(self.int8) | {'stem': self._stem.run(None, {'image': image})[0]}
 
     def features(self, stages: list[np.ndarray]) -> np.ndarray:
@@ -98,6 +101,9 @@ class OnnxEngine:
     def run(self, streams: Sequence[_Stream], images: Sequence[np.ndarray]) -> list[np.ndarray]:
         return [self._run(*pair) for pair in zip(streams, images, strict=True)]
 
+    def leaves_room(self, stream: _Stream) -> bool:
+        return stream.is_small and stream.ready is not None
+
     def _run(self, stream: _Stream, image: np.ndarray) -> np.ndarray:
         with self._lock:
             admitted = self._residency.admit_on_use(stream)
@@ -110,7 +116,7 @@ class OnnxEngine:
         return stream.features(session.run(None, feed))
 
     def _make_ready(self, stream: _Stream) -> None:
-        session = _session(stream.own_model())
+        session = _session(stream.own_model(), thread_count() // 2 if stream.is_small else 0)
         with self._lock:
             self._residency.fill(stream, session)
 

@@ -38,9 +38,7 @@ def float_stages(graph: Graph, image: str, convolve: Convolve) -> list[str]:
     return stage_maps(image, convolve, activate, partial(max_pool, graph))
 
 
-def int8_network(
-    graph: Graph, stem: str, convolve: Convolve, pooled: bool, as_map: Callable[[str], str] = str
-) -> bytes:
+def int8_network(graph: Graph, stem: str, convolve: Convolve, pooled: bool) -> bytes:
     """From the stem's output. The graph must have all `grid_names`.
 
     No ReLU is needed: where one belongs, the grid begins at zero.
@@ -56,7 +54,7 @@ def int8_network(
 
     grid = grid_names(STEM.name)
     stages = body_maps((graph.node('QuantizeLinear', stem, *grid), *grid), convolved, activate)
-    return _model(graph, stages, pooled, lambda x: as_map(graph.node('DequantizeLinear', *x)))
+    return _model(graph, stages, pooled, lambda x: graph.node('DequantizeLinear', *x))
 
 
 def grid_names(activation: str) -> tuple[str, str]:

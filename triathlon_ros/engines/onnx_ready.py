@@ -53,7 +53,7 @@ def int8_model(layers: list[Layer], scales: Int8Scales, size: Size, pooled: bool
 def stem_model(stem: Layer, size: Size) -> bytes:
     """For the shared int8 graph. Given these weights as inputs, it would round differently."""
     graph = _graph(size)
-    return graph.serialized(graph.node('Transpose', _stem(graph, stem), perm=[0, 2, 3, 1]))
+    return graph.serialized(_stem(graph, stem))
 
 
 def _stem(graph: Graph, stem: Layer) -> str:

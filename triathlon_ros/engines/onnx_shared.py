@@ -8,20 +8,20 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import partial
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from triathlon_ros.engines import Size
-from triathlon_ros.engines.int8 import SOURCES, Rounding
+from triathlon_ros.backlog import Backlog
+from triathlon_ros.engines.int8 import MAX_WEIGHT, SOURCES, Rounding, signed
 from triathlon_ros.engines.onnx_builder import Graph
 from triathlon_ros.engines.onnx_graph import Feed, float_network, geometry, grid_names, int8_network
 from triathlon_ros.tasks.folding import Layer
-from triathlon_ros.tasks.resnet import ACTIVATIONS, BODY, CONVS, STEM, Conv
+from triathlon_ros.tasks.resnet import ACTIVATIONS, CONVS, STEM, Conv
 
 # A large layer is folded a part at a time, which stays in the cache and needs small buffers.
 PART_WEIGHTS = 64 * 512 * 9
+WIDE = 256  # output channels
 
 
 @dataclass(frozen=True)
@@ -72,51 +72,46 @@ def float_feed(layers: list[Layer]) -> Feed:
 
 
 def int8_model(pooled: bool) -> bytes:
-    """From the stem on, with a row for each pixel and a matrix product for each convolution.
-
-    QLinearConv would take a tenth longer, because it rearranges its weights at each pass.
-    """
+    """From the stem on. Its weights are inputs."""
     graph = Graph()
     for activation in ACTIVATIONS:
         for name, dtype in zip(grid_names(activation), (np.float32, np.uint8), strict=True):
             graph.input(name, dtype, ())
 
-    def multiply(part: _Part, patches: str) -> str:
-        conv, outputs = part.conv, part.outputs
-        divisor, step = (
-            graph.input(part.name(n), np.float32, (outputs,)) for n in ('divisor', 'step')
-        )
-        bias = graph.input(part.name('bias'), np.int32, (outputs,))
-        zeros = graph.constant(np.zeros(outputs, np.int8))
-        weight = graph.node('QuantizeLinear', _unscaled(graph, part), divisor, zeros, axis=0)
-        weight = graph.reshape(graph.node('Transpose', weight), conv.inputs, -1, outputs)
-        weight = graph.reshape(graph.node('Transpose', weight, perm=[1, 0, 2]), -1, outputs)
-        operands = patches, *grid_names(SOURCES[conv]), weight, step, zeros, bias
-        return graph.node('QGemm', *operands, *grid_names(conv.name))
-
     def convolve(conv: Conv, x: str) -> str:
-        padded = graph.node(
-            'Concat', x, graph.constant(np.zeros((1, conv.inputs), np.uint8)), axis=0
-        )
-        taps = graph.node('Gather', padded, graph.input(f'{conv.name}.taps', np.int32, (None,)))
-        patches = graph.reshape(taps, -1, conv.kernel**2 * conv.inputs)
-        return _joined(graph, [multiply(part, patches) for part in _PARTS[conv]])
+        source, target = grid_names(SOURCES[conv]), grid_names(conv.name)
+        dtype = np.uint8 if _is_wide(conv) else np.int8
+        weight = graph.input(f'{conv.name}.weight', dtype, conv.shape)
+        step = graph.input(f'{conv.name}.scale', np.float32, (conv.outputs,))
+        bias = graph.input(f'{conv.name}.bias', np.int32, (conv.outputs,))
+        if not _is_wide(conv):
+            operands = x, *source, weight, step, graph.constant(np.int8(0)), *target, bias
+            return graph.node('QLinearConv', *operands, **geometry(conv))
+        zeros = source[1], graph.constant(np.uint8(MAX_WEIGHT))
+        sums = graph.node('ConvInteger', x, weight, *zeros, **geometry(conv))
+        sums = graph.node('Add', sums, graph.reshape(bias, -1, 1, 1))
+        factor = graph.node('Div', graph.node('Mul', source[0], step), target[0])
+        steps = graph.node('Mul', graph.as_floats(sums), graph.reshape(factor, -1, 1, 1))
+        return graph.node('QuantizeLinear', steps, graph.floats(1), target[1])
 
-    def as_map(rows: str) -> str:
-        return graph.node(
-            'Unsqueeze', graph.node('Transpose', rows), graph.constant(np.zeros(1, int))
-        )
-
-    stem = graph.input('stem', np.float32, (1, None, None, STEM.outputs))
-    return int8_network(graph, graph.reshape(stem, -1, STEM.outputs), convolve, pooled, as_map)
+    stem = graph.input('stem', np.float32, (1, STEM.outputs, None, None))
+    return int8_network(graph, stem, convolve, pooled)
 
 
-def int8_feed(layers: list[Layer], roundings: dict[Conv, Rounding], size: Size) -> Feed:
-    feed = _mask_feed(layers[1:]) | _taps(size)
-    for conv, rounding in roundings.items():
-        for part in _PARTS[conv]:
-            feed |= part.feed(divisor=rounding.divisor, step=rounding.step, bias=rounding.bias)
+def int8_feed(layers: list[Layer], roundings: list[Rounding]) -> Feed:
+    pairs, weights, feed = [*zip(layers[1:], roundings, strict=True)], Backlog[np.ndarray](), {}
+    for layer, rounding in reversed(pairs):
+        weights.offer(layer.conv, partial(rounding.raised, layer))
+    for layer, rounding in pairs:
+        conv, weight = layer.conv, weights[layer.conv].reshape(layer.conv.shape)
+        feed[f'{conv.name}.weight'] = weight if _is_wide(conv) else signed(weight)
+        feed |= {f'{conv.name}.scale': rounding.step, f'{conv.name}.bias': rounding.bias}
     return feed
+
+
+def _is_wide(conv: Conv) -> bool:
+    """QLinearConv would spend its time rearranging so many weights. ConvInteger leaves them."""
+    return conv.outputs >= WIDE
 
 
 def _joined(graph: Graph, channels: list[str]) -> str:
@@ -142,18 +137,4 @@ def _mask_feed(layers: list[Layer]) -> Feed:
         mask = np.unpackbits(layer.mask).reshape(layer.base.shape)
         for part in _PARTS[layer.conv]:
             feed |= part.feed(base=layer.base, mask=mask)
-    return feed
-
-
-@lru_cache(16)
-def _taps(size: Size) -> Feed:
-    """The pixel that each tap of each convolution reads. The one after the last is the padding."""
-    feed = {}
-    for conv in BODY:
-        # The stem quarters each side, and each doubling of the channels halves it.
-        width, height = (math.ceil(side / 4 * STEM.outputs / conv.inputs) for side in size)
-        pixels = np.arange(height * width, dtype=np.int32).reshape(height, width)
-        padded = np.pad(pixels, conv.padding, constant_values=pixels.size)
-        windows = sliding_window_view(padded, (conv.kernel, conv.kernel))
-        feed[f'{conv.name}.taps'] = windows[:: conv.stride, :: conv.stride].ravel()
     return feed

@@ -94,6 +94,9 @@ class TorchEngine:
                 torch.cuda.current_stream().synchronize()
             return [each.copy() for each in passes.features]
 
+    def leaves_room(self, stream: _Stream) -> bool:
+        return False  # Its own graphs run an answer's streams side by side.
+
     def _swap_in(self, index: int, stream: _Stream) -> None:
         if self._in_slot.get(index) is stream:
             return

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import cv2
 import numpy as np
 
@@ -10,6 +12,9 @@ from triathlon_ros.frames.frame import Box, Frame
 
 # ImageNet's mean colour, which a network sees as zero.
 OUTSIDE_COLOR = (124, 116, 104)
+# With more pixels than the first for each of a crop's, they are sampled and not all averaged, so
+# that a crop takes the same time from any camera. At least the second number are kept.
+MAX_AVERAGED, MIN_SAMPLES = 5, 60_000
 
 
 def crop_color(frame: Frame, window: Box, size: tuple[int, int]) -> np.ndarray:
@@ -17,7 +22,7 @@ def crop_color(frame: Frame, window: Box, size: tuple[int, int]) -> np.ndarray:
     source, target = _overlap(frame.color, window, crop)
     if target.shape != crop.shape:
         crop[:] = np.full((size[0], 3), OUTSIDE_COLOR, np.uint8)
-    target[:] = _resize(source, target)
+    target[:] = _resize(_sampled(source, target, cv2.INTER_LINEAR), target)
     return crop
 
 
@@ -26,6 +31,7 @@ def crop_depth(frame: Frame, window: Box, size: tuple[int, int]) -> np.ndarray:
     depth, window = in_depth_pixels(frame, window)
     crop = np.zeros((size[1], size[0]), np.float32)
     source, target = _overlap(depth, window, crop)
+    source = _sampled(source, target, cv2.INTER_NEAREST_EXACT)
     weight = _resize((source > 0).astype(np.float32), target)
     total = _resize(source, target)
     np.divide(total, weight, out=target, where=weight > 0.01)
@@ -73,6 +79,14 @@ def span(start: float, length: float, limit: int, margin: int = 0) -> slice:
     """At least one pixel, inside 0..limit."""
     first = min(max(round(start) - margin, 0), limit - 1)
     return slice(first, min(max(round(start + length) + margin, first + 1), limit))
+
+
+def _sampled(source: np.ndarray, like: np.ndarray, interpolation: int) -> np.ndarray:
+    (rows, columns), pixels = like.shape[:2], source.shape[0] * source.shape[1]
+    times = max(math.ceil(math.sqrt(MIN_SAMPLES / (rows * columns))), 2)
+    if pixels <= max(MAX_AVERAGED, times**2) * rows * columns:
+        return source
+    return cv2.resize(source, (times * columns, times * rows), interpolation=interpolation)
 
 
 def _resize(source: np.ndarray, like: np.ndarray) -> np.ndarray:

@@ -63,17 +63,17 @@ def read_bytes(path: Path) -> bytes:
 def color_pixels(image: Image.Image) -> np.ndarray:
     if image.mode.startswith(('I', 'F')):
         raise BadInput('it has more than 8 bits a pixel, like depth; colour must have 8')
-    return np.asarray(image.convert('RGB'))
+    return np.asarray(image if image.mode == 'RGB' else image.convert('RGB'))
 
 
 def depth_units(image: Image.Image) -> np.ndarray:
     if not image.mode.startswith('I'):
         raise BadInput(f'depth must be one 16-bit channel, and this is {image.mode}')
-    return np.asarray(image).astype(np.uint16)
+    return np.asarray(image, np.uint16)
 
 
 def to_metres(units: np.ndarray, unit: float = MILLIMETRE) -> np.ndarray:
-    return units.astype(np.float32) * np.float32(unit)
+    return np.multiply(units, np.float32(unit), dtype=np.float32)
 
 
 @dataclass(frozen=True)

@@ -156,8 +156,10 @@ class Frame:
         with np.errstate(over='ignore'):
             depth = np.ascontiguousarray(depth, np.float32)
         # As integers, NaN and negative numbers are large too. It is thrice as quick as `where`.
-        bits = depth.view(np.uint32)
-        return (bits * (bits < np.float32(MAX_DEPTH).view(np.uint32))).view(np.float32)
+        bits, limit = depth.view(np.uint32), np.float32(MAX_DEPTH).view(np.uint32)
+        if depth.flags.owndata and not depth.flags.writeable and bits.max() < limit:
+            return depth
+        return (bits * (bits < limit)).view(np.float32)
 
     @property
     def size(self) -> tuple[int, int]:

@@ -6,10 +6,10 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from triathlon_ros.backlog import Backlog
 from triathlon_ros.errors import BadInput, MissingIntrinsics
 from triathlon_ros.frames.crop import depth_inside
 from triathlon_ros.frames.depth_check import depth_fault
@@ -20,6 +20,7 @@ from triathlon_ros.frames.picture_check import Picture
 from triathlon_ros.frames.position import surface_position
 
 MIN_VALID_DEPTH = 0.2
+SAMPLED_ROWS = 100
 ROTATIONS = (0, 90, 180, 270)
 
 
@@ -52,7 +53,7 @@ class Observation:
             raise BadInput('a frame must be Frame(color, depth, intrinsics)')
         self.frame, self.turns, self.checks_depth = frame, turns, checks_depth
         self._view_width, self._checks = view_width, checks or Checks()
-        self.passes: dict[Any, np.ndarray] = {}
+        self.passes = Backlog[np.ndarray]()
         self._positions: dict[Box, Point | None] = {}
         self._crops: dict[tuple[InputSpec, Box], np.ndarray] = {}
 
@@ -88,6 +89,7 @@ class Observation:
         if self.frame.depth is None:
             return self.frame.no_depth
         depth = depth_inside(self.frame, box)
+        depth = depth[:: len(depth) // SAMPLED_ROWS + 1]
         if (valid := np.count_nonzero(depth > 0) / depth.size) < MIN_VALID_DEPTH:
             return (
                 f'only {valid:.0%} of the depth pixels are valid (the least is '

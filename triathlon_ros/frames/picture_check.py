@@ -15,6 +15,7 @@ from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.inputs import InputSpec
 
 THUMBNAIL = (32, 24)
+ENOUGH_SIDE = 640  # Of a larger picture, only every so many pixels are looked at.
 # These in grey levels.
 MIN_DETAIL = 6.0
 DARK, WELL_LIT = 36, 200
@@ -41,8 +42,12 @@ class Picture:
     """What can be told of a frame's colour image. Each fault is empty if it doesn't apply."""
 
     def __init__(self, frame: Frame) -> None:
-        self._size = frame.size
-        grey = cv2.cvtColor(frame.color, cv2.COLOR_RGB2GRAY)
+        self._size, color = frame.size, frame.color
+        if (step := min(max(self._size) // ENOUGH_SIDE, min(self._size))) > 1:
+            color = cv2.resize(
+                color, None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_NEAREST
+            )
+        grey = cv2.cvtColor(color, cv2.COLOR_RGB2GRAY)
         self._rows = grey[:: len(grey) // THUMBNAIL[1] + 1]
         # Halving bytes is the quickest way down, while enough pixels are left to hide its rounding.
         while min(grey.shape) >= 8 * THUMBNAIL[1] and not any(side % 2 for side in grey.shape):

@@ -18,6 +18,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
 
 from triathlon_ros.tasks import pyramid
@@ -45,17 +46,15 @@ class Layer:
     scale: np.ndarray  # of each row
     bias: np.ndarray
 
-    def unscaled(self) -> np.ndarray:
-        """The shared int8 graph does the same operations, so that it rounds to the same weights."""
-        a, b, c, d = self.coefficients
-        mask = np.unpackbits(self.mask).reshape(self.base.shape).astype(np.float32)
-        weight = mask * c
-        weight += a
-        weight *= self.base
-        mask *= d
-        mask += b
-        weight += mask
-        return weight
+    def unscaled(self, rows: slice = slice(None)) -> np.ndarray:
+        (a, b, c, d), base = self.coefficients.tolist(), self.base[rows]
+        first = rows.indices(len(self.base))[0] * base.shape[1]
+        bits = np.unpackbits(self.mask[first // 8 :], count=first % 8 + base.size)[first % 8 :]
+        # OpenCV multiplies and adds in one pass, where NumPy takes two.
+        weight = cv2.addWeighted(base, a, base, 0, b)
+        return cv2.accumulate(
+            cv2.addWeighted(base, c, base, 0, d), weight, bits.reshape(base.shape)
+        )
 
     def folded(self) -> tuple[np.ndarray, np.ndarray]:
         weight = self.unscaled()

@@ -1,17 +1,30 @@
-"""The backbone's own classifier as a task: python -m triathlon_ros.training.imagenet FILE"""
+"""The backbone's own classifier as a task.
+
+python -m triathlon_ros.training.imagenet PHOTOS FILE
+"""
 
 from __future__ import annotations
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 from torchvision.models import ResNet18_Weights
 
+from triathlon_ros.datasets import read_dataset
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.tasks.backbone import Backbone, load_backbone
 from triathlon_ros.tasks.task import MIN_SCORE, Calibration, Head, Task, TaskInfo
 from triathlon_ros.tasks.task_file import write_task
+from triathlon_ros.training.examples import Examples
+from triathlon_ros.training.finishing.quantization import with_int8
+from triathlon_ros.training.network import TaskNetwork
+from triathlon_ros.training.objectives.labels import LabelObjective
+from triathlon_ros.training.preparation import Split
+from triathlon_ros.training.recipe import load_recipe
+from triathlon_ros.training.trainer import Trainer
 
 NEVER = -1e4
 
@@ -35,5 +48,25 @@ def imagenet_task(backbone: Backbone) -> Task:
     return Task('imagenet', info, {'rgb': {}}, {'rgb': Head(weight, bias)})
 
 
+def rounded(task: Task, backbone: Backbone, photos: Path) -> Task:
+    """With int8 scales from all the photos, judged on those whose folder has one of its labels."""
+    labels, inputs = task.info.labels, task.info.inputs
+    samples = [
+        replace(s, label=s.label.replace('_', ' ')) for s in read_dataset(photos, 'object').train
+    ]
+    known = [sample for sample in samples if sample.label in labels]
+    unnamed = [replace(sample, label='') for sample in samples]
+    split = Split(Examples(unnamed, labels, inputs), Examples(known, labels, inputs))
+    recipe = load_recipe('default', 'object', 'rgb', 'frozen')
+    objective = LabelObjective(labels, recipe, {})
+    trainer = Trainer(TaskNetwork({}, 0), objective, [], recipe, torch.device('cpu'))
+    return with_int8(task, 'rgb', backbone, trainer, split)
+
+
+def main(photos: Path, out: Path) -> None:
+    backbone = load_backbone()
+    write_task(rounded(imagenet_task(backbone), backbone, photos), out)
+
+
 if __name__ == '__main__':
-    write_task(imagenet_task(load_backbone()), Path(sys.argv[1]))
+    main(*map(Path, sys.argv[1:]))

@@ -20,6 +20,7 @@ from triathlon_ros.camera.capture import Capture
 from triathlon_ros.errors import NoTransform, TriathlonError
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.motion import Motion
+from triathlon_ros.frames.stamps import SECOND
 from triathlon_ros.msg import Detections, Result
 from triathlon_ros.ros.conversions import answer_message, box_from, recast
 from triathlon_ros.ros.messages import has_pose, pose_message
@@ -54,6 +55,7 @@ class Streaming:
         self._box: Box | None = None
         self._timer: Timer | None = None
         self._last_image: object = None
+        self._due = 0.0  # the next round, on the steady clock
         self._topics = TopicAnswers()
 
     def start(self, parameters: Parameters) -> None:
@@ -66,29 +68,44 @@ class Streaming:
         if self._timer:
             self._node.destroy_timer(self._timer)
         self._timer = self._last_image = None
-        self._topics = TopicAnswers()
+        self._topics, self._due = TopicAnswers(), 0.0
 
     def _take_box(self, roi: RegionOfInterest) -> None:
         self._box = box_from(roi)
 
     async def _tick(self) -> None:
-        heard = [name for name, each in self._publishers.items() if each.get_subscription_count()]
-        if self._runtime.objects and self._runtime.objects.is_heard:
-            heard.append('tf')
+        """While anyone listens, a frame starts a round as it comes. The timer only begins that."""
+        timer = self._timer
         # Without a frame there is nothing to say; the diagnostics give the cause.
         with suppress(TriathlonError):
-            if heard:
-                await self._round(heard)
-            else:
-                self._topics.keep(())
+            while self._timer is timer and (heard := self._heard()):
+                if capture := await self._due_capture():
+                    await self._round(capture, heard)
+                else:
+                    await self._runtime.signal.wait()
+            self._topics.keep(())
 
-    async def _round(self, heard: list[str]) -> None:
-        engine = self._runtime.engine
-        await engine.idle()
+    def _heard(self) -> list[str]:
+        heard = [name for name, each in self._publishers.items() if each.get_subscription_count()]
+        return heard + ['tf'] * bool(self._runtime.objects and self._runtime.objects.is_heard)
+
+    async def _due_capture(self) -> Capture | None:
+        if time.monotonic() < self._due:
+            return None
+        await self._runtime.engine.idle()
         setup, camera = self._runtime.active()
-        capture = _newest(camera)
-        if capture.color is self._last_image:
-            return
+        capture, period = _newest(camera), 1 / setup.parameters.stream_rate
+        arrived = capture.expires / SECOND - setup.parameters.max_frame_age
+        # A frame from before it was due makes way for the next, unless none comes.
+        is_early = arrived < self._due and time.monotonic() < self._due + period
+        if is_early or capture.color is self._last_image:
+            return None
+        # With half a period of slack, so that a camera of just this rate loses no frame.
+        self._due = max(self._due, arrived - period / 2) + period
+        return capture
+
+    async def _round(self, capture: Capture, heard: list[str]) -> None:
+        engine, (setup, camera) = self._runtime.engine, self._runtime.active()
         frames, toolbox = self._runtime.robot_frames(), setup.toolbox.snapshot()
         self._last_image, box, target = capture.color, self._box, frames.target()
         topics, questions = self._topics, _questions(toolbox, setup.parameters, box)
@@ -99,26 +116,26 @@ class Streaming:
             wanted.add('tracked')
         topics.keep(wanted)
         shown = dict[str, Outcome]()  # by task, in the camera's frame
-        # A question at a time, so that a service call waits for one task at most.
-        for topic in (topic for topic in questions if topic in wanted):
-            question, is_instance = questions[topic], follows and topic == 'pose'
+        for group in _groups([topic for topic in questions if topic in wanted], questions, follows):
+            is_instance = follows and group == ['pose']
             # An instance is of the frame that was just tracked, however long ago that came.
             if await engine.idle() and time.monotonic_ns() > capture.expires and not is_instance:
                 # Services held it up. The displays show one frame, so they miss this round.
                 capture = _newest(camera)
                 heard = [name for name in heard if name not in ('markers', 'debug_image')]
-            work = partial(topics.outcome, topic, toolbox, capture, question)
-            outcome = await engine.run_when_idle(work)
-            (sent,) = await frames.place([outcome], target, capture.color)
-            self._runtime.broadcast([outcome], capture.color)
-            name = question.task or toolbox.defaults.get(question.kind, '')
-            if name and not (is_instance and _has_detections(shown.get(name))):
-                shown[name] = outcome
-            if topic in heard:
-                answer = answer_message(sent, question, capture.color.header)
-                self._publishers[topic].publish(recast(answer, TOPICS[topic]))
-            if 'pose_stamped' in heard and has_pose(sent):
-                self._publishers['pose_stamped'].publish(pose_message(sent))
+            asked = {topic: questions[topic] for topic in group}
+            outcomes = await engine.run_when_idle(partial(topics.outcomes, toolbox, capture, asked))
+            placed = await frames.place(outcomes, target, capture.color)
+            self._runtime.broadcast(outcomes, capture.color)
+            for topic, outcome, sent in zip(group, outcomes, placed, strict=True):
+                name = questions[topic].task or toolbox.defaults.get(questions[topic].kind, '')
+                if name and not (is_instance and _has_detections(shown.get(name))):
+                    shown[name] = outcome
+                if topic in heard:
+                    answer = answer_message(sent, questions[topic], capture.color.header)
+                    self._publishers[topic].publish(recast(answer, TOPICS[topic]))
+                if 'pose_stamped' in heard and has_pose(sent):
+                    self._publishers['pose_stamped'].publish(pose_message(sent))
 
         if 'markers' in heard:
             lifetime = 1 / setup.parameters.stream_rate + setup.parameters.max_frame_age
@@ -160,6 +177,13 @@ def _questions(toolbox: Toolbox, parameters: Parameters, box: Box | None) -> dic
             questions['tracked'] = Question(task, label=question.label, kind='detect')
         questions[name] = question
     return questions
+
+
+def _groups(topics: list[str], questions: dict[str, Question], follows: bool) -> list[list[str]]:
+    """What is asked at once. What detects or tracks goes alone, so that no call waits for more."""
+    alone = [t for t in topics if questions[t].kind == 'detect' or (follows and t == 'pose')]
+    together = [topic for topic in topics if topic not in alone]
+    return [together] * bool(together) + [[topic] for topic in alone]
 
 
 def _has_detections(outcome: Outcome | None) -> bool:

@@ -30,14 +30,21 @@ class TopicAnswers:
         """What nobody listens to misses frames, and so starts anew."""
         self._trackers = {name: each for name, each in self._trackers.items() if name in topics}
 
-    def outcome(
+    def outcomes(
+        self, toolbox: Toolbox, capture: Capture, questions: dict[str, Question]
+    ) -> list[Outcome]:
+        """By topic. One that detects or is followed must come alone."""
+        topic, question = next(iter(questions.items()))
+        if question.kind == 'detect' or is_followed(toolbox, question):
+            return [self._over_time(topic, toolbox, capture, question)]
+        return _asked(toolbox, capture, *questions.values())
+
+    def _over_time(
         self, topic: str, toolbox: Toolbox, capture: Capture, question: Question
     ) -> Outcome:
         if question.kind == 'detect':
             self._latest[topic] = attempt(self._tracked, topic, toolbox, capture, question)
             return self._latest[topic]
-        if not is_followed(toolbox, question):
-            return _asked(toolbox, capture, question)
         followed = self._instance(toolbox, self._latest['tracked'], question.label)
         is_known = isinstance(followed, Answer) and self._followed
         if is_known or toolbox.runner(question.task, question.kind).task.is_taught:
@@ -46,7 +53,7 @@ class TopicAnswers:
         frame = attempt(capture.frame)
         if not isinstance(frame, Frame):
             return frame
-        crop = _asked(toolbox, capture, replace(question, box=frame.whole))
+        (crop,) = _asked(toolbox, capture, replace(question, box=frame.whole))
         is_recognized = isinstance(crop, Answer) and crop.recognized
         return crop if is_recognized or not isinstance(followed, Answer) else followed
 
@@ -78,6 +85,6 @@ class TopicAnswers:
         return replace(tracked, hypotheses=(guess,), refusal=cause, detections=None, support=None)
 
 
-def _asked(toolbox: Toolbox, capture: Capture, question: Question) -> Outcome:
-    needs = attempt(toolbox.needs, question)
-    return Choice(capture, [needs]).answers(toolbox, [question])[0]
+def _asked(toolbox: Toolbox, capture: Capture, *questions: Question) -> list[Outcome]:
+    needs = [attempt(toolbox.needs, question) for question in questions]
+    return Choice(capture, needs).answers(toolbox, questions)

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import array
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+import cv2
 import numpy as np
+from sensor_msgs.msg import CompressedImage
+from std_msgs.msg import Header
 
+from triathlon_ros.frames.compressed import DEPTH_HEADER
 from triathlon_ros.frames.files import MILLIMETRE
 from triathlon_ros.frames.frame import Frame
 from triathlon_ros.ros.conversions import time_from
@@ -20,15 +25,22 @@ RATE, FRAME_ID = 30, 'camera'
 
 
 class Camera:
-    """It sends rgb8 and 16-bit depth, as most drivers do."""
+    """It sends rgb8 and 16-bit depth, as most drivers do; compressed, as JPEG and PNG."""
 
-    def __init__(self, player: Player, frame: Frame) -> None:
+    def __init__(self, player: Player, frame: Frame, is_compressed: bool = False) -> None:
         self._player, self.frame = player, frame
         self._messages = camera_messages(replace(frame, frame_id=FRAME_ID))
-        if frame.depth is not None:
-            millimetres = np.rint(frame.depth / MILLIMETRE).astype('u2')
-            header = self._messages['color/image'].header
-            self._messages['depth/image'] = image_message(millimetres, '16UC1', header)
+        header = self._messages['color/image'].header
+        if is_compressed:
+            jpeg = cv2.imencode('.jpg', frame.color[..., ::-1])[1].tobytes()
+            self._messages['color/image'] = _compressed(header, 'rgb8; jpeg compressed bgr8', jpeg)
+        if frame.depth is None:
+            return
+        millimetres = np.rint(frame.depth / MILLIMETRE).astype('u2')
+        self._messages['depth/image'] = image_message(millimetres, '16UC1', header)
+        if is_compressed:
+            png = bytes(DEPTH_HEADER.size) + cv2.imencode('.png', millimetres)[1].tobytes()
+            self._messages['depth/image'] = _compressed(header, '16UC1; compressedDepth', png)
 
     def shoot(self) -> int:
         """Gives the frame's stamp."""
@@ -60,3 +72,7 @@ class Camera:
         finally:
             stop.set()
             thread.join()
+
+
+def _compressed(header: Header, form: str, data: bytes) -> CompressedImage:
+    return CompressedImage(header=header, format=form, data=array.array('B', data))

@@ -40,9 +40,7 @@ def measure(backbone: Backbone, turns: int) -> list[Figure]:
                 'time in fp32, over ONNX Runtime', times[FLOAT] / times[ONNX], 'x', at_most=1.05
             ),
             *(
-                Figure(
-                    f'time {name[6:]}, over PyTorch', times[name] / times[TORCH], 'x', at_most=1.2
-                )
+                Figure(f'time {name[6:]}, over PyTorch', times[name] / times[TORCH], 'x', at_most=1)
                 for name in CYCLING.values()
             ),
         ]
@@ -52,11 +50,21 @@ def measure(backbone: Backbone, turns: int) -> list[Figure]:
 
 def alternating(toolbox: Toolbox, turns: int) -> list[Figure]:
     frame = subjects.camera_frame((640, 480))
-    alone = {name: subjects.passes_of(toolbox.runner(name), frame) for name in subjects.SERVED}
+    alone = {q.kind: subjects.passes_of(toolbox, [q], frame) for q in subjects.round_of(frame)}
     times = medians_in_turns(alone | {'in turn': lambda: [run() for run in alone.values()]}, turns)
     ratio = times['in turn'] / sum(times[name] for name in alone)
     figure = Figure('time in turn, over each again and again', ratio, 'x', at_most=1.05)
     return [*milliseconds(times), figure]
+
+
+def own_beside_shipped(toolbox: Toolbox, turns: int) -> list[Figure]:
+    frame, shipped = subjects.camera_frame((640, 480)), toolbox.tasks['pose']
+    toolbox.load(subjects.another(shipped, 1))
+    asks = {
+        name: partial(toolbox.ask, name, frame, subjects.box_in(frame)) for name in ('1', 'pose')
+    }
+    own, ours = medians_in_turns(asks, turns).values()
+    return [Figure("time of a user's first task, over a shipped one", own / ours, 'x', at_most=1.1)]
 
 
 def detecting(toolbox: Toolbox, turns: int) -> list[Figure]:

@@ -7,14 +7,18 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from triathlon_ros.memory import release_memory
 from triathlon_ros.tasks.catalog import find_task
 from triathlon_ros.tasks.task_file import read_task
 from triathlon_ros.toolbox import Toolbox
 from triathlon_ros.tools.speed.report import Figure
-from triathlon_ros.tools.speed.subjects import MANY_TASKS, SERVED, camera_frame, resident_megabytes
+from triathlon_ros.tools.speed.subjects import (
+    MANY_TASKS,
+    SERVED,
+    another,
+    camera_frame,
+    resident_megabytes,
+)
 
 LAPS = 2
 
@@ -39,10 +43,7 @@ def _sizes(backbone: str) -> tuple[float, float]:
 
     few = size_in_use()
     for number in range(len(SERVED), MANY_TASKS):
-        task = read_task(find_task('pose'))
-        # A stream of its own: equal ones would be shared.
-        task.streams['rgb']['bn1.bias'] = task.streams['rgb']['bn1.bias'] + np.float32(number / 1e4)
-        toolbox.load(replace(task, name=str(number), surfaces={}))
+        toolbox.load(another(replace(read_task(find_task('pose')), surfaces={}), number))
     return few, size_in_use()
 
 

@@ -4,30 +4,40 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import partial
+from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 
 import cv2
 import numpy as np
 
+from triathlon_ros.backlog import Backlog
 from triathlon_ros.engines import Engine, Size, Stream
 from triathlon_ros.frames.depth_holes import with_depth_holes
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
-from triathlon_ros.runner import TaskRunner
 from triathlon_ros.tasks.catalog import find_task
 from triathlon_ros.tasks.folding import Tensors
+from triathlon_ros.tasks.question import Question
 from triathlon_ros.tasks.task import Task
 from triathlon_ros.tasks.task_file import read_task
+from triathlon_ros.toolbox import Toolbox
 from triathlon_ros.tools.speed.timing import Contender
 
-MANY_TASKS = 50
+MANY_TASKS, MANY_BOXES = 50, 30
 SERVED = ('object', 'pose', 'scene')
 SIDES = (224, 64)
+SIZES = ((640, 480), (1280, 720), (1920, 1080))
 
 
 def shipped_task() -> Task:
     return read_task(find_task('object'))
+
+
+def another(task: Task, number: int) -> Task:
+    """Called by that number, and with a colour stream of its own: equal ones would be shared."""
+    edits = {name: tensor.copy() for name, tensor in task.streams['rgb'].items()}
+    edits['bn1.bias'] += np.float32(number / 1e4)
+    return replace(task, name=str(number), streams=task.streams | {'rgb': edits})
 
 
 def picture(side: int) -> np.ndarray:
@@ -66,8 +76,30 @@ def resident_megabytes(pid: int | str = 'self') -> float:
     return sum(map(int, sizes)) * 1024 / 1e6
 
 
-def passes_of(runner: TaskRunner, frame: Frame) -> Contender:
-    """The passes of one answer, and nothing else."""
-    box = box_in(frame) if runner.kind.takes_box else frame.whole
-    streams = list(runner.streams_of(runner.task.info.modality).values())
-    return partial(runner.pool.run, streams, [each.spec.prepare(frame, box) for each in streams])
+def size_name(size: Size) -> str:
+    return '{}x{}'.format(*size)
+
+
+def round_of(frame: Frame) -> list[Question]:
+    return [Question(kind=kind, box=None if kind == 'scene' else box_in(frame)) for kind in SERVED]
+
+
+def boxes_of(frame: Frame, count: int) -> list[Question]:
+    """For the object in each of so many boxes, which all differ."""
+    box = box_in(frame)
+    return [Question(kind='object', box=replace(box, x=box.x + 3 * n)) for n in range(count)]
+
+
+def passes_of(toolbox: Toolbox, questions: Sequence[Question], frame: Frame) -> Contender:
+    """The passes of their answers, and nothing else: the crops are made once."""
+    seen, runners = toolbox.observe(frame), [toolbox.runner(kind=each.kind) for each in questions]
+
+    def run() -> None:
+        seen.passes = Backlog()
+        for runner, question in zip(runners, questions, strict=True):
+            runner.foresee(seen, question)
+        for runner, question in zip(runners, questions, strict=True):
+            streams = runner.streams_of(runner.task.info.modality)
+            runner.pool.features(streams, seen, frame.checked_box(question.box))
+
+    return run

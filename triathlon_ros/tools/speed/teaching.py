@@ -5,18 +5,12 @@ from __future__ import annotations
 import os
 import shutil
 import statistics
-import subprocess
-import sys
 import time
 from functools import partial
 from itertools import cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import cv2
-import numpy as np
-
-from triathlon_ros.errors import TriathlonError
 from triathlon_ros.frames.frame import Frame
 from triathlon_ros.ros.client import TriathlonClient
 from triathlon_ros.ros.conversions import time_from
@@ -27,12 +21,12 @@ from triathlon_ros.tools.demo.table import boat_on_the_table, table
 from triathlon_ros.tools.harness.camera import Camera
 from triathlon_ros.tools.harness.node_process import NodeProcess
 from triathlon_ros.tools.harness.player import Player
+from triathlon_ros.tools.speed import commands
 from triathlon_ros.tools.speed.node.served import keep_ros_local
 from triathlon_ros.tools.speed.report import Figure, milliseconds
 from triathlon_ros.tools.speed.timing import medians_in_turns, times_in_turns
 
 FEW, MANY, VIEWS = 5, 500, 10
-PHOTO_LABELS, PHOTOS = 8, 40
 CALLS_A_TURN = 3
 
 
@@ -109,18 +103,7 @@ def _many_labels(
 
 
 def _photos(folder: Path, backbone: Path | None) -> Figure:
-    """The whole command, with Python's start. The photos are 640x480 mosaics."""
-    rng = np.random.default_rng(0)
-    for label in range(PHOTO_LABELS):
-        (folder / f'thing_{label}').mkdir(parents=True)
-        for number in range(PHOTOS):
-            tiles = rng.integers(0, 256, (6, 8, 3), np.uint8)
-            photo = cv2.resize(tiles, (640, 480), interpolation=cv2.INTER_NEAREST)
-            cv2.imwrite(str(folder / f'thing_{label}/{number}.jpg'), photo)
-    command = [sys.executable, '-m', 'triathlon_ros.cli', 'teach', str(folder), '--kind', 'object']
-    command += ['--out', f'{folder}.safetensors', *(['--backbone', str(backbone)] * bool(backbone))]
-    start = time.perf_counter()
-    if (done := subprocess.run(command, capture_output=True, text=True, check=False)).returncode:
-        raise TriathlonError(done.stderr)
-    name = f'teaching a folder of {PHOTO_LABELS} labels of {PHOTOS} photos'
-    return Figure(name, time.perf_counter() - start, 's', at_most=15)
+    command = ['teach', commands.write_photos(folder, commands.PHOTOS), '--kind', 'object']
+    command += ['--out', f'{folder}.safetensors', *['--backbone', str(backbone)] * bool(backbone)]
+    name = f'teaching a folder of {commands.PHOTO_LABELS} labels of {commands.PHOTOS} photos'
+    return Figure(name, commands.run(command)[0], 's', at_most=15)

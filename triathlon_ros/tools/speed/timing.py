@@ -36,7 +36,10 @@ def times_in_turns(
 
 
 def medians_in_turns(
-    contenders: Mapping[str, Contender], turns: int, calls: int = CALLS_A_TURN
+    contenders: Mapping[str, Contender],
+    turns: int,
+    calls: int = CALLS_A_TURN,
+    untimed: Mapping[str, Contender] | None = None,
 ) -> dict[str, float]:
-    times = times_in_turns(contenders, turns, calls)
+    times = times_in_turns(contenders, turns, calls, untimed)
     return {name: statistics.median(each) for name, each in times.items()}

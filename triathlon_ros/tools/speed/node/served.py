@@ -8,23 +8,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from rclpy.node import Node
+from sensor_msgs.msg import CompressedImage
 
+from triathlon_ros.camera.presets import INPUTS
 from triathlon_ros.ros.standalone import standalone_node
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.toolbox import Toolbox
 from triathlon_ros.tools.harness.caller import Caller
-from triathlon_ros.tools.harness.camera import Camera
+from triathlon_ros.tools.harness.camera import RATE, Camera
 from triathlon_ros.tools.harness.node_process import NodeProcess
 from triathlon_ros.tools.harness.player import Player
-from triathlon_ros.tools.speed.node import idle, rounds
+from triathlon_ros.tools.speed import subjects
+from triathlon_ros.tools.speed.node import idle, rounds, streamed
 from triathlon_ros.tools.speed.report import Figure
-from triathlon_ros.tools.speed.subjects import SERVED, camera_frame, resident_megabytes
+
+TRANSPORTS = {'color': 'compressed', 'depth': 'compressedDepth'}
 
 
 @dataclass(frozen=True)
-class _Started:
+class Started:
+    name: str
     server: NodeProcess
     caller: Caller
     player: Player
@@ -42,23 +48,25 @@ def keep_ros_local() -> None:
 
 def measure(backbone: Path | None, device: str, turns: int) -> list[Figure]:
     keep_ros_local()
-    settings = {'device': device, 'backbone': str(backbone or '')}
+    settings: dict[str, Any] = {'device': device, 'backbone': str(backbone or '')}
     with standalone_node('speed') as node:
-        with _started(node, precision='fp32', **settings) as dedicated:
+        with started(node, precision='fp32', **settings) as dedicated:
             pass
-        with _started(node, **settings) as ours:
+        with started(node, **settings) as ours:
             figures = idle.measure(ours.server, ours.camera, seconds=turns)
-            toolbox, weights = Toolbox(SERVED, device, backbone), load_backbone(backbone)
+            settled = subjects.resident_megabytes(ours.server.process.pid)
+            toolbox, weights = Toolbox(subjects.SERVED, device, backbone), load_backbone(backbone)
             figures += rounds.measure(ours.caller, ours.player, toolbox, weights, device, turns)
+            figures += streamed.measure(node, ours.name, ours.camera, turns)
     if device != 'cpu':
         return [
             Figure('from start to ready', ours.seconds, 's'),
-            Figure('resident', ours.megabytes, 'MB'),
+            Figure('resident', settled, 'MB'),
             *figures,
         ]
     return [
-        Figure('from start to ready', ours.seconds, 's', at_most=3),
-        Figure('resident', ours.megabytes, 'MB', at_most=450),
+        Figure('from start to ready', ours.seconds, 's', at_most=2),
+        Figure('resident', settled, 'MB', at_most=400),
         Figure('resident with a dedicated fp32 session a stream', dedicated.megabytes, 'MB'),
         Figure('our memory, over that', ours.megabytes / dedicated.megabytes, 'x', at_most=1),
         *figures,
@@ -66,18 +74,22 @@ def measure(backbone: Path | None, device: str, turns: int) -> list[Figure]:
 
 
 @contextmanager
-def _started(node: Node, **parameters: str) -> Iterator[_Started]:
+def started(node: Node, is_compressed: bool = False, **parameters: Any) -> Iterator[Started]:
     """A node that has a second of frames in its history, and has answered about the last."""
     start, namespace = time.monotonic(), f'/speed_{os.getpid()}_{time.monotonic_ns()}'
-    with NodeProcess(namespace, None, **parameters) as server:
+    name, transports = f'{namespace}/triathlon', TRANSPORTS if is_compressed else {}
+    parameters |= {f'{stream}_transport': each for stream, each in transports.items()}
+    images = {f'{stream}/image': f'{stream}/image/{each}' for stream, each in transports.items()}
+    topics, types = {n: images.get(n, n) for n in INPUTS}, dict.fromkeys(images, CompressedImage)
+    with NodeProcess(namespace, None, stream_rate=RATE, **parameters) as server:
         server.wait_for()
         seconds = time.monotonic() - start
-        with Player(node, namespace) as player, Caller(node, f'{namespace}/triathlon') as caller:
+        with Player(node, namespace, topics, types) as player, Caller(node, name) as caller:
             player.wait_for_listener()
-            camera = Camera(player, camera_frame(rounds.SIZES[0]))
+            camera = Camera(player, subjects.camera_frame(subjects.SIZES[0]), is_compressed)
             camera.stream(1)
             first = rounds.Round(caller, camera)
             first.show()
             first.ask()
-            megabytes = resident_megabytes(server.process.pid)
-            yield _Started(server, caller, player, camera, seconds, megabytes)
+            megabytes = subjects.resident_megabytes(server.process.pid)
+            yield Started(name, server, caller, player, camera, seconds, megabytes)
