@@ -9,7 +9,12 @@ import torch
 from support.bags import FIXTURES
 from support.datasets import write_bop, write_index
 from triathlon_ros.benchmark import execution
+from triathlon_ros.benchmark.accuracies import Accuracy
+from triathlon_ros.benchmark.scene_splits import resplit
+from triathlon_ros.benchmark.scores import score_table
+from triathlon_ros.datasets import read_dataset
 from triathlon_ros.methods import method_class, method_names
+from triathlon_ros.tasks.task_file import read_task
 from triathlon_ros.training.recipe import Recipe, load_recipe
 
 
@@ -139,3 +144,30 @@ def test_the_thesis_recipe_is_the_published_one(method):
     ]
     rates = {'piggyback': 1e-4, 'bat': 1e-5, 'bat_simple': 1e-5, 'lora': 1e-5}
     assert (scene.head.rate, scene.adapter.rate) == (0.005, rates.get(method, 0.005))
+
+
+def test_the_thesis_s_protocol_learns_every_picture_and_only_in_the_benchmark(cli, grid, recipe):
+    assert cli(*grid, '--methods', 'frozen', '--no-validation', '--scene-split', 'random')[0] == 0
+    learned = read_task(grid[6] / 'scene-rgb-frozen-seed0/task.safetensors').info.training
+    assert learned['samples'] == len(read_dataset(grid[2], 'scene').train)
+    assert 'other data' in cli(*grid, '--methods', 'lora', '--no-validation')[2]
+    recipe.write_text(recipe.read_text().replace('validation_share: 0.25', 'validation_share: 0'))
+    words = grid[2], '--kind', 'scene', '--recipe', recipe, '--out', grid[6] / 'a.safetensors'
+    assert 'holds nothing out' in cli('train', *words)[2]
+
+
+def test_nyuv2_s_split_shifted_by_one_puts_rooms_on_both_sides(data):
+    official = read_dataset(data / 'nyuv2', 'scene')
+    for split, rooms in (('official', 0), ('shifted', 220)):
+        cut = resplit(official, split)
+        assert len({s.group for s in cut.train} & {s.group for s in cut.test}) == rooms
+        assert len(cut.train) + len(cut.test) == 1449
+
+
+def test_a_score_over_a_lead_within_the_noise_is_left_out():
+    def linear(noise):
+        accuracies = {'frozen': 50, 'finetune': 54, 'bat': 52}.items()
+        return score_table([Accuracy(m, 'rgb', 'scene', a, 0, noise) for m, a in accuracies])[-1]
+
+    assert linear(2).linear == 500
+    assert linear(3).linear is None and 'within the noise' in linear(3).note

@@ -19,6 +19,7 @@ class Accuracy:
     task: str
     accuracy: float  # percent
     overhead: float  # what the task adds, in backbones
+    noise: float = 0.0  # half of the accuracy's 95% interval, where it is known
 
 
 def read_accuracies(path: Path) -> list[Accuracy]:

@@ -36,6 +36,7 @@ class Grid:
     settings: Sequence[str]
     seeds: Sequence[int]
     trials: Sequence[int] = (1,)
+    validates: bool = True
 
     def without_depth(self) -> list[str]:
         """The tasks that can run only in the setting rgb."""
@@ -102,7 +103,8 @@ class Grid:
     def _recipe(self, task: str, setting: str, method: str) -> Recipe:
         """Whatever the recipe, methods are compared after their last epoch."""
         recipe = load_recipe(self.recipe, task, setting, method)
-        return msgspec.structs.replace(recipe, keep_best=False)
+        share = recipe.validation_share if self.validates else 0.0
+        return msgspec.structs.replace(recipe, keep_best=False, validation_share=share)
 
     def _refuse_mixing(self, backbone: Backbone, digests: dict[str, str]) -> None:
         """One folder makes one table, so its runs must be comparable."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from triathlon_ros.atomic import replacing
-from triathlon_ros.benchmark.accuracies import Accuracy
+from triathlon_ros.benchmark.accuracies import COLUMNS, Accuracy
 from triathlon_ros.benchmark.run_folder import RunConfig, RunMetrics
 from triathlon_ros.benchmark.scores import CEILING, FLOOR, Scores, score_table
 from triathlon_ros.evaluation.metrics import interval
@@ -40,12 +41,19 @@ class Result:
     def confusion(self) -> np.ndarray:
         return np.sum([r.confusion for r in self.runs if r.labels == self.runs[0].labels], axis=0)
 
+    @property
+    def noise(self) -> float:
+        """Half of a 95% interval, from the test samples and from the runs' spread."""
+        row = self.row()
+        of_runs = 1.96 * (row['deviation'] or 0) / math.sqrt(row['runs'])
+        return math.hypot((row['high'] - row['low']) / 2, of_runs)
+
     def row(self) -> dict[str, Any]:
         # Seeds share their test samples, so more of them don't narrow the interval.
         samples = round(mean(run.summary['samples'] for run in self.runs))
         low, high = interval(self.accuracy.accuracy / 100, samples)
         values = [run.summary['accuracy'] for run in self.runs]
-        return asdict(self.accuracy) | {
+        return {name: getattr(self.accuracy, name) for name in COLUMNS} | {
             'low': low,
             'high': high,
             'samples': samples,
@@ -82,7 +90,7 @@ def scores_of(results: Sequence[Result]) -> list[Scores]:
         replace(row, note='; '.join(filter(None, [row.note, UNEVEN])))
         if (row.method, row.setting) in uneven
         else row
-        for row in score_table([result.accuracy for result in results])
+        for row in score_table([replace(r.accuracy, noise=r.noise) for r in results])
     ]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import mean
@@ -9,6 +10,8 @@ from statistics import mean
 from triathlon_ros.benchmark.accuracies import Accuracy
 
 CEILING, FLOOR = 'finetune', 'frozen'
+
+Baseline = dict[str, Accuracy]  # by task
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,8 @@ def score_table(accuracies: Sequence[Accuracy]) -> list[Scores]:
     for row in accuracies:
         entries.setdefault((row.method, row.setting), []).append(row)
 
-    def baseline(method: str, setting: str) -> dict[str, float]:
-        return {row.task: row.accuracy for row in entries.get((method, setting), [])}
+    def baseline(method: str, setting: str) -> Baseline:
+        return {row.task: row for row in entries.get((method, setting), [])}
 
     return [
         _scores(rows, baseline(CEILING, setting), baseline(FLOOR, setting))
@@ -43,7 +46,7 @@ def score_table(accuracies: Sequence[Accuracy]) -> list[Scores]:
     ]
 
 
-def _scores(rows: list[Accuracy], ceiling: dict[str, float], floor: dict[str, float]) -> Scores:
+def _scores(rows: list[Accuracy], ceiling: Baseline, floor: Baseline) -> Scores:
     method, average = rows[0].method, mean(row.accuracy for row in rows)
     # Fine-tuned copies replace the backbone; every other method keeps it.
     size = sum(row.overhead for row in rows) + (method != CEILING)
@@ -51,12 +54,14 @@ def _scores(rows: list[Accuracy], ceiling: dict[str, float], floor: dict[str, fl
 
     decathlon = revised = linear = plain_linear = None
     if not no_decathlon:
-        errors = [(100 - row.accuracy) / (2 * (100 - ceiling[row.task])) for row in rows]
+        errors = [(100 - row.accuracy) / (2 * (100 - ceiling[row.task].accuracy)) for row in rows]
         decathlon = sum(1000 * max(0, 1 - error) ** 2 for error in errors)
         revised = decathlon * 10 ** (1 / max(size, 1) - 1)
     if not no_linear:
         gains = [
-            max(0, r.accuracy - floor[r.task]) / (ceiling[r.task] - floor[r.task]) for r in rows
+            max(0, r.accuracy - floor[r.task].accuracy)
+            / (ceiling[r.task].accuracy - floor[r.task].accuracy)
+            for r in rows
         ]
         discounts = [(1 - row.overhead) / (1 + row.overhead) for row in rows]
         plain_linear = 1000 * mean(gains)
@@ -79,9 +84,7 @@ def _scores(rows: list[Accuracy], ceiling: dict[str, float], floor: dict[str, fl
     )
 
 
-def _obstacles(
-    tasks: list[str], ceiling: dict[str, float], floor: dict[str, float]
-) -> tuple[list[str], list[str]]:
+def _obstacles(tasks: list[str], ceiling: Baseline, floor: Baseline) -> tuple[list[str], list[str]]:
     """Why the decathlon scores, and why the linear ones, can't be computed."""
     decathlon, linear = [], []
     for task in tasks:
@@ -89,10 +92,16 @@ def _obstacles(
             decathlon.append(f'no {CEILING} result for {task}')
             linear.append(decathlon[-1])
             continue
-        if ceiling[task] == 100:
+        if ceiling[task].accuracy == 100:
             decathlon.append(f'{CEILING} makes no error on {task}')
         if task not in floor:
             linear.append(f'no {FLOOR} result for {task}')
-        elif ceiling[task] <= floor[task]:
+        elif ceiling[task].accuracy <= floor[task].accuracy:
             linear.append(f'{CEILING} is no better than {FLOOR} on {task}')
+        elif _is_within_noise(ceiling[task], floor[task]):
+            linear.append(f"{CEILING}'s lead over {FLOOR} on {task} is within the noise")
     return decathlon, linear
+
+
+def _is_within_noise(ceiling: Accuracy, floor: Accuracy) -> bool:
+    return ceiling.accuracy - floor.accuracy <= math.hypot(ceiling.noise, floor.noise)

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from triathlon_ros.benchmark.run_folder import finished_runs
+from triathlon_ros.benchmark.scene_splits import SPLITS, resplit
 from triathlon_ros.cli import options
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.errors import BadInput
@@ -29,6 +30,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add('--settings', nargs='+', choices=SENSED, default=list(SENSED), help='default: all')
     add('--seeds', nargs='+', type=options.between(int, 0, 2**32 - 1), default=[0], metavar='N')
     add('--trials', nargs='+', type=int, default=[1], metavar='N', help="Washington's splits, 1-10")
+    add(
+        '--no-validation', action='store_true', help='train on all training data, as the thesis did'
+    )
+    add(
+        '--scene-split',
+        type=str.lower,
+        choices=SPLITS,
+        default='official',
+        help='shifted: by one frame, as the thesis may have had it; random: whatever the room',
+    )
     add(
         '--launcher',
         choices=['local', *CLUSTERS],
@@ -68,10 +79,13 @@ def _finish_runs(args: argparse.Namespace, out: Path) -> list[str]:
         for task in TRIATHLON
         if (path := getattr(args, task))
     }
+    if args.scene:
+        datasets['scene'] = resplit(datasets['scene'], args.scene_split)
     for task, dataset in datasets.items():
         for note in dataset.notes():
             print(f'{task}: {note}', file=sys.stderr)
-    grid = Grid(out, args.recipe, datasets, args.methods, args.settings, args.seeds, args.trials)
+    selection = args.methods, args.settings, args.seeds, args.trials
+    grid = Grid(out, args.recipe, datasets, *selection, validates=not args.no_validation)
     if set(args.settings) != {'rgb'}:
         for task in grid.without_depth():
             print(f'the {task} data has no depth, so it runs only as rgb', file=sys.stderr)

@@ -95,6 +95,11 @@ def _job(options: Options, recorded: Recipe | None = None) -> Job:
         recipe = load_recipe(name, options.kind, modality, method, dataset.origin)
         if recorded and not options.recipe:
             recipe = recorded
+        if not recipe.validation_share:
+            raise BadInput(
+                f"the recipe {name} holds nothing out, so the task's scores would be too sure; "
+                'set validation_share above 0'
+            )
         if options.epochs:
             return msgspec.structs.replace(recipe, epochs=options.epochs, min_steps=0)
         return recipe

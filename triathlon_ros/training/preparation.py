@@ -24,6 +24,8 @@ from triathlon_ros.training.warm_start import split_after, split_as
 
 # Decoding a frame costs as much as augmenting it, so frames are kept, in this share of the memory.
 KEPT_SHARE = 1 / 8
+# With nothing held out, one training sample in so many stands in for validation.
+WATCHED_EVERY = 25
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,10 @@ def prepare(job: Job, examples_class: type[Examples] = Examples) -> tuple[Job, S
     data, finished = job.dataset, job.finished
     _check_labels(job)
     samples = _decoded(data.train, job)
-    inherited = split_as(finished, samples, data.path) if finished else None
-    own, held_out = inherited or split_each_part(samples, partial(_cut, job))
+    fixed = split_as(finished, samples, data.path) if finished else None
+    if not job.recipe.validation_share:
+        fixed = samples, samples[::WATCHED_EVERY]
+    own, held_out = fixed or split_each_part(samples, partial(_cut, job))
     if not any(sample.labels for sample in held_out) and any(sample.part for sample in own):
         raise BadData(
             f'no labelled group of {data.path} can be spared for validation; '

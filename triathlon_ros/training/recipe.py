@@ -60,6 +60,7 @@ class Teacher(_Section, frozen=True, kw_only=True):
     weight: Amount
     map_ratio: Amount = 10.0
     label_weight: Amount = 0.0
+    in_boxes: Share = 1.0
 
 
 class Hallucination(_Section, frozen=True):
@@ -91,7 +92,7 @@ class Recipe(_Section, frozen=True):
     ruined: Share = 0.0
     imagined: Annotated[float, Meta(ge=0, le=0.5)] = 0.0
     min_score: Share = 0.0
-    validation_share: Annotated[float, Meta(gt=0, le=0.5)] = 0.1
+    validation_share: Annotated[float, Meta(ge=0, le=0.5)] = 0.1
     calibration_views: Annotated[int, Meta(ge=0)] = 0
     error_coverage: Annotated[float, Meta(ge=0.5, le=1)] = 0.9
     unfamiliar_share: Annotated[float, Meta(ge=0, le=0.5)] = 0.0
