@@ -5,14 +5,15 @@ import pytest
 import torch
 from torch.utils.data import default_collate
 
+from support.pictures import make_frame
 from triathlon_ros.datasets.sample import InMemory, Sample
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.training.augmentation.negatives import Negatives
 from triathlon_ros.training.examples import Examples, place_key
-from triathlon_ros.training.objectives.distillation import cut_from
-from triathlon_ros.training.recipe import Augmentation, load_recipe
+from triathlon_ros.training.objectives.distillation import cut_from, teacher_losses
+from triathlon_ros.training.recipe import Augmentation, Teacher, load_recipe
 
 BOX = Box(60, 30, 120, 100)
 SPEC = InputSpec((64, 32))
@@ -61,3 +62,18 @@ def test_close_ups_are_negatives_and_only_for_scenes(tmp_path):
     (path := tmp_path / 'own.yaml').write_text('extends: default\nsettings: {close_ups: 1}')
     with pytest.raises(BadInput, match='only a scene'):
         load_recipe(str(path), 'pose', 'rgb', 'bat')
+
+
+def test_a_box_s_lessons_count_as_the_recipe_says_and_a_negative_s_not_at_all():
+    source = InMemory(make_frame())
+    samples = [Sample(source, 'a', 'photo'), Sample(source, 'b', 'frame', Box(0, 0, 40, 40))]
+    examples = Examples(samples, 'ab', {'rgb': InputSpec((64, 64))})
+    teacher = Teacher(model='', size=(28, 28), weight=1, label_weight=1, in_boxes=0.25)
+    targets = torch.ones(2, 8), torch.ones(2, 8, 2, 2)
+    stages, outputs = {'rgb': [torch.ones(1, 512, 2, 2)]}, {'rgb': torch.zeros(1, 3)}
+    for loss in teacher_losses(teacher, targets, examples):
+        batches = [
+            {'index': torch.tensor([n]), 'rgb place': torch.eye(3)[None, :2]} for n in range(3)
+        ]
+        photo, box, negative = (loss(batch, stages, outputs).item() for batch in batches)
+        assert photo > 0 and (box, negative) == pytest.approx((photo / 4, 0))

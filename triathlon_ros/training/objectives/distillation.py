@@ -24,19 +24,19 @@ class ViewDistillation(nn.Module):
 
     embed = staticmethod(Looker.views)
 
-    def __init__(self, teacher: Teacher, targets: Tensor, streams: list[str]) -> None:
+    def __init__(self, teacher: Teacher, targets: Tensor, examples: Examples) -> None:
         super().__init__()
-        self.teacher, self.targets = teacher, targets
-        self.projections = _projections(streams, targets.shape[-1])
+        self.teacher, self.targets, self.trust = teacher, targets, _trust(teacher, examples)
+        self.projections = _projections([*examples.inputs], targets.shape[-1])
 
     def forward(self, batch: Batch, stages: Stages, outputs: Batch) -> Tensor:
         targets = self.targets[int(batch['epoch'][0]) % len(self.targets)]
-        wanted, is_own = _for_batch(targets, batch), batch['index'] < len(targets)
+        wanted, trust = _for_batch(targets, batch), _for_batch(self.trust, batch)
         distances = [
             _unlike(projection(pooled(stages[name])), wanted)
             for name, projection in self.projections.items()
         ]
-        return self.teacher.weight * (torch.stack(distances) * is_own).mean(dim=1).sum()
+        return self.teacher.weight * (torch.stack(distances) * trust).mean(dim=1).sum()
 
 
 class MapDistillation(nn.Module):
@@ -48,10 +48,11 @@ class MapDistillation(nn.Module):
     embed = staticmethod(Looker.maps)
 
     def __init__(
-        self, teacher: Teacher, targets: tuple[Tensor, Tensor], streams: list[str]
+        self, teacher: Teacher, targets: tuple[Tensor, Tensor], examples: Examples
     ) -> None:
         super().__init__()
         self.teacher, (self.wholes, self.maps) = teacher, targets
+        self.trust, streams = _trust(teacher, examples), [*examples.inputs]
         self.projections = _projections(streams, 2 * self.maps.shape[1])
         self.cell_projections = _projections(streams, self.maps.shape[1])
 
@@ -67,8 +68,8 @@ class MapDistillation(nn.Module):
                 _unlike(projection(pooled(stages[name])), overall),
                 self.teacher.map_ratio * _unlike(cells, wanted.movedim(1, -1)).mean(dim=(1, 2)),
             ]
-        is_own = batch['index'] < len(self.maps)
-        return self.teacher.weight * (torch.stack(losses) * is_own).mean(dim=1).sum()
+        trust = _for_batch(self.trust, batch)
+        return self.teacher.weight * (torch.stack(losses) * trust).mean(dim=1).sum()
 
 
 class LabelDistillation(nn.Module):
@@ -82,6 +83,7 @@ class LabelDistillation(nn.Module):
     def __init__(self, maps: MapDistillation, examples: Examples) -> None:
         super().__init__()
         self.weight, self.wholes, self.maps = maps.teacher.label_weight, maps.wholes, maps.maps
+        self.trust = maps.trust
         names = [*examples.labels, '']
         truth = torch.tensor([names.index(sample.label) for sample in examples.samples])
         features = _side_by_side(self.wholes, self.maps.mean(dim=(2, 3)))
@@ -101,13 +103,13 @@ class LabelDistillation(nn.Module):
             losses.append(
                 functional.cross_entropy(logits[:, : scores.shape[1]], scores, reduction='none')
             )
-        is_own = batch['index'] < len(self.maps)
-        return self.weight * (torch.stack(losses) * is_own).mean(dim=1).sum()
+        trust = _for_batch(self.trust, batch)
+        return self.weight * (torch.stack(losses) * trust).mean(dim=1).sum()
 
 
 def teacher_losses(teacher: Teacher, targets: Any, examples: Examples) -> list[nn.Module]:
     """`targets` are what the `distillation_class` has embedded."""
-    features = distillation_class(teacher)(teacher, targets, [*examples.inputs])
+    features = distillation_class(teacher)(teacher, targets, examples)
     if teacher.label_weight and isinstance(features, MapDistillation):
         return [features, LabelDistillation(features, examples)]
     return [features]
@@ -121,6 +123,14 @@ def cut_from(maps: Tensor, places: Tensor, shape: tuple[int, ...]) -> Tensor:
     """The maps as the crops frame them. Beyond a map there are zeros, which teach nothing."""
     grid = functional.affine_grid(places, [len(maps), 1, *shape], align_corners=False)
     return functional.grid_sample(maps, grid, align_corners=False)
+
+
+def _trust(teacher: Teacher, examples: Examples) -> Tensor:
+    """How much each sample's lessons count, and last, a negative's.
+
+    Which of the things in a box is meant shows from its surroundings, which a map leaves out.
+    """
+    return torch.tensor([teacher.in_boxes if s.box else 1.0 for s in examples.samples] + [0.0])
 
 
 def _side_by_side(*features: Tensor) -> Tensor:
