@@ -8,8 +8,9 @@ terms: >-
 
 sets:
   - path: $TRIATHLON_DATA/nyuv2
-    repeat: 2.5
+    repeat: 4
   - path: $TRIATHLON_DATA/rooms
+    repeat: 0.6
     rename:
       {conference_room: other, laundromat: other, lobby: other, staircase: other, supermarket: other}
   - path: $TRIATHLON_DATA/strangers

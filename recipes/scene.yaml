@@ -1,7 +1,7 @@
-# How the shipped `scene` is trained.
+# How the shipped `scene` is trained. docs/recipes.md has the trials behind it.
 extends: default
 settings:
-  epochs: 14
+  epochs: 26
   batch_size: 32
   frozen_stages: 1
   label_smoothing: 0.05
@@ -11,7 +11,7 @@ settings:
   validation_share: 0.08
   min_score: 0.55
   augmentation: {min_area: 0.22}
-  teacher: {model: facebook/dinov2-base, weight: 8, label_weight: 1}
+  teacher: {model: facebook/dinov2-base, weight: 6, label_weight: 1}
 overrides:
   - when: {modality: depth}
-    set: {epochs: 7, batch_size: 16, ruined: 0}
+    set: {epochs: 13, batch_size: 16, ruined: 0}
