@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import runpy
-from importlib.metadata import distribution
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 # Only the format's message classes: importing all of onnx would add half a second and 10 MB.
-_MESSAGES = runpy.run_path(str(distribution('onnx').locate_file('onnx/onnx_ml_pb2.py')))
+_ONNX = Path(find_spec('onnx').origin)  # type: ignore[arg-type, union-attr]
+_MESSAGES = runpy.run_path(str(_ONNX.with_name('onnx_ml_pb2.py')))
 _Tensor = _MESSAGES['TensorProto']
 _FIELDS = {list: ('INTS', 'ints'), bytes: ('STRING', 's'), int: ('INT', 'i'), float: ('FLOAT', 'f')}
 _TYPES: dict[type, int] = {

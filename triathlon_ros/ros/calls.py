@@ -17,13 +17,11 @@ from typing import Any, TypeVar
 from rclpy.client import Client
 from rclpy.executors import ExternalShutdownException, SingleThreadedExecutor
 from rclpy.node import Node
-from rclpy.qos import QoSProfile
 from rclpy.task import Future as RosFuture
 
 from triathlon_ros.errors import BadInput, Overdue, TriathlonError
+from triathlon_ros.ros.conversions import SERVICE_QOS
 
-# With the default of 10, the middleware drops the rest of a burst before the node can say BUSY.
-SERVICE_QOS = QoSProfile(depth=512)
 # How often deadlines are checked.
 TICK = 0.05
 _numbers = itertools.count()

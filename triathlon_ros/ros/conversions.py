@@ -9,6 +9,7 @@ from typing import Any
 from builtin_interfaces.msg import Time
 from geometry_msgs.msg import Point, Point32, Quaternion, Vector3
 from geometry_msgs.msg import Pose as PoseMessage
+from rclpy.qos import QoSProfile
 from sensor_msgs.msg import RegionOfInterest
 from std_msgs.msg import Header
 
@@ -28,6 +29,8 @@ SERVICES = {
     'scene': (srv.ClassifyScene, 'classify_scene'),
     'detect': (srv.DetectObjects, 'detect_objects'),
 }
+# With the default of 10, the middleware drops the rest of a burst before the node can say BUSY.
+SERVICE_QOS = QoSProfile(depth=512)
 
 
 def time_from(nanoseconds: int) -> Time:

@@ -36,7 +36,7 @@ class Backbone:
     tensors: dict[str, np.ndarray]
 
 
-def load_backbone(path: str | Path | None = None) -> Backbone:
+def load_backbone(path: str | Path | None = None, with_classifier: bool = False) -> Backbone:
     """From `path`, else from $TRIATHLON_BACKBONE, else the default, which is fetched once."""
     file = Path(path or os.environ.get(PATH_VARIABLE) or _fetch_default()).expanduser()
     try:
@@ -50,6 +50,8 @@ def load_backbone(path: str | Path | None = None) -> Backbone:
         for name, shape in shapes.items():
             if name not in tensors or tensors[name].shape != shape:
                 raise BadInput(f'the backbone {file} is no ResNet-18: it lacks {name} {shape}')
+    if not with_classifier:
+        tensors = {name: each for name, each in tensors.items() if not name.startswith('fc.')}
     for tensor in tensors.values():
         tensor.flags.writeable = False
     sha256 = hashlib.sha256(data).hexdigest()
@@ -57,11 +59,14 @@ def load_backbone(path: str | Path | None = None) -> Backbone:
 
 
 def _fetch_default() -> str:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.constants import HF_HUB_CACHE
 
-    cached = try_to_load_from_cache(REPOSITORY, FILENAME, revision=REVISION)
-    if isinstance(cached, str):
-        return cached
+    # The client's own lookup would load its HTTP libraries, which stay in a robot's memory.
+    folder = f'models--{REPOSITORY.replace("/", "--")}'
+    if (cached := Path(HF_HUB_CACHE, folder, 'snapshots', REVISION, FILENAME)).is_file():
+        return str(cached)
+    from huggingface_hub import hf_hub_download
+
     try:
         return hf_hub_download(REPOSITORY, FILENAME, revision=REVISION)
     except Exception as error:  # The client raises its HTTP library's errors too.

@@ -12,8 +12,7 @@ from rclpy.node import Node
 
 from triathlon_ros.errors import TriathlonError
 from triathlon_ros.msg import Status
-from triathlon_ros.ros.calls import SERVICE_QOS
-from triathlon_ros.ros.conversions import status_from
+from triathlon_ros.ros.conversions import SERVICE_QOS, status_from
 
 WARNING_PERIOD = 5.0
 

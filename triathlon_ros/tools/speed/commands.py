@@ -27,13 +27,15 @@ MORE = 10
 
 
 def measure(backbone: Path | None, device: str) -> list[Figure]:
-    machine = ['--device', device, *['--backbone', str(backbone)] * bool(backbone)]
+    weights = ['--backbone', str(backbone)] * bool(backbone)
+    machine = ['--device', device, *weights]
     with TemporaryDirectory() as name:
         root = Path(name)
         usual, large = (_commands(root / str(times), times) for times in (1, MORE))
         figures = [_predicted(root, size, machine) for size in subjects.SIZES]
         for command in usual:
-            small, big = (run([command, *each[command], *machine]) for each in (usual, large))
+            options = weights if command == 'teach' else machine
+            small, big = (run([command, *each[command], *options]) for each in (usual, large))
             for what, unit, few, many in zip(
                 ('time', 'memory'), ('s', 'MB'), small, big, strict=True
             ):
