@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 from typing import Generic, TypeVar
 
 T = TypeVar('T')
 
-_helper = ThreadPoolExecutor(1, 'helper')
+
+@cache
+def _helper(process: int) -> ThreadPoolExecutor:
+    """For each process, since a thread doesn't survive a fork."""
+    return ThreadPoolExecutor(1, 'helper')
 
 
 class Backlog(Generic[T]):
@@ -26,7 +32,7 @@ class Backlog(Generic[T]):
     def offer(self, key: Hashable, work: Callable[[], T]) -> None:
         self._work[key] = work
         with suppress(RuntimeError):  # Python is ending, and starts nothing more in its pools.
-            self._offered[key] = _helper.submit(work)
+            self._offered[key] = _helper(os.getpid()).submit(work)
 
     def __setitem__(self, key: Hashable, result: T) -> None:
         self._results[key] = result

@@ -34,13 +34,14 @@ def test_an_error_reaches_each_caller_that_wants_the_result_and_no_other():
 
 
 def _in_a_child():
-    backlog = Backlog()
-    backlog.offer('', lambda: 7)
-    raise SystemExit(backlog[''])
+    began = threading.Event()
+    Backlog().offer('', began.set)
+    raise SystemExit(7 * began.wait(20))
 
 
 @pytest.mark.filterwarnings('ignore:.*fork')
-def test_a_forked_process_has_no_helper_and_does_not_wait_for_one():
+def test_a_forked_process_has_a_helper_of_its_own():
+    Backlog().offer('', list)
     child = multiprocessing.get_context('fork').Process(target=_in_a_child, daemon=True)
     child.start()
     child.join(30)

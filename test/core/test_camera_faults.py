@@ -311,3 +311,10 @@ def test_a_blurred_dark_or_tiny_object_is_refused_with_the_cause(shipped, data):
         )
     assert '16x12' in shipped.classify_object(Frame(cv2.resize(frame.color, (16, 12)))).refusal
     assert 'too small' in shipped.classify_object(frame, Box(300, 200, 12, 9)).refusal
+
+
+@pytest.mark.parametrize('size', [(640, 2), (3, 4000), (5000, 1), (8000, 9)], ids=str)
+def test_a_sliver_of_a_picture_is_refused_and_breaks_nothing(toolbox, size):
+    color = np.random.default_rng(0).integers(0, 256, (*size[::-1], 3), np.uint8)
+    for task in ('scene', 'object'):
+        assert toolbox.ask(task, Frame(color), modality='rgb').refusal

@@ -26,6 +26,15 @@ class InMemory:
         return self.frame
 
 
+def test_patterns_are_negatives_that_can_be_drawn_from_any_picture():
+    frames = make_frame(), Frame(np.zeros((1, 3, 3), np.uint8))
+    for seed in range(20):
+        own = View(frames[seed % 2], frames[seed % 2].whole)
+        view = Negatives(1, patterns=1).view(own, Backgrounds(), np.random.default_rng(seed))
+        assert view.frame.size == (256, 256) and view.frame.color.std() > 0
+        assert (view.frame.depth is None) == (own.frame.depth is None)
+
+
 def test_colour_and_depth_move_together():
     grey = make_frame().color[..., 0]
     frame = Frame(np.dstack([grey] * 3), cv2.resize(np.exp(grey / 128), (80, 60)))

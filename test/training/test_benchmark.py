@@ -150,6 +150,7 @@ def test_the_thesis_s_protocol_learns_every_picture_and_only_in_the_benchmark(cl
     assert cli(*grid, '--methods', 'frozen', '--no-validation', '--scene-split', 'random')[0] == 0
     learned = read_task(grid[6] / 'scene-rgb-frozen-seed0/task.safetensors').info.training
     assert learned['samples'] == len(read_dataset(grid[2], 'scene').train)
+    assert 'split is random' in (grid[6] / 'report.html').read_text()
     assert 'other data' in cli(*grid, '--methods', 'lora', '--no-validation')[2]
     recipe.write_text(recipe.read_text().replace('validation_share: 0.25', 'validation_share: 0'))
     words = grid[2], '--kind', 'scene', '--recipe', recipe, '--out', grid[6] / 'a.safetensors'

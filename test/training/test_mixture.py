@@ -11,7 +11,7 @@ import pytest
 from support.datasets import shape_frame, write_index
 from support.pictures import make_frame
 from triathlon_ros import Box, Frame, Question, Toolbox
-from triathlon_ros.datasets import read_dataset
+from triathlon_ros.datasets import read_dataset, read_strangers
 from triathlon_ros.datasets.sample import InMemory, Part, Sample
 from triathlon_ros.errors import BadData, MissingDepth
 from triathlon_ros.frames.inputs import InputSpec
@@ -64,6 +64,8 @@ def test_a_list_renames_and_leaves_out_labels(listed):
     [
         ('Green', 'blue', "names 'blue', but"),
         ('repeat', 'repeats', 'unknown field `repeats`'),
+        ('repeat: 2', 'repeat: 2, repeat: 3', 'gives repeat again'),
+        ('[0.05, 0.3]', '[50, 300]', 'in metres'),
         ('{Spots', '{dots', "'dots' under sizes"),
         ('path: stripes', 'path: both.yaml', 'a list itself'),
         ('path: stripes', 'path: gone', 'gone does not exist'),
@@ -73,6 +75,13 @@ def test_a_mistake_in_a_list_is_named(listed, old, new, message):
     listed.write_text(listed.read_text().replace(old, new))
     with pytest.raises(BadData, match=message):
         read_dataset(listed, 'object')
+
+
+def test_a_list_may_leave_out_its_brackets_and_strangers_their_labels(listed, tmp_path):
+    listed.write_text('sets: [stripes, {path: spots, unknown: green, leave_out: x, repeat: 1e1}]')
+    labels = {sample.label for sample in read_dataset(listed, 'object').train}
+    assert labels == {'across', 'down', 'Red one', ''}
+    assert len(read_strangers(tmp_path / 'spots/x').train) == 12
 
 
 def test_labels_without_depth_are_answered_with_and_without_it(cli, recipe, listed, tmp_path):

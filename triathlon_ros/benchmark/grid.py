@@ -37,6 +37,7 @@ class Grid:
     seeds: Sequence[int]
     trials: Sequence[int] = (1,)
     validates: bool = True
+    scene_split: str = 'official'  # that `datasets` has
 
     def without_depth(self) -> list[str]:
         """The tasks that can run only in the setting rgb."""
@@ -88,6 +89,7 @@ class Grid:
             task=task,
             seed=seed,
             trial=trial,
+            split=self.scene_split if task == 'scene' else 'official',
             data_sha256=digests[task],
             backbone_sha256=backbone.id.sha256,
             training=job.record(),

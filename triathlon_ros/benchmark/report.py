@@ -33,6 +33,8 @@ def write_report(out: Path) -> Path:
         recipe=runs[0][0].recipe,
         data={config.task: config.training['data'] for config, _ in runs},
         runs=len(runs),
+        splits={config.task: config.split for config, _ in runs if config.split != 'official'},
+        validates=any(c.training['recipe']['validation_share'] for c, _ in runs),
         tasks=tasks,
         entries=list(dict.fromkeys((result.method, result.setting) for result in results)),
         cells={(row['method'], row['setting'], row['task']): row for row in rows},

@@ -31,6 +31,7 @@ class RunConfig(Struct, frozen=True, kw_only=True):
     backbone_sha256: str
     training: dict[str, Any]
     versions: dict[str, str]
+    split: str = 'official'
 
 
 class RunMetrics(Struct, frozen=True, kw_only=True):

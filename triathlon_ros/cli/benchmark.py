@@ -18,6 +18,10 @@ from triathlon_ros.tasks.task import SENSED
 TRIATHLON = ('object', 'scene', 'pose')
 # submitit's name for each launcher that uses it.
 CLUSTERS = {'slurm': 'slurm', 'processes': 'local'}
+NOTHING_HELD_OUT = (
+    "nothing is held out: each epoch's 'validation' is of training pictures, "
+    'and the task files are too sure of themselves for a robot'
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -85,7 +89,9 @@ def _finish_runs(args: argparse.Namespace, out: Path) -> list[str]:
         for note in dataset.notes():
             print(f'{task}: {note}', file=sys.stderr)
     selection = args.methods, args.settings, args.seeds, args.trials
-    grid = Grid(out, args.recipe, datasets, *selection, validates=not args.no_validation)
+    grid = Grid(out, args.recipe, datasets, *selection, not args.no_validation, args.scene_split)
+    if args.no_validation:
+        print(NOTHING_HELD_OUT, file=sys.stderr)
     if set(args.settings) != {'rgb'}:
         for task in grid.without_depth():
             print(f'the {task} data has no depth, so it runs only as rgb', file=sys.stderr)

@@ -10,7 +10,7 @@ from typing import Any
 
 from triathlon_ros.cli import options
 from triathlon_ros.cli.output import print_facts
-from triathlon_ros.datasets import read_dataset
+from triathlon_ros.datasets import read_dataset, read_strangers
 from triathlon_ros.datasets.bop import MIN_VISIBLE, MIN_VISIBLE_TO_FIND
 from triathlon_ros.datasets.sample import Sample
 from triathlon_ros.errors import BadInput
@@ -97,7 +97,7 @@ def run(args: argparse.Namespace) -> None:
     dataset = read_dataset(args.data, kind, args.trial, args.mesh_unit, args.min_visible)
     samples = options.dataset_to_test(task, dataset).test
     if args.strangers:
-        others = options.dataset_to_test(task, read_dataset(args.strangers, 'object')).test
+        others = options.dataset_to_test(task, read_strangers(args.strangers)).test
         samples += [replace(sample, label='') for sample in others]
     trial = Trial(
         toolbox,

@@ -68,6 +68,14 @@ def read_dataset(
     return coco.as_boxes(dataset) if kind == 'object' else dataset
 
 
+def read_strangers(path: Path) -> Dataset:
+    """Pictures to refuse. They need no labels, so a plain folder of photos will do too."""
+    is_plain = path.is_dir() and not any(reader.matches(path) for reader in READERS)
+    if is_plain and (loose := photo_folders.read_loose(path)).train:
+        return loose
+    return read_dataset(path, 'object')
+
+
 def _read(path: Path, kind: str, mesh_unit: str | None, min_visible: float | None) -> Dataset:
     if not path.exists():
         raise BadData(f'{path} does not exist')

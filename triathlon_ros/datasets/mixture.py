@@ -17,10 +17,11 @@ from triathlon_ros.datasets.duplicates import one_spelling
 from triathlon_ros.datasets.sample import Dataset, Part, Sample
 from triathlon_ros.errors import BadData
 from triathlon_ros.tables import keyword
+from triathlon_ros.yaml_files import read_yaml
 
 SUFFIXES = ('.yaml', '.yml')
 UNKNOWN = ''  # the label of a sample that shows none of the labels
-MAX_REPEAT = 50
+MAX_REPEAT, MAX_METRES = 50, 15
 
 T = TypeVar('T')
 Metres = Annotated[float, Meta(gt=0)]
@@ -29,14 +30,14 @@ Metres = Annotated[float, Meta(gt=0)]
 class _Set(Struct, forbid_unknown_fields=True):
     path: str
     rename: dict[str, str] = {}
-    unknown: list[str] = []
-    leave_out: list[str] = []
+    unknown: list[str] | str = []
+    leave_out: list[str] | str = []
     repeat: Annotated[float, Meta(gt=0, le=MAX_REPEAT)] = 1.0
     auxiliary: bool = False
 
 
 class _File(Struct, forbid_unknown_fields=True):
-    sets: Annotated[list[_Set], Meta(min_length=1)]
+    sets: Annotated[list[_Set | str], Meta(min_length=1)]
     origin: str = ''
     terms: str = ''
     sizes: dict[str, tuple[Metres, Metres]] = {}
@@ -48,11 +49,11 @@ def matches(path: Path) -> bool:
 
 def read(file: Path, read_set: Callable[[Path], Dataset]) -> Dataset:
     try:
-        listed = msgspec.convert(yaml.safe_load(file.read_text('utf-8-sig')), _File)
+        listed = msgspec.convert(read_yaml(file), _File, strict=False)
     except (yaml.YAMLError, UnicodeDecodeError, msgspec.ValidationError) as error:
         raise BadData(f'{file} is no list of data sets: {" ".join(str(error).split())}') from None
     datasets = []
-    for each in listed.sets:
+    for each in (_Set(each) if isinstance(each, str) else each for each in listed.sets):
         if matches(path := file.parent / Path(os.path.expandvars(each.path)).expanduser()):
             raise BadData(f'{file} lists {path}, which is a list itself; copy its sets instead')
         dataset = read_set(path)
@@ -63,6 +64,8 @@ def read(file: Path, read_set: Callable[[Path], Dataset]) -> Dataset:
     for name, (least, most) in listed.sizes.items():
         if keyword(name) not in labels or least >= most:
             raise BadData(f"{file}: '{name}' under sizes must be a label, with [least, most]")
+        if most > MAX_METRES:
+            raise BadData(f"{file}: sizes are in metres, and '{name}' can't measure {most:g}")
         sizes[labels[keyword(name)]] = least, most
     return replace(mixed, provenance=listed.origin, terms=listed.terms, sizes=sizes)
 
@@ -127,13 +130,17 @@ def _labels_in(dataset: Dataset) -> list[str]:
     return [*filter(None, dict.fromkeys(named))]
 
 
+def _as_list(patterns: list[str] | str) -> list[str]:
+    return [patterns] if isinstance(patterns, str) else patterns
+
+
 def _new_names(dataset: Dataset, listed: _Set, file: Path) -> dict[str, str]:
     """The first pattern that fits a label decides."""
     labels, names = _labels_in(dataset), dict[str, str | None]()
     rules: list[tuple[str, str | None]] = [
         *listed.rename.items(),
-        *((pattern, UNKNOWN) for pattern in listed.unknown),
-        *((pattern, None) for pattern in listed.leave_out),
+        *((pattern, UNKNOWN) for pattern in _as_list(listed.unknown)),
+        *((pattern, None) for pattern in _as_list(listed.leave_out)),
     ]
     for pattern, name in rules:
         plain = '*'.join(map(keyword, pattern.split('*')))

@@ -40,6 +40,12 @@ def read(folder: Path) -> Dataset:
     return without_copies(dataset)
 
 
+def read_loose(folder: Path) -> Dataset:
+    """Photos that are in no label's folder."""
+    samples = [sample for _, sample in _samples(folder, folder.resolve().name, 'train')]
+    return without_copies(Dataset(folder, samples, [], origin='photos'))
+
+
 def _samples(folder: Path, label: str, split: str) -> Iterator[tuple[str, Sample]]:
     """A subfolder is a group. So is a loose photo, with those that look nearly the same."""
     firsts: dict[str, np.ndarray] = {}

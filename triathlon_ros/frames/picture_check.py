@@ -27,6 +27,7 @@ EXPOSED = (40, 235)
 MIN_CORRELATION = 0.25
 MAX_DARK_SHARE, MAX_FLAT_SHARE = 0.8, 0.88
 MIN_PIXELS, MIN_BOX_PIXELS = 32 * 32, 16 * 16
+MIN_SIDE = 8
 # Sigmas: in a network's input, and in the frame, where a small box is enlarged but not blurred.
 MAX_BLUR, SHARP = 3.2, 1.7
 MIN_SLOPE = 8  # one grey level a pixel, as Sobel's kernel gives it
@@ -63,7 +64,7 @@ class Picture:
         """That spoils every question."""
         if self.is_blank:
             return BLANK
-        if math.prod(self._size) < MIN_PIXELS:
+        if math.prod(self._size) < MIN_PIXELS or min(self._size) < MIN_SIDE:
             return 'the image is only {}x{}, too small to recognise anything'.format(*self._size)
         return NOISE if self._is_grainy or self._is_speckled else ''
 
@@ -130,7 +131,8 @@ class Picture:
     def _overall_blur(self) -> float:
         """In the frame's pixels, where it is plain. A small box may have no edge to show it."""
         shrink = min(BLUR_SIDE / max(self._small.shape), 1)
-        grey = cv2.resize(self._small, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
+        size = [max(round(shrink * side), 1) for side in self._small.shape[::-1]]
+        grey = cv2.resize(self._small, size, interpolation=cv2.INTER_AREA)
         blur = _blur(grey.astype(np.float32), by_axis=True)
         return blur * self._size[1] / len(grey) if blur > PLAIN_BLUR else 0
 

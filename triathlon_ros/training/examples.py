@@ -93,6 +93,8 @@ class Examples:
                 picture = sensor.poorer(picture, rng)
             if not spec.reads_depth and settings.color:
                 picture = sensor.relit(picture, settings.color, rng)
+            if not spec.reads_depth and _chance(settings.grey, rng):
+                picture = sensor.greyed(picture)
             example[stream] = spec.normalize(picture)
             if self.with_places:
                 place = view.to_sample @ spanning(spec.window(view.box))
@@ -134,7 +136,8 @@ class Examples:
             view = self._staged(View.of(self.samples[index], with_depth), rng)
         else:
             rng = default_rng([self.seed, epoch, index])
-            sample = self.samples[int(rng.integers(len(self.samples)))]
+            shown = np.cumsum(self.repeats[: len(self.samples)])
+            sample = self.samples[int(shown.searchsorted(rng.random() * shown[-1]))]
             view = self.negatives.view(View.of(sample, with_depth), self.backgrounds, rng)
         return self._framed(view, rng)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from triathlon_ros.datasets import mixture, read_dataset
+from triathlon_ros.datasets import mixture, read_dataset, read_strangers
 from triathlon_ros.datasets.background_photos import training_photos
 from triathlon_ros.datasets.sample import Dataset
 from triathlon_ros.errors import BadInput
@@ -127,7 +127,7 @@ def _dataset(options: Options) -> Dataset:
         raise BadInput('a detector takes no --strangers: all that has no box is unknown to it')
     sets = [read_dataset(p, options.kind, options.trial, options.mesh_unit) for p in options.data]
     origin = sets[0].origin if len(sets) == 1 else None
-    sets += [mixture.as_unknown(read_dataset(path, 'object')) for path in options.strangers]
+    sets += [mixture.as_unknown(read_strangers(path)) for path in options.strangers]
     dataset = mixture.merged(sets, options.data[0]) if len(sets) > 1 else sets[0]
     if options.kind == 'detect' and dataset.models and (origin or dataset.origin) not in RENDERED:
         raise BadInput("a detector can't learn from meshes and pictures at once; give one of them")

@@ -77,7 +77,8 @@ def with_examples(
     job: Job, own: list[Sample], held_out: list[Sample], examples_class: type[Examples] = Examples
 ) -> tuple[Job, Split]:
     recipe, teacher = job.recipe, job.recipe.teacher
-    negatives = Negatives(math.ceil(recipe.strangers * len(own)), recipe.close_ups, recipe.ruined)
+    shares = recipe.close_ups, recipe.ruined, recipe.patterns
+    negatives = Negatives(math.ceil(recipe.strangers * len(own)), *shares)
     size = Examples(own, job.labels, job.inputs, negatives=negatives).epoch_size
     steps = steps_an_epoch(size, recipe.batch_size)
     epochs = max(recipe.epochs, math.ceil(recipe.min_steps / steps))

@@ -16,6 +16,7 @@ from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.methods import method_names
 from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.task import SENSED, RotationForm
+from triathlon_ros.yaml_files import read_yaml
 
 RECIPE_FOLDER = Path(__file__).parent / 'recipes'
 
@@ -47,6 +48,7 @@ class Augmentation(_Section, frozen=True):
     no_context: Share = 0.0
     occlusion: Share = 0.0
     color: Share = 0.0
+    grey: Share = 0.0
     blur: Share = 0.0
     poor_camera: Share = 0.0
     restage: Share = 0.0
@@ -90,6 +92,7 @@ class Recipe(_Section, frozen=True):
     strangers: Share = 0.0  # negative examples
     close_ups: Share = 0.0
     ruined: Share = 0.0
+    patterns: Share = 0.0
     imagined: Annotated[float, Meta(ge=0, le=0.5)] = 0.0
     min_score: Share = 0.0
     validation_share: Annotated[float, Meta(ge=0, le=0.5)] = 0.1
@@ -125,18 +128,6 @@ class _RecipeFile(_Section, frozen=True):
     extends: str | None = None
 
 
-class _Loader(yaml.SafeLoader):
-    """Of a key that is given twice, PyYAML keeps the last without a word."""
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        keys = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if key.value in keys[:index]:
-                raise yaml.YAMLError(f'line {key.start_mark.line + 1} gives {key.value} again')
-        return node
-
-
 def recipe_names() -> list[str]:
     return sorted(path.stem for path in RECIPE_FOLDER.glob('*.yaml'))
 
@@ -165,7 +156,7 @@ def _read(name: str) -> _RecipeFile:
     path = RECIPE_FOLDER / f'{name.lower()}.yaml' if name.lower() in recipe_names() else Path(name)
     if not path.is_file():
         raise BadInput(f"'{name}' is neither a file nor a recipe ({', '.join(recipe_names())})")
-    file = msgspec.convert(yaml.load(path.read_text('utf-8-sig'), _Loader), _RecipeFile)
+    file = msgspec.convert(read_yaml(path), _RecipeFile)
     if file.extends and file.extends.lower() not in recipe_names():
         raise BadInput(f'{name} extends {file.extends}, not one of {", ".join(recipe_names())}')
     return file

@@ -76,13 +76,14 @@ class Streaming:
     async def _tick(self) -> None:
         """While anyone listens, a frame starts a round as it comes. The timer only begins that."""
         timer = self._timer
-        # Without a frame there is nothing to say; the diagnostics give the cause.
-        with suppress(TriathlonError):
-            while self._timer is timer and (heard := self._heard()):
+        while self._timer is timer and (heard := self._heard()):
+            # Without a frame there is nothing to say; the diagnostics give the cause.
+            with suppress(TriathlonError):
                 if capture := await self._due_capture():
                     await self._round(capture, heard)
-                else:
-                    await self._runtime.signal.wait()
+                    continue
+            await self._runtime.signal.wait()
+        if self._timer is timer:
             self._topics.keep(())
 
     def _heard(self) -> list[str]:

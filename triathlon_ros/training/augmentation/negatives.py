@@ -12,6 +12,7 @@ from triathlon_ros.frames.crop import crop_color
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.training.augmentation.backgrounds import Backgrounds, clutter
 from triathlon_ros.training.augmentation.geometry import rolled
+from triathlon_ros.training.augmentation.patterns import pattern
 from triathlon_ros.training.augmentation.sensor import ruined
 from triathlon_ros.training.augmentation.view import View
 
@@ -19,7 +20,7 @@ MAX_OVERLAP = 0.3
 ATTEMPTS = 30
 RUINED_SIZE = (128, 128)
 # Of the picture's sides.
-CLOSE_UP_SIDE = (0.06, 0.25)
+CLOSE_UP_SIDE = (0.06, 0.28)
 # Of made-up depth: its middle in metres, and how many times further its far end is than its near.
 DISTANCE, DEPTH_RATIO = (0.4, 6), (1.05, 5)
 
@@ -29,12 +30,15 @@ class Negatives:
     count: int = 0
     close_ups: float = 0.0  # a share of them
     ruined: float = 0.0  # and of the others
+    patterns: float = 0.0  # and of those that are left
 
     def view(self, own: View, backgrounds: Backgrounds, rng: Generator) -> View:
         if self.close_ups and rng.random() < self.close_ups:
             return _close_up(own, rng)
         if self.ruined and rng.random() < self.ruined:
             return _ruined(own, rng)
+        if self.patterns and rng.random() < self.patterns:
+            return _alone(own, pattern(own.frame.color, rng), rng)
         return _other_thing(own, backgrounds, rng)
 
 

@@ -21,6 +21,10 @@ def relit(picture: np.ndarray, strength: float, rng: Generator) -> np.ndarray:
     return np.clip(picture + noise * np.float32(0.07 / 128 * strength * rng.random()), 0, 1)
 
 
+def greyed(picture: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+
+
 def poorer(picture: np.ndarray, rng: Generator) -> np.ndarray:
     """As from further away, or in dim light. It can still be recognised."""
     if rng.random() < 0.25:

@@ -23,6 +23,7 @@ overrides:
       strangers: 0.1
       close_ups: 0.7
       ruined: 0.5
+      patterns: 0.6
       imagined: 0.025
       validation_share: 0.12
       augmentation: {min_area: 0.2, flip: true, color: 0.4, blur: 0.1, depth_holes: 0.5}
@@ -38,6 +39,7 @@ overrides:
       label_smoothing: 0.1
       strangers: 0.1
       ruined: 0.15
+      patterns: 0.2
       imagined: 0.1
       augmentation:
         {box_error: 0.12, flip: true, no_context: 0.06, color: 0.4, blur: 0.1, depth_holes: 0.5}
