@@ -317,4 +317,4 @@ def test_a_blurred_dark_or_tiny_object_is_refused_with_the_cause(shipped, data):
 def test_a_sliver_of_a_picture_is_refused_and_breaks_nothing(toolbox, size):
     color = np.random.default_rng(0).integers(0, 256, (*size[::-1], 3), np.uint8)
     for task in ('scene', 'object'):
-        assert toolbox.ask(task, Frame(color), modality='rgb').refusal
+        assert toolbox.ask(task, Frame(color, np.ones(color.shape[:2]))).refusal

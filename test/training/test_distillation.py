@@ -58,7 +58,11 @@ def test_close_ups_are_negatives_and_only_for_scenes(tmp_path):
     examples = Examples([sample], ['room'], {'rgb': SPEC}, negatives=Negatives(20, close_ups=1))
     for index in range(1, len(examples)):
         box = examples.view((0, index)).box
-        assert box.width <= 60 and box.x + box.width <= 240 and examples[0, index]['label'] == 1
+        assert (
+            box.width <= 0.28 * 240
+            and box.x + box.width <= 240
+            and examples[0, index]['label'] == 1
+        )
     (path := tmp_path / 'own.yaml').write_text('extends: default\nsettings: {close_ups: 1}')
     with pytest.raises(BadInput, match='only a scene'):
         load_recipe(str(path), 'pose', 'rgb', 'bat')

@@ -17,7 +17,7 @@ from triathlon_ros.training.train import train
 
 def test_added_to_a_finished_task_it_learns_and_changes_no_other_answer(cli, recipe, tmp_path):
     data, old, new = write_index(tmp_path, each=42), *(tmp_path / f'{n}.safetensors' for n in 'ab')
-    options = '--recipe', recipe, '--epochs', 2
+    options = '--recipe', recipe, '--epochs', 3
     assert 'int8 loses' in cli('train', data, '--kind', 'scene', '--out', old, *options)[1]
     assert cli('train', data, '--from', old, '--hallucinate', '--out', new)[0] == 0
     assert 1.4e6 < new.stat().st_size - old.stat().st_size < 1.6e6
