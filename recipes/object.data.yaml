@@ -11,7 +11,7 @@ terms: >-
 
 sets:
   - path: $TRIATHLON_DATA/nyuv2
-    repeat: 1.2
+    repeat: 1.7
   - path: $TRIATHLON_DATA/household
     unknown: [fork, knife]  # too few pictures to be trusted
   - path: $TRIATHLON_DATA/strangers
@@ -49,9 +49,9 @@ sets:
     leave_out: [pitcher_base]
   - path: $TRIATHLON_WORK/found
     auxiliary: true
-    repeat: 0.8
-    rename:
-      {backpack: backpack, book: book, bottle: bottle, bowl: bowl, cup: cup, keyboard: keyboard,
+    repeat: 0.6
+    rename:  # Its books are mostly shelves of them.
+      {backpack: backpack, bottle: bottle, bowl: bowl, cup: cup, keyboard: keyboard,
        laptop: laptop, remote: remote_control, teddy bear: soft_toy}
     unknown: [clock, microwave, oven, person, potted plant, refrigerator, toaster]
     leave_out: ['*']
