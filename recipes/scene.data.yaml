@@ -16,3 +16,4 @@ sets:
   - path: $TRIATHLON_DATA/strangers
     unknown: [outdoors]
     leave_out: [things]
+    repeat: 1.3
