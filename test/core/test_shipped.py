@@ -57,7 +57,7 @@ def test_a_useless_picture_is_never_a_confident_answer(toolbox, name, level, noi
 
 @pytest.mark.parametrize(
     ('name', 'folder', 'step', 'least'),
-    [('scene', 'nyuv2', 3, 63), ('object', 'nyuv2', 9, 68), ('pose', 'linemod_crops', 3, 97)],
+    [('scene', 'nyuv2', 3, 65), ('object', 'nyuv2', 9, 70), ('pose', 'linemod_crops', 3, 97)],
 )
 def test_accuracy_on_part_of_the_test_split(toolbox, data, name, folder, step, least):
     samples = read_dataset(data / folder, name).test[::step]
@@ -140,3 +140,10 @@ def test_a_chair_of_a_dolls_house_is_no_chair(data):
             yield toolbox.classify_object(frame, chair.box_in(frame)).label
 
     assert [*labels(1)].count('chair') >= 5 and 'chair' not in labels(12)
+
+
+@pytest.mark.parametrize('name', ['object', 'scene'])
+def test_a_page_and_coins_are_no_room_and_no_household_thing(toolbox, name):
+    photos = pytest.importorskip('skimage.data')
+    for grey in (photos.page(), photos.coins()):
+        assert not toolbox.ask(name, Frame(np.dstack([grey] * 3))).recognized
