@@ -18,7 +18,7 @@ from triathlon_ros.atomic import replacing
 from triathlon_ros.datasets.json_files import read_json
 from triathlon_ros.datasets.sample import Dataset, ImageFiles, Sample, Thing, unboxed
 from triathlon_ros.errors import BadData
-from triathlon_ros.frames.files import MILLIMETRE
+from triathlon_ros.frames.files import to_millimetres
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 
 FOLDER = 'whole_frames'
@@ -79,7 +79,7 @@ def write_pair(path: Path, color: np.ndarray, depth: np.ndarray | None) -> None:
         if depth is not None:
             depth = cv2.resize(depth, color.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
             with replacing(_depth_of(path)) as file:
-                Image.fromarray(np.rint(depth / MILLIMETRE).astype(np.uint16)).save(file, 'PNG')
+                Image.fromarray(to_millimetres(depth)).save(file, 'PNG')
 
 
 def _depth_of(color: Path) -> Path:

@@ -76,6 +76,10 @@ def to_metres(units: np.ndarray, unit: float = MILLIMETRE) -> np.ndarray:
     return np.multiply(units, np.float32(unit), dtype=np.float32)
 
 
+def to_millimetres(metres: np.ndarray) -> np.ndarray:
+    return np.rint(metres / MILLIMETRE).astype(np.uint16)
+
+
 @dataclass(frozen=True)
 class PictureSize:
     """Widths and heights of a picture file."""

@@ -15,7 +15,7 @@ import numpy as np
 
 from triathlon_ros.errors import BadData, BadInput
 from triathlon_ros.frames.crop import color_inside
-from triathlon_ros.frames.files import MILLIMETRE
+from triathlon_ros.frames.files import to_millimetres
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 
 FACTS, COLOR, DEPTH, CROP = 'view.json', 'color.jpg', 'depth.png', 'crop.jpg'
@@ -72,7 +72,7 @@ class View:
 def view_files(frame: Frame, box: Box, kind: str, extends_file: bool) -> dict[str, bytes]:
     files = {COLOR: _jpeg(frame.color)}
     if frame.depth is not None:
-        millimetres = np.rint(frame.depth / MILLIMETRE).astype(np.uint16)
+        millimetres = to_millimetres(frame.depth)
         files[DEPTH] = cv2.imencode('.png', millimetres)[1].tobytes()
     sizes = {name: len(data) for name, data in files.items()}
     facts = Facts(kind, box, frame.intrinsics, extends_file, sizes)  # type: ignore[arg-type]

@@ -8,14 +8,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import cv2
-import numpy as np
 from sensor_msgs.msg import CompressedImage
 from std_msgs.msg import Header
 
 from triathlon_ros.frames.compressed import DEPTH_HEADER
-from triathlon_ros.frames.files import MILLIMETRE
+from triathlon_ros.frames.files import to_millimetres
 from triathlon_ros.frames.frame import Frame
 from triathlon_ros.ros.conversions import time_from
 from triathlon_ros.ros.messages import image_message
@@ -24,23 +24,26 @@ from triathlon_ros.tools.harness.player import Player, camera_messages
 RATE, FRAME_ID = 30, 'camera'
 
 
-class Camera:
-    """It sends rgb8 and 16-bit depth, as most drivers do; compressed, as JPEG and PNG."""
+def driver_messages(frame: Frame, is_compressed: bool = False) -> dict[str, Any]:
+    """rgb8 and 16-bit depth, as most drivers send them; compressed, as JPEG and PNG."""
+    messages = camera_messages(replace(frame, frame_id=FRAME_ID))
+    header = messages['color/image'].header
+    if is_compressed:
+        jpeg = cv2.imencode('.jpg', frame.color[..., ::-1])[1].tobytes()
+        messages['color/image'] = _compressed(header, 'rgb8; jpeg compressed bgr8', jpeg)
+    if frame.depth is None:
+        return messages
+    millimetres = to_millimetres(frame.depth)
+    if is_compressed:
+        png = bytes(DEPTH_HEADER.size) + cv2.imencode('.png', millimetres)[1].tobytes()
+        return messages | {'depth/image': _compressed(header, '16UC1; compressedDepth', png)}
+    return messages | {'depth/image': image_message(millimetres, '16UC1', header)}
 
+
+class Camera:
     def __init__(self, player: Player, frame: Frame, is_compressed: bool = False) -> None:
         self._player, self.frame = player, frame
-        self._messages = camera_messages(replace(frame, frame_id=FRAME_ID))
-        header = self._messages['color/image'].header
-        if is_compressed:
-            jpeg = cv2.imencode('.jpg', frame.color[..., ::-1])[1].tobytes()
-            self._messages['color/image'] = _compressed(header, 'rgb8; jpeg compressed bgr8', jpeg)
-        if frame.depth is None:
-            return
-        millimetres = np.rint(frame.depth / MILLIMETRE).astype('u2')
-        self._messages['depth/image'] = image_message(millimetres, '16UC1', header)
-        if is_compressed:
-            png = bytes(DEPTH_HEADER.size) + cv2.imencode('.png', millimetres)[1].tobytes()
-            self._messages['depth/image'] = _compressed(header, '16UC1; compressedDepth', png)
+        self._messages = driver_messages(frame, is_compressed)
 
     def shoot(self) -> int:
         """Gives the frame's stamp."""

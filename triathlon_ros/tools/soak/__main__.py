@@ -1,4 +1,4 @@
-"""Strain a node with clients, task swaps, teaching, tracking, camera restarts and bad frames."""
+"""Strain a node with clients, task swaps, teaching, tracking and a camera's faults."""
 
 from __future__ import annotations
 
@@ -10,8 +10,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -23,16 +22,20 @@ from triathlon_ros.tasks.catalog import SHIPPED
 from triathlon_ros.tools.harness.caller import Caller
 from triathlon_ros.tools.harness.node_process import NodeProcess
 from triathlon_ros.tools.soak.camera import UnrulyCamera
+from triathlon_ros.tools.soak.findings import BOAT, Findings
 from triathlon_ros.tools.soak.planner import Planner
 from triathlon_ros.tools.soak.swapper import Swapper
 from triathlon_ros.tools.soak.tutor import Tutor
-from triathlon_ros.tools.soak.watcher import PARAMETERS, Watcher
+from triathlon_ros.tools.soak.watcher import PARAMETERS, TOPICS, Watcher
 
 NAMESPACE = f'/soak_{os.getpid()}'
+TARGET = f'{NAMESPACE}/triathlon'
 CLIENTS = 4
 MAX_GROWTH = 5.0
-# The run is cut into this many parts. The first is the warm-up; the others' memory is compared.
-PARTS = 6
+# A node that did none of one of these has not passed, though nothing was wrong.
+WORK = {'replies: OK', 'poses of the boat', 'views taught', *(f'answers on ~/{t}' for t in TOPICS)}
+# The run is cut into equal parts. The first is the warm-up; the others' memory is compared.
+MIN_PARTS, PART_SECONDS = 6, 600
 
 
 def main() -> int:
@@ -45,10 +48,8 @@ def main() -> int:
     print(json.dumps(report, indent=2))
     passed = (
         not any(report['faults'].values())
-        and report['statuses'].get('OK', 0) > 0
-        and report['tracked poses'] > 0
+        and report.keys() >= WORK
         and report['memory_spread_percent'] <= MAX_GROWTH
-        and report['exit_code'] == 0
     )
     print('passed' if passed else 'FAILED', file=sys.stderr)
     return 0 if passed else 1
@@ -57,57 +58,67 @@ def main() -> int:
 def soak(seconds: float) -> dict[str, Any]:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        swaps = Swapper(folder, period=min(15, seconds / 8))
-        tasks = [*SHIPPED, 'tugboat', folder]
-        server = stack.enter_context(NodeProcess(NAMESPACE, None, tasks=tasks, **PARAMETERS))
-        server.wait_for()
+        taught = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         node = stack.enter_context(standalone_node('soak', namespace=NAMESPACE))
         node.create_subscription(DiagnosticArray, '/diagnostics', lambda _: None, 1)
-        camera = UnrulyCamera(node, NAMESPACE, restart_period=min(60, seconds / 3))
-        planners = [Planner(seed, camera, swaps) for seed in range(CLIENTS)]
-
-        target = f'{NAMESPACE}/triathlon'
-        watcher = Watcher(node, target, camera)
-        tutor = Tutor(period=min(3, seconds / 12))
+        camera = UnrulyCamera(node, NAMESPACE, spell=min(20, seconds / 8))
+        findings = Findings(camera)
+        swaps = Swapper(folder, min(15, seconds / 8), findings)
+        tutor = Tutor(min(3, seconds / 12), findings)
+        planners = [Planner(seed, camera.frames[0], swaps, findings) for seed in range(CLIENTS)]
         clients: list[Swapper | Tutor | Planner] = [swaps, tutor, *planners]
-        stop, memory, end = threading.Event(), [], time.monotonic() + seconds
-        with ThreadPoolExecutor(len(clients) + 1) as pool:
-            jobs = [pool.submit(camera.run, stop)] + [
-                pool.submit(client.run, stack.enter_context(Caller(node, target)), stop)
-                for client in clients
-            ]
+
+        tasks, stop = [*SHIPPED, BOAT, folder], threading.Event()
+        with (
+            NodeProcess(NAMESPACE, None, tasks=tasks, teach_folder=taught, **PARAMETERS) as server,
+            ThreadPoolExecutor(len(clients) + 1) as pool,
+        ):
+            server.wait_for()
             try:
-                while time.monotonic() < end and not any(job.done() for job in jobs):
-                    time.sleep(0.5)
-                    memory.append(server.memory())
+                jobs = [pool.submit(camera.run, stop)] + [
+                    pool.submit(client.run, stack.enter_context(Caller(node, TARGET)), stop)
+                    for client in clients
+                ]
+                memory = _watch(server, Watcher(node, TARGET, findings), findings, jobs, seconds)
             finally:
                 stop.set()
+        findings.check('tracebacks', 'Traceback' in server.log, server.log)
+        findings.check('an unclean exit', server.process.returncode != 0, server.log[-2000:])
         for job in jobs:
             job.result()
-        exit_code = server.stop()
 
-    length = len(memory) // PARTS
-    medians = [statistics.median(memory[length * i : length * (i + 1)]) for i in range(1, PARTS)]
-    faults = Counter(unanswered=0, tracebacks=server.log.count('Traceback'))
-    for planner in planners:
-        faults.update(planner.faults)
-    faults.update(watcher.faults)
-    statuses = sum((planner.statuses for planner in planners), Counter())
+        with NodeProcess(f'{NAMESPACE}_again', None, tasks=[BOAT], teach_folder=taught) as again:
+            again.wait_for()
+            tutor.check_list(stack.enter_context(Caller(node, f'{again.namespace}/triathlon')))
+
+    medians = [statistics.median(part) for part in memory[1:]]
     return {
         'minutes': round(seconds / 60, 2),
-        **camera.counts,
-        **swaps.counts,
-        **tutor.counts,
-        **watcher.counts,
-        'replies': statuses.total(),
-        'statuses': dict(statuses),
-        'faults': dict(faults),
-        'oldest_frame_s': round(max(planner.oldest_frame for planner in planners), 3),
+        **dict(sorted((camera.counts + findings.counts).items())),
+        'faults': dict(findings.faults),
+        'longest_s': findings.longest,
         'memory_mb': [round(median) for median in medians],
         'memory_spread_percent': round(100 * (max(medians) / min(medians) - 1), 1),
-        'peak_memory_mb': round(max(memory)),
-        'exit_code': exit_code,
+        'peak_memory_mb': round(max(map(max, memory))),
     }
+
+
+def _watch(
+    server: NodeProcess, watcher: Watcher, findings: Findings, jobs: list[Future], seconds: float
+) -> list[list[float]]:
+    """Gives the node's memory in each part of the run, which ends early if a client has."""
+    count, start = max(MIN_PARTS, round(seconds / PART_SECONDS)), time.monotonic()
+    parts = list[list[float]]()
+    for number in range(1, count + 1):
+        parts.append([server.memory()])
+        while time.monotonic() < start + seconds * number / count:
+            if any(job.done() for job in jobs):
+                return parts
+            time.sleep(0.5)
+            watcher.check_silence()
+            parts[-1].append(server.memory())
+        findings.tell(f'{statistics.median(parts[-1]):.0f} MB, {findings.faults.total()} faults')
+    return parts
 
 
 if __name__ == '__main__':

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,36 +12,42 @@ from triathlon_ros.srv import LoadTask
 from triathlon_ros.tasks.catalog import find_task
 from triathlon_ros.tasks.task_file import SUFFIX, read_task, write_task
 from triathlon_ros.tools.harness.caller import Caller
+from triathlon_ros.tools.soak.findings import Findings
 
 NAME = 'swapped'
 DAMAGED_EVERY = 4
 
 
 class Swapper:
-    def __init__(self, folder: Path, period: float) -> None:
-        self.file, self._period = folder / f'{NAME}{SUFFIX}', period
+    def __init__(self, folder: Path, period: float, findings: Findings) -> None:
+        self.file, self._period, self._findings = folder / f'{NAME}{SUFFIX}', period, findings
         self._template = read_task(find_task('scene'))
-        self.counts: Counter[str] = Counter()
-        # A reply must be from a version between the one loaded before the call and the one begun.
-        self.loaded = self.begun = 0
+        self.loaded = self._begun = 0
         self._write(0)
 
     def run(self, caller: Caller, stop: threading.Event) -> None:
-        while not stop.wait(self._period):
-            if (self.counts.total() + 1) % DAMAGED_EVERY == 0:
+        for number in itertools.count(1):
+            if stop.wait(self._period):
+                return
+            if number % DAMAGED_EVERY == 0:
                 self.file.write_bytes(self.file.read_bytes()[:-1000])
                 expected, outcome = Status.BAD_REQUEST, 'damaged task files refused'
             else:
-                self.begun += 1
-                self._write(self.begun)
+                self._begun += 1
+                self._write(self._begun)
                 expected, outcome = Status.OK, 'task swaps'
             status = caller.call(LoadTask, 'load_task', task=NAME).status
-            if status.code != expected:
-                raise AssertionError(f'load_task answered {status}')
-            self.loaded = self.begun
-            self.counts[outcome] += 1
+            self._findings.check('unexpected status', status.code != expected, status)
+            self.loaded = self._begun
+            self._findings.count(outcome)
+
+    def since(self, first: int) -> list[tuple[str, ...]]:
+        """The labels of each version that may have served, from this one on."""
+        return [self._labels(version) for version in range(first, self._begun + 1)]
+
+    def _labels(self, version: int) -> tuple[str, ...]:
+        return tuple(f'{version} {label}' for label in self._template.info.labels)
 
     def _write(self, version: int) -> None:
-        info = self._template.info
-        labels = tuple(f'{version} {label}' for label in info.labels)
-        write_task(replace(self._template, info=replace(info, labels=labels)), self.file)
+        info = replace(self._template.info, labels=self._labels(version))
+        write_task(replace(self._template, info=info), self.file)

@@ -1,35 +1,48 @@
-"""Listen to what the node tracks. The tugboat never moves, so it must keep its id and its place."""
+"""Listen to what the node streams. It must go on, from new frames, and the boat keep its id."""
 
 from __future__ import annotations
 
-import math
-from collections import Counter
+import time
+from functools import partial
 
 from rclpy.node import Node
 from visualization_msgs.msg import MarkerArray
 
 from triathlon_ros.frames.stamps import stamp_of
 from triathlon_ros.msg import Detections
-from triathlon_ros.ros.conversions import xyz
-from triathlon_ros.tools.soak.camera import UnrulyCamera
+from triathlon_ros.tools.soak.camera import OUTAGE
+from triathlon_ros.tools.soak.findings import BOAT, Findings
 
-PARAMETERS = {'stream_tasks': ['tugboat', 'tabletop'], 'stream_rate': 4}
-MAX_ERROR = 0.02  # metres
+PARAMETERS = {'stream_tasks': [BOAT, 'tabletop'], 'stream_rate': 4}
+TOPICS = ('tracked', 'detect')
+# Seconds. An answer's age here includes working it out, and a restart takes a new discovery.
+MAX_AGE, MAX_SILENCE = 1.5, OUTAGE + 3
 
 
 class Watcher:
-    def __init__(self, node: Node, target: str, camera: UnrulyCamera) -> None:
-        self._camera, self._id = camera, 0
-        self.counts = Counter({'tracked poses': 0})
-        self.faults: Counter[str] = Counter()
-        node.create_subscription(Detections, f'{target}/tracked', self._check, 1)
+    def __init__(self, node: Node, target: str, findings: Findings) -> None:
+        self._findings, self._id = findings, 0
+        self._stamps = dict.fromkeys(TOPICS, 0)
+        self._heard = dict[str, float]()
+        for topic in TOPICS:
+            node.create_subscription(Detections, f'{target}/{topic}', partial(self._take, topic), 1)
         node.create_subscription(MarkerArray, f'{target}/markers', lambda _: None, 1)
 
-    def _check(self, result: Detections) -> None:
-        for found in result.detections:
-            error = math.dist(xyz(found.follow_up[0].pose.position), self._camera.boat)
-            self.counts['tracked poses'] += 1
-            self.faults['tracked in the wrong place'] += error > MAX_ERROR
-            self.faults['tracked in a bad frame'] += stamp_of(result) in self._camera.bad_stamps
-            self.faults['changes of id'] += self._id not in (0, found.id)
+    def check_silence(self) -> None:
+        now = time.monotonic()
+        silence = now - min([now, *self._heard.values()])
+        self._findings.check_seconds("a topic's silence", silence, MAX_SILENCE)
+
+    def _take(self, topic: str, result: Detections) -> None:
+        if not result.modality:
+            return
+        findings, stamp = self._findings, stamp_of(result)
+        findings.count(f'answers on ~/{topic}')
+        findings.check_frame("a streamed frame's age", result, time.time_ns(), MAX_AGE)
+        findings.check('a frame streamed again', stamp <= self._stamps[topic], topic)
+        self._stamps[topic] = stamp
+        if topic != 'tracked' or result.detections:
+            self._heard[topic] = time.monotonic()
+        for found in result.detections if topic == 'tracked' else ():
+            findings.check('changes of id', self._id not in (0, found.id), found.id)
             self._id = found.id

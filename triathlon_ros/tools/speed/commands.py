@@ -16,8 +16,7 @@ from rosbags.rosbag2 import Writer
 from rosbags.typesys import Stores, get_typestore
 
 from triathlon_ros.errors import TriathlonError
-from triathlon_ros.frames.files import MILLIMETRE
-from triathlon_ros.frames.frame import Frame
+from triathlon_ros.frames.files import to_millimetres
 from triathlon_ros.frames.stamps import SECOND
 from triathlon_ros.tools.speed import subjects
 from triathlon_ros.tools.speed.report import Figure
@@ -88,22 +87,19 @@ def _commands(root: Path, times: int) -> dict[str, list[object]]:
 
 def _predicted(root: Path, size: tuple[int, int], machine: list[str]) -> Figure:
     frame, color, depth = subjects.camera_frame(size), root / 'color.jpg', root / 'depth.png'
+    assert frame.depth is not None
     cv2.imwrite(str(color), frame.color)
-    cv2.imwrite(str(depth), _millimetres(frame))
+    cv2.imwrite(str(depth), to_millimetres(frame.depth))
     seconds, _ = run(['predict', 'scene', color, '--depth', depth, *machine])
     return Figure(f'predict at {subjects.size_name(size)}', seconds, 's')
-
-
-def _millimetres(frame: Frame) -> np.ndarray:
-    assert frame.depth is not None
-    return np.rint(frame.depth / MILLIMETRE).astype('<u2')
 
 
 def _write_bag(path: Path, frames: int) -> Path:
     store, frame = get_typestore(Stores.ROS2_HUMBLE), subjects.camera_frame((640, 480))
     names = 'builtin_interfaces/msg/Time', 'std_msgs/msg/Header', 'sensor_msgs/msg/Image'
     stamp_type, header_type, image_type = (store.types[name] for name in names)
-    images = {'color': (frame.color, 'rgb8'), 'depth': (_millimetres(frame), '16UC1')}
+    assert frame.depth is not None
+    images = {'color': (frame.color, 'rgb8'), 'depth': (to_millimetres(frame.depth), '16UC1')}
     with Writer(path, version=8) as bag:
         topics = {n: bag.add_connection(f'/{n}/image', names[2], typestore=store) for n in images}
         for stamp in range(SECOND, SECOND + frames * (SECOND // 30), SECOND // 30):

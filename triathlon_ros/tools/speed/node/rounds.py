@@ -11,7 +11,7 @@ import numpy as np
 
 from triathlon_ros.errors import TriathlonError
 from triathlon_ros.frames.stamps import stamp_of
-from triathlon_ros.ros.conversions import SERVICES, question_message, recast, time_from
+from triathlon_ros.ros.conversions import question_message, time_from
 from triathlon_ros.srv import Perceive
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.question import Question
@@ -40,9 +40,7 @@ class Round:
     def ask(self) -> None:
         """A call for each question."""
         for question in self._questions:
-            service, name = SERVICES[question.kind]
-            request = recast(question, service.Request, not_before=time_from(self._stamp))
-            self._check(self._caller.send(service, name, request, lambda reply: reply).result())
+            self._check(self._caller.put(question, not_before=time_from(self._stamp)))
 
     def perceive(self) -> None:
         now = time_from(self._stamp)
