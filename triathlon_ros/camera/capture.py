@@ -43,6 +43,7 @@ class Capture:
     rectified: bool = False  # the colour image
     no_depth: str = 'the frame has no depth'  # why, if there is none
     expires: float = 0  # when a live one gets too old to answer from, on the steady clock
+    first_arrived: int = 0  # the colour image, on that clock; a frozen camera's copies share it
 
     def frame(self, with_depth: bool = True) -> Frame:
         """Decoded once. A fault in depth or in the intrinsics costs only that, and is named."""

@@ -196,6 +196,7 @@ class CameraFeed:
             no_depth='' if depth else self._why_no_depth(color, now),
             expires=min(color.first_arrived, (depth or color).first_arrived)
             + self._settings.max_frame_age * SECOND,
+            first_arrived=color.first_arrived,
         )
         # Several requests about one frame get one capture, which is decoded once.
         if not (self._last and self._last.is_same(capture)):

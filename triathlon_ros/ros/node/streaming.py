@@ -29,7 +29,7 @@ from triathlon_ros.ros.node.camera_input import CameraInput
 from triathlon_ros.ros.node.parameters import Parameters
 from triathlon_ros.ros.node.robot_frames import RobotFrames
 from triathlon_ros.ros.node.runtime import Runtime
-from triathlon_ros.ros.node.topic_answers import TopicAnswers, is_followed
+from triathlon_ros.ros.node.topic_answers import TopicAnswers, goes_alone, is_followed
 from triathlon_ros.tasks.answer import Answer, Outcome
 from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.question import Depth, Needs, Question
@@ -54,7 +54,7 @@ class Streaming:
         node.create_subscription(RegionOfInterest, '~/roi', self._take_box, QUEUE)
         self._box: Box | None = None
         self._timer: Timer | None = None
-        self._last_image: object = None
+        self._last_arrival = 0  # of the newest image that a round has used
         self._due = 0.0  # the next round, on the steady clock
         self._topics = TopicAnswers()
 
@@ -67,8 +67,7 @@ class Streaming:
     def stop(self) -> None:
         if self._timer:
             self._node.destroy_timer(self._timer)
-        self._timer = self._last_image = None
-        self._topics, self._due = TopicAnswers(), 0.0
+        self._timer, self._topics, self._due = None, TopicAnswers(), 0.0
 
     def _take_box(self, roi: RegionOfInterest) -> None:
         self._box = box_from(roi)
@@ -96,10 +95,10 @@ class Streaming:
         await self._runtime.engine.idle()
         setup, camera = self._runtime.active()
         capture, period = _newest(camera), 1 / setup.parameters.stream_rate
-        arrived = capture.expires / SECOND - setup.parameters.max_frame_age
+        arrived = capture.first_arrived / SECOND
         # A frame from before it was due makes way for the next, unless none comes.
         is_early = arrived < self._due and time.monotonic() < self._due + period
-        if is_early or capture.color is self._last_image:
+        if is_early or capture.first_arrived <= self._last_arrival:
             return None
         # With half a period of slack, so that a camera of just this rate loses no frame.
         self._due = max(self._due, arrived - period / 2) + period
@@ -108,7 +107,7 @@ class Streaming:
     async def _round(self, capture: Capture, heard: list[str]) -> None:
         engine, (setup, camera) = self._runtime.engine, self._runtime.active()
         frames, toolbox = self._runtime.robot_frames(), setup.toolbox.snapshot()
-        self._last_image, box, target = capture.color, self._box, frames.target()
+        self._last_arrival, box, target = capture.first_arrived, self._box, frames.target()
         topics, questions = self._topics, _questions(toolbox, setup.parameters, box)
         wanted = {each for name in heard for each in SHOWN.get(name, [name])}
         if 'tf' in heard and questions['detect'].task:
@@ -117,12 +116,13 @@ class Streaming:
             wanted.add('tracked')
         topics.keep(wanted)
         shown = dict[str, Outcome]()  # by task, in the camera's frame
-        for group in _groups([topic for topic in questions if topic in wanted], questions, follows):
+        for group in _groups(toolbox, {t: each for t, each in questions.items() if t in wanted}):
             is_instance = follows and group == ['pose']
             # An instance is of the frame that was just tracked, however long ago that came.
             if await engine.idle() and time.monotonic_ns() > capture.expires and not is_instance:
                 # Services held it up. The displays show one frame, so they miss this round.
                 capture = _newest(camera)
+                self._last_arrival = capture.first_arrived
                 heard = [name for name in heard if name not in ('markers', 'debug_image')]
             asked = {topic: questions[topic] for topic in group}
             outcomes = await engine.run_when_idle(partial(topics.outcomes, toolbox, capture, asked))
@@ -180,10 +180,10 @@ def _questions(toolbox: Toolbox, parameters: Parameters, box: Box | None) -> dic
     return questions
 
 
-def _groups(topics: list[str], questions: dict[str, Question], follows: bool) -> list[list[str]]:
-    """What is asked at once. What detects or tracks goes alone, so that no call waits for more."""
-    alone = [t for t in topics if questions[t].kind == 'detect' or (follows and t == 'pose')]
-    together = [topic for topic in topics if topic not in alone]
+def _groups(toolbox: Toolbox, questions: dict[str, Question]) -> list[list[str]]:
+    """The topics that are asked at once."""
+    alone = [topic for topic, question in questions.items() if goes_alone(toolbox, question)]
+    together = [topic for topic in questions if topic not in alone]
     return [together] * bool(together) + [[topic] for topic in alone]
 
 

@@ -20,6 +20,11 @@ def is_followed(toolbox: Toolbox, question: Question) -> bool:
     return bool(question.box is None and task and gives_poses(task))
 
 
+def goes_alone(toolbox: Toolbox, question: Question) -> bool:
+    """What detects or tracks does, so that no call waits for more."""
+    return question.kind == 'detect' or is_followed(toolbox, question)
+
+
 class TopicAnswers:
     def __init__(self) -> None:
         self._trackers: dict[str, Tracker] = {}
@@ -33,9 +38,9 @@ class TopicAnswers:
     def outcomes(
         self, toolbox: Toolbox, capture: Capture, questions: dict[str, Question]
     ) -> list[Outcome]:
-        """By topic. One that detects or is followed must come alone."""
+        """By topic. One that `goes_alone` must come so."""
         topic, question = next(iter(questions.items()))
-        if question.kind == 'detect' or is_followed(toolbox, question):
+        if goes_alone(toolbox, question):
             return [self._over_time(topic, toolbox, capture, question)]
         return _asked(toolbox, capture, *questions.values())
 
