@@ -45,7 +45,7 @@ class TaskRunner:
         if task.is_taught or self._searches(question):
             return
         lacks_depth = seen.frame.depth is None and task.reads_depth(wanted)
-        if modality := task.without_depth(wanted) if lacks_depth else task.checked_modality(wanted):
+        if modality := self._modality(wanted, lacks_depth):
             box = seen.frame.checked_box(question.box)
             self.pool.foresee(self.streams_of(modality).values(), seen, box)
 
@@ -70,12 +70,9 @@ class TaskRunner:
         task, box = self._trained, seen.frame.checked_box(question.box)
         wanted, is_boxed = question.modality or self._default_modality, question.box is not None
 
-        # Answer from depth where it can be trusted, and from hallucinated depth where it can't.
-        fallback = self.task.without_depth(wanted)
         depth_fault = seen.depth_fault(box) if task.reads_depth(wanted) else ''
-        if depth_fault and not fallback:
+        if not (modality := self._modality(wanted, bool(depth_fault))):
             raise MissingDepth(f"the task '{task.name}' needs depth, but {depth_fault}")
-        modality = fallback if depth_fault else task.checked_modality(wanted)
         min_score = question.min_score or task.least_score(modality)
         wishes = question.label, bool(question.modality), question.outlines
         query = Query(task, modality, seen, box, min_score, self._eye, *wishes)
@@ -97,6 +94,12 @@ class TaskRunner:
         if seen.checks_depth and (fault := self.kind.depth_fault(query, features, answer)):
             return self._run(seen.without_depth(fault), question)
         return replace(self.kind.finished(query, answer, is_boxed), depth_fault=depth_fault)
+
+    def _modality(self, wanted: str | None, lacks_depth: bool) -> str:
+        """From hallucinated depth where the camera's can't be trusted; empty if nothing will do."""
+        if lacks_depth:
+            return self.task.without_depth(wanted)
+        return self._trained.checked_modality(wanted)
 
     def needs(self, question: Question) -> Needs:
         task, kind, wanted = self.task, self.kind, question.modality or self._default_modality

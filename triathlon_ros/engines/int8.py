@@ -19,7 +19,7 @@ from triathlon_ros.tasks.task import Int8Scales
 MAX_WEIGHT = 64
 MAX_BIAS = 2**30
 TINY = 1e-20
-PART_WEIGHTS = 2**18  # So many are rounded at a time, which stay in the cache.
+ROUNDED_AT_ONCE = 2**18  # weights, which stay in the cache
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Rounding:
 
     def raised(self, layer: Layer) -> np.ndarray:
         """Its integer weights plus MAX_WEIGHT, as unsigned bytes."""
-        weights, count = np.empty(layer.base.shape, np.uint8), PART_WEIGHTS // len(layer.base[0])
+        weights, count = np.empty(layer.base.shape, np.uint8), ROUNDED_AT_ONCE // len(layer.base[0])
         for first in range(0, len(weights), count):
             rows = slice(first, first + count)
             steps = layer.unscaled(rows)

@@ -36,7 +36,7 @@ class Backbone:
     tensors: dict[str, np.ndarray]
 
 
-def load_backbone(path: str | Path | None = None, with_classifier: bool = False) -> Backbone:
+def load_backbone(path: str | Path | None = None) -> Backbone:
     """From `path`, else from $TRIATHLON_BACKBONE, else the default, which is fetched once."""
     file = Path(path or os.environ.get(PATH_VARIABLE) or _fetch_default()).expanduser()
     try:
@@ -50,8 +50,6 @@ def load_backbone(path: str | Path | None = None, with_classifier: bool = False)
         for name, shape in shapes.items():
             if name not in tensors or tensors[name].shape != shape:
                 raise BadInput(f'the backbone {file} is no ResNet-18: it lacks {name} {shape}')
-    if not with_classifier:
-        tensors = {name: each for name, each in tensors.items() if not name.startswith('fc.')}
     for tensor in tensors.values():
         tensor.flags.writeable = False
     sha256 = hashlib.sha256(data).hexdigest()

@@ -61,6 +61,10 @@ class Examples:
         own = [sample.part.repeat if sample.part else 1.0 for sample in self.samples]
         return np.array(own + [1.0] * self.negatives.count)
 
+    @cached_property
+    def _running_repeats(self) -> np.ndarray:
+        return np.cumsum(self.repeats[: len(self.samples)])
+
     @property
     def epoch_size(self) -> int:
         return math.ceil(self.repeats.sum())
@@ -136,7 +140,7 @@ class Examples:
             view = self._staged(View.of(self.samples[index], with_depth), rng)
         else:
             rng = default_rng([self.seed, epoch, index])
-            shown = np.cumsum(self.repeats[: len(self.samples)])
+            shown = self._running_repeats
             sample = self.samples[int(shown.searchsorted(rng.random() * shown[-1]))]
             view = self.negatives.view(View.of(sample, with_depth), self.backgrounds, rng)
         return self._framed(view, rng)

@@ -64,7 +64,7 @@ def rounded(task: Task, backbone: Backbone, photos: Path) -> Task:
 
 
 def main(photos: Path, out: Path) -> None:
-    backbone = load_backbone(with_classifier=True)
+    backbone = load_backbone()
     write_task(rounded(imagenet_task(backbone), backbone, photos), out)
 
 
