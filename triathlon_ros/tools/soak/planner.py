@@ -60,8 +60,9 @@ class Planner:
 
     def _ask(self, caller: Caller) -> None:
         draw, findings = self._random.random, self._findings
-        count, is_own = 3 if draw() < PERCEIVE_SHARE else 1, draw() < OWN_FRAME_SHARE
+        count = 3 if draw() < PERCEIVE_SHARE else 1
         questions = self._random.choices([*QUESTIONS], [*QUESTIONS.values()], k=count)
+        is_own = draw() < OWN_FRAME_SHARE and not any(each.views for each in questions)
         version, asked = self._swaps.loaded, time.time_ns()
         not_before = asked if draw() < NOT_BEFORE_SHARE and not is_own else 0
         fields = {'frame': self._frame} if is_own else {'not_before': time_from(not_before)}
