@@ -1,7 +1,8 @@
 # What the shipped `scene` learns from. scripts/train_shipped sets the variable.
 origin: >-
   NYU Depth V2 (Silberman et al., 2012); MiniPlaces (Zhou et al., 2017);
-  and the features of DINOv2 (Oquab et al., 2023).
+  and the features of DINOv2 (Oquab et al., 2023). It began as the task 'detect', and that as 'object',
+  which names more sources.
 terms: >-
   These are research data sets, as is the backbone's ImageNet. The copies used came without licence
   texts. Check each set's terms before commercial use.

@@ -15,7 +15,7 @@ from triathlon_ros.frames.observation import Observation
 from triathlon_ros.tasks import pyramid
 from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.kinds.base import Query
-from triathlon_ros.tasks.kinds.detection import TYPICAL_REACH
+from triathlon_ros.tasks.kinds.detection import TYPICAL_REACH, decode
 from triathlon_ros.tasks.task import Calibration
 from triathlon_ros.tasks.task_file import write_task
 
@@ -60,6 +60,20 @@ def test_boxes_come_back_in_the_image_s_pixels_and_only_a_label_s_own_suppress(b
         ('c', Box(0, 0, 50, 40)),
     ]
     assert found[0].score == pytest.approx(1 / (1 + math.exp(-2)))
+
+
+def test_a_box_that_overlaps_a_better_one_of_its_label_loses_score():
+    points, _ = pyramid.locations((96, 64))
+    outputs = np.full((len(points), 6), -9, np.float32)
+    outputs[:, 2:] = np.log(
+        8 / (8 * TYPICAL_REACH)
+    )  # Boxes of 16 pixels; neighbours overlap by 1/3.
+    for x, label, logit in [(20, 0, 3), (28, 0, 2), (28, 1, 1.5), (60, 0, 1.2), (68, 0, 0.5)]:
+        outputs[np.flatnonzero((points == (x, 28)).all(axis=1))[0], label] = logit
+    found = decode(outputs, (96, 64), Calibration(0.5, 0.5, overlap_penalty=9))
+    assert (found.boxes[:, 0].tolist(), found.labels.tolist()) == ([12, 20, 52, 20], [0, 1, 0, 0])
+    assert found.scores == pytest.approx(1 / (1 + np.exp(-2 * np.array([3, 1.5, 1.2, 1]))))
+    assert not decode(outputs - 20, (96, 64), Calibration(1, 0.5, overlap_penalty=9)).scores.size
 
 
 def test_a_box_task_answers_about_each_box_as_it_does_alone(toolbox):

@@ -71,7 +71,7 @@ def test_detection_on_part_of_the_test_split(toolbox, data):
     pytest.importorskip('pycocotools')
     samples = read_dataset(data / 'nyuv2', 'detect').test[::6]
     summary = Trial(toolbox, Question('detect')).assess(samples).summary()
-    assert summary['accuracy'] >= 24 and summary['precision'] >= 55
+    assert summary['accuracy'] >= 32 and summary['precision'] >= 70
 
 
 @pytest.mark.parametrize(

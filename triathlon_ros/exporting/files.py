@@ -55,6 +55,9 @@ def _facts(task: Task, modality: str) -> dict[str, Any]:
     for name in task.info.streams_of(modality):
         spec = info.inputs[name]
         inputs[name] = {key: getattr(spec, key) for key in ('size', 'encoding', 'crop', 'context')}
+    calibration = info.calibration[modality]
+    penalty = calibration.overlap_penalty / calibration.temperature
+    suppression = {'max_overlap': MAX_OVERLAP, 'overlap_penalty': penalty}
     return {
         'task': task.name,
         'kind': info.kind,
@@ -64,6 +67,6 @@ def _facts(task: Task, modality: str) -> dict[str, Any]:
         'inputs': inputs,
         'pixels': 'float32, batch x 3 x height x width, from 0 to 1; colour is RGB',
         'min_score': task.least_score(modality),
-        **({'max_overlap': MAX_OVERLAP} if KINDS[info.kind].detects else {}),
+        **(suppression if KINDS[info.kind].detects else {}),
         'int8_streams': int8_streams(task, modality),
     }

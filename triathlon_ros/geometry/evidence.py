@@ -103,4 +103,5 @@ def intersections(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
 def overlaps(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
     """`Box.overlap` of each with each."""
     shared = intersections(boxes, others)
-    return shared / (boxes[:, 2:].prod(axis=1)[:, None] + others[:, 2:].prod(axis=1) - shared)
+    joined = boxes[:, 2:].prod(axis=1)[:, None] + others[:, 2:].prod(axis=1) - shared
+    return shared / np.where(joined > 0, joined, 1)

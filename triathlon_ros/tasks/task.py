@@ -45,6 +45,8 @@ class Calibration:
     error_scale: Annotated[float, Meta(gt=0)] = 1.0  # from a pose's expected error to its bound
     max_distance: Annotated[float, Meta(gt=0)] | None = None  # from the nearest label's cluster
     offset: float = 0.0  # added to a detection's logit, after the temperature
+    # Times a box's squared overlap with a better one, off its logit, before the temperature.
+    overlap_penalty: Annotated[float, Meta(ge=0, le=100)] = 0.0
 
 
 @dataclass(frozen=True)

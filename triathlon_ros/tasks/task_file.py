@@ -48,7 +48,8 @@ def write_task(task: Task, path: Path) -> None:
     tensors = {name: np.ascontiguousarray(tensor) for name, tensor in task.tensors().items()}
     info = msgspec.json.encode(task.info)
     _assemble(task.name, info, tensors)  # Never write what could not be read.
-    is_new = task.surfaces or task.examples or task.info.on_supports
+    has_penalty = any(each.overlap_penalty for each in task.info.calibration.values())
+    is_new = task.surfaces or task.examples or task.info.on_supports or has_penalty
     lacks_a_stream = 'hallucinated' in task.heads and 'hallucination' not in task.streams
     is_mixed = task.info.real_sizes or lacks_a_stream
     version = FORMAT_VERSION if is_new or is_mixed else WITHOUT_SURFACES

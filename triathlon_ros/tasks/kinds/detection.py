@@ -12,6 +12,7 @@ from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.frames.observation import Observation
 from triathlon_ros.frames.picture_check import BLANK, COVERED
+from triathlon_ros.geometry.evidence import overlaps
 from triathlon_ros.geometry.layout import layout_of
 from triathlon_ros.tasks import pyramid
 from triathlon_ros.tasks.answer import Answer, Detection
@@ -54,12 +55,27 @@ def decode(outputs: np.ndarray, size: tuple[int, int], calibration: Calibration)
     boxes, scores = np.hstack([first, last - first]), scores[places, labels]
     kept = cv2.dnn.NMSBoxesBatched(boxes.tolist(), scores.tolist(), labels.tolist(), 0, MAX_OVERLAP)
     chosen = np.array(kept, int)[:MAX_DETECTIONS]
-    return Found(labels[chosen], scores[chosen], boxes[chosen])
+    found = Found(labels[chosen], scores[chosen], boxes[chosen])
+    if not calibration.overlap_penalty:
+        return found
+    return _penalized(found, outputs[places[chosen], found.labels], calibration)
+
+
+def _penalized(found: Found, logits: np.ndarray, calibration: Calibration) -> Found:
+    """A box that overlaps a better one of its label is often a second box on the same thing."""
+    is_rival = np.triu(found.labels[:, None] == found.labels, 1)
+    overlap = overlaps(found.boxes, found.boxes).max(axis=0, initial=0, where=is_rival)
+    scores = _calibrated(logits - calibration.overlap_penalty * overlap**2, calibration)
+    kept = np.argsort(-scores, kind='stable')[: np.count_nonzero(scores >= calibration.min_score)]
+    return Found(found.labels[kept], scores[kept], found.boxes[kept])
 
 
 def _scores(outputs: np.ndarray, calibration: Calibration) -> np.ndarray:
-    logits = outputs[:, :-EDGES] / calibration.temperature + calibration.offset
-    return (1 + np.tanh(logits / 2)) / 2
+    return _calibrated(outputs[:, :-EDGES], calibration)
+
+
+def _calibrated(logits: np.ndarray, calibration: Calibration) -> np.ndarray:
+    return (1 + np.tanh((logits / calibration.temperature + calibration.offset) / 2)) / 2
 
 
 def line_up(specs: Iterable[InputSpec]) -> bool:
@@ -114,6 +130,8 @@ class ObjectDetection(Kind):
         is_empty = answer.recognized and not answer.detections
         if not (is_empty and query.modality == 'rgbd' and features.keys() <= task.heads.keys()):
             return ''
+        if super().view_fault(query.seen, query.box, task.info.inputs['rgb']):
+            return ''  # What colour alone makes of a bare wall says nothing against depth.
         color, depth = (
             _scores(task.heads[name](features[name]), task.info.calibration[name]).ravel()
             for name in ('rgb', 'depth')

@@ -28,6 +28,8 @@ FIRST_SCORE = 0.01
 BOX_WEIGHT = 2.0
 LABEL_WEIGHT = 0.5
 UNCALIBRATED = Calibration(min_score=0.03)
+# The penalty also hits things that do overlap, so it must earn its place, in points of mAP.
+OVERLAP_PENALTY, LEAST_GAIN = 4.0, 0.3
 
 
 class DetectionObjective(Objective):
@@ -79,16 +81,20 @@ class DetectionObjective(Objective):
         return float(self.loss(outputs, truth))
 
     def calibrate(self, outputs: Tensor, truth: Truth) -> Calibration:
-        matches = self._matches(outputs, truth)
+        plain, penalized = (self._matches(outputs, truth, each) for each in (0, OVERLAP_PENALTY))
+        gains = penalized.mean_precision >= plain.mean_precision + LEAST_GAIN
+        matches, penalty = (penalized, OVERLAP_PENALTY) if gains else (plain, 0.0)
         # Where every box is right, the best fit would be flat, and call the background right too.
         anchors = [FIRST_SCORE] * len(outputs) + [1 - FIRST_SCORE]
         is_right = np.append(matches.is_right, np.greater(anchors, 0.5))
         fitted = calibrate_detections(np.append(matches.scores, anchors), is_right)
-        return replace(fitted, min_score=max(fitted.min_score, self.recipe.min_score))
+        least = max(fitted.min_score, self.recipe.min_score)
+        return replace(fitted, min_score=least, overlap_penalty=penalty)
 
-    def _matches(self, outputs: Tensor, truth: Truth) -> Matches:
+    def _matches(self, outputs: Tensor, truth: Truth, overlap_penalty: float = 0) -> Matches:
         width, height = truth['size'][0].tolist()
-        found = [decode(each, (width, height), UNCALIBRATED) for each in outputs.cpu().numpy()]
+        calibration = replace(UNCALIBRATED, overlap_penalty=overlap_penalty)
+        found = [decode(each, (width, height), calibration) for each in outputs.cpu().numpy()]
         wanted = []
         for rows in truth['things'].cpu().numpy():
             rows = rows[rows[:, 4] != BACKGROUND]
