@@ -91,8 +91,8 @@ class TaskRunner:
         if not np.isfinite(outputs).all():
             raise TriathlonError(f"the task '{task.name}' gave outputs that are not finite")
         answer = self.kind.read_out(query, outputs, refusal or self._unfamiliar(features, modality))
-        if seen.checks_depth and (fault := self.kind.depth_fault(query, features, answer)):
-            return self._run(seen.without_depth(fault), question)
+        if seen.checks_depth and (dispute := self.kind.dispute(query, features, answer)):
+            answer = self.kind.read_out(query, outputs, dispute)
         return replace(self.kind.finished(query, answer, is_boxed), depth_fault=depth_fault)
 
     def _modality(self, wanted: str | None, lacks_depth: bool) -> str:

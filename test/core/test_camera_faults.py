@@ -283,7 +283,8 @@ def test_depth_that_vetoes_every_box_is_not_an_empty_room(shipped, rooms):
     for room in furnished:
         assert shipped.detect_objects(room).modality == 'rgbd'
         answer = shipped.detect_objects(replace(room, depth=np.full_like(room.depth, 2)))
-        assert answer.detections and 'depth shows nothing' in answer.depth_fault
+        assert not (answer.recognized or answer.detections)
+        assert 'depth shows nothing' in answer.refusal
     assert furnished
 
 

@@ -84,6 +84,13 @@ def test_tabletop_on_part_of_the_test_split(toolbox, data, folder, step, precisi
     assert summary['recall'] >= 85 and summary['precision'] >= precision
 
 
+def test_a_mistake_of_colour_alone_never_overrules_a_table_s_depth(toolbox, data):
+    frames = [each.source.load() for each in read_dataset(data / 'tabletop', 'detect').train[::2]]
+    answers = [toolbox.detect_objects(frame) for frame in frames]
+    assert {answer.modality for answer in answers} == {'rgbd'}
+    assert {each.label for answer in answers for each in answer.detections} <= {'monitor', 'table'}
+
+
 @pytest.mark.parametrize('level', [90, 200])
 def test_a_bare_wall_holds_nothing(toolbox, level):
     wall = Frame(np.full((480, 640, 3), level, np.uint8), np.full((480, 640), 2.0))

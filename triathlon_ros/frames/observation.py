@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -61,12 +60,6 @@ class Observation:
         if (spec, box) not in self._crops:
             self._crops[spec, box] = spec.prepare(self.frame, box, self.turns)
         return self._crops[spec, box]
-
-    def without_depth(self, cause: str) -> Observation:
-        """For one answer that has found depth at fault. Colour's crops and passes are shared."""
-        other = copy.copy(self)
-        other.frame = replace(self.frame, depth=None, no_depth=cause)
-        return other
 
     @property
     def picture(self) -> Picture:

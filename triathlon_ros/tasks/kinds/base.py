@@ -83,8 +83,8 @@ class Kind(ABC):
         cover = '' if self.takes_box else seen.picture.fault or seen.picture.cover
         return cover or seen.picture.box_fault(box, spec, seen.crop(spec, box), seen.turns)
 
-    def depth_fault(self, query: Query, features: Mapping[str, np.ndarray], answer: Answer) -> str:
-        """What the streams' own features say against the depth that an answer was made from."""
+    def dispute(self, query: Query, features: Mapping[str, np.ndarray], answer: Answer) -> str:
+        """What the streams, each alone, say against the answer that they gave together."""
         return ''
 
     def check(self, info: TaskInfo, streams: Mapping[str, Tensors]) -> None:

@@ -124,8 +124,8 @@ class ObjectDetection(Kind):
         is_wall = sees_depth and seen.picture.is_lit and not seen.picture.is_mostly_black
         return '' if is_wall else fault
 
-    def depth_fault(self, query: Query, features: Mapping[str, np.ndarray], answer: Answer) -> str:
-        """Depth of the wrong scale or shape vetoes every box, which looks like an empty room."""
+    def dispute(self, query: Query, features: Mapping[str, np.ndarray], answer: Answer) -> str:
+        """Wrong depth vetoes every box. But so does true depth, where colour is mistaken."""
         task = query.task
         is_empty = answer.recognized and not answer.detections
         if not (is_empty and query.modality == 'rgbd' and features.keys() <= task.heads.keys()):
@@ -140,7 +140,8 @@ class ObjectDetection(Kind):
         if color.max() < SURE_BY_COLOR or depth[best].sum() > MIN_SUPPORT * color[best].sum():
             return ''
         return (
-            'depth shows nothing of what the picture plainly does; its scale or shape may be wrong'
+            'the picture seems to show a thing, and depth shows nothing of it; '
+            'if that is so wherever the camera looks, check the scale of its depth'
         )
 
     def check(self, info: TaskInfo, streams: Mapping[str, Tensors]) -> None:
