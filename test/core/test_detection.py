@@ -17,7 +17,7 @@ from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.kinds.base import Query
 from triathlon_ros.tasks.kinds.detection import TYPICAL_REACH, decode
 from triathlon_ros.tasks.task import Calibration
-from triathlon_ros.tasks.task_file import write_task
+from triathlon_ros.tasks.task_file import read_task, write_task
 
 FRAME = make_frame()
 
@@ -74,6 +74,14 @@ def test_a_box_that_overlaps_a_better_one_of_its_label_loses_score():
     assert (found.boxes[:, 0].tolist(), found.labels.tolist()) == ([12, 20, 52, 20], [0, 1, 0, 0])
     assert found.scores == pytest.approx(1 / (1 + np.exp(-2 * np.array([3, 1.5, 1.2, 1]))))
     assert not decode(outputs - 20, (96, 64), Calibration(1, 0.5, overlap_penalty=9)).scores.size
+
+
+@pytest.mark.parametrize(('penalty', 'version'), [(0, 3), (4, 4)])
+def test_a_penalty_needs_the_newest_format(backbone, tmp_path, penalty, version):
+    task, path = make_detector(backbone), tmp_path / 'finder.safetensors'
+    task.info.calibration['rgbd'] = Calibration(overlap_penalty=penalty)
+    write_task(task, path)
+    assert read_task(path).format_version == version
 
 
 def test_a_box_task_answers_about_each_box_as_it_does_alone(toolbox):

@@ -16,6 +16,7 @@ from triathlon_ros import Box, Toolbox
 from triathlon_ros.exporting.files import export
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.frames.rotations import angle_between, from_quaternion, from_two_columns
+from triathlon_ros.geometry.evidence import overlaps
 from triathlon_ros.tasks.catalog import find_task
 from triathlon_ros.tasks.clusters import Clusters
 from triathlon_ros.tasks.task import Calibration, Head
@@ -81,6 +82,7 @@ def test_scores_are_ours_and_an_unfamiliar_picture_has_none(run, backbone, tmp_p
 def test_boxes_are_ours(run, backbone, tmp_path):
     size, frame = (104, 72), make_frame(size=(104, 72))  # Its maps have odd sides.
     task = make_detector(backbone, 'rgb', size)
+    task.info.calibration['rgb'] = replace(task.info.calibration['rgb'], overlap_penalty=2)
     export(task, backbone, tmp_path)
     outputs = run(tmp_path / 'detect.rgb.onnx', pictures(tmp_path / 'detect.rgb.json', [frame] * 2))
 
@@ -91,9 +93,13 @@ def test_boxes_are_ours(run, backbone, tmp_path):
     kept = cv2.dnn.NMSBoxesBatched(
         boxes.tolist(), found.tolist(), labels.tolist(), 0, facts['max_overlap']
     )
+    rivals = overlaps(boxes[kept], boxes[kept]) * np.triu(labels[kept, None] == labels[kept], 1)
+    odds = found[kept] * np.exp(-facts['overlap_penalty'] * rivals.max(axis=0) ** 2)
+    final = odds / (odds + 1 - found[kept])
+    final = final[final >= facts['min_score']]
     ours = serving(task).detect_objects(frame).detections
-    assert len(ours) == len(kept) > 0
-    assert sorted(found[kept]) == pytest.approx(sorted(each.score for each in ours), abs=1e-3)
+    assert len(kept) > len(ours) > 0
+    assert sorted(final) == pytest.approx(sorted(each.score for each in ours), abs=1e-3)
     for each in ours:
         assert np.abs(boxes[kept] - list(vars(each.box).values())).max(axis=1).min() < 1.5
 

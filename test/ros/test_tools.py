@@ -23,6 +23,7 @@ from triathlon_ros.ros.node.robot_frames import has_tf2
 from triathlon_ros.tools.demo.shots import labelled_shots
 from triathlon_ros.tools.demo.table import MOUNT
 from triathlon_ros.tools.harness.player import Player
+from triathlon_ros.tools.soak.__main__ import WORK
 
 FRAME = make_frame()
 EXAMPLES = Path(__file__).resolve().parents[2] / 'examples'
@@ -146,5 +147,4 @@ def test_a_short_soak_finds_no_fault():
     report = json.loads(run('tools.soak', '--minutes', 0.3).stdout)
     assert not any(report['faults'].values())
     outages = {'camera freezes', 'losses of depth', 'camera restarts'}
-    work = {'replies: OK', 'task swaps', 'views taught', 'poses of the boat'}
-    assert report.keys() >= outages | work
+    assert report.keys() >= {*outages, *WORK, 'task swaps'}

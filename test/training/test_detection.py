@@ -127,6 +127,18 @@ def test_where_every_box_is_right_the_background_still_scores_low(tmp_path):
     outputs = torch.cat([logits, (truth['reach'] / TYPICAL_REACH).log()], dim=2)
     objective = DetectionObjective(labels, recipe, {})
     calibration = objective.calibrate(outputs, truth)
-    assert objective.accuracy(outputs, truth) == 100
+    assert objective.accuracy(outputs, truth) == 100 and not calibration.overlap_penalty
     scores = decode(outputs[0].numpy(), (96, 64), calibration).scores
     assert len(scores) == 2 and scores.min() > 0.85
+
+
+def test_second_boxes_on_one_thing_earn_the_overlap_penalty():
+    points, _ = pyramid.locations((96, 64))
+    outputs = torch.full((1, len(points), 5), -9.0)
+    outputs[..., 1:] = -np.log(TYPICAL_REACH)  # Boxes of 16 pixels; neighbours overlap by a third.
+    for x, logit in [(20, 2.0), (28, 1.2), (60, 1.0)]:
+        outputs[0, np.flatnonzero((points == (x, 28)).all(axis=1))[0], 0] = logit
+    things = torch.tensor([[[12.0, 20, 28, 36, 0, 0], [52, 20, 68, 36, 0, 0]]])
+    objective = DetectionObjective(['disc'], load_recipe('default', 'detect', 'rgb', 'bat'), {})
+    truth = {'things': things, 'size': torch.tensor([[96, 64]])}
+    assert objective.calibrate(outputs, truth).overlap_penalty > 0

@@ -84,14 +84,14 @@ def soak(seconds: float) -> dict[str, Any]:
                 stop.set()
         findings.check('tracebacks', 'Traceback' in server.log, server.log)
         findings.check('an unclean exit', server.process.returncode != 0, server.log[-2000:])
-        for job in jobs:
-            job.result()
+        for error in (job.exception() for job in jobs):
+            findings.check('a client gave up', error is not None, repr(error))
 
         with NodeProcess(f'{NAMESPACE}_again', None, tasks=[BOAT], teach_folder=taught) as again:
             again.wait_for()
             tutor.check_list(stack.enter_context(Caller(node, f'{again.namespace}/triathlon')))
 
-    medians = [statistics.median(part) for part in memory[1:]]
+    medians = [statistics.median(part) for part in memory[1:] or memory]
     return {
         'minutes': round(seconds / 60, 2),
         **dict(sorted((camera.counts + findings.counts).items())),
