@@ -91,6 +91,12 @@ def test_a_mistake_of_colour_alone_never_overrules_a_table_s_depth(toolbox, data
     assert {each.label for answer in answers for each in answer.detections} <= {'monitor', 'table'}
 
 
+def test_a_crowded_desk_is_no_room(toolbox, data):
+    samples = read_dataset(data / 'linemod_rgbd', 'detect').test
+    answers = [toolbox.classify_scene(each.source.load(False)) for each in samples]
+    assert answers and not any(answer.recognized for answer in answers)
+
+
 @pytest.mark.parametrize('level', [90, 200])
 def test_a_bare_wall_holds_nothing(toolbox, level):
     wall = Frame(np.full((480, 640, 3), level, np.uint8), np.full((480, 640), 2.0))
