@@ -53,8 +53,8 @@ def features_of(edits, engine):
 
 def test_the_folded_backbone_is_torchvision_s_resnet(backbone):
     resnet = pytest.importorskip('torchvision').models.resnet18().eval()
-    resnet.fc = torch.nn.Identity()
     resnet.load_state_dict({name: torch.tensor(array) for name, array in backbone.tensors.items()})
+    resnet.fc = torch.nn.Identity()
     features = features_of({}, OnnxEngine(backbone))
     np.testing.assert_allclose(features, resnet(IMAGES[:1])[0].detach(), atol=1e-4)
 
