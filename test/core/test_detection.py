@@ -65,9 +65,7 @@ def test_boxes_come_back_in_the_image_s_pixels_and_only_a_label_s_own_suppress(b
 def test_a_box_that_overlaps_a_better_one_of_its_label_loses_score():
     points, _ = pyramid.locations((96, 64))
     outputs = np.full((len(points), 6), -9, np.float32)
-    outputs[:, 2:] = np.log(
-        8 / (8 * TYPICAL_REACH)
-    )  # Boxes of 16 pixels; neighbours overlap by 1/3.
+    outputs[:, 2:] = -np.log(TYPICAL_REACH)  # Boxes of 16 pixels; neighbours overlap by a third.
     for x, label, logit in [(20, 0, 3), (28, 0, 2), (28, 1, 1.5), (60, 0, 1.2), (68, 0, 0.5)]:
         outputs[np.flatnonzero((points == (x, 28)).all(axis=1))[0], label] = logit
     found = decode(outputs, (96, 64), Calibration(0.5, 0.5, overlap_penalty=9))

@@ -130,8 +130,6 @@ class ObjectDetection(Kind):
         is_empty = answer.recognized and not answer.detections
         if not (is_empty and query.modality == 'rgbd' and features.keys() <= task.heads.keys()):
             return ''
-        if super().view_fault(query.seen, query.box, task.info.inputs['rgb']):
-            return ''  # What colour alone makes of a bare wall says nothing against depth.
         color, depth = (
             _scores(task.heads[name](features[name]), task.info.calibration[name]).ravel()
             for name in ('rgb', 'depth')
@@ -139,6 +137,8 @@ class ObjectDetection(Kind):
         best = np.argpartition(-color, PLACES_COMPARED)[:PLACES_COMPARED]
         if color.max() < SURE_BY_COLOR or depth[best].sum() > MIN_SUPPORT * color[best].sum():
             return ''
+        if super().view_fault(query.seen, query.box, task.info.inputs['rgb']):
+            return ''  # What colour alone makes of a bare wall says nothing against depth.
         return (
             'the picture seems to show a thing, and depth shows nothing of it; '
             'if that is so wherever the camera looks, check the scale of its depth'
