@@ -17,6 +17,7 @@ from triathlon_ros.errors import BadInput, TriathlonError
 from triathlon_ros.evaluation.assessment import Trial
 from triathlon_ros.evaluation.labels import graded, summarize
 from triathlon_ros.evaluation.metrics import percent
+from triathlon_ros.memory import keep_freed_memory
 from triathlon_ros.methods import method_class
 from triathlon_ros.tasks.backbone import Backbone, load_backbone
 from triathlon_ros.tasks.question import Question
@@ -63,6 +64,7 @@ class Executor:
                 board.add_scalar('mask_bits_flipped', report.flipped, report.epoch)
             board.flush()
 
+        keep_freed_memory()
         migrate_checkpoint(run.folder.task_file, run.job.fingerprint(backbone.id.sha256))
         with SummaryWriter(str(run.folder.path / 'tensorboard')) as board:
             train(
