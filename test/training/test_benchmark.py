@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -10,6 +11,7 @@ from support.bags import FIXTURES
 from support.datasets import write_bop, write_index
 from triathlon_ros.benchmark import execution
 from triathlon_ros.benchmark.accuracies import Accuracy
+from triathlon_ros.benchmark.run_folder import begun_runs
 from triathlon_ros.benchmark.scene_splits import resplit
 from triathlon_ros.benchmark.scores import score_table
 from triathlon_ros.datasets import read_dataset
@@ -89,6 +91,31 @@ def test_runs_that_are_not_comparable_never_share_a_folder(cli, grid, recipe):
         file.write_text(text.replace(old, new, 1))
         assert cause in cli(*grid, '--methods', 'lora')[2]
         file.write_text(text)
+
+
+def test_a_folder_begun_with_quick_s_former_rates_goes_on_with_them(cli, grid, recipe, tmp_path):
+    def rates(out):
+        runs = begun_runs(out).values()
+        return [run.training['recipe']['head']['rate'] for run in runs]
+
+    recipe.write_text('extends: quick\nsettings: {head: {rate: 2.0e-3}}')  # As in 0.4.0.
+    assert cli(*grid, '--methods', 'frozen')[0] == 0
+    quick = *grid, '--recipe', 'quick', '--methods', 'frozen', '--seeds', 1
+    code, _, log = cli(*quick)
+    assert code == 0 and 'former rates' in log and rates(grid[6]) == [2e-3, 2e-3]
+    code, _, log = cli(*quick, '--out', tmp_path / 'new')
+    assert code == 0 and 'former rates' not in log and rates(tmp_path / 'new') != [2e-3]
+
+
+def test_quick_has_the_rates_that_validated_best():
+    trials = table(Path(__file__).parents[2] / 'results/quick/rates.csv')
+    for task, method in {(row['task'], row['method']) for row in trials}:
+        own = [row for row in trials if (row['task'], row['method']) == (task, method)]
+        accuracies = {float(row['rate']): float(row['validation_accuracy']) for row in own}
+        recipe = load_recipe('quick', task, 'rgb', method)
+        rate = (recipe.head if method == 'frozen' else recipe.adapter).rate
+        assert accuracies[rate] == max(accuracies.values())
+        assert min(accuracies) < rate < max(accuracies)
 
 
 def test_a_method_that_cannot_be_saved_fails_alone(cli, grid, tmp_path, monkeypatch):

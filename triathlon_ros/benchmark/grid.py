@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import platform
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from triathlon_ros.datasets.sample import Dataset, check_samples
 from triathlon_ros.errors import BadData, BadInput
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.training.job import Job
-from triathlon_ros.training.recipe import Recipe, load_recipe
+from triathlon_ros.training.recipe import Recipe, former_recipe, load_recipe
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,14 @@ class Grid:
             for task, dataset in self.datasets.items()
             if not all(sample.source.has_depth for sample in dataset.train + dataset.test)
         ]
+
+    def as_begun(self) -> Grid:
+        """With the former recipe of this name, if that is what the folder's runs have."""
+        begun, file = begun_runs(self.out).values(), former_recipe(self.recipe)
+        if not file or all(map(self._has_recipe_of, begun)):
+            return self
+        former = replace(self, recipe=file)
+        return former if all(map(former._has_recipe_of, begun)) else self
 
     def pending(self, backbone: Backbone) -> list[Run]:
         """The unfinished runs, with their data checked."""
@@ -108,12 +116,15 @@ class Grid:
         share = recipe.validation_share if self.validates else 0.0
         return msgspec.structs.replace(recipe, keep_best=False, validation_share=share)
 
+    def _has_recipe_of(self, other: RunConfig) -> bool:
+        recipe = self._recipe(other.task, other.setting, other.method)
+        return recipe == msgspec.convert(other.training['recipe'], Recipe)
+
     def _refuse_mixing(self, backbone: Backbone, digests: dict[str, str]) -> None:
         """One folder makes one table, so its runs must be comparable."""
         for name, other in begun_runs(self.out).items():
-            recipe = self._recipe(other.task, other.setting, other.method)
             differences = {
-                'another recipe': recipe != msgspec.convert(other.training['recipe'], Recipe),
+                'another recipe': not self._has_recipe_of(other),
                 'other data': digests.get(other.task, other.data_sha256) != other.data_sha256,
                 'another backbone': backbone.id.sha256 != other.backbone_sha256,
             }

@@ -22,6 +22,10 @@ NOTHING_HELD_OUT = (
     "nothing is held out: each epoch's 'validation' is of training pictures, "
     'and the task files are too sure of themselves for a robot'
 )
+FORMER_RATES = (
+    '{out} was begun with the former rates of {recipe}, and goes on with them; '
+    "for today's, choose another --out"
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -90,6 +94,9 @@ def _finish_runs(args: argparse.Namespace, out: Path) -> list[str]:
             print(f'{task}: {note}', file=sys.stderr)
     selection = args.methods, args.settings, args.seeds, args.trials
     grid = Grid(out, args.recipe, datasets, *selection, not args.no_validation, args.scene_split)
+    grid = grid.as_begun()
+    if grid.recipe != args.recipe:
+        print(FORMER_RATES.format(out=out, recipe=args.recipe), file=sys.stderr)
     if args.no_validation:
         print(NOTHING_HELD_OUT, file=sys.stderr)
     if set(args.settings) != {'rgb'}:

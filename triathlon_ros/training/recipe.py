@@ -132,6 +132,12 @@ def recipe_names() -> list[str]:
     return sorted(path.stem for path in RECIPE_FOLDER.glob('*.yaml'))
 
 
+def former_recipe(name: str) -> str | None:
+    """The file that a built-in recipe was, if a release has retuned it."""
+    files = (RECIPE_FOLDER / 'former').glob('*.yaml')
+    return next((str(file) for file in files if file.stem == name.lower()), None)
+
+
 def load_recipe(name: str, kind: str, modality: str, method: str, data: str = 'labelled') -> Recipe:
     """A built-in recipe or a file, with the overrides that apply to this run."""
     try:

@@ -1,4 +1,4 @@
-# The benchmark at a size that a CPU can train: smaller pictures, fewer epochs, higher rates.
+# The benchmark at a size that a CPU can train: smaller pictures, fewer epochs, other rates.
 settings:
   batch_size: 32
   head: {algorithm: adam, rate: 2.0e-3}
@@ -25,8 +25,21 @@ overrides:
       epochs: 4
       batch_size: 64
 
-  - when: {method: finetune}
-    set: {adapter: {rate: 2.0e-4}}
-  # These start far from having any effect: Piggyback's scores at 0.01, the others near zero.
-  - when: {method: [piggyback, lora, series, parallel]}
-    set: {adapter: {rate: 1.0e-3}}
+  # The rates that validated best, with seed 0 in rgb. docs/benchmark.md says how they were tried.
+  - {when: {method: frozen, kind: [object, scene]}, set: {head: {rate: 3.0e-3}}}
+  - {when: {method: frozen, kind: pose}, set: {head: {rate: 1.0e-2}}}
+  - {when: {method: finetune, kind: object}, set: {adapter: {rate: 3.0e-4}}}
+  - {when: {method: finetune, kind: pose}, set: {adapter: {rate: 1.0e-3}}}
+  - {when: {method: finetune, kind: scene}, set: {adapter: {rate: 3.0e-5}}}
+  - {when: {method: piggyback}, set: {adapter: {rate: 1.0e-3}}}
+  - {when: {method: bat, kind: [object, pose]}, set: {adapter: {rate: 1.0e-3}}}
+  - {when: {method: bat, kind: scene}, set: {adapter: {rate: 3.0e-6}}}
+  - {when: {method: bat_simple, kind: object}, set: {adapter: {rate: 1.0e-3}}}
+  - {when: {method: bat_simple, kind: pose}, set: {adapter: {rate: 3.0e-3}}}
+  - {when: {method: bat_simple, kind: scene}, set: {adapter: {rate: 3.0e-5}}}
+  - {when: {method: series}, set: {adapter: {rate: 3.0e-4}}}
+  - {when: {method: parallel, kind: object}, set: {adapter: {rate: 1.0e-3}}}
+  - {when: {method: parallel, kind: pose}, set: {adapter: {rate: 3.0e-3}}}
+  - {when: {method: parallel, kind: scene}, set: {adapter: {rate: 1.0e-4}}}
+  - {when: {method: lora, kind: [object, pose]}, set: {adapter: {rate: 3.0e-3}}}
+  - {when: {method: lora, kind: scene}, set: {adapter: {rate: 1.0e-3}}}
