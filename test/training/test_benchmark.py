@@ -1,7 +1,9 @@
 import csv
 import json
 import shutil
+from collections import defaultdict
 from pathlib import Path
+from statistics import mean
 
 import msgspec
 import pytest
@@ -108,14 +110,16 @@ def test_a_folder_begun_with_quick_s_former_rates_goes_on_with_them(cli, grid, r
 
 
 def test_quick_has_the_rates_that_validated_best():
-    trials = table(Path(__file__).parents[2] / 'results/quick/rates.csv')
-    for task, method in {(row['task'], row['method']) for row in trials}:
-        own = [row for row in trials if (row['task'], row['method']) == (task, method)]
-        accuracies = {float(row['rate']): float(row['validation_accuracy']) for row in own}
+    tried = defaultdict(lambda: defaultdict(list))
+    for row in table(Path(__file__).parents[2] / 'results/quick/rates.csv'):
+        by_rate = tried[row['task'], row['method']]
+        by_rate[float(row['rate'])].append(float(row['validation_accuracy']))
+    assert len(tried) == 24
+    for (task, method), by_rate in tried.items():
         recipe = load_recipe('quick', task, 'rgb', method)
         rate = (recipe.head if method == 'frozen' else recipe.adapter).rate
-        assert accuracies[rate] == max(accuracies.values())
-        assert min(accuracies) < rate < max(accuracies)
+        assert mean(by_rate[rate]) == max(map(mean, by_rate.values()))
+        assert min(by_rate) < rate < max(by_rate)
 
 
 def test_a_method_that_cannot_be_saved_fails_alone(cli, grid, tmp_path, monkeypatch):
@@ -199,3 +203,11 @@ def test_a_score_over_a_lead_within_the_noise_is_left_out():
 
     assert linear(2).linear == 500
     assert linear(3).linear is None and 'within the noise' in linear(3).note
+
+
+def test_a_score_over_an_error_within_the_noise_is_left_out():
+    def scores(noise):
+        return score_table([Accuracy('finetune', 'rgb', 'pose', 97, 1, noise)])[0]
+
+    assert scores(2).decathlon == 250
+    assert scores(3).revised_decathlon is None and 'error on pose is within' in scores(3).note

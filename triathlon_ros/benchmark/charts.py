@@ -21,14 +21,14 @@ def accuracy_against_size(results: Sequence[Result]) -> str:
     figure = Figure((6.4, 3.8), layout='constrained')
     axes = figure.subplots(subplot_kw={'xscale': 'log', 'title': results[0].task})
     for result in results:
-        row = result.row()
-        spread = [[max(row['accuracy'] - row['low'], 0)], [max(row['high'] - row['accuracy'], 0)]]
+        accuracy, noise = result.accuracy.accuracy, result.noise
+        bar = [[min(noise, accuracy)], [min(noise, 100 - accuracy)]]
         style: dict[str, Any] = {
             'marker': MARKERS[result.setting],
             'color': _color(result),
             'alpha': 0.8,
         }
-        axes.errorbar(row['bytes'] / 1e6, row['accuracy'], spread, label=_name(result), **style)
+        axes.errorbar(result.runs[0].bytes / 1e6, accuracy, bar, label=_name(result), **style)
     sizes = [result.runs[0].bytes / 1e6 for result in results]
     axes.set(xlim=(min(sizes) / 4, max(sizes) * 4), xlabel='task file (MB)', ylabel='accuracy (%)')
     axes.grid(alpha=0.3)

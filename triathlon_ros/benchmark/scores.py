@@ -94,6 +94,8 @@ def _obstacles(tasks: list[str], ceiling: Baseline, floor: Baseline) -> tuple[li
             continue
         if ceiling[task].accuracy == 100:
             decathlon.append(f'{CEILING} makes no error on {task}')
+        elif 100 - ceiling[task].accuracy <= ceiling[task].noise:
+            decathlon.append(f"{CEILING}'s error on {task} is within the noise")
         if task not in floor:
             linear.append(f'no {FLOOR} result for {task}')
         elif ceiling[task].accuracy <= floor[task].accuracy:

@@ -25,7 +25,7 @@ overrides:
       epochs: 4
       batch_size: 64
 
-  # The rates that validated best, with seed 0 in rgb. docs/benchmark.md says how they were tried.
+  # The rates that validated best in rgb. docs/benchmark.md says how they were tried.
   - {when: {method: frozen, kind: [object, scene]}, set: {head: {rate: 3.0e-3}}}
   - {when: {method: frozen, kind: pose}, set: {head: {rate: 1.0e-2}}}
   - {when: {method: finetune, kind: object}, set: {adapter: {rate: 3.0e-4}}}
@@ -34,8 +34,7 @@ overrides:
   - {when: {method: piggyback}, set: {adapter: {rate: 1.0e-3}}}
   - {when: {method: bat, kind: [object, pose]}, set: {adapter: {rate: 1.0e-3}}}
   - {when: {method: bat, kind: scene}, set: {adapter: {rate: 3.0e-6}}}
-  - {when: {method: bat_simple, kind: object}, set: {adapter: {rate: 1.0e-3}}}
-  - {when: {method: bat_simple, kind: pose}, set: {adapter: {rate: 3.0e-3}}}
+  - {when: {method: bat_simple, kind: [object, pose]}, set: {adapter: {rate: 1.0e-3}}}
   - {when: {method: bat_simple, kind: scene}, set: {adapter: {rate: 3.0e-5}}}
   - {when: {method: series}, set: {adapter: {rate: 3.0e-4}}}
   - {when: {method: parallel, kind: object}, set: {adapter: {rate: 1.0e-3}}}
