@@ -8,6 +8,7 @@ from statistics import mean
 import msgspec
 import pytest
 import torch
+import yaml
 
 from support.bags import FIXTURES
 from support.datasets import write_bop, write_index
@@ -95,18 +96,40 @@ def test_runs_that_are_not_comparable_never_share_a_folder(cli, grid, recipe):
         file.write_text(text)
 
 
-def test_a_folder_begun_with_quick_s_former_rates_goes_on_with_them(cli, grid, recipe, tmp_path):
-    def rates(out):
-        runs = begun_runs(out).values()
-        return [run.training['recipe']['head']['rate'] for run in runs]
+@pytest.mark.parametrize(
+    'name, method, in_0_4_0',
+    [
+        ('quick', 'frozen', {'head': {'rate': 2e-3}}),
+        ('thesis', 'series', {'adapter': {'rate': 5e-3}}),
+        ('default', 'frozen', {'ruined': 0, 'patterns': 0, 'imagined': 0}),
+    ],
+)
+def test_a_folder_of_0_4_0_goes_on_with_the_recipe_that_it_extended(
+    cli, grid, recipe, tmp_path, name, method, in_0_4_0
+):
+    def run(changes, *words):
+        recipe.write_text(json.dumps({'extends': name, 'settings': tiny | changes}))
+        code, _, log = cli(*grid, '--methods', method, *words)
+        assert code == 0
+        return log
 
+    tiny = yaml.safe_load(recipe.read_text())['settings']
+    run(in_0_4_0)
+    assert 'recipes of 0.4.0' in run({}, '--seeds', 1)
+    assert 'recipes of 0.4.0' not in run({}, '--out', tmp_path / 'new')
+    begun, resumed, new = (
+        config.training['recipe']
+        for out in ('runs', 'new')
+        for config in begun_runs(tmp_path / out).values()
+    )
+    assert begun == resumed != new
+
+
+def test_a_folder_of_0_4_0_goes_on_with_the_recipe_that_it_named(cli, grid, recipe):
     recipe.write_text('extends: quick\nsettings: {head: {rate: 2.0e-3}}')  # As in 0.4.0.
     assert cli(*grid, '--methods', 'frozen')[0] == 0
-    quick = *grid, '--recipe', 'quick', '--methods', 'frozen', '--seeds', 1
-    code, _, log = cli(*quick)
-    assert code == 0 and 'former rates' in log and rates(grid[6]) == [2e-3, 2e-3]
-    code, _, log = cli(*quick, '--out', tmp_path / 'new')
-    assert code == 0 and 'former rates' not in log and rates(tmp_path / 'new') != [2e-3]
+    code, _, log = cli(*grid, '--recipe', 'quick', '--methods', 'frozen', '--seeds', 1)
+    assert code == 0 and 'recipes of 0.4.0' in log and len(begun_runs(grid[6])) == 2
 
 
 def test_quick_has_the_rates_that_validated_best():
@@ -173,7 +196,7 @@ def test_the_thesis_recipe_is_the_published_one(method):
         (30, 20),
         (60, 45),
     ]
-    rates = {'piggyback': 1e-4, 'bat': 1e-5, 'bat_simple': 1e-5, 'lora': 1e-5}
+    rates = {'piggyback': 1e-4, 'bat': 1e-5, 'bat_simple': 1e-5, 'lora': 1e-5, 'series': 0.005 / 4}
     assert (scene.head.rate, scene.adapter.rate) == (0.005, rates.get(method, 0.005))
 
 

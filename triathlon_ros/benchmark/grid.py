@@ -17,7 +17,7 @@ from triathlon_ros.datasets.sample import Dataset, check_samples
 from triathlon_ros.errors import BadData, BadInput
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.training.job import Job
-from triathlon_ros.training.recipe import Recipe, former_recipe, load_recipe
+from triathlon_ros.training.recipe import RECIPE_FOLDER, Recipe, load_recipe, recipe_folders
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Grid:
     trials: Sequence[int] = (1,)
     validates: bool = True
     scene_split: str = 'official'  # that `datasets` has
+    built_in_recipes: Path = RECIPE_FOLDER
 
     def without_depth(self) -> list[str]:
         """The tasks that can run only in the setting rgb."""
@@ -48,12 +49,10 @@ class Grid:
         ]
 
     def as_begun(self) -> Grid:
-        """With the former recipe of this name, if that is what the folder's runs have."""
-        begun, file = begun_runs(self.out).values(), former_recipe(self.recipe)
-        if not file or all(map(self._has_recipe_of, begun)):
-            return self
-        former = replace(self, recipe=file)
-        return former if all(map(former._has_recipe_of, begun)) else self
+        """With a former release's built-in recipes, if the folder's runs have those."""
+        begun = begun_runs(self.out).values()
+        grids = (replace(self, built_in_recipes=folder) for folder in recipe_folders())
+        return next((grid for grid in grids if all(map(grid._has_recipe_of, begun))), self)
 
     def pending(self, backbone: Backbone) -> list[Run]:
         """The unfinished runs, with their data checked."""
@@ -112,7 +111,7 @@ class Grid:
 
     def _recipe(self, task: str, setting: str, method: str) -> Recipe:
         """Whatever the recipe, methods are compared after their last epoch."""
-        recipe = load_recipe(self.recipe, task, setting, method)
+        recipe = load_recipe(self.recipe, task, setting, method, built_in=self.built_in_recipes)
         share = recipe.validation_share if self.validates else 0.0
         return msgspec.structs.replace(recipe, keep_best=False, validation_share=share)
 

@@ -22,8 +22,8 @@ NOTHING_HELD_OUT = (
     "nothing is held out: each epoch's 'validation' is of training pictures, "
     'and the task files are too sure of themselves for a robot'
 )
-FORMER_RATES = (
-    '{out} was begun with the former rates of {recipe}, and goes on with them; '
+FORMER_RECIPES = (
+    '{out} was begun with the built-in recipes of {release}, and goes on with them; '
     "for today's, choose another --out"
 )
 
@@ -93,10 +93,9 @@ def _finish_runs(args: argparse.Namespace, out: Path) -> list[str]:
         for note in dataset.notes():
             print(f'{task}: {note}', file=sys.stderr)
     selection = args.methods, args.settings, args.seeds, args.trials
-    grid = Grid(out, args.recipe, datasets, *selection, not args.no_validation, args.scene_split)
-    grid = grid.as_begun()
-    if grid.recipe != args.recipe:
-        print(FORMER_RATES.format(out=out, recipe=args.recipe), file=sys.stderr)
+    asked = Grid(out, args.recipe, datasets, *selection, not args.no_validation, args.scene_split)
+    if (grid := asked.as_begun()).built_in_recipes != asked.built_in_recipes:
+        print(FORMER_RECIPES.format(out=out, release=grid.built_in_recipes.name), file=sys.stderr)
     if args.no_validation:
         print(NOTHING_HELD_OUT, file=sys.stderr)
     if set(args.settings) != {'rgb'}:

@@ -132,19 +132,25 @@ def recipe_names() -> list[str]:
     return sorted(path.stem for path in RECIPE_FOLDER.glob('*.yaml'))
 
 
-def former_recipe(name: str) -> str | None:
-    """The file that a built-in recipe was, if a release has retuned it."""
-    files = (RECIPE_FOLDER / 'former').glob('*.yaml')
-    return next((str(file) for file in files if file.stem == name.lower()), None)
+def recipe_folders() -> list[Path]:
+    """Today's built-in recipes, then those of each release whose recipes have changed since."""
+    return [RECIPE_FOLDER, *sorted((RECIPE_FOLDER / 'former').iterdir(), reverse=True)]
 
 
-def load_recipe(name: str, kind: str, modality: str, method: str, data: str = 'labelled') -> Recipe:
+def load_recipe(
+    name: str,
+    kind: str,
+    modality: str,
+    method: str,
+    data: str = 'labelled',
+    built_in: Path = RECIPE_FOLDER,
+) -> Recipe:
     """A built-in recipe or a file, with the overrides that apply to this run."""
     try:
-        file = _read(name)
+        file = _read(name, built_in)
         _check_every_part(file)
         run = {'kind': kind, 'modality': modality, 'method': method, 'data': data}
-        recipe = msgspec.convert(_settings(file, run), Recipe, strict=False)
+        recipe = msgspec.convert(_settings(file, run, built_in), Recipe, strict=False)
     except (yaml.YAMLError, UnicodeDecodeError, msgspec.ValidationError) as error:
         raise BadInput(f"the recipe {name} can't be used: {' '.join(str(error).split())}") from None
     if recipe.inputs.keys() != {'rgb', 'depth'} or any(
@@ -158,8 +164,9 @@ def load_recipe(name: str, kind: str, modality: str, method: str, data: str = 'l
     return recipe
 
 
-def _read(name: str) -> _RecipeFile:
-    path = RECIPE_FOLDER / f'{name.lower()}.yaml' if name.lower() in recipe_names() else Path(name)
+def _read(name: str, built_in: Path) -> _RecipeFile:
+    files = {path.stem: path for each in (RECIPE_FOLDER, built_in) for path in each.glob('*.yaml')}
+    path = files.get(name.lower(), Path(name))
     if not path.is_file():
         raise BadInput(f"'{name}' is neither a file nor a recipe ({', '.join(recipe_names())})")
     file = msgspec.convert(read_yaml(path), _RecipeFile)
@@ -171,7 +178,7 @@ def _read(name: str) -> _RecipeFile:
 def _check_every_part(file: _RecipeFile) -> None:
     """Also those that this run doesn't use. Each is tried on a recipe that has every section."""
     run = {'kind': 'object', 'modality': 'rgb', 'method': 'bat', 'data': 'labelled'}
-    complete = _settings(_read('default'), run)
+    complete = _settings(_read('default', RECIPE_FOLDER), run, RECIPE_FOLDER)
     for part in (file.settings, *(override.set for override in file.overrides)):
         settings = _merged(complete, part)
         msgspec.convert(settings, Recipe, strict=False)
@@ -181,8 +188,9 @@ def _check_every_part(file: _RecipeFile) -> None:
                 raise msgspec.ValidationError(f'there is no setting inputs.{stream}.{odd[0]}')
 
 
-def _settings(file: _RecipeFile, run: dict[str, str]) -> dict[str, Any]:
-    settings = _merged(_settings(_read(file.extends), run) if file.extends else {}, file.settings)
+def _settings(file: _RecipeFile, run: dict[str, str], built_in: Path) -> dict[str, Any]:
+    base = _settings(_read(file.extends, built_in), run, built_in) if file.extends else {}
+    settings = _merged(base, file.settings)
     for override in file.overrides:
         if override.applies_to(run):
             settings = _merged(settings, override.set)

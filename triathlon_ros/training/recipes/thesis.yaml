@@ -21,6 +21,10 @@ overrides:
   - when: {kind: scene}
     set: {augmentation: {min_area: 0.8, flip: true}}
 
+  # The thesis's series adapter adds the identity twice, which quarters the effect of a step.
+  - when: {method: series}
+    set: {adapter: {rate: 1.25e-3}}
+
   # lora isn't in the thesis; it gets the optimiser of the methods of its size.
   - when: {method: [piggyback, bat, bat_simple, lora]}
     set:
