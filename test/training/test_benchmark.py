@@ -14,7 +14,8 @@ from support.bags import FIXTURES
 from support.datasets import write_bop, write_index
 from triathlon_ros.benchmark import execution
 from triathlon_ros.benchmark.accuracies import Accuracy
-from triathlon_ros.benchmark.run_folder import begun_runs
+from triathlon_ros.benchmark.results import Result
+from triathlon_ros.benchmark.run_folder import RunMetrics, begun_runs
 from triathlon_ros.benchmark.scene_splits import resplit
 from triathlon_ros.benchmark.scores import score_table
 from triathlon_ros.datasets import read_dataset
@@ -94,6 +95,7 @@ def test_runs_that_are_not_comparable_never_share_a_folder(cli, grid, recipe):
         file.write_text(text.replace(old, new, 1))
         assert cause in cli(*grid, '--methods', 'lora')[2]
         file.write_text(text)
+    assert 'with validation data' in cli(*grid, '--no-validation')[2]
 
 
 @pytest.mark.parametrize(
@@ -202,10 +204,12 @@ def test_the_thesis_recipe_is_the_published_one(method):
 
 def test_the_thesis_s_protocol_learns_every_picture_and_only_in_the_benchmark(cli, grid, recipe):
     assert cli(*grid, '--methods', 'frozen', '--no-validation', '--scene-split', 'random')[0] == 0
-    learned = read_task(grid[6] / 'scene-rgb-frozen-seed0/task.safetensors').info.training
-    assert learned['samples'] == len(read_dataset(grid[2], 'scene').train)
+    info = read_task(grid[6] / 'scene-rgb-frozen-seed0/task.safetensors').info
+    assert info.training['samples'] == len(read_dataset(grid[2], 'scene').train)
+    assert 'Nothing was held out' in info.description
     assert 'split is random' in (grid[6] / 'report.html').read_text()
-    assert 'other data' in cli(*grid, '--methods', 'lora', '--no-validation')[2]
+    assert 'with --scene-split random' in cli(*grid, '--no-validation')[2]
+    assert 'with --no-validation' in cli(*grid, '--scene-split', 'random')[2]
     recipe.write_text(recipe.read_text().replace('validation_share: 0.25', 'validation_share: 0'))
     words = grid[2], '--kind', 'scene', '--recipe', recipe, '--out', grid[6] / 'a.safetensors'
     assert 'holds nothing out' in cli('train', *words)[2]
@@ -217,6 +221,20 @@ def test_nyuv2_s_split_shifted_by_one_puts_rooms_on_both_sides(data):
         cut = resplit(official, split)
         assert len({s.group for s in cut.train} & {s.group for s in cut.test}) == rooms
         assert len(cut.train) + len(cut.test) == 1449
+
+
+def test_frames_with_gaps_in_their_numbers_are_not_shifted(cli, grid):
+    index = grid[2] / 'index.csv'
+    header, *rows = index.read_text().splitlines()
+    index.write_text('\n'.join([header, *rows[::2]]))
+    code, _, log = cli(*grid, '--scene-split', 'shifted')
+    assert code == 1 and 'have gaps' in log and not grid[6].exists()
+
+
+def test_three_seeds_are_as_unsure_as_student_s_t_says():
+    rest = {'overhead': 0, 'bytes': 0, 'labels': [], 'confusion': [], 'pose_curve': []}
+    runs = [RunMetrics(summary={'accuracy': a, 'samples': 10**9}, **rest) for a in (49, 50, 51)]
+    assert Result('bat', 'rgb', 'scene', runs, [1]).noise == pytest.approx(2.484, abs=0.01)
 
 
 def test_a_score_over_a_lead_within_the_noise_is_left_out():

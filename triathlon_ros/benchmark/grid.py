@@ -122,7 +122,16 @@ class Grid:
     def _refuse_mixing(self, backbone: Backbone, digests: dict[str, str]) -> None:
         """One folder makes one table, so its runs must be comparable."""
         for name, other in begun_runs(self.out).items():
+            recipe = self._recipe(other.task, other.setting, other.method)
+            validated = bool(other.training['recipe']['validation_share'])
             differences = {
+                f'--scene-split {other.split}': (
+                    other.task == 'scene' and 'scene' in digests and other.split != self.scene_split
+                ),
+                'validation data, which --no-validation leaves out': (
+                    validated and not self.validates
+                ),
+                '--no-validation': not validated and bool(recipe.validation_share),
                 'another recipe': not self._has_recipe_of(other),
                 'other data': digests.get(other.task, other.data_sha256) != other.data_sha256,
                 'another backbone': backbone.id.sha256 != other.backbone_sha256,
@@ -130,5 +139,6 @@ class Grid:
             for difference, differs in differences.items():
                 if differs:
                     raise BadInput(
-                        f'{self.out / name} was run with {difference}; choose another --out'
+                        f'{self.out / name} was run with {difference}; '
+                        'do the same, or choose another --out'
                     )

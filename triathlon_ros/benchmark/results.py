@@ -11,6 +11,7 @@ from statistics import mean, stdev
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtrit
 
 from triathlon_ros.atomic import replacing
 from triathlon_ros.benchmark.accuracies import COLUMNS, Accuracy
@@ -45,7 +46,9 @@ class Result:
     def noise(self) -> float:
         """Half of a 95% interval, from the test samples and from the runs' spread."""
         row = self.row()
-        of_runs = 1.96 * (row['deviation'] or 0) / math.sqrt(row['runs'])
+        # Student's t: a few seeds say little about their own spread.
+        standard_errors = stdtrit(max(row['runs'] - 1, 1), 0.975)
+        of_runs = standard_errors * (row['deviation'] or 0) / math.sqrt(row['runs'])
         return math.hypot((row['high'] - row['low']) / 2, of_runs)
 
     def row(self) -> dict[str, Any]:

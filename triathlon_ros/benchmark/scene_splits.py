@@ -20,8 +20,11 @@ def resplit(dataset: Dataset, split: str) -> Dataset:
     samples = dataset.train + dataset.test
     if split == 'shifted':
         numbers = [*map(_frame_number, samples)]
-        if len({*numbers}) < len(numbers):
-            raise BadData(f'to shift its split, each frame of {dataset.path} needs its own number')
+        if (np.diff(sorted(numbers)) != 1).any():
+            raise BadData(
+                "--scene-split shifted needs frames that are numbered one by one, as NYUv2's are; "
+                f'the numbers in {dataset.path} repeat or have gaps'
+            )
         is_training = np.isin(numbers, np.add(numbers[: len(dataset.train)], 1))
     else:
         is_training = np.random.default_rng(0).permutation(len(samples)) < len(dataset.train)

@@ -25,6 +25,11 @@ from triathlon_ros.training.trainer import Trainer
 LIMIT_VIEWS = 400
 CONFUSIONS_KEPT = 3
 
+UNVALIDATED = (
+    'For the benchmark only. Nothing was held out, so its validation figures and its calibration '
+    'are of training pictures.'
+)
+
 
 @dataclass(frozen=True)
 class _Fitted:
@@ -50,7 +55,7 @@ def new_task(job: Job, backbone: Backbone, trainer: Trainer, split: Split, epoch
         calibration=fitted.calibration,
         rotation_form=recipe.rotation_form,
         symmetries={k: v for k, v in job.dataset.symmetries.items() if k in job.labels},
-        description=job.description,
+        description=job.description if recipe.validation_share else UNVALIDATED,
         origin=job.dataset.provenance,
         terms=job.dataset.terms,
         real_sizes={k: v for k, v in job.dataset.sizes.items() if k in job.labels},
