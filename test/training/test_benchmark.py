@@ -1,4 +1,5 @@
 import csv
+import gzip
 import json
 import shutil
 from collections import defaultdict
@@ -21,7 +22,7 @@ from triathlon_ros.benchmark.scores import score_table
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.methods import method_class, method_names
 from triathlon_ros.tasks.task_file import read_task
-from triathlon_ros.training.recipe import Recipe, load_recipe
+from triathlon_ros.training.recipe import RECIPE_FOLDER, Recipe, load_recipe
 
 
 @pytest.fixture
@@ -132,6 +133,14 @@ def test_a_folder_of_0_4_0_goes_on_with_the_recipe_that_it_named(cli, grid, reci
     assert cli(*grid, '--methods', 'frozen')[0] == 0
     code, _, log = cli(*grid, '--recipe', 'quick', '--methods', 'frozen', '--seeds', 1)
     assert code == 0 and 'recipes of 0.4.0' in log and len(begun_runs(grid[6])) == 2
+
+
+def test_the_former_recipes_are_those_that_0_4_0_recorded_for_every_run():
+    recorded = json.loads(gzip.decompress((FIXTURES / 'run_format_1_recipes.json.gz').read_bytes()))
+    assert len(recorded) == 216
+    for each in recorded:
+        former = load_recipe(*each['run'], built_in=RECIPE_FOLDER / 'former/0.4.0')
+        assert former == msgspec.convert(each['recipe'], Recipe), each['run']
 
 
 def test_quick_has_the_rates_that_validated_best():
