@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,10 +9,13 @@ from support.datasets import write_bop, write_index
 from support.pictures import make_frame, save_frame
 from support.table import boat_shot
 from support.tasks import make_task, scores
-from triathlon_ros import Box, Toolbox
+from triathlon_ros import Box, Question, Toolbox
 from triathlon_ros.cli.picture_file import PictureFile
+from triathlon_ros.datasets import read_dataset
+from triathlon_ros.datasets.sample import InMemory
 from triathlon_ros.drawing import AXES, MESH_INK
 from triathlon_ros.evaluation import metrics
+from triathlon_ros.evaluation.assessment import Trial
 from triathlon_ros.tasks.answer import Answer, Detection
 from triathlon_ros.tasks.task_file import write_task
 
@@ -66,6 +70,16 @@ def test_eval_on_data_of_other_labels_says_so(cli, small_tasks, tmp_path):
     assert code == 1 and "none of the task's labels" in error
 
 
+def test_eval_counts_the_frames_that_a_detector_refuses(data):
+    toolbox = Toolbox('detect', 'cpu')
+    samples = read_dataset(data / 'nyuv2', 'detect').test[::70]
+    frames = [each.source.load() for each in samples]
+    far = [replace(each, depth=np.full_like(each.depth, 2)) for each in frames]
+    samples = [replace(s, source=InMemory(f)) for s, f in zip(samples, far, strict=True)]
+    share = metrics.percent([toolbox.detect_objects(each).recognized for each in far])
+    assert Trial(toolbox, Question('detect')).assess(samples).summary()['ok_share'] == share < 100
+
+
 def test_inspect_describes_a_task(cli, small_tasks):
     facts = json.loads(cli('inspect', small_tasks / 'scene.safetensors', '--json')[1])
     assert (facts['name'], facts['modality'], facts['labels']) == ('scene', 'rgbd', ['a', 'b', 'c'])
@@ -81,6 +95,8 @@ def test_inspect_describes_a_task(cli, small_tasks):
         (['predict', 'imagenet', 'x.jpg', '--backbone', __file__], 'backbone'),
         (['train', '.', '--kind', 'scene', '--out', 'x.pt'], '.safetensors'),
         (['replay', __file__], 'as a bag'),
+        (['benchmark', '--scene-split', 'shifted', '--pose', '.'], 'data of --scene'),
+        (['benchmark', '--submit', 'cpus_per_task=8'], 'needs --launcher'),
     ],
 )
 def test_a_mistake_gets_one_sentence(cli, words, cause):

@@ -243,10 +243,37 @@ def test_limits(start, monkeypatch):
         teach(toolbox, 'mug', 3, 'more')
     assert views(start()) == {'mug': 2, 'can': 1}
     monkeypatch.setattr('triathlon_ros.tasks.taught.MAX_VIEWS_A_LABEL', 1)
-    assert views(start()) == {'can': 1}
+    assert views(start()) == {'mug': 2, 'can': 1}
     for label in ('mug', 'can'):
         toolbox.forget('things', label)
     assert teach(toolbox, 'mug', 3, 'more').views == 1
+
+
+def test_labels_joined_past_the_limit_keep_every_view(start, root, warnings):
+    toolbox = start()
+    teach(toolbox, 'mug', 1)
+    teach(toolbox, 'cup', 2)
+    teach(toolbox, 'can', 3)
+    (view,) = (root / 'things/mug').iterdir()
+    for number in range(499):
+        shutil.copytree(view, view.with_name(f'view_{number}'))
+    shutil.move(next((root / 'things/cup').iterdir()), root / 'things/mug')
+    for each in (toolbox, start()):
+        with pytest.raises(BadInput, match='at most 500 views'):
+            teach(each, 'mug', 4)
+        each.load('things')
+        assert views(each) == {'mug': 501, 'can': 1} and named(each, 1) == 'mug'
+    assert teach(toolbox, 'can', 5).views == 2
+    assert views(start()) == {'mug': 501, 'can': 2} and not warnings
+
+
+def test_every_forgotten_label_can_be_brought_back(start):
+    toolbox, labels = start(), [f'thing {number}' for number in range(25)]
+    for label in labels:
+        teach(toolbox, label, 1)
+    for message in [toolbox.forget('things', label).message for label in labels]:
+        undo(message)
+    assert views(start()) == dict.fromkeys(labels, 1)
 
 
 def test_a_full_disk_fails_one_view_and_nothing_else(start, root):

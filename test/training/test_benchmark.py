@@ -163,6 +163,11 @@ def test_a_method_that_cannot_be_saved_fails_alone(cli, grid, tmp_path, monkeypa
     assert [row['method'] for row in table(tmp_path / 'runs/accuracies.csv')] == ['frozen']
 
 
+def test_trials_of_data_that_has_none_are_refused(cli, grid):
+    code, _, log = cli(*grid, '--trials', 1, 2)
+    assert code == 1 and '--trials chooses' in log
+
+
 def test_the_real_samples_run_as_downloaded(cli, data, recipe, tmp_path):
     words = 'benchmark', '--recipe', recipe, '--out', tmp_path, '--object', data / 'rod_sample'
     frozen = '--methods', 'frozen', '--settings', 'depth', '--trials', 1, 2

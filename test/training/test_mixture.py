@@ -1,6 +1,7 @@
 """Several data sets at once, of which only some have depth."""
 
 import json
+import shutil
 from collections import Counter
 from dataclasses import replace
 
@@ -50,6 +51,22 @@ sets:
 sizes: {Spots: [0.05, 0.3]}
 """)
     return path
+
+
+def test_a_set_that_is_listed_twice_counts_once(listed, tmp_path):
+    (tmp_path / 'link').symlink_to('stripes')
+    shutil.copytree(tmp_path / 'stripes', tmp_path / 'copy')
+    listed.write_text('sets: [stripes, ./stripes/, link, copy]')
+    once, mixed = (read_dataset(path, 'object') for path in (tmp_path / 'stripes', listed))
+    assert (len(mixed.train), len(mixed.test)) == (len(once.train), len(once.test)) == (24, 4)
+    assert any('84 samples that are listed twice' in note for note in mixed.notes())
+
+
+def test_sets_that_share_only_their_files_names_both_count(tmp_path):
+    for folder, ink in {'a': (200, 0, 0), 'b': (0, 0, 200)}.items():
+        write_photos(tmp_path / folder, {'spots': ink})
+    (path := tmp_path / 'both.yaml').write_text('sets: [a, b]')
+    assert len(read_dataset(path, 'object').train) == 24
 
 
 def test_a_list_renames_and_leaves_out_labels(listed):

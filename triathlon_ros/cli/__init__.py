@@ -60,8 +60,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (TriathlonError, OSError) as error:
+    except TriathlonError as error:
         return _fail(str(error))
+    except OSError as error:
+        return _fail(f'{error.filename}: {error.strerror}' if error.filename else str(error))
     except UnicodeEncodeError as error:
         return _fail(f'the name {error.object[:200]!a} is not {error.encoding.upper()}; rename it')
     except ModuleNotFoundError as error:

@@ -37,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add('--methods', nargs='+', choices=method_names(), default=method_names(), help='default: all')
     add('--settings', nargs='+', choices=SENSED, default=list(SENSED), help='default: all')
     add('--seeds', nargs='+', type=options.between(int, 0, 2**32 - 1), default=[0], metavar='N')
-    add('--trials', nargs='+', type=int, default=[1], metavar='N', help="Washington's splits, 1-10")
+    add('--trials', nargs='+', type=int, metavar='N', help="Washington's splits, 1-10")
     add(
         '--no-validation', action='store_true', help='train on all training data, as the thesis did'
     )
@@ -45,8 +45,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         '--scene-split',
         type=str.lower,
         choices=SPLITS,
-        default='official',
-        help='shifted: by one frame, as the thesis may have had it; random: whatever the room',
+        help='shifted: by one frame, as the thesis may have had it; random: whatever the room '
+        '(default: official)',
     )
     add(
         '--launcher',
@@ -70,6 +70,10 @@ def run(args: argparse.Namespace) -> None:
     out = (args.out or Path('runs') / Path(args.recipe).stem).resolve()
     if file := next(filter(Path.is_file, (out, *out.parents)), None):
         raise BadInput(f'{file} is a file; --out takes a folder')
+    if args.scene_split and not args.scene:
+        raise BadInput('--scene-split splits the data of --scene, which is not given')
+    if args.submit and args.launcher == 'local':
+        raise BadInput('--submit needs --launcher slurm or processes')
     failed = _finish_runs(args, out) if any(getattr(args, task) for task in TRIATHLON) else []
     if not failed or finished_runs(out):
         print(f'wrote {write_report(out)}, with accuracies.csv and scores.csv')
@@ -87,13 +91,16 @@ def _finish_runs(args: argparse.Namespace, out: Path) -> list[str]:
         for task in TRIATHLON
         if (path := getattr(args, task))
     }
+    if args.trials not in (None, [1]) and not any(each.trials for each in datasets.values()):
+        raise BadInput("--trials chooses among Washington's splits, and this data has only one")
+    scene_split = args.scene_split or 'official'
     if args.scene:
-        datasets['scene'] = resplit(datasets['scene'], args.scene_split)
+        datasets['scene'] = resplit(datasets['scene'], scene_split)
     for task, dataset in datasets.items():
         for note in dataset.notes():
             print(f'{task}: {note}', file=sys.stderr)
-    selection = args.methods, args.settings, args.seeds, args.trials
-    asked = Grid(out, args.recipe, datasets, *selection, not args.no_validation, args.scene_split)
+    selection = args.methods, args.settings, args.seeds, args.trials or [1]
+    asked = Grid(out, args.recipe, datasets, *selection, not args.no_validation, scene_split)
     if (grid := asked.as_begun()).built_in_recipes != asked.built_in_recipes:
         print(FORMER_RECIPES.format(out=out, release=grid.built_in_recipes.name), file=sys.stderr)
     if args.no_validation:

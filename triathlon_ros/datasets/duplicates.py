@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
 from triathlon_ros.datasets.sample import Dataset, Sample
 from triathlon_ros.errors import BadData
@@ -50,3 +52,26 @@ def without_copies(dataset: Dataset) -> Dataset:
             dataset.leave_out(what, copy.source)
     train, tested = ([s for s in split if s in kept] for split in (dataset.train, dataset.test))
     return replace(dataset, train=train, test=tested)
+
+
+def without_repeats(datasets: Sequence[Dataset]) -> list[Dataset]:
+    """Less the samples that an earlier one has too, by whatever path. Test samples come first."""
+    seen: dict[Hashable, list[tuple[int, Sample]]] = defaultdict(list)
+    digest = cache(lambda source: source.digest())
+    splits: dict[str, list[list[Sample]]] = {}
+    for split in ('test', 'train'):
+        splits[split] = [[] for _ in datasets]
+        for index, dataset in enumerate(datasets):
+            for sample in getattr(dataset, split):
+                # Only these are read and compared, which for different data sets is hardly any.
+                alike = seen[Path(str(sample.source)).name, sample.label, sample.box, sample.things]
+                others = (other.source for owner, other in alike if owner != index)
+                if any(digest(other) == digest(sample.source) for other in others):
+                    dataset.leave_out('samples that are listed twice', sample.source)
+                else:
+                    alike.append((index, sample))
+                    splits[split][index].append(sample)
+    return [
+        replace(dataset, train=train, test=test)
+        for dataset, train, test in zip(datasets, splits['train'], splits['test'], strict=True)
+    ]

@@ -13,7 +13,7 @@ import msgspec
 import yaml
 from msgspec import Meta, Struct
 
-from triathlon_ros.datasets.duplicates import one_spelling
+from triathlon_ros.datasets.duplicates import one_spelling, without_repeats
 from triathlon_ros.datasets.sample import Dataset, Part, Sample
 from triathlon_ros.errors import BadData
 from triathlon_ros.tables import keyword
@@ -75,8 +75,8 @@ def merged(datasets: Sequence[Dataset], path: Path) -> Dataset:
     origin, *others = {dataset.origin for dataset in datasets}
     whole = Dataset(path, [], [], origin='labelled' if others else origin)
     spelling = one_spelling((label for each in datasets for label in _labels_in(each)), whole)
-    for given in datasets:
-        dataset = relabelled(given, spelling)
+    parts = [relabelled(each, spelling) for each in datasets]
+    for dataset in without_repeats(parts):
         whole.train.extend(dataset.train)
         whole.test.extend(dataset.test)
         whole.remarks.extend(dataset.remarks)
@@ -85,7 +85,7 @@ def merged(datasets: Sequence[Dataset], path: Path) -> Dataset:
         for what, names in dataset.left_out.items():
             whole.left_out.setdefault(what, []).extend(names)
     provenance, terms = (
-        ' '.join(filter(None, (getattr(each, name) for each in datasets)))
+        ' '.join(filter(None, dict.fromkeys(getattr(each, name) for each in datasets)))
         for name in ('provenance', 'terms')
     )
     return replace(whole, provenance=provenance, terms=terms)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import pkgutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -60,14 +60,20 @@ class Trial:
     def assess(self, samples: Sequence[Sample]) -> Assessment:
         return pkgutil.resolve_name(KINDS[self.task.info.kind].assessment)(self, samples)
 
-    def answers(self, samples: Sequence[Sample]) -> Iterator[Answer | None]:
-        """None where a task that needs depth had none to trust."""
+    def answers(
+        self, samples: Sequence[Sample], skipped: Container[int] = ()
+    ) -> Iterator[Answer | None]:
+        """None where a task that needs depth had none to trust, and at the `skipped` indices."""
         task, modality = self.task, self.question.modality
         with_depth, takes_box = task.reads_depth(modality), KINDS[task.info.kind].takes_box
-        check_samples(samples, with_depth and not task.without_depth(modality))
+        if not skipped:
+            check_samples(samples, with_depth and not task.without_depth(modality))
         with_depth |= self.fits or bool((task.examples or task.info.on_supports) and not modality)
         source, frame = None, None
         for index, sample in enumerate(tqdm(samples, 'eval', leave=False, disable=self.quiet)):
+            if index in skipped:
+                yield None
+                continue
             if frame is None or sample.source != source:
                 source, frame = sample.source, sample.source.load(with_depth)
             if frame.intrinsics is None and self.toolbox.needs(self.question).intrinsics:

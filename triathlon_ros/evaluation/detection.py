@@ -37,6 +37,12 @@ class DetectionAssessment:
             raise BadData("the test samples have none of the task's labels")
         ranking = replace(trial, question=replace(trial.question, min_score=RANKED_SCORE))
         self._answers = list(ranking.answers(samples))
+        # A frame that has no box at the least score may be refused for that, so it is asked again.
+        sure = {i for i, each in enumerate(self._answers) if self._has_a_box(each)}
+        self._is_ok = [
+            i in sure or bool(each and each.recognized)
+            for i, each in enumerate(trial.answers(samples, skipped=sure))
+        ]
         self._matches = match(list(map(self._found, self._answers)), wanted, len(task.info.labels))
         self._groups = np.unique([sample.group for sample in samples], return_inverse=True)[1]
 
@@ -58,7 +64,7 @@ class DetectionAssessment:
                 if len(judged)
                 else None
             ),
-            'ok_share': metrics.percent([bool(a and a.recognized) for a in self._answers]),
+            'ok_share': metrics.percent(self._is_ok),
             'ok_right': precision,
             'too_little_depth': len(self._answers) - len(answers),
             'hallucinated': sum(answer.modality == 'hallucinated' for answer in answers),
@@ -75,6 +81,9 @@ class DetectionAssessment:
         count = self._groups.max() + 1
         draws = np.random.default_rng(0).multinomial(count, [1 / count] * count, RESAMPLES)
         return np.array([self._matches.resampled(draw[self._groups]) for draw in draws])
+
+    def _has_a_box(self, answer: Answer | None) -> bool:
+        return any(each.score >= self._min_score for each in (answer and answer.detections) or ())
 
     def _wanted(self, sample: Sample) -> Wanted:
         things, info = sample.things, self._task.info

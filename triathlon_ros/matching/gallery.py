@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from triathlon_ros.tasks.examples import COLOR_BINS, LOOKS, PARTS, SIZES, Weights
+from triathlon_ros.tasks.examples import COLOR_BINS, LOOKS, MAX_VIEWS_A_LABEL, PARTS, SIZES, Weights
 from triathlon_ros.tasks.kinds.classification import softmax
 
 Cues = dict[str, np.ndarray | float]  # each for every view and label, or for all alike
@@ -109,9 +109,12 @@ def _ridge(views: np.ndarray, means: np.ndarray, counts: np.ndarray) -> np.ndarr
 def _distinct(views: np.ndarray) -> float:
     """How many there are, where ten pictures of one pose count as one."""
     features = views[:, : PARTS['kind'].stop]
-    cosines = features @ features.T / 2
-    sameness = np.exp(-(((cosines.diagonal() - cosines) / SAME_VIEW) ** 2))
-    return float((1 / sameness.sum(axis=0)).sum())
+    count = 0.0
+    for start in range(0, len(views), MAX_VIEWS_A_LABEL):  # A joined label can have thousands.
+        cosines = features @ features[start : start + MAX_VIEWS_A_LABEL].T / 2
+        sameness = np.exp(-(((cosines.diagonal(-start) - cosines) / SAME_VIEW) ** 2))
+        count += float((1 / sameness.sum(axis=0)).sum())
+    return count
 
 
 def _hues(examples: np.ndarray) -> np.ndarray:

@@ -46,8 +46,13 @@ def label_in(task: Task, label: str) -> str:
     return _spelled(label, task.info.labels)
 
 
-def with_examples(task: Task, new: Mapping[str, Sequence[Example]]) -> Task:
-    """They must be from `embedder_of(task)`. A label that the task has gains them."""
+def with_examples(
+    task: Task, new: Mapping[str, Sequence[Example]], is_limited: bool = True
+) -> Task:
+    """They must be from `embedder_of(task)`. A label that the task has gains them.
+
+    The limits are for new views. Those already on disk all count, or a label would vanish.
+    """
     embedder = embedder_of(task)
     by_label = dict(task.examples.by_label) if task.examples else {}
     for given, examples in new.items():
@@ -57,9 +62,11 @@ def with_examples(task: Task, new: Mapping[str, Sequence[Example]]) -> Task:
         if any(each.shape != (LENGTH,) or not np.isfinite(each).all() for each in examples):
             raise BadInput(f"an example of '{label}' was not described as this task's are")
         by_label[label] = np.array([*by_label.get(label, ()), *examples], np.float16)
-        _check_limit(len(by_label[label]), MAX_VIEWS_A_LABEL, f"views of '{label}'")
-    _check_limit(len(by_label), MAX_LABELS, 'taught labels')
-    _check_limit(sum(map(len, by_label.values())), MAX_VIEWS, 'views')
+        if is_limited:
+            _check_limit(len(by_label[label]), MAX_VIEWS_A_LABEL, f"views of '{label}'")
+    if is_limited:
+        _check_limit(len(by_label), MAX_LABELS, 'taught labels')
+        _check_limit(sum(map(len, by_label.values())), MAX_VIEWS, 'views')
     return _taught(task, Examples(embedder, by_label))
 
 

@@ -24,7 +24,6 @@ from triathlon_ros.taught.lesson import folder_name
 from triathlon_ros.taught.view import View, sync, write_synced
 
 WRITING, FORGOTTEN, VIEW = '.writing', '.forgotten', 'view_'
-KEPT_FORGOTTEN = 20  # labels of each task
 LOCK_TIMEOUT = 3.0
 
 
@@ -121,9 +120,6 @@ class TaskFolder:
         """Call it with the teach folder `locked`. It gives the place that the views move to."""
         forgotten, name = self.path / FORGOTTEN, self._labels[label].folder
         forgotten.mkdir(exist_ok=True)
-        newest = sorted(forgotten.iterdir(), key=lambda each: -each.lstat().st_ctime_ns)
-        for old in newest[KEPT_FORGOTTEN - 1 :]:
-            shutil.rmtree(old, ignore_errors=True)
         # Its own place each time, or forgetting a slip would erase all that was forgotten before.
         moved = (self.path / name).rename(forgotten / f'{name[:50]}_{_now()}')
         del self._labels[label]

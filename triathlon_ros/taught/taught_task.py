@@ -50,7 +50,7 @@ class TaughtTask:
             if example is not None and (has_lost or view not in known):
                 new.setdefault(labels[view], []).append(example)
         start = self.base if has_lost else self.task
-        self.task, self._examples = _with_those_that_fit(start, new, faults), examples
+        self.task, self._examples = _with_usable_labels(start, new, faults), examples
         self._revision = self.folder.revision
         self._report([fault for fault in faults if fault not in self._reported])
 
@@ -96,14 +96,14 @@ class TaughtTask:
             self._warn(f"the task '{self.base.name}' goes without {len(more)} more views")
 
 
-def _with_those_that_fit(task: Task, new: dict[str, list[Example]], faults: list[str]) -> Task:
-    """Folders that were merged or renamed by hand may be past a limit."""
+def _with_usable_labels(task: Task, new: dict[str, list[Example]], faults: list[str]) -> Task:
+    """A folder that was renamed by hand may have a name that no label can have."""
     try:
-        return with_examples(task, new) if new else task
+        return with_examples(task, new, is_limited=False) if new else task
     except BadInput as error:
         if len(new) == 1:
             faults.append(str(error))
             return task
     for label, examples in new.items():
-        task = _with_those_that_fit(task, {label: examples}, faults)
+        task = _with_usable_labels(task, {label: examples}, faults)
     return task
