@@ -45,7 +45,7 @@
     max_skew: 0.05
     # Seconds that a request with not_before waits for its frame.
     frame_timeout: 2.0
-    # Requests that may wait for the engine, and as many again for a frame. More get BUSY.
+    # Like requests that may wait for the engine, and any that may wait for a frame. More get BUSY.
     max_requests: 16
 
     # The frame that poses and positions come in, through tf2, unless a request names another.

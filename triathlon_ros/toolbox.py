@@ -18,6 +18,7 @@ from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.observation import Checks, Observation, quarter_turns
 from triathlon_ros.matching.describer import Describer
 from triathlon_ros.runner import TaskRunner
+from triathlon_ros.scheduler import checkpoint
 from triathlon_ros.streams import Streams
 from triathlon_ros.tasks.answer import Answer, Outcome, attempt, or_raise
 from triathlon_ros.tasks.backbone import load_backbone
@@ -142,6 +143,7 @@ class Toolbox:
         """So that the passes run while the checks are made."""
         for question in questions:
             with suppress(TriathlonError):  # Its answer will name the fault.
+                checkpoint()
                 self.needs(question)
                 self.runner(question.task, question.kind).foresee(seen, question)
 
@@ -169,6 +171,7 @@ class Toolbox:
         return alone if overreaches(joint, present, taught, question.min_score or 0) else joint
 
     def _answer(self, seen: Observation, question: Question) -> Answer:
+        checkpoint()
         if self.needs(question).intrinsics:
             seen.require_intrinsics()
         runner = self.runner(question.task, question.kind)

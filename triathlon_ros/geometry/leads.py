@@ -15,6 +15,7 @@ from triathlon_ros.geometry.signs import facing, signs_of
 from triathlon_ros.geometry.surface import Surface, dot, length
 from triathlon_ros.geometry.voting import SMOOTHING, Ballot
 from triathlon_ros.geometry.weights import promise
+from triathlon_ros.scheduler import checkpoint
 
 # Of the cloud's pixels: the least that a surface's diameter spans, and that a face has.
 MIN_SPAN, MIN_FACE = 12, 10
@@ -50,6 +51,7 @@ class Spots:
 
     def worth(self, surface: Surface) -> np.ndarray:
         """The anchors that each deserves, by its face's size and colours."""
+        checkpoint()
         overview, diameter = self._overview, surface.diameter
         widths = overview.face_widths[self._faces] / diameter
         # A face that is too wide may still be two things that touch.

@@ -23,6 +23,7 @@ from triathlon_ros.geometry.signs import signs_of
 from triathlon_ros.geometry.verdict import Verdict
 from triathlon_ros.geometry.view import View
 from triathlon_ros.geometry.weights import presence, presence_in_frame, promise
+from triathlon_ros.scheduler import checkpoint
 
 # For all surfaces together, and the least and most for one.
 ANCHORS, ANCHORS_EACH = 480, (20, 120)
@@ -180,6 +181,7 @@ class Search:
         return Lead(target, pose, float(odds), self.overview.pixels_on(target.surface, pose), box)
 
     def _is_open(self, lead: Lead) -> bool:
+        checkpoint()
         failed = (each for each in self._failed if each.target.label == lead.target.label)
         return not (self._is_taken(lead) or any(e.box.overlap(lead.box) > SAME_BOX for e in failed))
 

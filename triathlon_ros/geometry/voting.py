@@ -15,6 +15,7 @@ from numpy.random import default_rng
 from triathlon_ros.geometry.poses import Poses, frames_along, turns_by
 from triathlon_ros.geometry.surface import Surface, dot, length
 from triathlon_ros.geometry.view import View
+from triathlon_ros.scheduler import checkpoint
 
 PIVOTS, SPINS = 320, 32
 # Cells around a pivot: away from its normal, and along it. Their side is a share of the diameter.
@@ -56,6 +57,7 @@ class Ballot:
 
     def poses(self, surface: Surface, anchors: int, each: int) -> Poses:
         """The best few for each of the first anchors."""
+        checkpoint()  # Every search and fit comes here for each surface.
         side = CELL * surface.diameter
         ring = (self._radii[:anchors] / side).astype(int)
         level = np.floor(self._heights[:anchors] / side).astype(int) + LEVELS_BELOW

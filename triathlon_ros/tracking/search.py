@@ -5,12 +5,15 @@ from __future__ import annotations
 import copy
 import math
 import time
+import weakref
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 from triathlon_ros.errors import TriathlonError
-from triathlon_ros.tasks.answer import Answer
+from triathlon_ros.scheduler import Job, Scheduler
+from triathlon_ros.tasks.answer import Answer, Outcome
 from triathlon_ros.tasks.question import Question
 from triathlon_ros.toolbox import Toolbox
 from triathlon_ros.tracking.flow import Flow, Sight
@@ -53,6 +56,9 @@ class Search:
         self._since, self._rests_until = math.inf, 0.0
         self._verdict: str | TriathlonError = ''
         self._has_looked = False
+        # The worker holds this only weakly, so a search stops once its tracker is gone.
+        self._scheduler = Scheduler()
+        weakref.finalize(self, self._scheduler.stop, TriathlonError('nobody tracks any more'))
 
     def update(self, toolbox: Toolbox, flow: Flow, is_urgent: bool) -> list[PoseTrack] | None:
         """What a search has just found, as it is in the latest frame. None if none has ended."""
@@ -64,10 +70,11 @@ class Search:
             return None
         self._since = 0.0
         if self._background:
-            self._job = _worker.submit(self._work, toolbox, flow.now)
+            work = partial(Search._work, weakref.proxy(self), toolbox, flow.now)
+            self._job = _worker.submit(Job(self._scheduler).run, work)
             return None
         self._has_looked = True
-        return self._find(toolbox, flow.now)
+        return self._find(toolbox, *toolbox.answer(flow.now.frame, [self._question]))
 
     def refusal(self) -> str:
         """Why to see nothing doesn't show that nothing is there. It raises what the search did."""
@@ -75,9 +82,8 @@ class Search:
             raise copy.copy(self._verdict)
         return self._verdict if self._has_looked else SEARCHING
 
-    def _find(self, toolbox: Toolbox, sight: Sight) -> list[PoseTrack]:
+    def _find(self, toolbox: Toolbox, outcome: Outcome) -> list[PoseTrack]:
         question = self._question
-        (outcome,) = toolbox.answer(sight.frame, [question])
         self._verdict = outcome.refusal if isinstance(outcome, Answer) else outcome
         detections = outcome.detections if isinstance(outcome, Answer) else ()
         runner, fitted = (
@@ -89,7 +95,8 @@ class Search:
     def _work(self, toolbox: Toolbox, sight: Sight) -> _Finds:
         """Things move on during a search, so it follows them through the frames that it missed."""
         start = time.monotonic()
-        finds = _Finds(self._find(toolbox, sight), sight)
+        (outcome,) = toolbox.answer(sight.frame, [self._question])
+        finds = _Finds(self._find(toolbox, outcome), sight)
         for _ in range(2):  # More come meanwhile.
             finds = finds.caught_up(self._later)
         self._rests_until = time.monotonic() + REST * (time.monotonic() - start)

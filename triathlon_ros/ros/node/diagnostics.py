@@ -13,6 +13,7 @@ from rclpy.node import Node
 
 from triathlon_ros.camera.check import check_camera
 from triathlon_ros.errors import TriathlonError
+from triathlon_ros.ros.node.recent import FAULT_KEPT
 from triathlon_ros.ros.node.runtime import Runtime
 from triathlon_ros.status import HALLUCINATING
 from triathlon_ros.tasks.question import Depth, Needs, Question
@@ -41,16 +42,19 @@ class Diagnostics:
 
     async def _fill(self, status: DiagnosticStatus) -> None:
         setup, camera = self._runtime.active()
-        toolbox, limit = setup.toolbox.snapshot(), setup.parameters.max_requests
+        toolbox = setup.toolbox.snapshot()
         needs = {toolbox.needs(Question(name)) for name in toolbox.tasks}
         needs = needs or {Needs(Depth.UNUSED)}
         check = await self._runtime.loader.run(
-            partial(check_camera, camera.feed, needs, time.monotonic_ns, toolbox.observe), limit
+            partial(check_camera, camera.feed, needs, time.monotonic_ns, toolbox.observe), 'check'
         )
         health = camera.feed.health(time.monotonic_ns())
         latencies, fault = [*self._runtime.recent.latencies], self._runtime.recent.depth_fault()
         if fault and not check.problems:
             check.problems.append(HALLUCINATING + fault)
+        for worker in self._runtime.workers:
+            if worker.trouble and time.monotonic() - worker.trouble_time < FAULT_KEPT:
+                check.warnings.append(f'overloaded: {worker.trouble}')
         median, worst = np.quantile(latencies, [0.5, 0.95]) if latencies else [None] * 2
         figures = {
             'color_rate_hz': health.color_rate,
@@ -60,6 +64,7 @@ class Diagnostics:
             'valid_depth_share': check.valid_depth,
             'latency_median_s': median,
             'latency_p95_s': worst,
+            'jobs': sum(self._runtime.engine.scheduler.queued().values()),
         }
         values = {key: 'unknown' if x is None else f'{x:.4g}' for key, x in figures.items()}
         values |= {'device': toolbox.engine.description, 'tasks': ', '.join(toolbox.tasks)}

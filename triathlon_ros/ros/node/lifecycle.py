@@ -12,7 +12,7 @@ from rclpy.executors import Executor
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 from rclpy.parameter import Parameter
 
-from triathlon_ros.errors import BadInput, TriathlonError
+from triathlon_ros.errors import BadInput, NotActive, TriathlonError
 from triathlon_ros.memory import TRIM_PERIOD, release_memory, trim
 from triathlon_ros.ros.node.camera_input import CameraInput
 from triathlon_ros.ros.node.diagnostics import Diagnostics
@@ -71,7 +71,7 @@ class TriathlonNode(LifecycleNode):
         return self._attempt(self._subscribe)
 
     def on_deactivate(self, state: LifecycleState) -> TransitionCallbackReturn:
-        return self._attempt(self.stop_serving)
+        return self._attempt(self._unsubscribe)
 
     def on_cleanup(self, state: LifecycleState) -> TransitionCallbackReturn:
         return self._attempt(self._unload)
@@ -115,8 +115,13 @@ class TriathlonNode(LifecycleNode):
         )
 
     def stop_serving(self) -> None:
+        self._unsubscribe()
+        self.runtime.loader.scheduler.stop(NotActive('the node was cleaned up or shut down'))
+
+    def _unsubscribe(self) -> None:
         self._streaming.stop()
         runtime = self.runtime
+        runtime.engine.scheduler.stop(NotActive('the node was deactivated'))
         for part in (runtime.camera, runtime.objects, runtime.frames):
             if part:
                 part.close()

@@ -33,4 +33,4 @@ class Looking:
                 now, node_time = time.monotonic_ns(), self._node.get_clock().now().nanoseconds
                 camera.views.note(camera.feed.newest(Needs(Depth.PREFERRED), now), now, node_time)
 
-            await self._runtime.engine.run_when_idle(note)
+            await self._runtime.engine.run(note, 'views')

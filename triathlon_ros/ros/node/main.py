@@ -54,7 +54,7 @@ def _spin_until_signal(executor: SingleThreadedExecutor, node: TriathlonNode) ->
     until_signal(lambda: _spin_once(executor, node))
     node.stop_serving()
     deadline = time.monotonic() + DRAIN
-    while time.monotonic() < deadline:
+    while time.monotonic() < deadline or any(each.awaited for each in node.runtime.workers):
         _spin_once(executor, node)
 
 

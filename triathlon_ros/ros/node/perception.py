@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from std_msgs.msg import Header
 
@@ -21,12 +21,17 @@ from triathlon_ros.ros.conversions import (
 )
 from triathlon_ros.ros.node.replies import Replies
 from triathlon_ros.ros.node.runtime import Runtime
+from triathlon_ros.scheduler import checkpoint
 from triathlon_ros.srv import Perceive
 from triathlon_ros.tasks.answer import Outcome, attempt, or_raise
 from triathlon_ros.tasks.question import Needs, Question, check_questions
 
+T = TypeVar('T')
+
 # Without not_before, a request waits only for what is probably on its way, such as a late depth.
 GRACE = 0.25
+# Up to so many questions are checked and converted on the executor, which that holds up.
+FEW = 4
 
 
 class Perception:
@@ -46,10 +51,18 @@ class Perception:
 
     async def _reply(self, messages: Sequence[msg.Question], request: Any) -> Any:
         setup, camera = self._runtime.active()
-        check_questions(questions := [*map(question_from, messages)])
+        check_questions(asked := [*map(question_from, messages)])
+        questions = [*dict.fromkeys(asked)]  # Equal ones are answered once.
         # Held to the end, so that a swap or an unload can't pull a task from under this call.
         toolbox, not_before = setup.toolbox.snapshot(), nanoseconds(request.not_before)
-        needs = [attempt(toolbox.needs, question) for question in questions]
+        limit = setup.parameters.max_requests
+        needs = await self._each(partial(attempt, toolbox.needs), questions, limit)
+
+        async def reply(header: Header, outcomes: Sequence[Outcome]) -> Any:
+            pairs = [*zip(outcomes, questions, strict=True)]
+            answers = await self._each(lambda pair: answer_message(*pair, header), pairs)
+            by_question = dict(zip(questions, answers, strict=True))
+            return _reply_from(header, [by_question[each] for each in asked])
 
         frames = self._runtime.robot_frames()
         target = frames.target(request.target_frame)
@@ -62,7 +75,7 @@ class Perception:
             camera.check_senders()
             choice = await self._wait_for_frame(needs, not_before)
         if choice.capture is None:
-            return _reply_from(Header(), questions, choice.answers(toolbox, questions))
+            return await reply(Header(), choice.answers(toolbox, questions))
 
         def newest() -> Choice:
             return choice if given else camera.feed.choose(choice.needs, _now(), not_before)
@@ -83,12 +96,27 @@ class Perception:
         if not given and any(map(target.concerns_kind, kinds)):
             await frames.catch_up(target, lambda: newest().capture)
         start = time.monotonic()
-        capture, outcomes = await self._runtime.engine.run(work, setup.parameters.max_requests)
+        capture, outcomes = await self._runtime.engine.run(work, _lane(questions, request), limit)
+        self._runtime.active()  # A deactivation has cut them short.
         if capture is None:
-            return _reply_from(Header(), questions, outcomes)
+            return await reply(Header(), outcomes)
         placed = await frames.place(outcomes, target, capture.color)
         self._runtime.broadcast(outcomes, capture.color)
-        return _reply_from(capture.color.header, questions, placed)
+        return await reply(capture.color.header, placed)
+
+    async def _each(
+        self, work: Callable[[Any], T], items: Sequence[Any], limit: int = 0
+    ) -> list[T]:
+        def in_turn() -> list[T]:
+            results = []
+            for item in items:
+                checkpoint()
+                results.append(work(item))
+            return results
+
+        if len(items) <= FEW:
+            return in_turn()
+        return await self._runtime.engine.run(in_turn, (limit, len(items).bit_length()), limit)
 
     async def capture(self, request: Any, needs: Needs) -> tuple[Capture, bool]:
         """The one that a request brings or else the camera's, and whether it was brought."""
@@ -127,6 +155,14 @@ class Perception:
         return Choice(choice.capture, [a if a is b else NoFrame(f'{late}: {a}') for a, b in pairs])
 
 
+def _lane(questions: Sequence[Question], request: Any) -> Hashable:
+    """Requests that are alike in all this take about equally long."""
+    kinds = {
+        (q.task, q.kind, q.box_task, bool(q.box), bool(q.label), q.views > 1) for q in questions
+    }
+    return frozenset(kinds), len(questions).bit_length(), len(request.frame.color.data).bit_length()
+
+
 def _now() -> int:
     return time.monotonic_ns()
 
@@ -151,9 +187,8 @@ def _blamed_on_the_request(outcome: Outcome) -> Outcome:
     return BadInput(f'the frame in the request: {outcome}') if is_bad else outcome
 
 
-def _reply_from(header: Header, questions: list[Question], outcomes: list[Outcome]) -> Any:
+def _reply_from(header: Header, answers: list[msg.Answer]) -> Any:
     """`header` is the image's."""
-    answers = [answer_message(*pair, header) for pair in zip(outcomes, questions, strict=True)]
     # Where not one question was answered, a planner that checks only this status must hear so.
     is_answered = any(answer.modality for answer in answers)
     status = msg.Status() if is_answered else answers[0].status

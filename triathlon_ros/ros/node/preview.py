@@ -66,7 +66,7 @@ def _look(argv: list[str], sender: Connection) -> None:
         candidates = candidate_inputs(nodes[-1], Parameters.from_values(found.overrides))
         found.streams = [{inputs[name] for inputs in candidates} for name in IMAGES]
     prefix = nodes[-1].get_fully_qualified_name()
-    services = ['perceive', *(name for _, name in SERVICES.values())]
+    services = ['perceive', 'teach', *(name for _, name in SERVICES.values())]
     found.streams += [{request_topic(f'{prefix}/{name}')} for name in services]
     sender.send(found)
     for node in nodes:

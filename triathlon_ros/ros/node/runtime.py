@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from rclpy.executors import Executor
 
@@ -17,6 +18,8 @@ from triathlon_ros.ros.node.robot_frames import RobotFrames
 from triathlon_ros.ros.node.waiting import Signal, Worker
 from triathlon_ros.tasks.answer import Outcome
 from triathlon_ros.toolbox import Toolbox
+
+T = TypeVar('T')
 
 ENGINE_TIMEOUT, LOADER_TIMEOUT = 10.0, 60.0
 
@@ -33,6 +36,7 @@ class Runtime:
         self.engine = Worker('engine', executor, self.signal, ENGINE_TIMEOUT)
         # Loading takes a good part of a second, which answers shouldn't queue behind.
         self.loader = Worker('loader', executor, self.signal, LOADER_TIMEOUT)
+        self.workers = self.engine, self.loader
         self.recent = RecentAnswers()
         self.setup: Configured | None = None
         self.camera: CameraInput | None = None
@@ -59,6 +63,10 @@ class Runtime:
         if self.objects:
             self.objects.broadcast(outcomes, image)
 
+    async def change_tasks(self, work: Callable[[], T]) -> T:
+        """Loads and lessons take effect in the order in which they came."""
+        return await self.loader.run(work, 'changes', self.configured().parameters.max_requests)
+
     def close(self) -> None:
-        self.engine.close()
-        self.loader.close()
+        for worker in self.workers:
+            worker.close()

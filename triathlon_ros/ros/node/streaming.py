@@ -36,6 +36,7 @@ from triathlon_ros.tasks.question import Depth, Needs, Question
 from triathlon_ros.toolbox import Toolbox
 
 QUEUE = 1
+LANE = 'topics'
 TOPICS = {
     **{name: Detections if kind.detects else Result for name, kind in KINDS.items()},
     'tracked': Detections,
@@ -92,7 +93,6 @@ class Streaming:
     async def _due_capture(self) -> Capture | None:
         if time.monotonic() < self._due:
             return None
-        await self._runtime.engine.idle()
         setup, camera = self._runtime.active()
         capture, period = _newest(camera), 1 / setup.parameters.stream_rate
         arrived = capture.first_arrived / SECOND
@@ -118,14 +118,14 @@ class Streaming:
         shown = dict[str, Outcome]()  # by task, in the camera's frame
         for group in _groups(toolbox, {t: each for t, each in questions.items() if t in wanted}):
             is_instance = follows and group == ['pose']
-            # An instance is of the frame that was just tracked, however long ago that came.
-            if await engine.idle() and time.monotonic_ns() > capture.expires and not is_instance:
-                # Services held it up. The displays show one frame, so they miss this round.
+            # The displays show one frame, and an instance is of the frame that was just tracked.
+            keeps_frame = is_instance or 'markers' in heard or 'debug_image' in heard
+            if time.monotonic_ns() > capture.expires and not keeps_frame:
                 capture = _newest(camera)
                 self._last_arrival = capture.first_arrived
-                heard = [name for name in heard if name not in ('markers', 'debug_image')]
             asked = {topic: questions[topic] for topic in group}
-            outcomes = await engine.run_when_idle(partial(topics.outcomes, toolbox, capture, asked))
+            outcomes = await engine.run(partial(topics.outcomes, toolbox, capture, asked), LANE)
+            self._runtime.active()  # A deactivation has cut them short.
             placed = await frames.place(outcomes, target, capture.color)
             self._runtime.broadcast(outcomes, capture.color)
             for topic, outcome, sent in zip(group, outcomes, placed, strict=True):
@@ -143,7 +143,7 @@ class Streaming:
             self._publishers['markers'].publish(_markers(frames, capture, shown, lifetime))
         if 'debug_image' in heard:
             drawing = partial(displays.debug_image, capture, box, shown, toolbox.tasks)
-            self._publishers['debug_image'].publish(await engine.run_when_idle(drawing))
+            self._publishers['debug_image'].publish(await engine.run(drawing, LANE))
 
 
 def _markers(

@@ -43,7 +43,7 @@ class TaskServices:
             finally:
                 release_memory()
 
-        task = await self._runtime.loader.run(load, parameters.max_requests)
+        task = await self._runtime.change_tasks(load)
         self._logger.info(f"loaded the task '{task.name}'")
         return LoadTask.Response(task=_description(task, setup.toolbox.defaults))
 
@@ -54,7 +54,7 @@ class TaskServices:
             setup.toolbox.unload(request.task)
             release_memory()
 
-        await self._runtime.loader.run(unload, setup.parameters.max_requests)
+        await self._runtime.change_tasks(unload)
         self._logger.info(f"unloaded the task '{request.task}'")
         return UnloadTask.Response()
 

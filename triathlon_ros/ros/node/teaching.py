@@ -41,14 +41,14 @@ class Teaching:
                     raise BadInput(f'the frame in the request: {error}') from None
                 raise
 
-        view = await self._runtime.loader.run(teach, setup.parameters.max_requests)
+        view = await self._runtime.change_tasks(teach)
         self._logger.info(view.message)
         return taught_message(view)
 
     async def _forget(self, request: Any) -> Any:
         setup = self._runtime.configured()
-        forgotten = await self._runtime.loader.run(
-            lambda: setup.toolbox.forget(request.task, request.label), setup.parameters.max_requests
+        forgotten = await self._runtime.change_tasks(
+            lambda: setup.toolbox.forget(request.task, request.label)
         )
         self._logger.info(forgotten.message)
         return Forget.Response(status=Status(message=forgotten.message), views=forgotten.views)

@@ -14,10 +14,13 @@ from rclpy.time import Time
 
 from triathlon_ros.errors import NoTransform
 
+# Seconds. tf2's usual 10 would lose the image of a request that has worked up to its deadline.
+KEPT = 15
+
 
 class Listener:
     def __init__(self, node: Node, on_transform: Callable[[], None]) -> None:
-        self._buffer, self._on_transform = tf2_ros.Buffer(), on_transform
+        self._buffer, self._on_transform = tf2_ros.Buffer(Duration(seconds=KEPT)), on_transform
         self._listener = tf2_ros.TransformListener(self, node)
         # A simulation that starts again uses the same stamps for other places.
         back = Duration(nanoseconds=-1)

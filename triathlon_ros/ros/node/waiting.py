@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
-from concurrent.futures import Future as Job
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future as Result
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from typing import TypeVar
 
 from rclpy.executors import Executor
 from rclpy.task import Future
 
 from triathlon_ros.errors import Busy, Overdue
+from triathlon_ros.scheduler import Job, Scheduler
 
 T = TypeVar('T')
+
+# Seconds that a stopped job has to reach a checkpoint, and to hand in what it has.
+PATIENCE = 0.5
+# In all lanes together. Each has a thread, and may hold a frame.
+MAX_JOBS = 256
 
 
 class Signal:
@@ -38,50 +45,52 @@ class Signal:
 
 
 class Worker:
-    """One thread behind a bounded queue. `signal` must be notified now and then, for deadlines."""
+    """Jobs that take turns. `signal` must be notified now and then, for deadlines."""
 
     def __init__(self, name: str, executor: Executor, signal: Signal, timeout: float) -> None:
         self._name, self._executor, self._signal, self._timeout = name, executor, signal, timeout
-        self._thread = ThreadPoolExecutor(1, name)
-        self._jobs: set[Job] = set()
+        # With room for the node's own jobs, which are never refused.
+        self._threads = ThreadPoolExecutor(2 * MAX_JOBS, name)
+        self.scheduler, self.awaited = Scheduler(), 0
+        self.trouble, self.trouble_time = '', 0.0  # the last job that was refused or overdue
 
-    async def run(self, work: Callable[[], T], limit: int) -> T:
-        if self._waiting() >= limit:
-            raise Busy(f'{limit} requests are waiting for the {self._name}; try again shortly')
-        return await self._run(work, counted=True)
-
-    async def idle(self) -> bool:
-        """Whether it had to wait."""
-        was_busy = self._waiting() > 0
-        while self._waiting():
-            await self._signal.wait()
-        return was_busy
-
-    async def run_when_idle(self, work: Callable[[], T]) -> T:
-        """Work that no request should queue behind for long, nor get BUSY for."""
-        await self.idle()
-        return await self._run(work, counted=False)
-
-    def _waiting(self) -> int:
-        self._jobs = {job for job in self._jobs if not job.done()}
-        return len(self._jobs)
-
-    async def _run(self, work: Callable[[], T], counted: bool) -> T:
-        job = self._thread.submit(work)
-        if counted:
-            self._jobs.add(job)
-        job.add_done_callback(lambda _: self._executor.create_task(self._signal.notify))
-        deadline = time.monotonic() + self._timeout
-        while not job.done():
-            if time.monotonic() > deadline:
-                job.cancel()
-                raise Overdue(f'the {self._name} did not finish in {self._timeout:g} s')
-            await self._signal.wait()
-        self._jobs.discard(job)
+    async def run(self, work: Callable[[], T], lane: Hashable, limit: int = 0) -> T:
+        """Work that costs about the same shares a lane. Without a `limit` it is never refused."""
+        if limit:
+            self._admit(lane, limit)
+        job = Job(self.scheduler, lane)
+        future = self._threads.submit(job.run, work)
+        future.add_done_callback(lambda _: self._executor.create_task(self._signal.notify))
+        self.awaited += 1
         try:
-            return job.result()
+            await self._until(future, self._timeout, job)
+            if not (future.done() or job.cause):
+                late = f'the {self._name} did not finish in {self._timeout:g} s, so work stopped'
+                self.scheduler.stop(Overdue(self._noted(late)), job)
+            await self._until(future, PATIENCE)
+            if job.cause and not future.done():
+                raise copy(job.cause)
+            return future.result()
         finally:
-            del job  # Its exception refers to this frame, and the cycle would keep images alive.
+            self.awaited -= 1
+            del future  # Its exception refers to this frame; the cycle would keep images alive.
+
+    def _admit(self, lane: Hashable, limit: int) -> None:
+        """The limit is each lane's own, so that slow requests shut no quick one out."""
+        queued = self.scheduler.queued()
+        waiting = sum(queued.values())
+        if queued.get(lane, 0) >= limit or waiting >= MAX_JOBS:
+            cause = f'{waiting} requests are waiting for the {self._name}; try again shortly'
+            raise Busy(self._noted(cause))
+
+    def _noted(self, trouble: str) -> str:
+        self.trouble, self.trouble_time = trouble, time.monotonic()
+        return trouble
+
+    async def _until(self, done: Result[T], seconds: float, stopped: Job | None = None) -> None:
+        deadline = time.monotonic() + seconds
+        while not (done.done() or (stopped and stopped.cause)) and time.monotonic() < deadline:
+            await self._signal.wait()
 
     def close(self) -> None:
-        self._thread.shutdown(wait=True, cancel_futures=True)
+        self._threads.shutdown()

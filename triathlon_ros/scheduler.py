@@ -1,0 +1,117 @@
+"""Let long work take turns with short work, and stop once nobody waits for it.
+
+A loop whose length depends on a request or a task calls `checkpoint` in each round.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections.abc import Callable, Hashable
+from contextvars import ContextVar
+from copy import copy
+from typing import TypeVar
+
+from triathlon_ros.errors import TriathlonError
+
+T = TypeVar('T')
+
+# Seconds: how far a lane's use may exceed another's before it yields, and how long use counts.
+SLICE, MEMORY = 0.02, 0.25
+# Seconds without a checkpoint, after which the next job runs beside this one. So neither a long
+# step nor a lock that a paused job holds can stall the rest.
+MAX_STEP = 0.15
+
+_current: ContextVar[Job | None] = ContextVar('job', default=None)
+
+
+def checkpoint() -> None:
+    """Wait here while other jobs have their turn, or raise why this one was stopped.
+
+    Outside a job it does nothing.
+    """
+    if job := _current.get():
+        job.scheduler.wait_for_turn(job)
+        if job.cause:
+            raise copy(job.cause)  # The traceback of a kept error would keep images alive.
+
+
+class Job:
+    """Making one queues it. It must then be `run`, on a thread of its own."""
+
+    def __init__(self, scheduler: Scheduler, lane: Hashable = None) -> None:
+        self.scheduler, self.lane, self.is_waiting = scheduler, lane, True
+        self.cause: TriathlonError | None = None  # of its being stopped
+        self.turn = threading.Condition(scheduler.lock)
+        scheduler.add(self)
+
+    def run(self, work: Callable[[], T]) -> T:
+        token = _current.set(self)
+        try:
+            checkpoint()
+            return work()
+        finally:
+            _current.reset(token)
+            self.scheduler.remove(self)
+
+
+class Scheduler:
+    """One job runs at a time. Lanes share the time equally, and each serves its jobs in order."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()  # A finalizer may call `stop` at any time.
+        self._lanes: dict[Hashable, list[Job]] = {}
+        self._use: dict[Hashable, float] = {}  # each lane's recent seconds
+        self._running: Job | None = None
+        self._since = time.monotonic()  # its last checkpoint
+
+    def queued(self) -> dict[Hashable, int]:
+        """The number of unfinished jobs in each lane that has any."""
+        with self.lock:
+            return {lane: len(jobs) for lane, jobs in self._lanes.items()}
+
+    def add(self, job: Job) -> None:
+        with self.lock:
+            self._lanes.setdefault(job.lane, []).append(job)
+
+    def remove(self, job: Job) -> None:
+        with self.lock:
+            self._lanes[job.lane].remove(job)
+            self._lanes = {lane: jobs for lane, jobs in self._lanes.items() if jobs}
+            if self._running in (None, job):
+                self._hand_over()
+
+    def stop(self, cause: TriathlonError, job: Job | None = None) -> None:
+        """Make that job, or else every job, raise `cause` from its next checkpoint on."""
+        with self.lock:
+            for each in [job] if job else [j for jobs in self._lanes.values() for j in jobs]:
+                each.cause = each.cause or cause
+                each.turn.notify()
+
+    def wait_for_turn(self, job: Job) -> None:
+        with self.lock:
+            job.is_waiting = True
+            while job.is_waiting and not job.cause:
+                if self._running in (None, job) or time.monotonic() > self._since + MAX_STEP:
+                    self._hand_over()
+                if job.is_waiting:
+                    job.turn.wait(self._since + MAX_STEP - time.monotonic())
+            job.is_waiting = False
+
+    def _hand_over(self) -> None:
+        """To the lane that has had the least time of late; among equals, to the newest."""
+        last, elapsed = self._running, time.monotonic() - self._since
+        kept = math.exp(-elapsed / MEMORY)
+        self._use = {lane: use * kept for lane, use in self._use.items() if use * kept > 1e-4}
+        if last:
+            self._use[last.lane] = self._use.get(last.lane, 0) + MEMORY * (1 - kept)
+
+        def use(job: Job) -> float:
+            return self._use.get(job.lane, 0) - SLICE * (job is last)
+
+        ready = [jobs[0] for jobs in reversed(self._lanes.values()) if jobs[0].is_waiting]
+        self._running, self._since = min(ready, key=use, default=None), self._since + elapsed
+        if self._running:
+            self._running.is_waiting = False
+            self._running.turn.notify()
