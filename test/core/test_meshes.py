@@ -124,7 +124,7 @@ def test_a_file_that_is_no_mesh_is_named(tmp_path, name, content):
         read_dataset(tmp_path, 'pose')
 
 
-def test_a_glb_is_read_in_metres_with_its_nodes_and_a_step_file_is_counted(tmp_path):
+def test_a_glb_is_read_in_metres_with_its_nodes_and_another_format_is_counted(tmp_path):
     scene, cube = trimesh.Scene(), trimesh.creation.box((0.04, 0.02, 0.01))
     for shift, color in ((0, (255, 0, 0)), (0.1, (0, 0, 255))):
         material = trimesh.visual.material.PBRMaterial(baseColorFactor=(*color, 255))
@@ -135,7 +135,7 @@ def test_a_glb_is_read_in_metres_with_its_nodes_and_a_step_file_is_counted(tmp_p
         )
     scene.export(tmp_path / 'bolt.glb')
     tugboat().export(tmp_path / 'duck.ply')
-    (tmp_path / 'nut.step').write_text('ISO-10303-21;')
+    (tmp_path / 'nut.sldprt').touch()
     for unit in (None, 'cm'):
         dataset = read_dataset(tmp_path, 'pose', mesh_unit=unit)
         bolt, duck, nut = dataset.notes()
@@ -143,8 +143,8 @@ def test_a_glb_is_read_in_metres_with_its_nodes_and_a_step_file_is_counted(tmp_p
         assert f'read as {unit or "mm"};' in duck and 'left out 1 models' in nut
     # Most views are from above, and glTF's up is y.
     assert np.median([sample.rotation[1, 1] for sample in dataset.train[:12]]) < -0.5
-    with pytest.raises(BadData, match=r'nut\.step.*export it'):
-        read_dataset(tmp_path / 'nut.step', 'pose')
+    with pytest.raises(BadData, match=r'nut\.sldprt.*export it'):
+        read_dataset(tmp_path / 'nut.sldprt', 'pose')
 
 
 @pytest.mark.parametrize(

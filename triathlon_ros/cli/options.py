@@ -101,7 +101,7 @@ def add_trial(parser: argparse.ArgumentParser) -> None:
 
 def add_mesh_unit(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        '--mesh-unit', type=str.lower, choices=UNITS, help='of CAD models (default: mm)'
+        '--mesh-unit', type=str.lower, choices=UNITS, help='of meshes that state none (default: mm)'
     )
 
 

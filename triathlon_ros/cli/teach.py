@@ -17,6 +17,9 @@ from triathlon_ros.tasks.symmetry import Symmetry
 from triathlon_ros.tasks.task import Task
 from triathlon_ros.tasks.task_file import read_task, write_task
 
+# Bytes of meshes that stay in memory. A scan's texture alone may take 50 MB.
+MESH_MEMORY = 500 * 2**20
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -25,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         nargs='?',
         type=Path,
         metavar='SOURCE',
-        help='data in any layout; for a pose, a PLY, OBJ, STL or GLB file, or a folder of them',
+        help=f'data in any layout; for a pose, an {meshes.FORMATS} file, or a folder of them',
     )
     start = parser.add_mutually_exclusive_group().add_argument
     start('--kind', type=str.lower, choices=('object', 'scene', 'pose'))
@@ -67,8 +70,8 @@ def _teach_meshes(args: argparse.Namespace, start: Task | None, out: Path) -> No
     # A BOP data set keeps its meshes in a folder of their own.
     source = next(filter(meshes.matches, (args.source, args.source / 'models')), None)
     if source is None:
-        raise BadData(f'{args.source} has no mesh; give a PLY, OBJ, STL or GLB file, or a folder')
-    dataset = meshes.read_models(source, args.mesh_unit)
+        raise BadData(f'{args.source} has no mesh; give an {meshes.FORMATS} file, or a folder')
+    dataset = meshes.read_models(source, args.mesh_unit, MESH_MEMORY)
     if start:
         task = with_meshes(start, dataset, args.description)
     else:
@@ -78,10 +81,12 @@ def _teach_meshes(args: argparse.Namespace, start: Task | None, out: Path) -> No
 
     for label in sorted(dataset.models.keys() & task.surfaces.keys()):
         model = dataset.models[label]
-        colors = 'in its own colours' if model.mesh.is_painted else 'bare, so in any colour'
+        colors = 'in its own colours' if model.is_painted else 'bare, so in any colour'
         symmetry = _described(task.info.symmetries.get(label))
         declared = ', as declared' * (label in dataset.symmetries)
         print(f'{label}: {meshes.measures(model)}; {colors}; {symmetry}{declared}', file=sys.stderr)
+        if start and label in start.surfaces:
+            print(f"{label}: replaces the mesh that '{start.name}' had", file=sys.stderr)
     for note in dataset.notes():
         print(note, file=sys.stderr)
     count = len(task.surfaces)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import os
 import zlib
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -14,20 +16,26 @@ from triathlon_ros.datasets.sample import Dataset, Model
 from triathlon_ros.errors import BadData
 from triathlon_ros.tables import keyword
 
-LAYOUT = 'meshes: PLY, OBJ, STL or GLB files, one for each label'
+FORMATS = 'STL, PLY, OBJ, GLB, DAE, 3MF or STEP'
+LAYOUT = f'meshes: {FORMATS} files, one for each label'
 KINDS: tuple[str, ...] = ('pose', 'detect')
 # glTF says that its unit is the metre, and that y is up.
 GLTF = ('.glb', '.gltf')
-SUFFIXES = ('.ply', '.obj', '.stl', *GLTF)
+STEP = ('.step', '.stp')
+# These often lie beside an export of the same name, which is then the one that is read.
+ORIGINALS = ('.dae', '.3mf', *STEP)
+SUFFIXES = ('.ply', '.obj', '.stl', *GLTF, *ORIGINALS)
 UNREADABLE = (
-    *('.step', '.stp', '.iges', '.igs', '.sldprt', '.ipt', '.f3d', '.fcstd', '.x_t', '.scad'),
-    *('.blend', '.fbx', '.dae', '.3ds', '.3mf', '.off', '.usd', '.usdz', '.wrl'),
+    *('.iges', '.igs', '.sldprt', '.ipt', '.f3d', '.fcstd', '.x_t', '.scad'),
+    *('.blend', '.fbx', '.3ds', '.off', '.usd', '.usdz', '.wrl'),
 )
 Y_UP = np.array([[1, 0, 0], [0, 0, -1], [0, 1, 0]])
 UNITS = {'mm': 0.001, 'cm': 0.01, 'm': 1.0, 'in': 0.0254}
 # Metres. Outside these, the unit is more likely wrong than the object so small or large.
 PLAUSIBLE_SIZES = (0.015, 3.0)
-MAX_MESHES = 30
+# A file that declares its unit is believed down to this size.
+LEAST_DECLARED = 0.001
+MAX_MESHES = 1000
 TRAINING_VIEWS, TEST_VIEWS = 2000, 200
 
 
@@ -56,28 +64,30 @@ def read(path: Path, unit: str | None = None) -> Dataset:
     return dataset
 
 
-def read_models(path: Path, unit: str | None = None) -> Dataset:
-    """With its meshes and their declared symmetries, and no samples."""
+def read_models(path: Path, unit: str | None = None, memory: float = math.inf) -> Dataset:
+    """With its meshes and their declared symmetries, and no samples.
+
+    Meshes beyond `memory` bytes are checked, and then read again at each use.
+    """
     from triathlon_ros.rendering.mesh import Mesh
     from triathlon_ros.rendering.mesh_files import read_shape
 
     folder = path if path.is_dir() else path.parent
-    files, unreadable = _files(path, SUFFIXES), _files(path, UNREADABLE)
-    if not files:
-        raise BadData(f"{unreadable[0]} can't be read; export it as STL, PLY, OBJ or GLB")
-    names = bop_models.names_in(folder.resolve().parent) | bop_models.names_in(folder)
     dataset = Dataset(path, [], [], origin='meshes')
-    used = [*files, *unreadable, folder / bop_models.INFO, folder / 'labels.json']
+    files = _readable(dataset)
+    names = bop_models.names_in(folder.resolve().parent) | bop_models.names_in(folder)
+    used = [*_files(path, SUFFIXES + UNREADABLE), folder / bop_models.INFO, folder / 'labels.json']
     all_gltf = all(file.suffix.lower() in GLTF for file in files)
     for label, file in _by_label(files, names).items():
-        shape, companions = read_shape(file)
-        own_unit = _unit_of(file, shape.extents, unit, all_gltf)
-        dataset.models[label] = Model(file, own_unit, Mesh(shape, UNITS[own_unit]))
-        used += companions
-    metres = {label: UNITS[model.unit] for label, model in dataset.models.items()}
+        shape, source = read_shape(file)
+        own_unit = _unit_of(file, shape.extents, source.unit, unit, all_gltf)
+        mesh = Mesh(shape, own_unit)
+        memory -= mesh.nbytes
+        held = mesh if memory > 0 else None
+        dataset.models[label] = Model(file, own_unit, mesh.extents, mesh.is_painted, held)
+        used += source.companions
+    metres = {label: model.unit for label, model in dataset.models.items()}
     dataset.symmetries.update(bop_models.symmetries_in(folder, names, metres))
-    for file in unreadable:
-        dataset.leave_out("models that can't be read (export them as STL, PLY, OBJ or GLB)", file)
     if path.is_dir():
         count_unused(dataset, path, used)
         for label in sorted(dataset.symmetries.keys() - dataset.models.keys()):
@@ -91,22 +101,50 @@ def upright_of(model: Model) -> tuple[np.ndarray, str]:
 
 
 def measures(model: Model) -> str:
-    return f'{_size(model.mesh.extents)}, read as {model.unit}'
+    return f'{_size(model.extents)}, read as {_name_of(model.unit)}'
 
 
-def _unit_of(file: Path, extents: np.ndarray, given: str | None, all_gltf: bool) -> str:
-    """Without a `given` one, millimetres, as long as that gives a plausible size."""
-    is_gltf = file.suffix.lower() in GLTF
-    usual = 'm' if is_gltf else 'mm'
-    size = extents.max() * UNITS[usual]
-    is_plausible = size <= PLAUSIBLE_SIZES[1] and (is_gltf or size >= PLAUSIBLE_SIZES[0])
+def _readable(dataset: Dataset) -> list[Path]:
+    """Its other models are left out."""
+    found = _files(dataset.path, SUFFIXES + UNREADABLE)
+    exported = {keyword(f.stem) for f in found if f.suffix.lower() not in ORIGINALS + UNREADABLE}
+    files, faults = [], []
+    for file in found:
+        suffix = file.suffix.lower()
+        if suffix in ORIGINALS and keyword(file.stem) in exported:
+            dataset.leave_out('models beside a mesh of the same name', file)
+        elif suffix in UNREADABLE:
+            faults.append((file, f'export it as {FORMATS}'))
+        elif suffix in STEP and not find_spec('cascadio'):
+            faults.append((file, 'STEP needs the extra "step": pip install cascadio'))
+        else:
+            files.append(file)
+    for file, remedy in faults:
+        if not files:
+            raise BadData(f"{file} can't be read; {remedy}")
+        dataset.leave_out(f"models that can't be read ({remedy})", file)
+    return files
+
+
+def _unit_of(
+    file: Path, extents: np.ndarray, declared: float | None, given: str | None, all_gltf: bool
+) -> float:
+    """In metres: the `declared` one, or else the `given` one, or else a millimetre."""
+    usual = declared or UNITS['mm']
+    least = LEAST_DECLARED if declared else PLAUSIBLE_SIZES[0]
+    is_plausible = least <= extents.max() * usual <= PLAUSIBLE_SIZES[1]
     if not (given or is_plausible):
         raise BadData(
-            f'{file} would measure {_size(extents * UNITS[usual])} if its unit were {usual}; '
+            f'{file} would measure {_size(extents * usual)} if its unit were {_name_of(usual)}; '
             f'say which it is with --mesh-unit {"|".join(UNITS)}'
         )
-    # Beside files that have no unit, the option is meant for those.
-    return usual if not given or (is_gltf and is_plausible and not all_gltf) else given
+    # glTF has no way to declare another unit than the metre, so its files often are in one.
+    return usual if not given or (declared and is_plausible and not all_gltf) else UNITS[given]
+
+
+def _name_of(unit: float) -> str:
+    known = (name for name, metres in UNITS.items() if math.isclose(metres, unit, rel_tol=1e-5))
+    return next(known, f'units of {unit:g} m')
 
 
 def _size(metres: np.ndarray) -> str:
@@ -123,10 +161,10 @@ def _by_label(files: list[Path], names: dict[int, str]) -> dict[str, Path]:
         raise BadData(
             f'{files[0].parent} has {len(files)} meshes; the limit is {MAX_MESHES} a task'
         )
-    by_label: dict[str, Path] = {}
+    by_keyword: dict[str, tuple[str, Path]] = {}
     for file in files:
         label = bop_models.label_of(file.stem, names)
-        if same := [other for name, other in by_label.items() if keyword(name) == keyword(label)]:
-            raise BadData(f"{same[0]} and {file} would both be '{label}'; keep one")
-        by_label[label] = file
-    return by_label
+        if same := by_keyword.get(keyword(label)):
+            raise BadData(f"{same[1]} and {file} would both be '{label}'; keep one")
+        by_keyword[keyword(label)] = label, file
+    return dict(by_keyword.values())

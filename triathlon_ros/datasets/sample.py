@@ -163,11 +163,24 @@ class Sample:
         return mask
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Model:
     file: Path
-    unit: str
-    mesh: Mesh
+    unit: float  # in metres
+    extents: np.ndarray
+    is_painted: bool
+    held: Mesh | None  # None where there are too many to keep in memory
+
+    @property
+    def mesh(self) -> Mesh:
+        return self.held or _read_mesh(self.file, self.unit)
+
+
+def _read_mesh(file: Path, unit: float) -> Mesh:
+    from triathlon_ros.rendering.mesh import Mesh
+    from triathlon_ros.rendering.mesh_files import read_shape
+
+    return Mesh(read_shape(file)[0], unit)
 
 
 @dataclass(frozen=True)
@@ -191,11 +204,8 @@ class Dataset:
     sizes: dict[str, tuple[float, float]] = field(default_factory=dict)
 
     def mesh_of(self, label: str) -> Mesh | None:
-        from triathlon_ros.rendering.mesh import Mesh
-        from triathlon_ros.rendering.mesh_files import read_shape
-
         if label in self.meshes:
-            return Mesh(read_shape(self.meshes[label])[0], MILLIMETRE)
+            return _read_mesh(self.meshes[label], MILLIMETRE)
         return self.models[label].mesh if label in self.models else None
 
     def leave_out(self, what: str, name: object) -> None:

@@ -11,6 +11,8 @@ import numpy as np
 import trimesh
 from numpy.random import Generator
 
+from triathlon_ros.rendering.paint import paint_of
+
 
 @dataclass(frozen=True, eq=False)
 class Hits:
@@ -32,13 +34,14 @@ class Mesh:
         self.extents = shape.extents * unit
         self.radius = float(np.linalg.norm(self.vertices, axis=1).max())
         self._faces, self._normals = np.asarray(shape.faces), np.asarray(shape.face_normals)
-        self._texture, self._corners = _paint_of(shape)
-        shades = self._corners if self._texture is None else self._texture
+        self._paint = paint_of(shape)
+        least, most = self._paint.limits()
         # CAD programs export a part that has no colour as some grey or pale tint.
-        self.is_painted = bool(np.ptp(shades) > 0.25 * shades.max())
+        self.is_painted = most - least > 0.25 * most
         # Of what was read, since an OBJ's colours are in other files.
-        parts = self.vertices, self._faces, self._corners, shades
+        parts = self.vertices, self._faces, *self._paint.arrays()
         self.digest = hashlib.sha256(b''.join(part.tobytes() for part in parts)).hexdigest()
+        self.nbytes = self._normals.nbytes + sum(part.nbytes for part in parts)
 
     def sample(self, count: int, rng: Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Random points on it, their faces' normals, and their colours in 0..255."""
@@ -50,13 +53,13 @@ class Mesh:
         )
         shares = rng.dirichlet((1, 1, 1), count).T
         points = np.einsum('cr,rcv->rv', shares, self.vertices[self._faces[faces]])
-        return points, self._normals[faces], self._colors_at(faces, shares)
+        return points, self._normals[faces], self._paint.at(faces, shares)
 
     def cast(self, origins: np.ndarray, directions: np.ndarray) -> Hits:
         found = self._scene.run(*_rays(origins, directions), output=1)
         is_hit = found['primID'] >= 0
         faces, u, v = (found[name][is_hit] for name in ('primID', 'u', 'v'))
-        colors = self._colors_at(faces, np.array([1 - u - v, u, v]))
+        colors = self._paint.at(faces, np.array([1 - u - v, u, v]))
         # Exported faces wind either way, and the side that is seen is the outside.
         normals = self._normals[faces]
         normals *= -np.sign(np.sum(normals * directions[is_hit], axis=1, keepdims=True))
@@ -64,14 +67,6 @@ class Mesh:
 
     def blocks(self, origins: np.ndarray, direction: np.ndarray) -> np.ndarray:
         return self._scene.run(*_rays(origins, direction)) >= 0
-
-    def _colors_at(self, faces: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        colors = np.einsum('cr,rcv->rv', shares, self._corners[faces])
-        if self._texture is not None:
-            rows, columns = self._texture.shape[:2]
-            across, up = (colors * (columns, rows)).astype(int).T
-            colors = self._texture[::-1][up % rows, across % columns]
-        return colors
 
     @cached_property
     def _scene(self) -> Any:
@@ -81,23 +76,6 @@ class Mesh:
         scene = EmbreeScene(robust=True)
         TriangleMesh(scene, self.vertices, self._faces.astype(np.int32))
         return scene
-
-
-def _paint_of(shape: trimesh.Trimesh) -> tuple[np.ndarray | None, np.ndarray]:
-    """A texture and each face's corners in it, or else no texture and the corners' colours."""
-    visual = shape.visual
-    if isinstance(visual, trimesh.visual.TextureVisuals):
-        material = visual.material
-        image = getattr(material, 'image', None) or getattr(material, 'baseColorTexture', None)
-        if image is not None and visual.uv is not None:
-            return np.asarray(image.convert('RGB')), np.asarray(visual.uv)[shape.faces]
-        if 'color' in visual.vertex_attributes:
-            colors = trimesh.visual.color.to_rgba(visual.vertex_attributes['color'])
-            return None, colors[shape.faces][..., :3]
-        return None, np.broadcast_to(material.main_color[:3], (len(shape.faces), 3, 3))
-    if visual.kind == 'vertex':
-        return None, np.asarray(visual.vertex_colors)[shape.faces][..., :3]
-    return None, np.repeat(np.asarray(visual.face_colors)[:, None, :3], 3, axis=1)
 
 
 def _rays(origins: np.ndarray, directions: np.ndarray) -> list[np.ndarray]:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from triathlon_ros import __version__
+from triathlon_ros.datasets.meshes import MAX_MESHES
 from triathlon_ros.datasets.sample import Dataset
 from triathlon_ros.errors import BadData, BadInput
 from triathlon_ros.geometry.surface import Surface
+from triathlon_ros.tables import keyword
 from triathlon_ros.tasks.backbone import BackboneId
 from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.task import TAUGHT, Calibration, Task, TaskInfo
@@ -30,10 +32,12 @@ def taught_task(dataset: Dataset, backbone: BackboneId, description: str = '') -
 
 
 def with_meshes(task: Task, dataset: Dataset, description: str = '') -> Task:
-    """Its weights stay as they are."""
+    """A taught task gains their labels. A trained one keeps its labels and weights."""
     info = task.info
     if not KINDS[info.kind].keeps_surfaces:
         raise BadInput(f"the task '{task.name}' is of kind {info.kind}, and has no use for meshes")
+    if info.method == TAUGHT:
+        info = replace(info, labels=_labels_with(task, dataset))
     if not (surfaces := surfaces_in(dataset, info.labels)):
         raise BadData(f"no mesh is named as a label of '{task.name}': {', '.join(info.labels)}")
     for label in sorted(dataset.models.keys() - surfaces.keys()):
@@ -47,10 +51,26 @@ def with_meshes(task: Task, dataset: Dataset, description: str = '') -> Task:
     return with_surfaces(replace(task, info=info), surfaces)
 
 
+def _labels_with(task: Task, dataset: Dataset) -> tuple[str, ...]:
+    """New ones come last, so that the others keep their numbers."""
+    known = {keyword(label): label for label in task.info.labels}
+    new = sorted(dataset.models.keys() - {*task.info.labels})
+    for label in new:
+        if same := known.get(keyword(label)):
+            raise BadData(
+                f"{dataset.models[label].file} would be '{label}', and '{task.name}' has '{same}'; "
+                'name the file the same to replace that mesh, or differently to add it'
+            )
+    labels = (*task.info.labels, *new)
+    if len(labels) > MAX_MESHES:
+        raise BadData(f'that would make {len(labels)} meshes; the limit is {MAX_MESHES} a task')
+    return labels
+
+
 def surfaces_in(dataset: Dataset, labels: tuple[str, ...]) -> dict[str, Surface]:
     """Of those labels that it has meshes for."""
-    meshes = {label: dataset.mesh_of(label) for label in labels}
-    return {label: surface_of(mesh) for label, mesh in meshes.items() if mesh}
+    meshes = ((label, dataset.mesh_of(label)) for label in labels)
+    return {label: surface_of(mesh) for label, mesh in meshes if mesh}
 
 
 def with_surfaces(task: Task, surfaces: dict[str, Surface]) -> Task:
