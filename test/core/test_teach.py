@@ -10,6 +10,8 @@ from trimesh import creation
 
 from support.scenes import BLUE, RED, YELLOW, can, mug, printed
 from support.tasks import make_task
+from triathlon_ros.datasets.meshes import MAX_MESHES, read_models
+from triathlon_ros.errors import BadData
 from triathlon_ros.rendering.mesh import Mesh
 from triathlon_ros.rendering.tugboat import tugboat
 from triathlon_ros.tasks.task_file import read_task, write_task
@@ -117,3 +119,40 @@ def test_meshes_are_added_to_a_trained_task_without_a_change_to_it(teach, backbo
     for fault in ({'nearest': surface.nearest + 9000}, {'shells': surface.shells[1:]}):
         with pytest.raises(ValueError, match="of 'can'"):
             write_task(replace(task, surfaces={'can': replace(surface, **fault)}), path)
+
+
+def test_a_taught_task_takes_new_meshes_in_place_and_loses_nothing(teach, tmp_path, monkeypatch):
+    can().export(tmp_path / 'can.stl')
+    before, _ = teach(tmp_path / 'can.stl', '--kind', 'pose', '--description', 'bin 4')
+    in_place = '--from', (path := tmp_path / 'taught.safetensors'), '--force'
+    tugboat().export(tmp_path / 'boat.ply')
+    task, _ = teach(tmp_path / 'boat.ply', *in_place)
+    assert task.info.labels == ('can', 'boat') and task.info.description == 'bin 4'
+    assert task.info.symmetries['can'] == before.info.symmetries['can']
+    assert all(np.array_equal(task.tensors()[name], t) for name, t in before.tensors().items())
+
+    written = path.read_bytes()
+    tugboat().export(tmp_path / 'Can.stl')
+    assert "'taught' has 'can'" in teach(tmp_path / 'Can.stl', *in_place)[1]
+    monkeypatch.setattr('triathlon_ros.teaching.poses.MAX_MESHES', 2)
+    assert (
+        'the limit is 2' in teach((tmp_path / 'Can.stl').rename(tmp_path / 'c.stl'), *in_place)[1]
+    )
+    assert path.read_bytes() == written
+
+    again, errors = teach((tmp_path / 'c.stl').replace(tmp_path / 'can.stl'), *in_place)
+    assert again.info.labels == task.info.labels and 'can: replaces' in errors
+    assert again.surfaces['can'].diameter == pytest.approx(task.surfaces['boat'].diameter)
+    assert again.info.symmetries.get('can') != before.info.symmetries['can']
+
+
+def test_hundreds_of_meshes_are_read_within_a_memory_and_too_many_refused(tmp_path):
+    for number in range(200):
+        creation.box((20 + number, 30, 40)).export(tmp_path / f'{number:03}.stl')
+    models = read_models(tmp_path, memory=20_000).models
+    assert 0 < sum(each.held.nbytes for each in models.values() if each.held) <= 20_000
+    assert models['199'].mesh.extents == pytest.approx((0.219, 0.03, 0.04))
+    for number in range(200, MAX_MESHES + 1):
+        (tmp_path / f'{number}.stl').touch()
+    with pytest.raises(BadData, match='1001 meshes; the limit is 1000'):
+        read_models(tmp_path)

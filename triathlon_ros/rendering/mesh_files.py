@@ -10,7 +10,7 @@ import trimesh
 
 from triathlon_ros.errors import BadData
 from triathlon_ros.rendering.formats import collada, gltf, plain, step, three_mf
-from triathlon_ros.rendering.formats.source import MAX_BYTES, Source
+from triathlon_ros.rendering.formats.source import MAX_BYTES, MAX_FACES, MAX_PARTS, Source
 from triathlon_ros.rendering.paint import Paint, paint_of, painted
 
 # Each gives the file's parts, where the file puts them.
@@ -25,18 +25,16 @@ READERS: dict[str, Callable[[Source], Iterable[trimesh.Trimesh]]] = {
     '.step': step.read,
     '.stp': step.read,
 }
-# A small file can repeat its parts without end.
-MAX_PARTS, MAX_FACES = 20_000, 12_000_000
 MAX_COLLAPSED = 0.002
 
 
 def read_shape(path: Path) -> tuple[trimesh.Trimesh, Source]:
     """With its parts where the file puts them; and the unit and other files that it names."""
-    if path.stat().st_size > MAX_BYTES:
-        raise BadData(f'{path} is above the limit of {MAX_BYTES >> 20} MB; simplify the mesh')
     source = Source(path)
+    if path.stat().st_size > MAX_BYTES:
+        raise source.too_large(f'{MAX_BYTES >> 20} MB')
     try:
-        shape = _joined(READERS[path.suffix.lower()](source), path)
+        shape = _joined(READERS[path.suffix.lower()](source), source)
     except BadData:
         raise
     except Exception as error:  # Each parser fails in its own way.
@@ -56,14 +54,13 @@ def read_shape(path: Path) -> tuple[trimesh.Trimesh, Source]:
     return shape.process(), source
 
 
-def _joined(found: Iterable[trimesh.Trimesh], path: Path) -> trimesh.Trimesh:
+def _joined(found: Iterable[trimesh.Trimesh], source: Source) -> trimesh.Trimesh:
     parts, count = [], 0
     for part in found:
         parts.append(part)
         count += len(part.faces)
         if len(parts) > MAX_PARTS or count > MAX_FACES:
-            limit = f'{MAX_PARTS:,} parts and {MAX_FACES:,} faces'
-            raise BadData(f'{path} is above the limit of {limit}; simplify the mesh')
+            raise source.too_large(f'{MAX_PARTS:,} parts and {MAX_FACES:,} faces')
     if not (parts := [each for each in parts if len(each.faces)]):
         return trimesh.Trimesh()
     if len(parts) == 1:

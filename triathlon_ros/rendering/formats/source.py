@@ -7,6 +7,7 @@ import os
 import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
 from PIL import Image
 
@@ -14,6 +15,8 @@ from triathlon_ros.errors import BadData, BadInput
 from triathlon_ros.frames.files import ANY_SIDE, opened
 
 MAX_BYTES = 200 * 2**20
+# A small file can repeat its parts without end.
+MAX_PARTS, MAX_FACES = 20_000, 12_000_000
 # Windows programs write a name in the system's code page, and unpacking renames the file to UTF-8.
 CODE_PAGES = ('gbk', 'cp932', 'cp949', 'cp950', 'cp1250', 'cp1251', 'cp1252')
 
@@ -36,6 +39,9 @@ class Source:
     def cut_short(self, sign: str) -> BadData:
         return BadData(f'{self.path} is cut short: {sign}; copy or export it again')
 
+    def too_large(self, limit: str) -> BadData:
+        return BadData(f'{self.path} is above the limit of {limit}; simplify the mesh')
+
     def get(self, name: str) -> bytes | str:
         try:
             self.companions.append(file := self._find(name.strip()))
@@ -56,7 +62,8 @@ class Source:
     def _find(self, name: str) -> Path:
         # In an MTL file, options such as "-s 1 1 1" may come first.
         plain = re.sub(r'^(-[a-z]+(\s+([-.\d]+|on|off))+\s+)+', '', name).strip('"')
-        spellings = [plain, *(os.fsencode(plain).decode(page, 'replace') for page in CODE_PAGES)]
+        spellings = [plain, unquote(plain)]
+        spellings += [os.fsencode(plain).decode(page, 'replace') for page in CODE_PAGES]
         if found := next(filter(None, map(self._named, dict.fromkeys(spellings))), None):
             return found
         raise BadInput(

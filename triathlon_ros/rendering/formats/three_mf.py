@@ -12,7 +12,6 @@ import numpy as np
 import trimesh
 from PIL import Image
 
-from triathlon_ros.errors import BadData
 from triathlon_ros.rendering.formats.source import MAX_BYTES, Source
 from triathlon_ros.rendering.paint import CLAMP, MIRROR, REPEAT, WHITE, Paint, Texture, painted
 
@@ -27,8 +26,7 @@ PATH = '{http://schemas.microsoft.com/3dmanufacturing/production/2015/06}path'
 def read(source: Source) -> Iterator[trimesh.Trimesh]:
     with ZipFile(source.path) as archive:
         if sum(each.file_size for each in archive.infolist()) > MAX_BYTES:
-            limit = f'{MAX_BYTES >> 20} MB when unpacked'
-            raise BadData(f'{source.path} is above the limit of {limit}; simplify the mesh')
+            raise source.too_large(f'{MAX_BYTES >> 20} MB when unpacked')
         package = _Package({name.lower(): archive.read(name) for name in archive.namelist()})
     links = package.xml('_rels/.rels')
     root = next(each.attrib['Target'] for each in links if each.attrib['Type'].endswith('/3dmodel'))
