@@ -229,6 +229,16 @@ def test_an_assembly_keeps_its_unit_places_and_colours(tmp_path, name, unit):
         mesh_in(path)
 
 
+@pytest.mark.parametrize('lost', [slice(5000, 6000), slice(11000, 11200)])
+def test_a_damaged_step_file_is_refused_without_a_crash(tmp_path, lost):
+    pytest.importorskip('cascadio')
+    data = bytearray((FIXTURES / 'clamp.step').read_bytes())
+    del data[lost]
+    (tmp_path / 'clamp.step').write_bytes(data)
+    with pytest.raises(BadData, match=r'clamp\.step is damaged'):
+        mesh_in(tmp_path)
+
+
 def test_a_step_file_gives_way_to_its_export_and_names_what_it_needs(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, 'cascadio', None)
     shutil.copy(FIXTURES / 'clamp.step', tmp_path)
