@@ -40,7 +40,7 @@ class _Package:
         self._file = lambda name: files[name.lstrip('/').lower()]
         self.xml = cache(lambda name: fromstring(self._file(name)))
         self._resources = cache(
-            lambda name: {each.get('id'): each for each in self.xml(name).find('{*}resources')}
+            lambda name: {e.get('id'): e for e in self.xml(name).iterfind('{*}resources/*')}
         )
         self._groups = cache(self._group)
 
