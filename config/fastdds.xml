@@ -1,8 +1,9 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <!--
   Fast DDS's default shared-memory segment, 512 KB, is smaller than one image, so the node
-  takes images over UDP. With FASTRTPS_DEFAULT_PROFILES_FILE set to this file for both the camera's
+  takes images over UDP. With FASTDDS_DEFAULT_PROFILES_FILE set to this file for both the camera's
   driver and the node, they use a larger segment instead, whatever the kernel's limit on sockets.
+  Before Kilted, the variable is FASTRTPS_DEFAULT_PROFILES_FILE.
 -->
 <profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
   <transport_descriptors>

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import importlib
 import shlex
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -29,11 +31,32 @@ def import_remedy(error: ImportError) -> str:
     name = error.name or ''
     if name.startswith(ROS_MODULES) or name.endswith(('_msgs', '_interfaces')):
         return f"{cause} Source your workspace's install/setup.bash, and use the Python of its ROS."
+    return f'{cause} {_install_advice()}'
+
+
+def onnxruntime_fault() -> str:
+    """Empty if it imports. In a process of its own, since a faulty build aborts its importer."""
+    trial = subprocess.run(
+        [sys.executable, '-c', 'import onnxruntime'], capture_output=True, errors='replace'
+    )
+    if trial.returncode == 0:
+        return ''
+    if trial.returncode > 0:
+        said = trial.stderr.strip().rpartition('\n')[2]
+        return f'{sys.executable} cannot import onnxruntime ({said}). {_install_advice()}'
+    return (
+        f'importing onnxruntime ends Python ({signal.strsignal(-trial.returncode)}), as 1.19 to '
+        '1.26 do on a Jetson that has cores offline. Our requirements name a version that works. '
+        f'{_install_advice()}'
+    )
+
+
+def _install_advice() -> str:
     install = shlex.join(['-m', 'pip', 'install', '-r', _requirements(), SYSTEM_NUMPY])
     if sys.prefix != sys.base_prefix:
-        return f'{cause} Run: {shlex.quote(sys.executable)} {install}'
+        return f'Run: {shlex.quote(sys.executable)} {install}'
     return (
-        f'{cause} Activate the virtual environment that has it, or make one: '
+        'Activate the virtual environment that has it, or make one: '
         f'{shlex.quote(sys.executable)} -m venv --system-site-packages {VENV} '
         f'&& source {VENV}/bin/activate && python3 {install}'
     )

@@ -1,7 +1,9 @@
 """Other runtimes give our answers from an export, going by its files alone."""
 
 import json
+import os
 import sys
+from configparser import ConfigParser
 from dataclasses import replace
 
 import cv2
@@ -9,6 +11,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import yaml
 
 from support.pictures import make_frame
 from support.tasks import make_detector, make_task, scores
@@ -159,7 +162,71 @@ def test_the_command_names_its_files_and_refuses_a_missing_modality(cli, small_t
     assert code == 0
     assert 'no int8 model' in out
     names = {'object.rgb.onnx', 'object.rgb.json', 'object.labels.txt'}
+    names |= {f'object.rgb.{end}.txt' for end in ('isaac', 'nvinfer', 'nvinfer-labels')}
     assert {path.name for path in folder.iterdir()} == names
     assert all(name in out for name in names)
     code, _, errors = cli('export', task, '--out', folder, '--modality', 'depth')
     assert (code, 'answers from rgb' in errors) == (1, True)
+
+
+def test_files_are_replaced_only_by_force_and_then_none_is_left_over(cli, small_tasks, tmp_path):
+    words = 'export', small_tasks / 'object.safetensors', '--out', tmp_path
+    older = tmp_path / 'object.rgb.int8.onnx'
+    older.write_text('of another task')
+    code, _, errors = cli(*words)
+    assert code == 1 and str(older) in errors and '--force' in errors
+    assert list(tmp_path.iterdir()) == [older]
+    assert cli(*words, '--force')[0] == 0
+    assert not older.exists()
+    assert cli(*words)[0] == 1
+
+
+def test_a_modality_can_join_a_folder_with_the_same_labels(cli, tmp_path):
+    for modality in ('rgb', 'depth'):
+        code, out, _ = cli('export', 'scene', '--out', tmp_path, '--modality', modality)
+        assert code == 0
+        assert (tmp_path / f'scene.{modality}.isaac.txt').exists() == (modality == 'rgb')
+    assert 'no settings for Isaac ROS or DeepStream' in out
+
+
+def test_a_full_disk_is_named_and_leaves_the_older_export_whole(backbone, tmp_path):
+    export(make_task(backbone), backbone, tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    # The last file's temporary name leads to a device that is always full.
+    (tmp_path / f'.object.labels.txt.{os.getpid()}.partial').symlink_to('/dev/full')
+    with pytest.raises(OSError, match=r'No space.*/object\.labels\.txt'):
+        export(make_task(backbone, seed=1, labels='xyz'), backbone, tmp_path, force=True)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_isaac_ros_and_deepstream_give_our_scores_with_their_settings(backbone, tmp_path):
+    task = make_task(backbone, 'scene', labels=('hall', 'bed;bath', 'küche'))
+    export(task, backbone, tmp_path)
+    frame = make_frame(size=task.info.inputs['rgb'].size)
+    ours = scores(serving(task).classify_scene(frame))
+    expected = pytest.approx([ours[label] for label in task.info.labels], abs=1e-4)
+
+    words = (tmp_path / 'scene.rgb.isaac.txt').read_text().split()
+    isaac = {name: yaml.safe_load(value) for name, value in (word.split(':=') for word in words)}
+    assert (isaac['network_image_width'], isaac['network_image_height']) == frame.size
+    pixels = (frame.color / 255 - isaac['image_mean']) / isaac['image_stddev']
+    feed = {isaac['input_binding_names'][0]: np.float32(pixels).transpose(2, 0, 1)[None]}
+    outputs = on_onnx_runtime(tmp_path / 'scene.rgb.onnx', feed)
+    assert list(outputs) == isaac['output_binding_names']
+    assert outputs['scores'][0] == expected
+
+    config = ConfigParser()
+    config.read(tmp_path / 'scene.rgb.nvinfer.txt')
+    nvinfer = config['property']
+    pixels = frame.color * nvinfer.getfloat('net-scale-factor')
+    feed = {'rgb': np.float32(pixels).transpose(2, 0, 1)[None]}
+    assert on_onnx_runtime(tmp_path / nvinfer['onnx-file'], feed)['scores'][0] == expected
+    (line,) = (tmp_path / nvinfer['labelfile-path']).read_text('utf-8').splitlines()
+    assert line.split(';') == ['hall', 'bed,bath', 'küche']
+
+
+def test_isaac_ros_is_given_every_output_and_deepstream_only_a_classifier(tugboat):
+    folder = tugboat[1]
+    outputs = ','.join(each.name for each in onnx.load(folder / 'tugboat.rgb.onnx').graph.output)
+    assert f'output_binding_names:=[{outputs}]' in (folder / 'tugboat.rgb.isaac.txt').read_text()
+    assert not list(folder.glob('*nvinfer*'))

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import argparse
 import importlib.util
-import signal
-import subprocess
-import sys
 from pathlib import Path
 
 from PIL import Image
@@ -18,6 +15,7 @@ from triathlon_ros.cli import options
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.frame import Frame
 from triathlon_ros.frames.observation import Observation
+from triathlon_ros.startup import onnxruntime_fault
 from triathlon_ros.tasks.answer import attempt
 from triathlon_ros.toolbox import Toolbox
 
@@ -36,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if runtime_fault := _onnxruntime_fault():
+    if runtime_fault := onnxruntime_fault():
         print(f'PROBLEM: {runtime_fault}\n')
     if importlib.util.find_spec('rclpy') is None:
         raise BadInput('doctor looks at a live ROS 2 system; source your ROS setup first')
@@ -55,26 +53,6 @@ def run(args: argparse.Namespace) -> int:
     notes = [buffer_advice(), args.save_edges and _save_edges(diagnosis.frame, args.save_edges)]
     print('', *diagnosis.findings, *filter(None, notes), '', diagnosis.launch_line, sep='\n')
     return 0 if diagnosis.healthy and not runtime_fault else 1
-
-
-def _onnxruntime_fault() -> str:
-    """In a process of its own, since a faulty build aborts the one that imports it."""
-    trial = subprocess.run(
-        [sys.executable, '-c', 'import onnxruntime'], capture_output=True, errors='replace'
-    )
-    if trial.returncode == 0:
-        return ''
-    said = trial.stderr.strip().rpartition('\n')[2]
-    if trial.returncode > 0:
-        return (
-            f'{sys.executable} cannot import onnxruntime ({said}). '
-            f'Run: {sys.executable} -m pip install --upgrade onnxruntime'
-        )
-    return (
-        f'importing onnxruntime ends Python ({said or signal.strsignal(-trial.returncode)}), so '
-        'the node cannot run on the CPU. On a Jetson, choose a power mode that has every core '
-        'online, or another version of onnxruntime; docs/deployment.md has the commands.'
-    )
 
 
 def _picture_path(text: str) -> Path:

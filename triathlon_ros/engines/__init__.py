@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import platform
+import sys
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -9,6 +12,7 @@ import numpy as np
 
 from triathlon_ros.engines.gpu import GuardedEngine, give_up, has_working_gpu
 from triathlon_ros.errors import BadInput
+from triathlon_ros.startup import onnxruntime_fault
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.folding import Tensors
 from triathlon_ros.tasks.task import Int8Scales
@@ -53,6 +57,8 @@ def create_engine(
         raise BadInput(f'memory_budget must be 0 or more megabytes, not {memory_budget!r}')
 
     def on_cpu(reason: str) -> Engine:
+        if _may_abort() and (fault := onnxruntime_fault()):
+            raise BadInput(fault)
         from triathlon_ros.engines.onnx_engine import OnnxEngine
 
         engine = OnnxEngine(backbone, memory_budget)
@@ -73,6 +79,15 @@ def create_engine(
     except Exception as error:
         return instead_of_gpu(error)
     return GuardedEngine(gpu, instead_of_gpu)
+
+
+def _may_abort() -> bool:
+    """Whether importing ONNX Runtime is worth a trial: on an Arm CPU that has cores offline."""
+    return (
+        'onnxruntime' not in sys.modules
+        and platform.machine() == 'aarch64'
+        and os.sysconf('SC_NPROCESSORS_ONLN') < os.sysconf('SC_NPROCESSORS_CONF')
+    )
 
 
 def _check_choice(name: str, value: str, choices: Sequence[str]) -> None:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from triathlon_ros.atomic import replacing
 from triathlon_ros.errors import BadInput
+from triathlon_ros.exporting import nvidia
 from triathlon_ros.exporting.network import int8_streams, model
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.kinds import KINDS
@@ -15,7 +19,9 @@ from triathlon_ros.tasks.kinds.detection import MAX_OVERLAP
 from triathlon_ros.tasks.task import Task
 
 
-def export(task: Task, backbone: Backbone, folder: Path, modality: str | None = None) -> list[Path]:
+def export(
+    task: Task, backbone: Backbone, folder: Path, modality: str | None = None, force: bool = False
+) -> list[Path]:
     """Gives the files that it wrote. Without a modality, every one that serving uses by default."""
     task.check_backbone(backbone)
     if not task.heads:
@@ -30,24 +36,42 @@ def export(task: Task, backbone: Backbone, folder: Path, modality: str | None = 
         )
     usual = [each for each in (task.info.modality, 'hallucinated') if each in task.heads]
     modalities = [task.checked_modality(modality)] if modality else usual
-    folder.mkdir(parents=True, exist_ok=True)
-    written = []
-
-    def write(ending: str, contents: bytes) -> None:
-        written.append(folder / f'{task.name}.{ending}')
-        with replacing(written[-1]) as temporary:
-            temporary.write_bytes(contents)
-
+    # By their endings. A model is made only when it is written, and None is a file that must go.
+    files: dict[str, str | Callable[[], bytes] | None] = {}
     for each in modalities:
-        write(f'{each}.onnx', model(task, each, backbone, int8=False))
-        if int8_streams(task, each):
-            write(f'{each}.int8.onnx', model(task, each, backbone, int8=True))
-        facts = json.dumps(_facts(task, each), indent=2, ensure_ascii=False)
-        write(f'{each}.json', f'{facts}\n'.encode())
+        make = partial(model, task, each, backbone)
+        files |= {
+            f'{each}.onnx': partial(make, int8=False),
+            f'{each}.int8.onnx': partial(make, int8=True) if int8_streams(task, each) else None,
+            f'{each}.json': json.dumps(_facts(task, each), indent=2, ensure_ascii=False) + '\n',
+            f'{each}.isaac.txt': nvidia.isaac_arguments(task, each),
+            **nvidia.deepstream_files(task, each),
+        }
     # A line for each label, whatever it holds: the line's number is its index.
-    lines = (' '.join(label.splitlines()) + '\n' for label in task.info.labels)
-    write('labels.txt', ''.join(lines).encode())
-    return written
+    files['labels.txt'] = ''.join(' '.join(each.splitlines()) + '\n' for each in task.info.labels)
+    return _write({folder / f'{task.name}.{end}': each for end, each in files.items()}, force)
+
+
+def _write(files: dict[Path, str | Callable[[], bytes] | None], force: bool) -> list[Path]:
+    """All or none, so that a full disk leaves no new model beside old labels."""
+    for path, contents in files.items():
+        # The modalities share their labels, so one may be added to a folder.
+        is_same = (
+            isinstance(contents, str) and path.is_file() and path.read_bytes() == contents.encode()
+        )
+        if path.is_dir() or (path.exists() and not (force or is_same)):
+            raise BadInput(
+                f'{path} exists; choose another folder, or pass --force to replace files'
+            )
+    written = {path: contents for path, contents in files.items() if contents}
+    with ExitStack() as stack:
+        for path, contents in written.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            temporary = stack.enter_context(replacing(path))
+            temporary.write_bytes(contents() if callable(contents) else contents.encode())
+    for path in files.keys() - written.keys():
+        path.unlink(missing_ok=True)
+    return list(written)
 
 
 def _facts(task: Task, modality: str) -> dict[str, Any]:
