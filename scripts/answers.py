@@ -43,7 +43,7 @@ def prepare(folder: Path) -> None:
     (meshes := folder / 'meshes').mkdir(parents=True)
     blocks = [trimesh.creation.box(bounds=corners) for corners in STEP]
     trimesh.util.concatenate(blocks).export(meshes / 'step.stl')
-    for file in DATA.glob('ycb_video/models/obj_000014.*') if DATA else ():
+    for file in DATA.glob('ycb_video/models/obj_000008.*') if DATA else ():
         shutil.copyfile(file, meshes / file.name)
     color, depth = _rendered()
     Image.fromarray(color).save(folder / 'color.png')
@@ -93,12 +93,12 @@ def _views(folder: Path, tasks: list[str]) -> Iterator[View]:
         Intrinsics(572.4, 573.6, 325.3, 242.0),
         [Question('pose', Box(346, 73, 65, 50))],
     )
-    video, mug = DATA / 'ycb_video/test/000000', Box(335, 106, 168, 191)
+    video, carton = DATA / 'ycb_video/test/000000', Box(186, 132, 138, 190)
     yield View(
         'YCB-Video',
         (video / 'rgb/000001.jpg', video / 'depth/000001.png', 1e-4),
         Intrinsics(1066.8, 1067.5, 313.0, 241.3),
-        [search, Question('tabletop'), Question('object', mug), Question('imagenet', mug)],
+        [search, Question('tabletop'), Question('object', carton), Question('imagenet', carton)],
     )
 
 
