@@ -1,34 +1,51 @@
-"""Run tasks over a ROS 1 or ROS 2 bag, without ROS, and print JSON Lines."""
+"""Run tasks over a ROS 1 or ROS 2 bag, without ROS, and print or check their answers."""
 
 from __future__ import annotations
 
 import argparse
 import json
+import os
+import shlex
 import sys
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import astuple, replace
 from functools import partial
-from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
 
 from triathlon_ros.camera.capture import Choice, choose
 from triathlon_ros.cli import options
 from triathlon_ros.cli.output import answer_facts
-from triathlon_ros.errors import BadInput
-from triathlon_ros.frames.frame import Frame
+from triathlon_ros.errors import BadData, BadInput
+from triathlon_ros.frames.frame import Box, Frame
+from triathlon_ros.frames.pairing import Arrival
 from triathlon_ros.frames.stamps import SECOND
 from triathlon_ros.tasks.answer import Outcome, attempt
-from triathlon_ros.tasks.catalog import SHIPPED
+from triathlon_ros.tasks.catalog import NAMED, SHIPPED
 from triathlon_ros.tasks.kinds import KINDS, gives_poses
 from triathlon_ros.tasks.question import Needs, Question
+from triathlon_ros.tasks.task_file import SUFFIX
 from triathlon_ros.toolbox import Toolbox
 from triathlon_ros.tracking.tracker import Tracker
+
+if TYPE_CHECKING:
+    from triathlon_ros.expectations.file import Expectations
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add('bag', type=Path, metavar='BAG')
+    _add_asking(parser)
+    # None tells that an option wasn't given, so that the one in --expect's file holds.
+    parser.set_defaults(**dict.fromkeys(vars(_Asking().parse_args([]))))
+    add('--expect', type=Path, metavar='FILE', help='ask as FILE does; exit 1 if answers differ')
+    add('--write', type=Path, metavar='FILE', help="save this run's answers, for --expect")
+    add('--force', action='store_true', help="replace --write's FILE if it exists")
+
+
+def _add_asking(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add('--tasks', nargs='+', default=SHIPPED, metavar='TASK', help='default: the shipped ones')
     add('--every', type=options.between(int, 1, 10**6), default=1, metavar='N', help='Nth frames')
     options.add_question(parser)
@@ -38,39 +55,149 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_serving(parser)
 
 
+class _Asking(argparse.ArgumentParser):
+    """The options as a file of expected answers keeps them, with paths from its own folder."""
+
+    def __init__(self) -> None:
+        super().__init__(add_help=False)
+        _add_asking(self)
+
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(message)
+
+    def read(self, text: str, folder: Path) -> argparse.Namespace:
+        args = self.parse_args(shlex.split(text))
+        return _with_paths(args, lambda path: str(folder / Path(path).expanduser()))
+
+    def text(self, args: argparse.Namespace, folder: Path) -> str:
+        def relative(path: str) -> str:
+            near = os.path.relpath(Path(path).expanduser().resolve(), folder.resolve())
+            return near if '/' in near or near.endswith(SUFFIX) else f'./{near}'
+
+        args, words = _with_paths(args, relative), []
+        for action in self._actions:
+            flag, value = action.option_strings[0], getattr(args, action.dest)
+            if action.dest == 'tasks':
+                words += [flag, *value]
+            elif value != action.default and action.dest not in ('device', 'backbone'):
+                value = astuple(value) if isinstance(value, Box) else value
+                value = ','.join(map(str, value)) if isinstance(value, tuple | list) else value
+                words.append(flag if action.nargs == 0 else f'{flag}={value}')
+        return shlex.join(words)
+
+
+def _with_paths(args: argparse.Namespace, moved: Callable[[str], str]) -> argparse.Namespace:
+    box_task, *tasks = (
+        moved(each) if each and each not in NAMED else each for each in (args.box_task, *args.tasks)
+    )
+    return argparse.Namespace(**vars(args) | {'tasks': tasks, 'box_task': box_task})
+
+
 def run(args: argparse.Namespace) -> int:
-    from triathlon_ros.camera.bag import CameraBag
-    from triathlon_ros.camera.replay import color_images
+    from triathlon_ros.expectations.file import place, read_expectations
 
-    bag = CameraBag(args.bag, args.color_topic, args.depth_topic)
-    settings = options.feed_settings(args, bag.topics)
-    toolbox = options.load_toolbox(args, args.tasks)
-    questions = _questions(args, toolbox)
-    needs = [attempt(toolbox.needs, question) for question in questions]
-    trackers = {
-        index: Tracker(
-            toolbox, q.task, q.box_task, q.min_score, q.label, q.outlines, modality=q.modality
+    if args.write and (args.write.is_dir() or (args.write.exists() and not args.force)):
+        raise BadInput(
+            f'{args.write} exists; choose another name, or pass --force to replace a file'
         )
-        for index, q in enumerate(questions)
-        if q.kind == 'detect' and isinstance(needs[index], Needs)
-    }
-    for name, topic in bag.topics.items():
-        print(f'{name}: {topic}', file=sys.stderr)
+    expected = read_expectations(args.expect) if args.expect else None
+    try:
+        kept = _Asking().read(expected.options if expected else '', (args.expect or Path()).parent)
+    except ValueError as error:
+        raise BadData(f'{place(args.expect, "options")}: {error}') from None
+    given = {name: value for name, value in vars(args).items() if value is not None}
+    args = argparse.Namespace(**vars(args) | vars(kept) | given)
+    replay = _Replay(args)
+    if args.write:
+        return _write(args, replay, expected)
+    return _check(args, replay, expected) if expected else _print(replay)
 
+
+class _Replay:
+    def __init__(self, args: argparse.Namespace) -> None:
+        from triathlon_ros.camera.bag import CameraBag
+
+        self.bag = CameraBag(args.bag, args.color_topic, args.depth_topic)
+        self._settings, self._every = options.feed_settings(args, self.bag.topics), args.every
+        self.toolbox = options.load_toolbox(args, args.tasks)
+        self.questions = _questions(args, self.toolbox)
+        self.frames = 0  # so far, skipped ones included
+
+    def __iter__(self) -> Iterator[tuple[int, Arrival, str, Outcome]]:
+        """A frame's number and image, a task's name, and its answer."""
+        from triathlon_ros.camera.replay import color_images
+
+        toolbox, questions = self.toolbox, self.questions
+        needs = [attempt(toolbox.needs, question) for question in questions]
+        trackers = {
+            index: Tracker(
+                toolbox, q.task, q.box_task, q.min_score, q.label, q.outlines, modality=q.modality
+            )
+            for index, q in enumerate(questions)
+            if q.kind == 'detect' and isinstance(needs[index], Needs)
+        }
+        for name, topic in self.bag.topics.items():
+            print(f'{name}: {topic}', file=sys.stderr)
+        for number, (color, feed) in enumerate(color_images(self.bag, self._settings)):
+            self.frames = number + 1
+            if number % self._every == 0:
+                choice = choose(needs, partial(feed.around, color))
+                outcomes = _outcomes(choice, toolbox, questions, trackers)
+                for question, outcome in zip(questions, outcomes, strict=True):
+                    yield number, color, question.task, outcome
+
+
+def _print(replay: _Replay) -> int:
     statuses: Counter[str] = Counter()
-    for color, feed in islice(color_images(bag, settings), 0, None, args.every):
+    for number, color, task, outcome in replay:
         stamp = dict(zip(('sec', 'nanosec'), divmod(color.stamp, SECOND), strict=True))
-        origin = {'stamp': stamp, 'frame_id': color.message.header.frame_id}
-        outcomes = _outcomes(
-            choose(needs, partial(feed.around, color)), toolbox, questions, trackers
-        )
-        for question, facts in zip(questions, map(answer_facts, outcomes), strict=True):
-            statuses[facts['status']] += 1
-            print(json.dumps(origin | {'task': question.task} | facts), flush=True)
+        origin = {'frame': number, 'stamp': stamp, 'frame_id': color.message.header.frame_id}
+        facts = answer_facts(outcome)
+        statuses[facts['status']] += 1
+        print(json.dumps(origin | {'task': task} | facts), flush=True)
     print(', '.join(f'{count} {status}' for status, count in statuses.items()), file=sys.stderr)
-    if bag.loss:
-        print(bag.loss, file=sys.stderr)
+    if replay.bag.loss:
+        print(replay.bag.loss, file=sys.stderr)
     return 0 if statuses['OK'] + statuses['UNRECOGNIZED'] else 1
+
+
+def _check(args: argparse.Namespace, replay: _Replay, expected: Expectations) -> int:
+    from triathlon_ros.expectations.differences import Judge
+    from triathlon_ros.expectations.runs import Check
+
+    judge = Judge(replay.toolbox.tasks, expected.tolerance, args.min_score)
+    check = Check(args.expect, expected, judge, replay.questions)
+    for number, _, task, outcome in replay:
+        check.add(number, task, outcome)
+    failures = [*check.failures(replay.frames), *filter(None, [replay.bag.loss])]
+    print('\n'.join(failures) or f'{check.compared.total()} answers are as expected')
+    return 1 if failures else 0
+
+
+def _write(args: argparse.Namespace, replay: _Replay, former: Expectations | None) -> int:
+    from triathlon_ros.expectations.differences import Judge
+    from triathlon_ros.expectations.file import Expectations, Tolerance, write_expectations
+    from triathlon_ros.expectations.runs import SCORE_TOLERANCE, Recorder
+
+    tolerance = former.tolerance if former else Tolerance(score=SCORE_TOLERANCE)
+    recorder = Recorder(Judge(replay.toolbox.tasks, tolerance, args.min_score))
+    args.write.parent.mkdir(parents=True, exist_ok=True)
+    for number, _, task, outcome in replay:
+        recorder.add(number, task, outcome)
+    if replay.bag.loss:
+        raise BadData(f'{replay.bag.loss}. A test needs a whole bag; copy or record it again')
+    asked, entries = _Asking().text(args, args.write.parent), list(recorder.entries())
+    expected = Expectations(
+        options=asked, bag_frames=replay.frames, tolerance=tolerance, expect=entries
+    )
+    write_expectations(expected, args.write)
+    asked_frames = range(0, replay.frames, args.every)
+    covered = sum(entry.covers(frame) for entry in entries for frame in asked_frames)
+    answers = len(asked_frames) * len(replay.questions)
+    print(
+        f'wrote {args.write}, which covers {covered} of {answers} answers; check that it is right'
+    )
+    return 0
 
 
 def _outcomes(
