@@ -108,6 +108,8 @@ def run(args: argparse.Namespace) -> int:
     given = {name: value for name, value in vars(args).items() if value is not None}
     args = argparse.Namespace(**vars(args) | vars(kept) | given)
     replay = _Replay(args)
+    for name, topic in replay.bag.topics.items():
+        print(f'{name}: {topic}', file=sys.stderr)
     if args.write:
         return _write(args, replay, expected)
     return _check(args, replay, expected) if expected else _print(replay)
@@ -123,7 +125,9 @@ class _Replay:
         self.questions = _questions(args, self.toolbox)
         self.frames = 0  # so far, skipped ones included
 
-    def __iter__(self) -> Iterator[tuple[int, Arrival, str, Outcome]]:
+    def answers(
+        self, disturb: Callable[[Frame], Frame] = lambda frame: frame
+    ) -> Iterator[tuple[int, Arrival, str, Outcome]]:
         """A frame's number and image, a task's name, and its answer."""
         from triathlon_ros.camera.replay import color_images
 
@@ -136,20 +140,18 @@ class _Replay:
             for index, q in enumerate(questions)
             if q.kind == 'detect' and isinstance(needs[index], Needs)
         }
-        for name, topic in self.bag.topics.items():
-            print(f'{name}: {topic}', file=sys.stderr)
         for number, (color, feed) in enumerate(color_images(self.bag, self._settings)):
             self.frames = number + 1
             if number % self._every == 0:
                 choice = choose(needs, partial(feed.around, color))
-                outcomes = _outcomes(choice, toolbox, questions, trackers)
+                outcomes = _outcomes(choice, toolbox, questions, trackers, disturb)
                 for question, outcome in zip(questions, outcomes, strict=True):
                     yield number, color, question.task, outcome
 
 
 def _print(replay: _Replay) -> int:
     statuses: Counter[str] = Counter()
-    for number, color, task, outcome in replay:
+    for number, color, task, outcome in replay.answers():
         stamp = dict(zip(('sec', 'nanosec'), divmod(color.stamp, SECOND), strict=True))
         origin = {'frame': number, 'stamp': stamp, 'frame_id': color.message.header.frame_id}
         facts = answer_facts(outcome)
@@ -167,7 +169,7 @@ def _check(args: argparse.Namespace, replay: _Replay, expected: Expectations) ->
 
     judge = Judge(replay.toolbox.tasks, expected.tolerance, args.min_score)
     check = Check(args.expect, expected, judge, replay.questions)
-    for number, _, task, outcome in replay:
+    for number, _, task, outcome in replay.answers():
         check.add(number, task, outcome)
     failures = [*check.failures(replay.frames), *filter(None, [replay.bag.loss])]
     print('\n'.join(failures) or f'{check.compared.total()} answers are as expected')
@@ -177,13 +179,18 @@ def _check(args: argparse.Namespace, replay: _Replay, expected: Expectations) ->
 def _write(args: argparse.Namespace, replay: _Replay, former: Expectations | None) -> int:
     from triathlon_ros.expectations.differences import Judge
     from triathlon_ros.expectations.file import Expectations, Tolerance, write_expectations
-    from triathlon_ros.expectations.runs import SCORE_TOLERANCE, Recorder
+    from triathlon_ros.expectations.runs import SCORE_TOLERANCE, Recorder, faint_noise
 
     tolerance = former.tolerance if former else Tolerance(score=SCORE_TOLERANCE)
     recorder = Recorder(Judge(replay.toolbox.tasks, tolerance, args.min_score))
     args.write.parent.mkdir(parents=True, exist_ok=True)
-    for number, _, task, outcome in replay:
-        recorder.add(number, task, outcome)
+    # An answer that changes with the arithmetic, or with faint noise, would fail on another CPU.
+    exact = _Replay(argparse.Namespace(**vars(args) | {'precision': 'fp32'}))
+    reruns = [each.answers(faint_noise(seed)) for seed, each in enumerate([exact, exact, replay])]
+    for (number, _, task, outcome), *again in zip(replay.answers(), *reruns, strict=True):
+        if replay.bag.loss:
+            break
+        recorder.add(number, task, outcome, [each[-1] for each in again])
     if replay.bag.loss:
         raise BadData(f'{replay.bag.loss}. A test needs a whole bag; copy or record it again')
     asked, entries = _Asking().text(args, args.write.parent), list(recorder.entries())
@@ -201,12 +208,20 @@ def _write(args: argparse.Namespace, replay: _Replay, former: Expectations | Non
 
 
 def _outcomes(
-    choice: Choice, toolbox: Toolbox, questions: list[Question], trackers: dict[int, Tracker]
+    choice: Choice,
+    toolbox: Toolbox,
+    questions: list[Question],
+    trackers: dict[int, Tracker],
+    disturb: Callable[[Frame], Frame],
 ) -> Iterator[Outcome]:
     for index, (question, needs) in enumerate(zip(questions, choice.needs, strict=True)):
         if index in trackers and choice.capture and isinstance(needs, Needs):
             frame = attempt(choice.capture.frame)
-            yield attempt(trackers[index].update, frame) if isinstance(frame, Frame) else frame
+            yield (
+                attempt(trackers[index].update, disturb(frame))
+                if isinstance(frame, Frame)
+                else frame
+            )
         else:
             yield from Choice(choice.capture, [needs]).answers(toolbox, [question])
 

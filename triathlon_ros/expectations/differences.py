@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,14 @@ class Judge:
             facts['orientation'] = _rounded(pose.orientation)
         return facts | {'label': outcome.label}
 
+    def widen(self, entry: Entry, answer: Answer) -> None:
+        """Make optional each detection that only one of the two has."""
+        if entry.detections is not UNSET:
+            missing, extra = self._unmatched(entry.detections, answer)
+            entry.detections += (added := [self._found(answer, each) for each in extra])
+            for each in (*missing, *added):
+                each.optional = True
+
     def _found(self, answer: Answer, found: Detection) -> Found:
         then = (
             Reply(**self._follow_up_judge.described(found.follow_up)) if found.follow_up else UNSET
@@ -91,30 +100,36 @@ class Judge:
         return Judge(self.tasks, self.tolerance)
 
     def _of_detections(self, expected: Entry, answer: Answer) -> Iterator[str]:
-        wanted, given = expected.detections or [], answer.detections or ()
-        if expected.count is not UNSET and len(given) not in span(expected.count):
-            yield f'the count is {len(given)}, not {expected.count}'
-        must_be_listed = [
-            expected.count is UNSET and not self.is_borderline(answer, each) for each in given
-        ]
-        # The pairs that leave the fewest differences. The rest pair up by nearness, to be named.
-        faults = [[list(self._of_detection(one, each)) for each in given] for one in wanted]
+        count = len(answer.detections or ())
+        if expected.count is not UNSET and count not in span(expected.count):
+            yield f'the count is {count}, not {expected.count}'
+        missing, extra = self._unmatched(expected.detections or [], answer)
+        extra = extra if expected.count is UNSET else []
+        for one in missing:
+            alike = [each for each in extra if not any(_of_label(one.label, each.label))]
+            if alike:
+                extra.remove(nearest := min(alike, key=partial(_gap, one)))
+                yield f'{one_line(one)}: {"; ".join(self._of_detection(one, nearest))}'
+            else:
+                yield f'{one_line(one)} is missing'
+        yield from (f'{one_line(self._found(answer, each))} is not expected' for each in extra)
+
+    def _unmatched(
+        self, wanted: list[Found], answer: Answer
+    ) -> tuple[list[Found], list[Detection]]:
+        """What the best pairing leaves over on each side, and may not."""
+        given = answer.detections or ()
+        is_sure = [not self.is_borderline(answer, each) for each in given]
         worth = np.zeros((len(wanted), len(given)))
         for i, j in np.ndindex(worth.shape):
-            if not faults[i][j]:
-                worth[i, j] = (not wanted[i].optional) + must_be_listed[j]
-            elif not wanted[i].optional and must_be_listed[j]:
-                worth[i, j] = 1e-3 / (len(faults[i][j]) + _gap(wanted[i], given[j]))
+            if not any(self._of_detection(wanted[i], given[j])):
+                worth[i, j] = (not wanted[i].optional) + is_sure[j]
         best = zip(*linear_sum_assignment(worth, maximize=True), strict=True)
         partners = {i: j for i, j in best if worth[i, j]}
-        for i, one in enumerate(wanted):
-            if i in partners:
-                yield from (f'{one_line(one)}: {fault}' for fault in faults[i][partners[i]])
-            elif not one.optional:
-                yield f'{one_line(one)} is missing'
-        for j, each in enumerate(given):
-            if must_be_listed[j] and j not in partners.values():
-                yield f'{one_line(self._found(answer, each))} is not expected'
+        return (
+            [one for i, one in enumerate(wanted) if not (one.optional or i in partners)],
+            [each for j, each in enumerate(given) if is_sure[j] and j not in partners.values()],
+        )
 
     def _of_detection(self, expected: Found, found: Detection) -> Iterator[str]:
         yield from _of_label(expected.label, found.label)

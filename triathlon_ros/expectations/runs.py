@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from msgspec import UNSET, structs
 from triathlon_ros.errors import BadData
 from triathlon_ros.expectations.differences import Judge
 from triathlon_ros.expectations.file import Entry, Expectations, Found, Reply, place, span
+from triathlon_ros.frames.frame import Frame
 from triathlon_ros.tables import keyword
 from triathlon_ros.tasks.answer import Answer, Outcome
 from triathlon_ros.tasks.question import Question
@@ -43,7 +44,8 @@ class Check:
 
     def failures(self, bag_frames: int) -> Iterator[str]:
         if (wanted := self._expected.bag_frames) not in (UNSET, bag_frames):
-            yield f'{place(self._path, "bag_frames")}: the bag has {bag_frames} frames, not {wanted}'
+            where = place(self._path, 'bag_frames')
+            yield f'{where}: the bag has {bag_frames} frames, not {wanted}'
         for index, entry in enumerate(self._expected.expect):
             faults = []
             if frames := self._failed.get(index):
@@ -84,7 +86,19 @@ class _Stretch:
     entry: Entry
     first: int
     last: int
-    is_answered: bool
+    is_steady: bool  # it is an answer, and reruns give it too
+
+
+def faint_noise(seed: int) -> Callable[[Frame], Frame]:
+    """Far below a camera's own: one level of colour, and 0.1 mm in a metre."""
+    rng = np.random.default_rng(seed)
+
+    def disturb(frame: Frame) -> Frame:
+        color = frame.color ^ rng.integers(2, size=frame.color.shape, dtype=np.uint8)
+        depth = None if frame.depth is None else frame.depth * (1 + rng.uniform(-1e-4, 1e-4))
+        return replace(frame, color=color, depth=depth)
+
+    return disturb
 
 
 class Recorder:
@@ -93,34 +107,42 @@ class Recorder:
         self._judge, self._strict = judge, replace(judge, tolerance=judge.tolerance.halved())
         self._stretches: dict[str, list[_Stretch]] = defaultdict(list)
 
-    def add(self, frame: int, task: str, outcome: Outcome) -> None:
+    def add(self, frame: int, task: str, outcome: Outcome, reruns: Sequence[Outcome]) -> None:
         stretches = self._stretches[task]
-        if stretches and self._meets(stretches[-1].entry, outcome):
+        if (
+            stretches
+            and stretches[-1].is_steady
+            and self._meets(stretches[-1].entry, outcome, reruns)
+        ):
             stretches[-1].last = frame
-        else:
-            entry = Entry(task, **self._judge.described(outcome))
-            stretches.append(_Stretch(entry, frame, frame, isinstance(outcome, Answer)))
+            return
+        entry = Entry(task, **self._judge.described(outcome))
+        for each in reruns:
+            if isinstance(each, Answer):
+                self._judge.widen(entry, each)
+        is_steady = isinstance(outcome, Answer) and self._meets(entry, outcome, reruns)
+        stretches.append(_Stretch(entry, frame, frame, is_steady))
 
     def entries(self) -> Iterator[Entry]:
-        """Of many stretches, the longest in each part of the bag. Bad frames are left out."""
+        """Of many stretches, the longest in each part of the bag."""
         for task, stretches in self._stretches.items():
-            answered = np.array([each for each in stretches if each.is_answered])
-            if not len(answered):
+            steady = np.array([each for each in stretches if each.is_steady])
+            if not len(steady):
                 raise BadData(
-                    f'{task} answered no frame, so this is no good run; replay the bag without '
-                    '--write to see why, or leave it out of --tasks'
+                    f'{task} gave no answer that can be repeated, so this is no good run; replay '
+                    'the bag without --write to see why, or leave it out of --tasks'
                 )
-            for part in np.array_split(answered, min(len(answered), MAX_ENTRIES)):
+            for part in np.array_split(steady, min(len(steady), MAX_ENTRIES)):
                 best = max(part, key=lambda each: (each.last - each.first, not each.entry.optional))
                 frames = best.first if best.first == best.last else f'{best.first}-{best.last}'
                 yield structs.replace(best.entry, frames=frames)
 
-    def _meets(self, entry: Entry, outcome: Outcome) -> bool:
+    def _meets(self, entry: Entry, outcome: Outcome, reruns: Sequence[Outcome]) -> bool:
         """Also once whatever is borderline in it has gone."""
-        outcomes = [outcome]
-        if isinstance(outcome, Answer):
-            outcomes.append(self._without_borderline(outcome))
-        return not any(any(self._strict.differences(entry, each)) for each in outcomes)
+        sure = self._without_borderline(outcome) if isinstance(outcome, Answer) else outcome
+        trials = [(self._strict, outcome), (self._strict, sure)]
+        trials += [(self._judge, each) for each in reruns]
+        return not any(any(judge.differences(entry, each)) for judge, each in trials)
 
     def _without_borderline(self, answer: Answer) -> Answer:
         if self._strict.is_borderline(answer):
