@@ -11,6 +11,8 @@ import cv2
 import numpy as np
 
 NEAR, FAR = 0.3, 10.0
+# Pixels of an input; and the share of its distance at which standing out is half of the most.
+TYPICAL_FOCAL, RELIEF_PIXELS, RELIEF_SHARE = 400, 41, 0.015
 
 
 def fill_holes(depth: np.ndarray) -> np.ndarray:
@@ -61,3 +63,24 @@ DEPTH_ENCODINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     'normals': normals,
     'surface': surface,
 }
+
+
+def relief(depth: np.ndarray) -> np.ndarray:
+    """Slant across and down, and how far a pixel stands out. All three are 0 in a hole.
+
+    Unlike the others, it takes depth with its holes, and puts channels first. Scaling depth
+    changes nothing.
+    """
+    if not depth.any():
+        return np.zeros((3, *depth.shape), np.float32)
+    # Inverse depth is linear on a plane, so a plane equals its own blur.
+    nearness = cv2.GaussianBlur(1 / fill_holes(depth), (5, 5), 1.0)
+    across = cv2.Sobel(nearness, cv2.CV_32F, 1, 0, scale=TYPICAL_FOCAL / 8)
+    down = cv2.Sobel(nearness, cv2.CV_32F, 0, 1, scale=TYPICAL_FOCAL / 8)
+    length = np.sqrt(across * across + down * down + nearness * nearness)
+    height = nearness - cv2.blur(nearness, (RELIEF_PIXELS, RELIEF_PIXELS))
+    height /= np.abs(height) + RELIEF_SHARE * nearness
+    planes = np.array([across / length, down / length, 1 + height])
+    # Some cameras measure only a pixel here and there.
+    planes *= cv2.morphologyEx((depth > 0).view(np.uint8), cv2.MORPH_CLOSE, np.ones((3, 3)))
+    return planes

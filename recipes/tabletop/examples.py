@@ -1,0 +1,220 @@
+"""Training crops: simulated and real scenes, turned, zoomed, added to and spoiled at random."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from recipes.tabletop.teacher import UNKNOWN
+from triathlon_ros.frames.depth_encodings import fill_holes, relief
+from triathlon_ros.frames.files import read_color
+from triathlon_ros.frames.inputs import InputSpec
+from triathlon_ros.synthetic.sensor import sense_depth
+from triathlon_ros.tasks.mask_head import STRIDE
+
+CROP = 320, 256
+SEEDS = 36  # a crop
+WITHOUT_DEPTH = 0.15
+# Most of what the teacher left in doubt is no thing.
+UNKNOWN_WEIGHT = 0.15
+MIN_PIXELS = 30
+Cutout = tuple[np.ndarray, np.ndarray]  # colour and mask
+
+
+@dataclass
+class Scene:
+    color: np.ndarray
+    depth: np.ndarray  # metres
+    ids: np.ndarray  # 0 for no thing
+    focal: float
+    whole: np.ndarray  # by id: the pixels that it would have if nothing hid it
+
+    @classmethod
+    def read(cls, file: Path) -> Scene:
+        """From its .json file. The robot's own gripper is no thing."""
+        facts, stem = json.loads(file.read_text()), file.with_suffix('')
+        depth, ids = (cv2.imread(f'{stem}_{n}.png', cv2.IMREAD_UNCHANGED) for n in ('depth', 'ids'))
+        ids[ids > UNKNOWN] = 0
+        whole = np.zeros(UNKNOWN + 1)
+        for thing in facts.get('things', ()):
+            whole[thing['id']] = thing['pixels'] / max(thing['visible'], 0.01)
+        if 'things' not in facts:
+            whole += np.bincount(ids.ravel(), minlength=len(whole))
+        metres = depth * np.float32(facts['depth_scale'] / 1000)
+        return cls(read_color(file.with_suffix('.jpg')), metres, ids, facts['cam_K'][0], whole)
+
+
+@dataclass(frozen=True)
+class Source:
+    files: list[Path]
+    share: float
+    zooms: tuple[float, float]
+    pasted: float  # the chance of cut-outs
+    sensed: float  # and of the sensor model
+
+
+class Examples:
+    def __init__(self, scenes: Path, labelled: Path) -> None:
+        def listed(folder: Path) -> list[Path]:
+            return sorted(folder.glob('*.json'))
+
+        self._rooms, hots = listed(labelled / 'rooms'), listed(labelled / 'hots')
+        self._sources = [
+            Source(listed(scenes), 0.76, (0.5, 1.15), 0.12, 1),
+            Source(hots, 0.11, (0.65, 1.5), 0.5, 0.2),
+            Source(self._rooms, 0.13, (0.9, 1.5), 0.5, 0.7),
+        ]
+        photos = [cv2.imread(str(f), cv2.IMREAD_UNCHANGED) for f in sorted(labelled.glob('cutouts/*'))]
+        self._cutouts = [(each[..., 2::-1].copy(), each[..., 3]) for each in photos]
+        self._cutouts += [each for file in hots[::2] for each in _cutouts_of(Scene.read(file))]
+
+    def draw(self, rng: Generator) -> dict[str, np.ndarray]:
+        scene = self.scene(rng)
+        color = InputSpec(CROP).normalize(scene.color * np.float32(1 / 255))
+        return {'image': np.concatenate([color, relief(scene.depth)]), **targets(scene, rng)}
+
+    def scene(self, rng: Generator) -> Scene:
+        source = self._sources[rng.choice(3, p=[each.share for each in self._sources])]
+        whole = Scene.read(source.files[rng.integers(len(source.files))])
+        scene = _cropped(whole, float(np.exp(rng.uniform(*np.log(source.zooms)))), rng)
+        if source is self._sources[0] and (scene.depth == 0).mean() > 0.02:
+            self._furnish(scene, rng)
+        if rng.random() < source.pasted:
+            self._paste(scene, rng)
+        if rng.random() < WITHOUT_DEPTH:
+            scene.depth[:] = 0
+        elif rng.random() < source.sensed:
+            ids = scene.ids * (scene.ids < UNKNOWN)
+            scene.depth = sense_depth(scene.depth, scene.focal, rng, ids=ids, color=scene.color)
+        scene.color = _recolored(scene.color, rng)
+        return scene
+
+    def _furnish(self, scene: Scene, rng: Generator) -> None:
+        """Put a real room where the simulator has nothing."""
+        room = _cropped(Scene.read(self._rooms[rng.integers(len(self._rooms))]), 1.1, rng)
+        is_void = scene.depth == 0
+        scene.color[is_void] = room.color[is_void]
+        scene.ids[is_void & (room.ids > 0)] = UNKNOWN
+        if rng.random() < 0.6:
+            scene.depth[is_void] = room.depth[is_void] + scene.depth.max()
+
+    def _paste(self, scene: Scene, rng: Generator) -> None:
+        """Add a group of real things, each as a low mound on whatever lies behind it."""
+        scene.depth, has_depth = fill_holes(scene.depth), scene.depth > 0
+        middle, typical = rng.uniform(0.25, 0.75, 2) * CROP, rng.uniform(35, 100)
+        for number in range(UNKNOWN - rng.integers(2, 9), UNKNOWN):
+            color, mask = self._cutouts[rng.integers(len(self._cutouts))]
+            side = typical * rng.uniform(0.65, 1.5)
+            zoom = min(side / max(mask.shape), 1.8)
+            center = mask.shape[1] / 2, mask.shape[0] / 2
+            warp = cv2.getRotationMatrix2D(center, rng.normal(0, 70), zoom)
+            warp[:, 2] += rng.normal(middle, 0.8 * typical) - center
+            alpha = cv2.warpAffine(mask, warp, CROP)
+            x, y, width, height = cv2.boundingRect(alpha)
+            window = np.s_[y : y + height, x : x + width]
+            inside = alpha[window] > 127
+            if inside.sum() < MIN_PIXELS:
+                continue
+            warp[:, 2] -= x, y
+            lit = cv2.convertScaleAbs(color, alpha=rng.uniform(0.55, 1.1))
+            lit = cv2.warpAffine(lit, warp, (width, height), borderMode=cv2.BORDER_REPLICATE)
+            shadow = np.roll(cv2.blur(alpha, (9, 9)), rng.integers(-4, 5, 2), (0, 1))
+            light = 255 - cv2.convertScaleAbs(shadow, alpha=rng.uniform(0, 0.5))
+            scene.color = cv2.multiply(scene.color, cv2.merge([light] * 3), scale=1 / 255)
+            opacity = alpha[window] * np.float32(1 / 255)
+            scene.color[window] = cv2.blendLinear(lit, scene.color[window], opacity, 1 - opacity)
+            inward = cv2.distanceTransform(np.pad(inside, 1).view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
+            radius, behind = inward.max(), scene.depth[window]
+            mound = np.sqrt(inward * (2 * radius - inward)) * rng.uniform(0, 1)
+            base = np.minimum(behind, np.percentile(behind[inside], 20))
+            raised = base * (1 - (mound + radius * rng.uniform(0.2, 1.2)) / scene.focal).clip(min=0.5)
+            behind[inside] = raised[inside]
+            has_depth[window] |= inside
+            scene.ids[window][inside] = number
+            scene.whole[number] = np.count_nonzero(mask) * zoom**2
+        scene.depth *= has_depth
+
+
+def _cutouts_of(scene: Scene) -> list[Cutout]:
+    cutouts = []
+    for number in np.unique(scene.ids)[1:]:
+        mask = (scene.ids == number).astype(np.uint8)
+        if len(np.unique(scene.ids[cv2.dilate(mask, np.ones((5, 5))) > 0])) == 2:
+            x, y, width, height = cv2.boundingRect(mask)
+            window = np.s_[y : y + height, x : x + width]
+            cutouts.append((scene.color[window].copy(), 255 * mask[window]))
+    return cutouts
+
+
+def _cropped(scene: Scene, zoom: float, rng: Generator) -> Scene:
+    size = np.array(scene.ids.shape[::-1])
+    things = np.argwhere(scene.ids[::8, ::8] % UNKNOWN > 0)[:, ::-1] * 8
+    middle = rng.normal(rng.choice(things), 50) if len(things) else rng.uniform(0, size)
+    half = np.minimum(np.divide(CROP, 2 * zoom), size / 2)
+    middle = middle.clip(half, size - half)
+    angle = rng.choice([0, rng.normal(0, 10), rng.choice([90, 180, 270])], p=[0.5, 0.42, 0.08])
+    warp = cv2.getRotationMatrix2D(middle.tolist(), angle, zoom)
+    warp[:, 2] += np.divide(CROP, 2) - middle
+    if rng.random() < 0.5:
+        warp[0] = np.array([0, 0, CROP[0] - 1]) - warp[0]
+    color = cv2.warpAffine(scene.color, warp, CROP, borderValue=(124, 116, 104))
+    depth, ids = (
+        cv2.warpAffine(each, warp, CROP, flags=cv2.INTER_NEAREST) for each in (scene.depth, scene.ids)
+    )
+    # Nearest neighbours alone would put steps on every slope.
+    smooth = cv2.warpAffine(scene.depth, warp, CROP)
+    np.copyto(depth, smooth, where=np.abs(smooth - depth) < 0.006 * depth)
+    return Scene(color, depth, ids, scene.focal * zoom, scene.whole * zoom**2)
+
+
+def _recolored(color: np.ndarray, rng: Generator) -> np.ndarray:
+    saturation = rng.uniform(0.5, 1.4) if rng.random() < 0.96 else 0
+    mix = saturation * np.eye(3) + (1 - saturation) / 3
+    mix = mix[rng.permutation(3)] if rng.random() < 0.3 else mix
+    gains = np.exp(rng.normal(0, 0.22) + rng.normal(0, 0.06, (3, 1)))
+    color = cv2.transform(color, mix * gains)
+    curve = np.linspace(0, 1, 256) ** np.exp(rng.normal(0, 0.2))
+    black = rng.uniform(0, 40) * (rng.random() < 0.3)
+    color = cv2.LUT(color, (black + (255 - black) * curve).astype(np.uint8))
+    return cv2.GaussianBlur(color, (5, 5), rng.uniform(0.4, 1.1)) if rng.random() < 0.15 else color
+
+
+def targets(scene: Scene, rng: Generator) -> dict[str, np.ndarray]:
+    """For each cell: the `share` of it that things cover and the `weight` of that; how much it is
+    `owned` by one thing, and that thing's `box` and `visible` share. And some cells as `seeds`,
+    with their things' `masks`.
+    """
+    rows, columns = (side // STRIDE for side in scene.ids.shape)
+    pixels = np.bincount(scene.ids.ravel(), minlength=UNKNOWN + 1)
+    numbers = np.flatnonzero(pixels[1:UNKNOWN] >= MIN_PIXELS) + 1
+    shares = np.zeros((len(numbers) + 1, rows * columns), np.float32)  # The first is no thing's.
+    boxes = np.zeros((len(shares), 4), np.float32)
+    for index, number in enumerate(numbers, 1):
+        mask = cv2.compare(scene.ids, float(number), cv2.CMP_EQ)
+        x, y, width, height = cv2.boundingRect(mask)
+        boxes[index] = np.divide((x, y, x + width, y + height), STRIDE)
+        shares[index] = cv2.resize(mask, (columns, rows), interpolation=cv2.INTER_AREA).ravel()
+    shares /= 255
+    owner, most = shares.argmax(axis=0), shares.max(axis=0)
+    areas = shares.sum(axis=1) + 8
+    visible = np.append(0, pixels[numbers] / scene.whole[numbers].clip(min=1)).clip(max=1)
+    # A small thing counts nearly as much as a large one, and a sliver of a hidden one less.
+    owned = most**2 * (areas**-0.75 * (visible / 0.4).clip(0.15, 1))[owner]
+    chances = owned if len(numbers) else np.ones(len(owned))
+    seeds = rng.choice(len(owned), SEEDS, p=chances / chances.sum())
+    is_unknown = scene.ids[STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE].ravel() == UNKNOWN
+    weight = np.where(owner, (300 / areas[owner]).clip(0.5, 12) ** 0.5, 1)
+    floats = {
+        'share': shares.sum(axis=0).clip(max=1),
+        'weight': np.where(is_unknown, UNKNOWN_WEIGHT, weight),
+        'owned': owned,
+        'box': boxes[owner],
+        'visible': visible[owner],
+        'masks': shares[owner[seeds]],
+    }
+    return {'seeds': seeds} | {name: each.astype(np.float32) for name, each in floats.items()}
