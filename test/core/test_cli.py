@@ -15,7 +15,8 @@ from triathlon_ros.datasets import read_dataset
 from triathlon_ros.datasets.sample import InMemory
 from triathlon_ros.drawing import AXES, MESH_INK
 from triathlon_ros.evaluation import metrics
-from triathlon_ros.evaluation.assessment import Trial
+from triathlon_ros.evaluation.evaluate import evaluate
+from triathlon_ros.evaluation.predictions import Experiment
 from triathlon_ros.tasks.answer import Answer, Detection
 from triathlon_ros.tasks.task_file import write_task
 
@@ -77,7 +78,11 @@ def test_eval_counts_the_frames_that_a_detector_refuses(data):
     far = [replace(each, depth=np.full_like(each.depth, 2)) for each in frames]
     samples = [replace(s, source=InMemory(f)) for s, f in zip(samples, far, strict=True)]
     share = metrics.percent([toolbox.detect_objects(each).recognized for each in far])
-    assert Trial(toolbox, Question('detect')).assess(samples).summary()['ok_share'] == share < 100
+    assert (
+        evaluate(Experiment(toolbox, Question('detect')), samples).summary['ok_share']
+        == share
+        < 100
+    )
 
 
 def test_inspect_describes_a_task(cli, small_tasks):

@@ -252,7 +252,8 @@ def test_teach_from_other_layouts(cli, tmp_path, write, kind):
 
 def test_on_real_things_most_are_named_and_most_others_refused(toolbox, data):
     from triathlon_ros.datasets import read_dataset
-    from triathlon_ros.evaluation.assessment import Trial
+    from triathlon_ros.evaluation.evaluate import evaluate
+    from triathlon_ros.evaluation.predictions import Experiment
     from triathlon_ros.teaching.views import taught_from
 
     dataset = read_dataset(data / 'tabletop', 'object')
@@ -261,7 +262,7 @@ def test_on_real_things_most_are_named_and_most_others_refused(toolbox, data):
     blank = toolbox.blank_task('things', 'object')
     toolbox.load(taught_from(toolbox, blank, replace(dataset, train=own), 3)[0])
     others = [each for each in dataset.train if each.group == 'table_7'][::2]
-    facts = Trial(toolbox, Question('things')).assess(others).summary()
+    facts = evaluate(Experiment(toolbox, Question('things')), others).summary
     assert facts['accuracy'] >= 90
     assert facts['own_refused'] <= 40
     assert facts['strangers_refused'] >= 85

@@ -13,9 +13,9 @@ from support.datasets import write_bop
 from support.tasks import make_task
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.datasets.sample import InMemory, Sample
-from triathlon_ros.evaluation.assessment import Trial
+from triathlon_ros.evaluation.evaluate import evaluate
 from triathlon_ros.evaluation.pose_errors import Model
-from triathlon_ros.evaluation.wanted import absent_summary, with_true_labels
+from triathlon_ros.evaluation.predictions import Experiment
 from triathlon_ros.frames.frame import Frame, Intrinsics
 from triathlon_ros.frames.motion import Motion
 from triathlon_ros.frames.rotations import about_axis, to_quaternion
@@ -62,8 +62,8 @@ def test_a_symmetry_away_from_the_origin_costs_nothing(symmetry, pose):
     assert model.mspd(pose, TRUTH, LENS) < 1
 
 
-def trial_of(backbone, said, **settings):
-    """A trial whose questions get these poses in turn, its samples, and the questions."""
+def experiment_of(backbone, said, **settings):
+    """An experiment whose questions get these poses in turn, its samples, and the questions."""
     task = make_task(backbone, 'pose', masks=0)
     task = replace(task, surfaces=dict.fromkeys('abc', SimpleNamespace(points=CARD)))
     frame = Frame(np.zeros((16, 1280, 3), np.uint8), np.ones((16, 1280), np.float32), LENS)
@@ -78,14 +78,14 @@ def trial_of(backbone, said, **settings):
         return [Answer('pose', 'rgb', 0, '', (Hypothesis(label, 0.9),), refusal, pose)]
 
     toolbox = SimpleNamespace(tasks={'pose': task}, answer=answer)
-    trial = Trial(toolbox, Question('pose'), offers_depth=True, **settings)
-    return trial, [sample] * len(said), questions
+    experiment = Experiment(toolbox, Question('pose'), offers_depth=True, **settings)
+    return experiment, [sample] * len(said), questions
 
 
 def test_refused_unfitted_and_mislabelled_answers_are_misses(backbone):
     said = [('a', shifted(0.004), ''), ('a', shifted(0.022), ''), ('a', TRUTH, 'unsure')]
-    trial, samples, _ = trial_of(backbone, [*said, ('a', None, ''), ('b', TRUTH, '')])
-    summary = trial.assess(samples).summary()
+    experiment, samples, _ = experiment_of(backbone, [*said, ('a', None, ''), ('b', TRUTH, '')])
+    summary = evaluate(experiment, samples).summary
     expected = {
         'add_recall': 20,
         'add_recall_with_refused': 40,
@@ -105,18 +105,20 @@ def test_refused_unfitted_and_mislabelled_answers_are_misses(backbone):
     [({}, 0, 0), ({'symmetric': ['A']}, 100, 0), ({'symmetries': {'a': HALF_TURN}}, 100, 100)],
 )
 def test_only_symmetric_objects_get_add_s(backbone, settings, add, mssd):
-    trial, samples, _ = trial_of(backbone, [('a', spun(math.pi), '')], **settings)
-    summary = trial.assess(samples).summary()
+    experiment, samples, _ = experiment_of(backbone, [('a', spun(math.pi), '')], **settings)
+    summary = evaluate(experiment, samples).summary
     assert (summary['add_recall'], summary['mssd_recall']) == (add, mssd)
 
 
 def test_questions_ask_for_the_true_label_or_for_an_absent_one(backbone):
-    trial, samples, questions = trial_of(backbone, [('a', TRUTH, '')])
-    with_true_labels(trial, samples).assess(samples)
+    experiment, samples, questions = experiment_of(backbone, [('a', TRUTH, '')])
+    evaluate(replace(experiment, label='true'), samples)
     assert questions[0].label == 'a'
-    trial, samples, questions = trial_of(backbone, [('c', TRUTH, '')] + [('a', None, 'no')] * 3)
+    experiment, samples, questions = experiment_of(
+        backbone, [('c', TRUTH, '')] + [('a', None, 'no')] * 3
+    )
     samples[0] = replace(samples[0], label='b')
-    assert absent_summary(trial, samples)['absent_refused'] == 75
+    assert evaluate(replace(experiment, label='absent'), samples).summary['absent_refused'] == 75
     assert {question.label for question in questions} == {'c'}
 
 

@@ -8,8 +8,8 @@ import pytest
 from support.pictures import make_frame
 from triathlon_ros import Box, Frame, Intrinsics, Question, Toolbox
 from triathlon_ros.datasets import read_dataset
-from triathlon_ros.evaluation.assessment import Trial
-from triathlon_ros.evaluation.labels import graded, summarize
+from triathlon_ros.evaluation.evaluate import evaluate
+from triathlon_ros.evaluation.predictions import Experiment
 from triathlon_ros.tasks.catalog import SHIPPED_FOLDER
 from triathlon_ros.tasks.task import MODALITIES
 
@@ -61,8 +61,7 @@ def test_a_useless_picture_is_never_a_confident_answer(toolbox, name, level, noi
 )
 def test_accuracy_on_part_of_the_test_split(toolbox, data, name, folder, step, least):
     samples = read_dataset(data / folder, name).test[::step]
-    outcomes = list(graded(Trial(toolbox, Question(name)), samples))
-    summary = summarize(outcomes)
+    summary = evaluate(Experiment(toolbox, Question(name)), samples).summary
     assert summary['accuracy'] >= least and summary['ok_share'] >= 55
     assert summary['ok_right'] >= min(least + 12, 97)
 
@@ -70,7 +69,7 @@ def test_accuracy_on_part_of_the_test_split(toolbox, data, name, folder, step, l
 def test_detection_on_part_of_the_test_split(toolbox, data):
     pytest.importorskip('pycocotools')
     samples = read_dataset(data / 'nyuv2', 'detect').test[::6]
-    summary = Trial(toolbox, Question('detect')).assess(samples).summary()
+    summary = evaluate(Experiment(toolbox, Question('detect')), samples).summary
     assert summary['accuracy'] >= 32 and summary['precision'] >= 70
 
 
@@ -80,7 +79,7 @@ def test_detection_on_part_of_the_test_split(toolbox, data):
 def test_tabletop_on_part_of_the_test_split(toolbox, data, folder, step, precision):
     pytest.importorskip('pycocotools')
     samples = read_dataset(data / folder, 'detect').test[::step]
-    summary = Trial(toolbox, Question('tabletop')).assess(samples).summary()
+    summary = evaluate(Experiment(toolbox, Question('tabletop')), samples).summary
     assert summary['recall'] >= 85 and summary['precision'] >= precision
 
 
@@ -106,7 +105,7 @@ def test_a_bare_wall_holds_nothing(toolbox, level):
 
 def test_pose_refuses_other_objects_in_another_arrangement(toolbox, data):
     samples = read_dataset(data / 'lmo_frames', 'pose').test
-    summary = summarize(list(graded(Trial(toolbox, Question('pose')), samples)))
+    summary = evaluate(Experiment(toolbox, Question('pose')), samples).summary
     assert summary['strangers_refused'] >= 90 and summary['own_refused'] <= 5
 
 
@@ -135,7 +134,7 @@ def test_object_names_household_things_and_refuses_strangers(toolbox, data):
         for name in ('household', 'strangers')
         for s in read_dataset(data / name, 'object').test[::6]
     ]
-    summary = summarize(list(graded(Trial(toolbox, Question('object')), samples)))
+    summary = evaluate(Experiment(toolbox, Question('object')), samples).summary
     assert summary['accuracy'] >= 70 and summary['ok_right'] >= 85
     assert summary['strangers_refused'] >= 90
 

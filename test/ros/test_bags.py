@@ -12,8 +12,8 @@ from triathlon_ros import Intrinsics, Question, Toolbox
 from triathlon_ros.camera.bag import CameraBag
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.datasets.sample import ImageFiles
-from triathlon_ros.evaluation.assessment import Trial
-from triathlon_ros.evaluation.labels import graded
+from triathlon_ros.evaluation.evaluate import evaluate
+from triathlon_ros.evaluation.predictions import Experiment
 from triathlon_ros.frames.stamps import nanoseconds, stamp_of
 from triathlon_ros.ros.conversions import roi_message, status_name, time_from
 from triathlon_ros.tools.harness.bag_player import BagPlayer
@@ -76,7 +76,7 @@ def test_the_node_gives_eval_s_answers_on_test_frames(
             for f in frames
         ]
     stamps = moments_of(robot, write_bag(tmp_path / 'bag', moments, storage), [*moments[0]][-1])
-    outcomes = graded(Trial(toolbox, Question(kind)), samples)
+    outcomes = evaluate(Experiment(toolbox, Question(kind)), samples).matches
     for sample, frame, outcome, stamp in zip(samples, frames, outcomes, stamps, strict=True):
         fields = {'roi': roi_message(sample.box_in(frame))} if sample.box else {}
         reply = robot.ask(kind, not_before=stamp, **fields)

@@ -14,9 +14,9 @@ from triathlon_ros.benchmark.grid import Run
 from triathlon_ros.benchmark.run_folder import RunMetrics
 from triathlon_ros.datasets.learned import RECORD
 from triathlon_ros.errors import BadInput, TriathlonError
-from triathlon_ros.evaluation.assessment import Trial
-from triathlon_ros.evaluation.labels import graded, summarize
+from triathlon_ros.evaluation.evaluate import evaluate
 from triathlon_ros.evaluation.metrics import percent
+from triathlon_ros.evaluation.predictions import Experiment
 from triathlon_ros.memory import keep_freed_memory
 from triathlon_ros.methods import method_class
 from triathlon_ros.tasks.backbone import Backbone, load_backbone
@@ -75,19 +75,19 @@ class Executor:
         task = read_task(run.folder.task_file)
         # It measures a method on every sample, whatever a robot would make of its depth.
         toolbox = Toolbox(run.folder.task_file, self.device, self.backbone, check_depth=False)
-        outcomes = list(graded(Trial(toolbox, Question(task.name)), run.job.dataset.test))
-        own = [outcome for outcome in outcomes if outcome.truth]
+        result = evaluate(Experiment(toolbox, Question(task.name)), run.job.dataset.test)
+        own = [each for each in result.matches if each.truth]
         labels, pairs = list(task.info.labels), Counter((o.truth, o.predicted) for o in own)
-        has_rotations = any(outcome.rotation_error is not None for outcome in own)
+        has_rotations = any(each.rotation_error is not None for each in own)
         return RunMetrics(
-            summary=summarize(outcomes),
+            summary=result.summary,
             overhead=AdaptedStream(backbone, method_class(run.job.method)).overhead(),
             # The list of pictures grows with the data, and says nothing about the method.
             bytes=run.folder.task_file.stat().st_size - len(task.info.training.get(RECORD, '')),
             labels=labels,
             confusion=[[pairs[truth, answer] for answer in labels] for truth in labels],
             pose_curve=[
-                percent([outcome.correct(limit) for outcome in own])
+                percent([each.correct(limit) for each in own])
                 for limit in range(CURVE_DEGREES + 1 if has_rotations else 0)
             ],
         )

@@ -8,11 +8,15 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from triathlon_ros.cli import options
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.errors import BadInput
-from triathlon_ros.evaluation.assessment import Trial
-from triathlon_ros.evaluation.comparison import compare, with_depth_zeroed
+from triathlon_ros.evaluation.evaluate import evaluate
+from triathlon_ros.evaluation.predictions import Experiment
+from triathlon_ros.frames.frame import Box, Frame
+from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.tasks.catalog import find_task
 from triathlon_ros.tasks.question import Question
 from triathlon_ros.tasks.task import Task
@@ -38,20 +42,29 @@ def run(args: argparse.Namespace) -> None:
         COLOR: (task, 'rgb'),
         HALLUCINATED: (task, 'hallucinated'),
         'RGB-D': (task, 'rgbd'),
-        'RGB-D, depth zeroed': (with_depth_zeroed(task), 'rgbd'),
+        'RGB-D, depth zeroed': (_with_depth_zeroed(task), 'rgbd'),
         **{source: (_hallucinating(source), 'hallucinated') for source in args.others},
     }
-    trials = {}
+    experiments = {}
     for name, (each, modality) in contenders.items():
         if each.info.labels != task.info.labels:
             raise BadInput(f'{name} has other labels than {args.task}')
         toolbox.load(replace(each, name=name))
-        trials[name] = Trial(
+        experiments[name] = Experiment(
             toolbox, Question(name, modality=modality), quiet=not sys.stderr.isatty()
         )
     dataset = read_dataset(args.data, task.info.kind, args.trial, args.mesh_unit)
     samples = options.dataset_to_test(task, dataset).test
-    rows = compare(trials, samples, [COLOR, HALLUCINATED])
+    results = {name: evaluate(each, samples) for name, each in experiments.items()}
+    rows = [
+        {
+            'name': name,
+            'accuracy': each.summary['accuracy'],
+            'by_label': each.summary['by_label'],
+            'lead_over': {base: each.lead_over(results[base]) for base in (COLOR, HALLUCINATED)},
+        }
+        for name, each in results.items()
+    ]
     if args.json:
         print(json.dumps(rows))
         return
@@ -70,3 +83,14 @@ def _hallucinating(source: str) -> Task:
     if not {'rgb', 'hallucinated'} <= task.heads.keys():
         raise BadInput(f'{source} must be trained with --hallucinate, and with late fusion')
     return task
+
+
+class _Zeros(InputSpec):
+    def picture(self, frame: Frame, box: Box, turns: int = 0) -> np.ndarray:
+        return np.zeros((*self.size[::-1], 3), np.float32)
+
+
+def _with_depth_zeroed(task: Task) -> Task:
+    """Its depth stream gets a black picture, as in a system without a fallback."""
+    inputs = task.info.inputs | {'depth': _Zeros(**vars(task.info.inputs['depth']))}
+    return replace(task, info=replace(task.info, inputs=inputs))

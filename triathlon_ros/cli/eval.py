@@ -6,7 +6,6 @@ import argparse
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from triathlon_ros.cli import options
 from triathlon_ros.cli.output import print_facts
@@ -14,11 +13,9 @@ from triathlon_ros.datasets import read_dataset, read_strangers
 from triathlon_ros.datasets.bop import MIN_VISIBLE, MIN_VISIBLE_TO_FIND
 from triathlon_ros.datasets.sample import Sample
 from triathlon_ros.errors import BadInput
-from triathlon_ros.evaluation.assessment import Trial
-from triathlon_ros.evaluation.found_poses import absent_found_summary, found_summary
-from triathlon_ros.evaluation.wanted import absent_summary, with_true_labels
+from triathlon_ros.evaluation.evaluate import evaluate
+from triathlon_ros.evaluation.predictions import Experiment
 from triathlon_ros.tables import keyword
-from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.question import MAX_VIEWS, Question
 
 
@@ -82,14 +79,16 @@ def run(args: argparse.Namespace) -> None:
     task = toolbox.load(args.task)
     modality = task.checked_modality(args.modality)
     kind = task.info.kind
-    if KINDS[kind].detects and (args.strangers or args.box_error or args.label != 'any'):
+    if kind == 'detect' and (args.strangers or args.box_error or args.label != 'any'):
         raise BadInput(
             'a task that detects is given no boxes, so no --strangers, --box-error or --label'
         )
     if args.no_box and (kind != 'pose' or args.strangers or args.box_error):
         raise BadInput('--no-box is for a pose task, and without --strangers or --box-error')
+    question = Question(task.name, min_score=args.min_score, modality=args.modality)
     if args.no_box:
-        toolbox.needs(Question(task.name, kind='detect', modality=args.modality))
+        question = replace(question, kind='detect')
+        toolbox.needs(question)  # It raises for a task without meshes.
     if unknown := [n for n in args.symmetric if keyword(n) not in map(keyword, task.info.labels)]:
         raise BadInput(
             f"the task '{task.name}' has no label '{unknown[0]}', which --symmetric names"
@@ -99,9 +98,10 @@ def run(args: argparse.Namespace) -> None:
     if args.strangers:
         others = options.dataset_to_test(task, read_strangers(args.strangers)).test
         samples += [replace(sample, label='') for sample in others]
-    trial = Trial(
+    experiment = Experiment(
         toolbox,
-        Question(task.name, min_score=args.min_score, modality=args.modality, views=args.views),
+        replace(question, views=args.views),
+        args.label,
         args.box_error,
         args.depth_holes,
         quiet=not sys.stderr.isatty(),
@@ -109,27 +109,19 @@ def run(args: argparse.Namespace) -> None:
         meshes=dataset.meshes,
         symmetries=dataset.symmetries,
         symmetric=args.symmetric,
+        occluded=_occluded(args, samples) if args.no_box else (),
     )
+    summary = evaluate(experiment, samples).summary
     if args.no_box:
-        facts = {'task': task.name, 'kind': kind, 'modality': 'rgbd'}
-        print_facts(facts | _without_boxes(args, trial, samples), args.json)
-        return
-    if args.label == 'true':
-        trial = with_true_labels(trial, samples)
-    is_absent = args.label == 'absent'
-    summary = absent_summary(trial, samples) if is_absent else trial.assess(samples).summary()
-    if summary['hallucinated'] == summary['samples']:
-        modality = 'hallucinated'
-    if task.without_depth() == 'rgb' and not any(each.source.has_depth for each in samples):
+        modality = 'rgbd'
+    elif task.without_depth() == 'rgb' and not any(each.source.has_depth for each in samples):
         modality = 'rgb'
-    facts = {'task': task.name, 'kind': kind, 'modality': modality}
-    print_facts(facts | summary, args.json)
+    elif summary['hallucinated'] == summary['samples']:
+        modality = 'hallucinated'
+    print_facts({'task': task.name, 'kind': kind, 'modality': modality} | summary, args.json)
 
 
-def _without_boxes(args: argparse.Namespace, trial: Trial, samples: list[Sample]) -> dict[str, Any]:
+def _occluded(args: argparse.Namespace, samples: list[Sample]) -> list[Sample]:
     listed = read_dataset(args.data, 'pose', args.trial, args.mesh_unit, min_visible=0).test
     visible = {(each.source, each.label, each.box) for each in samples}
-    hidden = [each for each in listed if (each.source, each.label, each.box) not in visible]
-    if args.label == 'absent':
-        return absent_found_summary(trial, samples, hidden)
-    return found_summary(trial, samples, hidden, by_label=args.label == 'true')
+    return [each for each in listed if (each.source, each.label, each.box) not in visible]

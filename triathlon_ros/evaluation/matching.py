@@ -1,21 +1,66 @@
-"""Match detections to the truth, and give average precision at 0.5 IoU, through pycocotools."""
+"""Pair predictions with the truth: labels one to one, poses by ADD(-S), and boxes by overlap."""
 
 from __future__ import annotations
 
 import io
-from collections.abc import Sequence
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
+from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
+from triathlon_ros.datasets.sample import Sample
+from triathlon_ros.evaluation.pose_errors import ROTATION_LIMIT, Model, PoseErrors
+from triathlon_ros.evaluation.predictions import Experiment, Prediction, true_pose
+from triathlon_ros.frames.files import MILLIMETRE
+from triathlon_ros.frames.frame import Box
+from triathlon_ros.frames.motion import Motion
+from triathlon_ros.frames.rotations import from_quaternion
+from triathlon_ros.rendering.mesh_files import read_shape
+from triathlon_ros.tables import keyword
+from triathlon_ros.tasks.answer import Answer, Hypothesis
 from triathlon_ros.tasks.kinds.detection import MAX_DETECTIONS, Found
+from triathlon_ros.tasks.symmetry import Symmetry
 
 MIN_IOU = 0.5
 RECALLS = np.linspace(0, 1, 101)
+RESAMPLES = 300
+MSPD_WIDTH = 640  # pixels: errors are scaled to an image of this width
+
+
+@dataclass(frozen=True)
+class Match:
+    """An object or a scene, and the answer about it."""
+
+    truth: str | None  # None for a stranger, and where a search found what isn't there
+    answer: Answer | None  # None where there was too little depth, or a search found nothing
+    group: str = ''
+    rotation_error: float | None = None  # degrees
+    pose_errors: PoseErrors | None = None  # None where no 6-DoF pose is judged
+
+    @property
+    def predicted(self) -> str | None:
+        return self.best.label if self.best else None
+
+    @property
+    def best(self) -> Hypothesis | None:
+        return self.answer.hypotheses[0] if self.answer and self.answer.hypotheses else None
+
+    @property
+    def is_fitted(self) -> bool:
+        return bool(self.answer and self.answer.pose and self.answer.pose.origin)
+
+    @property
+    def refused(self) -> bool:
+        return not (self.answer and self.answer.recognized)
+
+    def correct(self, within: float = ROTATION_LIMIT) -> bool:
+        return self.predicted == self.truth and (self.rotation_error or 0) < within
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +73,7 @@ class Wanted:
 
 
 @dataclass(frozen=True, eq=False)
-class Matches:
+class BoxMatches:
     precisions: dict[int, float]  # the average, in percent, for each label that has a true box
     # These four have an entry for each detection that isn't on a crowd, best first.
     frames: np.ndarray
@@ -36,10 +81,19 @@ class Matches:
     scores: np.ndarray
     is_right: np.ndarray
     true_boxes: np.ndarray  # how many; frames x labels
+    groups: Sequence[str] = ()  # of each frame
 
     @property
     def mean_precision(self) -> float:
         return round(float(np.mean([*self.precisions.values()] or 0)), 2)
+
+    @cached_property
+    def bootstrap(self) -> np.ndarray:
+        """The mean precision on groups drawn with replacement. The draws are always the same."""
+        names, groups = np.unique(self.groups, return_inverse=True)
+        shares = [1 / len(names)] * len(names)
+        draws = np.random.default_rng(0).multinomial(len(names), shares, RESAMPLES)
+        return np.array([self.resampled(draw[groups]) for draw in draws])
 
     def resampled(self, repeats: np.ndarray) -> float:
         """The mean precision with each frame repeated so often. pycocotools would take seconds."""
@@ -55,7 +109,140 @@ class Matches:
         return 100 * float(np.mean(precisions or 0))
 
 
-def match(found: Sequence[Found], wanted: Sequence[Wanted], labels: int) -> Matches:
+def match_labels(experiment: Experiment, predictions: Sequence[Prediction]) -> list[Match]:
+    """Each sample with its own answer."""
+    gives_poses, matches = experiment.task.info.kind == 'pose', []
+    judge = _PoseJudge(experiment)
+    for prediction in predictions:
+        sample, answer = prediction.sample, prediction.answer
+        truth = experiment.own_label(sample.label)
+        rotation_error = pose_errors = None
+        if gives_poses and sample.rotation is not None:
+            rotation_error = judge.rotation_error(sample, answer)
+        can_fit = gives_poses and experiment.fits and sample.source.has_depth
+        if can_fit and (truth is None or true_pose(sample)):
+            pose_errors = judge.pose_errors(sample, answer)
+        matches.append(Match(truth, answer, sample.group, rotation_error, pose_errors))
+    return matches
+
+
+def match_poses(
+    experiment: Experiment, predictions: Sequence[Prediction], samples: Sequence[Sample]
+) -> list[Match]:
+    """What a search found, with the objects of each frame."""
+    listed = defaultdict(list)
+    for sample in (*samples, *experiment.occluded):
+        if experiment.own_label(sample.label):
+            listed[sample.source].append(sample)
+    sought, judge = set(filter(true_pose, samples)), _PoseJudge(experiment)
+    matches: list[Match] = []
+    for source, of_frame in groupby(predictions, lambda each: each.sample.source):
+        answers = [answer for each in of_frame for answer in each.poses]
+        matches += _nearest_first(judge, answers, listed[source], sought)
+    return matches
+
+
+def _nearest_first(
+    judge: _PoseJudge, answers: list[Answer], listed: list[Sample], sought: set[Sample]
+) -> Iterator[Match]:
+    """Each object and each pose once. An object that isn't sought takes only a right pose."""
+    labels = {sample: judge.experiment.own_label(sample.label) for sample in listed}
+    pairs = [
+        (judge.pose_errors(sample, answer), sample, index)
+        for sample in listed
+        for index, answer in enumerate(answers)
+        if answer.label == labels[sample]
+    ]
+    matched: dict[Sample, Match] = {}
+    spare = dict(enumerate(answers))
+    for errors, sample, index in sorted(pairs, key=lambda pair: pair[0].add):
+        if index in spare and sample not in matched and (errors.is_right or sample in sought):
+            matched[sample] = Match(labels[sample], spare.pop(index), pose_errors=errors)
+    for answer in spare.values():
+        # Data may leave out whole labels, so a pose of one that it doesn't list isn't judged.
+        is_judged = answer.label in labels.values()
+        yield Match(None, answer, pose_errors=PoseErrors() if is_judged else None)
+    for sample in listed:
+        if sample in sought:
+            yield matched.get(sample, Match(labels[sample], None, pose_errors=PoseErrors()))
+
+
+class _PoseJudge:
+    """The data's word counts before the task's, on a shape and on its symmetries."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment = experiment
+        self._models: dict[str, Model] = {}
+
+    def rotation_error(self, sample: Sample, answer: Answer | None) -> float:
+        label = self.experiment.own_label(sample.label)
+        if not (label and answer and answer.pose and sample.rotation is not None):
+            return 180.0
+        estimate = from_quaternion(answer.pose.orientation)
+        return math.degrees(self._symmetry(sample, label).error(estimate, sample.rotation))
+
+    def pose_errors(self, sample: Sample, answer: Answer | None) -> PoseErrors:
+        label, truth = self.experiment.own_label(sample.label), true_pose(sample)
+        pose = answer.pose if answer and Match(label, answer).predicted == label else None
+        if not (pose and pose.origin and truth and label):
+            return PoseErrors()
+        model = self._model(sample, label)
+        estimate = Motion.of(pose.orientation, pose.origin)
+        is_listed = bool(model.symmetry.turns or model.symmetry.axes)
+        is_named = keyword(label) in map(keyword, self.experiment.symmetric)
+        add = (model.add_s if is_listed or is_named else model.add)(estimate, truth)
+        frame = sample.source.load(with_depth=False)
+        pixels = model.mspd(estimate, truth, frame.intrinsics) if frame.intrinsics else math.inf
+        angle = model.symmetry.error(estimate.rotation, truth.rotation)
+        return PoseErrors(
+            add,
+            add / model.diameter,
+            model.mssd(estimate, truth) / model.diameter,
+            pixels * MSPD_WIDTH / frame.size[0],
+            model.origin_error(estimate, truth) <= pose.position_error,
+            None if is_named and not is_listed else angle <= pose.orientation_error,
+        )
+
+    def _model(self, sample: Sample, label: str) -> Model:
+        if label not in self._models:
+            if file := self.experiment.meshes.get(sample.label):
+                points = np.asarray(read_shape(file)[0].vertices) * MILLIMETRE
+            else:
+                points = self.experiment.task.surfaces[label].points.astype(float)
+            self._models[label] = Model(points, self._symmetry(sample, label))
+        return self._models[label]
+
+    def _symmetry(self, sample: Sample, label: str) -> Symmetry:
+        in_task = self.experiment.task.info.symmetries.get(label, Symmetry())
+        return self.experiment.symmetries.get(sample.label, in_task)
+
+
+def match_boxes(experiment: Experiment, predictions: Sequence[Prediction]) -> BoxMatches:
+    """What a detector found, with the boxes of each frame."""
+    index = {label: number for number, label in enumerate(experiment.task.info.labels)}
+    found, wanted = [], []
+    for prediction in predictions:
+        given = (prediction.answer and prediction.answer.detections) or ()
+        labels = np.array([index[each.label] for each in given], int)
+        scores = np.array([each.score for each in given])
+        found.append(Found(labels, scores, _box_array([each.box for each in given])))
+
+        own = [(n, t) for t in prediction.sample.things if (n := experiment.own_label(t.label))]
+        labels = np.array([index[label] for label, _ in own], int)
+        is_crowd = np.array([thing.is_crowd for _, thing in own], bool)
+        wanted.append(Wanted(labels, _box_array([thing.box for _, thing in own]), is_crowd))
+    groups = [each.sample.group for each in predictions]
+    return replace(match(found, wanted, len(index)), groups=groups)
+
+
+def _box_array(boxes: list[Box]) -> np.ndarray:
+    return np.reshape(list(map(astuple, boxes)), (-1, 4))
+
+
+def match(found: Sequence[Found], wanted: Sequence[Wanted], labels: int) -> BoxMatches:
+    """Boxes at 0.5 IoU, as COCO matches them."""
+    from pycocotools.cocoeval import COCOeval
+
     truths = [_rows(i, w.labels, w.boxes, iscrowd=w.is_crowd) for i, w in enumerate(wanted)]
     answers = [_rows(i, f.labels, f.boxes, score=f.scores) for i, f in enumerate(found)]
     with redirect_stdout(io.StringIO()):
@@ -77,7 +264,8 @@ def match(found: Sequence[Found], wanted: Sequence[Wanted], labels: int) -> Matc
     frames, given, scores, partners = np.reshape(sorted(judged, key=lambda row: -row[2]), (-1, 4)).T
     precisions = {label: round(100 * mean, 2) for label, mean in enumerate(means) if mean >= 0}
     counts = [np.bincount(w.labels[~w.is_crowd].astype(int), minlength=labels) for w in wanted]
-    return Matches(precisions, frames.astype(int), given, scores, partners > 0, np.array(counts))
+    is_right = partners > 0
+    return BoxMatches(precisions, frames.astype(int), given, scores, is_right, np.array(counts))
 
 
 def _rows(
@@ -90,7 +278,9 @@ def _rows(
     ]
 
 
-def _coco(by_image: list[list[dict[str, Any]]], labels: int) -> COCO:
+def _coco(by_image: list[list[dict[str, Any]]], labels: int) -> Any:
+    from pycocotools.coco import COCO
+
     rows = (row for rows in by_image for row in rows)
     coco = COCO()
     coco.dataset = {

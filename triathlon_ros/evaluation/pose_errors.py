@@ -18,6 +18,25 @@ from triathlon_ros.tasks.symmetry import Symmetry
 
 # About a free axis, so that no point moves by more than a hundredth of the diameter.
 AXIS_STEPS = math.ceil(math.pi / 0.01)
+ADD_LIMIT = 0.1  # diameters (Hinterstoisser et al., 2012)
+ROTATION_LIMIT = 20  # degrees, for a rotation alone
+
+
+@dataclass(frozen=True)
+class PoseErrors:
+    """All infinite without a fitted pose of the true label."""
+
+    add: float = math.inf  # metres; ADD-S for a symmetric object
+    add_in_diameters: float = math.inf
+    mssd: float = math.inf  # diameters
+    mspd: float = math.inf
+    # Whether the stated errors hold. None where the true orientation is one of several unlisted.
+    position_holds: bool = False
+    orientation_holds: bool | None = False
+
+    @property
+    def is_right(self) -> bool:
+        return self.add_in_diameters < ADD_LIMIT
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,13 +25,16 @@ from triathlon_ros.training.finishing.joining import joined
 from triathlon_ros.training.finishing.quantization import judged
 from triathlon_ros.training.job import Job
 from triathlon_ros.training.network import AdaptedStream, TaskNetwork, seeded
-from triathlon_ros.training.objectives.base import Objective, objective_class
+from triathlon_ros.training.objectives.base import Objective
 from triathlon_ros.training.objectives.distillation import distillation_class, teacher_losses
+from triathlon_ros.training.objectives.labels import LabelObjective, PoseObjective
 from triathlon_ros.training.objectives.teacher import Looker
 from triathlon_ros.training.partial_depth import stream_by_stream
 from triathlon_ros.training.preparation import Split, prepare
 from triathlon_ros.training.trainer import Trainer
 from triathlon_ros.training.warm_start import copy_weights
+
+OBJECTIVES = {'object': LabelObjective, 'scene': LabelObjective, 'pose': PoseObjective}
 
 
 def train(
@@ -54,7 +57,7 @@ def train(
     surfaces = surfaces_in(job.dataset, job.labels) if is_fitted else {}
     fingerprint = '' if job.finished else job.fingerprint(backbone.id.sha256)
     checkpoints = [] if job.finished else [Checkpoint(out, fingerprint)]
-    objective_type: type[Objective] = objective_class(job.kind)
+    objective_type = _objective_class(job.kind)
     job, split = prepare(job, objective_type.examples)
     objective = objective_type(job.labels, job.recipe, job.dataset.symmetries)
 
@@ -132,6 +135,14 @@ def _new_network(job: Job, backbone: Backbone, objective: Objective) -> TaskNetw
         if job.start:
             copy_weights(job.start, network, job)
     return network
+
+
+def _objective_class(kind: str) -> type[Objective]:
+    if kind == 'detect':  # Only this one needs torchvision, which is optional.
+        from triathlon_ros.training.objectives.detection import DetectionObjective
+
+        return DetectionObjective
+    return OBJECTIVES[kind]
 
 
 def _check_method(job: Job, backbone: Backbone) -> None:

@@ -1,4 +1,4 @@
-"""All that serving, the task file, the trainer and evaluation know of a kind."""
+"""All that serving, the task file and the trainer know of a kind."""
 
 from __future__ import annotations
 
@@ -51,9 +51,6 @@ class Kind(ABC):
     joins_views = False  # several frames of a place can be asked about together
     detects = False  # it gives boxes, and no hypotheses
     features = FEATURES  # that each stream gives its heads
-    # How it is trained and measured. By name, since those classes need more than serving does.
-    objective: str
-    assessment: str
 
     @abstractmethod
     def outputs(self, labels: int, rotation_form: RotationForm) -> int:

@@ -89,8 +89,6 @@ class ObjectDetection(Kind):
     takes_box = False
     gives_position = keeps_surfaces = detects = True
     features = pyramid.CHANNELS
-    objective = 'triathlon_ros.training.objectives.detection:DetectionObjective'
-    assessment = 'triathlon_ros.evaluation.detection:DetectionAssessment'
 
     def outputs(self, labels: int, rotation_form: RotationForm) -> int:
         return labels + EDGES

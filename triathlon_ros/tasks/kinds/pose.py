@@ -32,8 +32,6 @@ def rotation_slots(labels: int, form: RotationForm) -> tuple[int, int]:
 
 class PoseEstimation(Classification):
     needs_intrinsics = gives_position = keeps_surfaces = fits_surfaces = True
-    objective = 'triathlon_ros.training.objectives.labels:PoseObjective'
-    assessment = 'triathlon_ros.evaluation.poses:PoseAssessment'
 
     def outputs(self, labels: int, rotation_form: RotationForm) -> int:
         return labels + 1 + math.prod(rotation_slots(labels, rotation_form))

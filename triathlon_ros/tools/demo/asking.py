@@ -10,7 +10,7 @@ from typing import Any
 
 from rclpy.node import Node
 
-from triathlon_ros.evaluation.labels import POSE_LIMIT
+from triathlon_ros.evaluation.pose_errors import ROTATION_LIMIT
 from triathlon_ros.frames.frame import Frame
 from triathlon_ros.frames.rotations import angle_between, from_quaternion
 from triathlon_ros.ros.conversions import outcome_from, roi_message, time_from
@@ -75,7 +75,7 @@ class Exchange:
     def is_right(self) -> bool | None:
         if self.question.truth is None or self.named is None:
             return None
-        is_close = (self.rotation_error or 0) < POSE_LIMIT
+        is_close = (self.rotation_error or 0) < ROTATION_LIMIT
         return self.named.label == self.question.truth.label and is_close
 
     def caption(self) -> str:

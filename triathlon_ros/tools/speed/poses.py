@@ -15,8 +15,7 @@ from numpy.random import default_rng
 from triathlon_ros.datasets.meshes import read_models
 from triathlon_ros.datasets.sample import Dataset
 from triathlon_ros.evaluation import metrics
-from triathlon_ros.evaluation.pose_errors import Model
-from triathlon_ros.evaluation.poses import ADD_LIMIT
+from triathlon_ros.evaluation.pose_errors import ADD_LIMIT, Model
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.motion import Motion
 from triathlon_ros.rendering.scenes import cluttered_scene

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.symmetry import Symmetry
 from triathlon_ros.tasks.task import Calibration
 from triathlon_ros.training.examples import Examples
@@ -52,7 +50,3 @@ class Objective(ABC):
     def init_head(self, head: nn.Module) -> None:
         """Set where a new head starts."""
         return
-
-
-def objective_class(kind: str) -> type[Objective]:
-    return pkgutil.resolve_name(KINDS[kind].objective)

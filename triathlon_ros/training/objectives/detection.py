@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import pycocotools  # noqa: F401 - Validation needs it, and it is better missed before an epoch.
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.ops import generalized_box_iou_loss
 
 from triathlon_ros.errors import BadInput
-from triathlon_ros.evaluation.matching import Matches, Wanted, match
+from triathlon_ros.evaluation.matching import BoxMatches, Wanted, match
 from triathlon_ros.tasks.calibration import calibrate_detections
 from triathlon_ros.tasks.kinds.detection import EDGES, MAX_LOG_REACH, TYPICAL_REACH, decode, line_up
 from triathlon_ros.tasks.symmetry import Symmetry
@@ -91,7 +92,7 @@ class DetectionObjective(Objective):
         least = max(fitted.min_score, self.recipe.min_score)
         return replace(fitted, min_score=least, overlap_penalty=penalty)
 
-    def _matches(self, outputs: Tensor, truth: Truth, overlap_penalty: float = 0) -> Matches:
+    def _matches(self, outputs: Tensor, truth: Truth, overlap_penalty: float = 0) -> BoxMatches:
         width, height = truth['size'][0].tolist()
         calibration = replace(UNCALIBRATED, overlap_penalty=overlap_penalty)
         found = [decode(each, (width, height), calibration) for each in outputs.cpu().numpy()]
