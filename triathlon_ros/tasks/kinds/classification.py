@@ -23,7 +23,6 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 class Classification(Kind):
     """Its outputs: a logit for each label, and one for "none"."""
 
-
     def outputs(self, labels: int, rotation_form: RotationForm) -> int:
         return labels + 1
 
