@@ -13,6 +13,7 @@ import yaml
 
 from support.bags import FIXTURES
 from support.datasets import write_bop, write_index
+from triathlon_ros import __version__
 from triathlon_ros.benchmark import execution
 from triathlon_ros.benchmark.accuracies import Accuracy
 from triathlon_ros.benchmark.results import Result
@@ -22,7 +23,8 @@ from triathlon_ros.benchmark.scores import score_table
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.methods import method_class, method_names
 from triathlon_ros.tasks.task_file import read_task
-from triathlon_ros.training.recipe import RECIPE_FOLDER, Recipe, load_recipe
+from triathlon_ros.training import job
+from triathlon_ros.training.recipe import Recipe, load_recipe
 
 
 @pytest.fixture
@@ -118,8 +120,11 @@ def test_a_folder_of_0_4_0_goes_on_with_the_recipe_that_it_extended(
 
     tiny = yaml.safe_load(recipe.read_text())['settings']
     run(in_0_4_0)
-    assert 'recipes of 0.4.0' in run({}, '--seeds', 1)
-    assert 'recipes of 0.4.0' not in run({}, '--out', tmp_path / 'new')
+    config = grid[6] / f'scene-rgb-{method}-seed0/config.json'
+    config.write_text(config.read_text().replace(f'"{__version__}"', '"0.4.0"'))
+    assert 'the recipe has changed' in run({}, '--seeds', 1)
+    assert '0 runs to do' in run({}, '--seeds', 0, 1)
+    assert 'the recipe has changed' not in run({}, '--out', tmp_path / 'new')
     begun, resumed, new = (
         config.training['recipe']
         for out in ('runs', 'new')
@@ -128,19 +133,31 @@ def test_a_folder_of_0_4_0_goes_on_with_the_recipe_that_it_extended(
     assert begun == resumed != new
 
 
-def test_a_folder_of_0_4_0_goes_on_with_the_recipe_that_it_named(cli, grid, recipe):
-    recipe.write_text('extends: quick\nsettings: {head: {rate: 2.0e-3}}')  # As in 0.4.0.
-    assert cli(*grid, '--methods', 'frozen')[0] == 0
-    code, _, log = cli(*grid, '--recipe', 'quick', '--methods', 'frozen', '--seeds', 1)
-    assert code == 0 and 'recipes of 0.4.0' in log and len(begun_runs(grid[6])) == 2
+def test_a_killed_run_resumes_with_the_built_in_recipe_that_it_recorded(
+    cli, grid, recipe, monkeypatch
+):
+    def die(*_):
+        raise KeyboardInterrupt
+
+    words = *grid, '--methods', 'frozen', '--recipe'
+    with monkeypatch.context() as patch:
+        # As a release would that has another `quick`, and lacks one of today's settings.
+        plain = job._plain
+        patch.setattr(job, '_plain', lambda r: {k: v for k, v in plain(r).items() if k != 'shrink'})
+        patch.setattr('torch.utils.tensorboard.SummaryWriter.add_scalar', die)
+        assert cli(*words, shutil.copy(recipe, recipe.with_stem('quick')))[0] == 130
+    assert 'another recipe' in cli(*words, 'thesis')[2]
+    code, _, log = cli(*words, 'quick')
+    assert code == 0 and 'the recipe has changed' in log
+    assert 'epoch 2/2' in log and 'epoch 1/2' not in log
 
 
-def test_the_former_recipes_are_those_that_0_4_0_recorded_for_every_run():
+def test_every_recipe_that_0_4_0_recorded_can_be_read():
     recorded = json.loads(gzip.decompress((FIXTURES / 'run_format_1_recipes.json.gz').read_bytes()))
     assert len(recorded) == 216
     for each in recorded:
-        former = load_recipe(*each['run'], built_in=RECIPE_FOLDER / 'former/0.4.0')
-        assert former == msgspec.convert(each['recipe'], Recipe), each['run']
+        recipe = msgspec.convert(each['recipe'], Recipe)
+        assert msgspec.to_builtins(recipe.adapter) == each['recipe']['adapter'], each['run']
 
 
 def test_quick_has_the_rates_that_validated_best():

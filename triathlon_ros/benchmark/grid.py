@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import platform
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from triathlon_ros.datasets.sample import Dataset, check_samples
 from triathlon_ros.errors import BadData, BadInput
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.training.job import Job
-from triathlon_ros.training.recipe import RECIPE_FOLDER, Recipe, load_recipe, recipe_folders
+from triathlon_ros.training.recipe import Recipe, load_recipe, recipe_names
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,10 @@ class Grid:
     trials: Sequence[int] = (1,)
     validates: bool = True
     scene_split: str = 'official'  # that `datasets` has
-    built_in_recipes: Path = RECIPE_FOLDER
+
+    @cached_property
+    def begun(self) -> dict[str, RunConfig]:
+        return begun_runs(self.out)
 
     def without_depth(self) -> list[str]:
         """The tasks that can run only in the setting rgb."""
@@ -48,11 +52,14 @@ class Grid:
             if not all(sample.source.has_depth for sample in dataset.train + dataset.test)
         ]
 
-    def as_begun(self) -> Grid:
-        """With a former release's built-in recipes, if the folder's runs have those."""
-        begun = begun_runs(self.out).values()
-        grids = (replace(self, built_in_recipes=folder) for folder in recipe_folders())
-        return next((grid for grid in grids if all(map(grid._has_recipe_of, begun))), self)
+    def outdated(self) -> list[str]:
+        """The runs that recorded another recipe than they would get today."""
+        return [
+            name
+            for name, run in self.begun.items()
+            if self._recipe(run.task, run.setting, run.method)
+            != msgspec.convert(run.training['recipe'], Recipe)
+        ]
 
     def pending(self, backbone: Backbone) -> list[Run]:
         """The unfinished runs, with their data checked."""
@@ -87,8 +94,14 @@ class Grid:
         dataset = self.datasets[task].in_trial(trial)
         if not dataset.test:
             raise BadData(f'{dataset.path} has no test split')
-        recipe = self._recipe(task, setting, method)
-        job = Job(dataset, task, method, setting, recipe, seed)
+        name = f'{task}-{setting}-{method}' + f'-trial{trial}' * bool(dataset.trials)
+        folder = RunFolder(self.out / f'{name}-seed{seed}')
+        begun = self.begun.get(folder.path.name)
+        # Seeds and trials are pooled, so a new one gets the recipe of those before it.
+        recipes = {(r.task, r.setting, r.method): r.training['recipe'] for r in self.begun.values()}
+        record = begun.training['recipe'] if begun else recipes.get((task, setting, method))
+        recipe = msgspec.convert(record, Recipe) if record else self._recipe(task, setting, method)
+        job = Job(dataset, task, method, setting, recipe, seed, recorded_recipe=record)
         config = RunConfig(
             recipe=Path(self.recipe).stem,
             method=method,
@@ -106,22 +119,23 @@ class Grid:
                 **{name: version(name) for name in ('torch', 'numpy', 'onnxruntime')},
             },
         )
-        name = f'{task}-{setting}-{method}' + f'-trial{trial}' * bool(dataset.trials)
-        return Run(job, config, RunFolder(self.out / f'{name}-seed{seed}'))
+        return Run(job, begun or config, folder)
 
     def _recipe(self, task: str, setting: str, method: str) -> Recipe:
         """Whatever the recipe, methods are compared after their last epoch."""
-        recipe = load_recipe(self.recipe, task, setting, method, built_in=self.built_in_recipes)
+        recipe = load_recipe(self.recipe, task, setting, method)
         share = recipe.validation_share if self.validates else 0.0
         return msgspec.structs.replace(recipe, keep_best=False, validation_share=share)
 
-    def _has_recipe_of(self, other: RunConfig) -> bool:
-        recipe = self._recipe(other.task, other.setting, other.method)
-        return recipe == msgspec.convert(other.training['recipe'], Recipe)
-
     def _refuse_mixing(self, backbone: Backbone, digests: dict[str, str]) -> None:
         """One folder makes one table, so its runs must be comparable."""
-        for name, other in begun_runs(self.out).items():
+        # A release may change a built-in recipe, and with it every file that extends it.
+        may_have_changed = self.recipe.lower() in recipe_names() or any(
+            run.versions['triathlon_ros'] != __version__ for run in self.begun.values()
+        )
+        outdated = self.outdated()
+        for name, other in self.begun.items():
+            is_same_name = other.recipe.lower() == Path(self.recipe).stem.lower()
             recipe = self._recipe(other.task, other.setting, other.method)
             validated = bool(other.training['recipe']['validation_share'])
             differences = {
@@ -132,7 +146,7 @@ class Grid:
                     validated and not self.validates
                 ),
                 '--no-validation': not validated and bool(recipe.validation_share),
-                'another recipe': not self._has_recipe_of(other),
+                'another recipe': name in outdated and not (is_same_name and may_have_changed),
                 'other data': digests.get(other.task, other.data_sha256) != other.data_sha256,
                 'another backbone': backbone.id.sha256 != other.backbone_sha256,
             }

@@ -22,9 +22,9 @@ NOTHING_HELD_OUT = (
     "nothing is held out: each epoch's 'validation' is of training pictures, "
     'and the task files are too sure of themselves for a robot'
 )
-FORMER_RECIPES = (
-    '{out} was begun with the built-in recipes of {release}, and goes on with them; '
-    "for today's, choose another --out"
+OUTDATED = (
+    'the recipe has changed since {out} was begun. Each method that has a run there keeps the '
+    "recipe that it recorded for that task and setting; for today's in all, choose another --out"
 )
 
 
@@ -100,15 +100,15 @@ def _finish_runs(args: argparse.Namespace, out: Path) -> list[str]:
         for note in dataset.notes():
             print(f'{task}: {note}', file=sys.stderr)
     selection = args.methods, args.settings, args.seeds, args.trials or [1]
-    asked = Grid(out, args.recipe, datasets, *selection, not args.no_validation, scene_split)
-    if (grid := asked.as_begun()).built_in_recipes != asked.built_in_recipes:
-        print(FORMER_RECIPES.format(out=out, release=grid.built_in_recipes.name), file=sys.stderr)
+    grid = Grid(out, args.recipe, datasets, *selection, not args.no_validation, scene_split)
     if args.no_validation:
         print(NOTHING_HELD_OUT, file=sys.stderr)
     if set(args.settings) != {'rgb'}:
         for task in grid.without_depth():
             print(f'the {task} data has no depth, so it runs only as rgb', file=sys.stderr)
     runs = grid.pending(load_backbone(args.backbone))
+    if grid.outdated():
+        print(OUTDATED.format(out=out), file=sys.stderr)
     print(f'{len(runs)} runs to do', file=sys.stderr)
     executor = Executor(args.device, args.backbone and args.backbone.resolve())
     if args.launcher == 'local':

@@ -34,6 +34,8 @@ class Job:
     # Where only some samples have depth, the streams train apart: colour by `recipe`, then depth.
     depth_recipe: Recipe | None = None
     teacher_cache: Path | None = None
+    # `recipe` as a run recorded it. A setting that came later must not change its fingerprint.
+    recorded_recipe: dict[str, Any] | None = None
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
@@ -56,7 +58,7 @@ class Job:
             'data': (data if data.is_dir() or mixture.matches(data) else data.parent).name,
             'background_photos': len(self.backgrounds),
             'seed': self.seed,
-            'recipe': _plain(self.recipe),
+            'recipe': self.recorded_recipe or _plain(self.recipe),
             **({'depth_recipe': _plain(self.depth_recipe)} if self.depth_recipe else {}),
             **({'start': self.start.name} if self.start else {}),
         }

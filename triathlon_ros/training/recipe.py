@@ -132,25 +132,13 @@ def recipe_names() -> list[str]:
     return sorted(path.stem for path in RECIPE_FOLDER.glob('*.yaml'))
 
 
-def recipe_folders() -> list[Path]:
-    """Today's built-in recipes, then those of each release whose recipes have changed since."""
-    return [RECIPE_FOLDER, *sorted((RECIPE_FOLDER / 'former').iterdir(), reverse=True)]
-
-
-def load_recipe(
-    name: str,
-    kind: str,
-    modality: str,
-    method: str,
-    data: str = 'labelled',
-    built_in: Path = RECIPE_FOLDER,
-) -> Recipe:
+def load_recipe(name: str, kind: str, modality: str, method: str, data: str = 'labelled') -> Recipe:
     """A built-in recipe or a file, with the overrides that apply to this run."""
     try:
-        file = _read(name, built_in)
+        file = _read(name)
         _check_every_part(file)
         run = {'kind': kind, 'modality': modality, 'method': method, 'data': data}
-        recipe = msgspec.convert(_settings(file, run, built_in), Recipe, strict=False)
+        recipe = msgspec.convert(_settings(file, run), Recipe, strict=False)
     except (yaml.YAMLError, UnicodeDecodeError, msgspec.ValidationError) as error:
         raise BadInput(f"the recipe {name} can't be used: {' '.join(str(error).split())}") from None
     if recipe.inputs.keys() != {'rgb', 'depth'} or any(
@@ -164,8 +152,8 @@ def load_recipe(
     return recipe
 
 
-def _read(name: str, built_in: Path) -> _RecipeFile:
-    files = {path.stem: path for each in (RECIPE_FOLDER, built_in) for path in each.glob('*.yaml')}
+def _read(name: str) -> _RecipeFile:
+    files = {path.stem: path for path in RECIPE_FOLDER.glob('*.yaml')}
     path = files.get(name.lower(), Path(name))
     if not path.is_file():
         raise BadInput(f"'{name}' is neither a file nor a recipe ({', '.join(recipe_names())})")
@@ -178,7 +166,7 @@ def _read(name: str, built_in: Path) -> _RecipeFile:
 def _check_every_part(file: _RecipeFile) -> None:
     """Also those that this run doesn't use. Each is tried on a recipe that has every section."""
     run = {'kind': 'object', 'modality': 'rgb', 'method': 'bat', 'data': 'labelled'}
-    complete = _settings(_read('default', RECIPE_FOLDER), run, RECIPE_FOLDER)
+    complete = _settings(_read('default'), run)
     for part in (file.settings, *(override.set for override in file.overrides)):
         settings = _merged(complete, part)
         msgspec.convert(settings, Recipe, strict=False)
@@ -188,8 +176,8 @@ def _check_every_part(file: _RecipeFile) -> None:
                 raise msgspec.ValidationError(f'there is no setting inputs.{stream}.{odd[0]}')
 
 
-def _settings(file: _RecipeFile, run: dict[str, str], built_in: Path) -> dict[str, Any]:
-    base = _settings(_read(file.extends, built_in), run, built_in) if file.extends else {}
+def _settings(file: _RecipeFile, run: dict[str, str]) -> dict[str, Any]:
+    base = _settings(_read(file.extends), run) if file.extends else {}
     settings = _merged(base, file.settings)
     for override in file.overrides:
         if override.applies_to(run):
