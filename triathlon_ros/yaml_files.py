@@ -19,6 +19,13 @@ class _Loader(yaml.SafeLoader):
                 raise yaml.YAMLError(f'line {key.start_mark.line + 1} gives {key.value} again')
         return node
 
+    def construct_integer(self, node: yaml.ScalarNode) -> int:
+        """PyYAML reads 010 as 8."""
+        return int(node.value) if node.value.isdecimal() else self.construct_yaml_int(node)
+
+
+_Loader.add_constructor('tag:yaml.org,2002:int', _Loader.construct_integer)
+
 
 def read_yaml(path: Path) -> Any:
     return yaml.load(path.read_text('utf-8-sig'), _Loader)

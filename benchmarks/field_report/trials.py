@@ -197,11 +197,11 @@ def _judge_boxes(trial: Trial, given: Prediction, experiment: Experiment, datase
 def _good_masks(found: Sequence[Detection], shot: Shot) -> int:
     """How many true instances have an outline that overlaps them well."""
     color = Path(str(shot.sample.source))
-    instances = Image.open(color.parents[1] / 'label' / f'{color.stem}.png')
-    truths = [np.equal(instances, number) for number in np.unique(instances) if number]
+    instances = np.asarray(Image.open(color.parents[1] / 'label' / f'{color.stem}.png'))
+    truths = [instances == number for number in np.unique(instances) if number]
     masks = []
     for outline in filter(None, (each.outline for each in found)):
-        ImageDraw.Draw(mask := Image.new('1', instances.size)).polygon(outline, 1)
+        ImageDraw.Draw(mask := Image.new('1', instances.shape[::-1])).polygon(outline, 1)
         masks.append(np.asarray(mask))
     return sum(
         any((mask & truth).sum() >= MASK_IOU * (mask | truth).sum() for mask in masks)

@@ -82,6 +82,11 @@ def test_a_difference_names_its_line_and_frame(check, labels):
     assert f'the label is {right}, not {wrong}' in said
 
 
+def test_keywords_may_be_typed_in_any_case(check):
+    code, said = check('expect: [{task: Scene, frames: All, status: ok}]')
+    assert code == 0 and '4 answers are as expected' in said
+
+
 @pytest.mark.parametrize(
     ('text', 'cause'),
     [
@@ -98,6 +103,8 @@ def test_a_difference_names_its_line_and_frame(check, labels):
         ('expect: [{task: scene, position: [0, 0, .nan]}]', 'expect[0].position[2]'),
         ('expect: [{task: scene, orientation: [0, 0, 0, 0]}]', 'unit quaternion'),
         ('expect: [{task: scene, frames: 3-1}]', 'neither a number nor a range'),
+        ('expect: [{task: scene, frames: 010}]', 'frames is 10, but'),
+        ('expect: [{task: scene, status: fine}]', 'none of OK, UNRECOGNIZED'),
         ('expect: [{task: scene, frames: 2-4}]', "the bag's last is 3"),
         ('  --every 2\nexpect: [{task: scene, frames: 1}]', '--every skips that'),
         ('  --evry 2\nexpect: [{task: scene}]', 'e.yaml:1: unrecognized arguments: --evry'),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 import yaml
@@ -12,6 +12,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from triathlon_ros.atomic import replacing
 from triathlon_ros.errors import BadData
+from triathlon_ros.tables import keyword
 from triathlon_ros.yaml_files import read_yaml
 
 HEADER = """\
@@ -22,7 +23,7 @@ HEADER = """\
 Number = Annotated[float, Meta(ge=-1e6, le=1e6)]  # which refuses NaN too
 Point = tuple[Number, Number, Number]
 Four = tuple[Number, Number, Number, Number]
-Status = Literal['OK', 'UNRECOGNIZED', 'NO_FRAME', 'BAD_FRAME', 'BAD_REQUEST']
+STATUSES = ('OK', 'UNRECOGNIZED', 'NO_FRAME', 'BAD_FRAME', 'BAD_REQUEST')
 
 
 class _Strict(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -42,7 +43,7 @@ class Tolerance(_Strict, omit_defaults=False):
 
 
 class Reply(_Strict, kw_only=True):
-    status: Status = 'OK'
+    status: str = 'OK'
     label: str | int | UnsetType = UNSET
     position: Point | UnsetType = UNSET
     origin: Point | UnsetType = UNSET
@@ -50,6 +51,9 @@ class Reply(_Strict, kw_only=True):
     optional: bool = False  # UNRECOGNIZED will do too
 
     def __post_init__(self) -> None:
+        self.status = keyword(self.status).upper()
+        if self.status not in STATUSES:
+            raise ValueError(f'the status {self.status} is none of {", ".join(STATUSES)}')
         if self.status != 'OK' and self.says_what_or_where:
             raise ValueError(f'an answer that is {self.status} has no label, position or pose')
         if self.orientation and not 0.9 < sum(each**2 for each in self.orientation) < 1.1:
@@ -80,7 +84,9 @@ class Entry(Reply, kw_only=False):
         super().__post_init__()
         if self.status != 'OK' and self.is_about_detections:
             raise ValueError(f'an answer that is {self.status} has no count or detections')
-        if self.frames != 'all':
+        if keyword(str(self.frames)) == 'all':
+            self.frames = 'all'
+        else:
             span(self.frames)
         if self.count is not UNSET:
             span(self.count)

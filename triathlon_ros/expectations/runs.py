@@ -30,13 +30,16 @@ class Check:
         self.compared: Counter[int] = Counter()  # answers, by entry
         self._failed: dict[int, list[int]] = defaultdict(list)  # frames, by entry
         self._first_differences: dict[int, list[str]] = {}
+        names = {keyword(each.task): each.task for each in questions}
         for index, entry in enumerate(expected.expect):
+            if entry.task not in (each.task for each in questions):
+                entry.task = names.get(keyword(str(entry.task)), entry.task)
             for fault in self._misfits(entry, {each.task: each for each in questions}):
                 raise BadData(f'{place(path, "expect", index)}: {fault}')
 
     def add(self, frame: int, task: str, outcome: Outcome) -> None:
         for index, entry in enumerate(self._expected.expect):
-            if str(entry.task) == task and entry.covers(frame):
+            if entry.task == task and entry.covers(frame):
                 self.compared[index] += 1
                 if differences := list(self._judge.differences(entry, outcome)):
                     self._failed[index].append(frame)
