@@ -12,17 +12,23 @@ from itertools import islice
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+from triathlon_ros.detection.detector import Detector
 from triathlon_ros.engines import create_engine
 from triathlon_ros.errors import BadInput, BadTaskFile, TriathlonError, UnknownTask
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.observation import Checks, Observation, quarter_turns
+from triathlon_ros.inference.predictor import Predictor
 from triathlon_ros.matching.describer import Describer
-from triathlon_ros.runner import TaskRunner
+from triathlon_ros.matching.matcher import ExampleMatcher
+from triathlon_ros.pose.predictor import MeshPose, RotationNetwork
+from triathlon_ros.recognition.classifier import Classifier
 from triathlon_ros.scheduler import checkpoint
 from triathlon_ros.streams import Streams
+from triathlon_ros.tabletop.predictor import Tabletop
 from triathlon_ros.tasks.answer import Answer, Outcome, attempt, or_raise
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.tasks.catalog import NAMED, SHIPPED, find_task, find_tasks
+from triathlon_ros.tasks.names import known_spelling
 from triathlon_ros.tasks.question import MAX_VIEWS, Needs, Question, check_questions
 from triathlon_ros.tasks.task import Task
 from triathlon_ros.tasks.task_file import read_task
@@ -68,7 +74,7 @@ class Toolbox:
         # The first is held for an instant, and the second for all of a load or a lesson.
         self._lock, self._changing = threading.Lock(), threading.RLock()
         # Replaced and never changed, so that a call in flight finishes on the tasks it began with.
-        self._runners: dict[str, TaskRunner] = {}
+        self._predictors: dict[str, Predictor] = {}
         self._defaults: dict[str, str] = {}
         root = Path(teach_folder).expanduser().absolute() if teach_folder else None
         self._teacher = root and Teacher(root, Finder(self._streams), warn)
@@ -86,6 +92,7 @@ class Toolbox:
         """
         check_questions(questions)
         tasks, seen = self.snapshot(), self.observe(frame)
+        questions = [*map(tasks.spelled, questions)]
         tasks._foresee(seen, questions)
         return [attempt(tasks._answer_from_views, seen, each, earlier) for each in questions]
 
@@ -145,7 +152,7 @@ class Toolbox:
             with suppress(TriathlonError):  # Its answer will name the fault.
                 checkpoint()
                 self.needs(question)
-                self.runner(question.task, question.kind).foresee(seen, question)
+                self.predictor(question.task, question.kind).foresee(seen, question)
 
     def _answer_from_views(
         self, seen: Observation, question: Question, earlier: Sequence[Frame]
@@ -174,8 +181,8 @@ class Toolbox:
         checkpoint()
         if self.needs(question).intrinsics:
             seen.require_intrinsics()
-        runner = self.runner(question.task, question.kind)
-        answer = runner.run(seen, question)
+        predictor = self.predictor(question.task, question.kind)
+        answer = predictor.run(seen, question)
         if not (question.box_task and answer.detections):
             return answer
         follow_ups = [self._follow_up(question, found.box) for found in answer.detections]
@@ -189,10 +196,20 @@ class Toolbox:
     def needs(self, question: Question) -> Needs:
         """What a frame must bring for this question. It raises if no frame would do."""
         question.check()
-        needs = self.runner(question.task, question.kind).needs(question)
+        question = self.spelled(question)
+        needs = self.predictor(question.task, question.kind).needs(question)
         if question.box_task:
             return needs | self.needs(self._follow_up(question, Box(0, 0, 1, 1)))
         return needs
+
+    def spelled(self, question: Question) -> Question:
+        """With the label as its task spells it: `Coffee Mug` asks for `coffee_mug`."""
+        with suppress(TriathlonError):  # `needs` names the fault.
+            question.check()
+            if question.label:
+                labels = self.predictor(question.task, question.kind).task.info.labels
+                return replace(question, label=known_spelling(question.label, labels))
+        return question
 
     def observe(self, frame: Frame) -> Observation:
         """The frame with the checks that every answer from it must pass."""
@@ -210,12 +227,12 @@ class Toolbox:
         return blank_task(name, kind, self._streams.backbone.id)
 
     def _follow_up(self, question: Question, box: Box) -> Question:
-        modality = self.runner(question.box_task).task.heeded(question.modality)
+        modality = self.predictor(question.box_task).task.heeded(question.modality)
         return Question(question.box_task, box, modality=modality)
 
     @property
     def tasks(self) -> dict[str, Task]:
-        return {name: runner.task for name, runner in self._runners.items()}
+        return {name: predictor.task for name, predictor in self._predictors.items()}
 
     @property
     def defaults(self) -> dict[str, str]:
@@ -264,41 +281,55 @@ class Toolbox:
         """As `load`, but the task as it is: the teach folder adds nothing to it."""
         old = self.tasks.get(task.name)
         is_warm = bool(old and old.streams is task.streams)  # Only its examples have changed.
-        runner = TaskRunner(task, self._streams, self._require_depth, is_warm)
+        predictor = _predictor_type(task)(task, self._streams, self._require_depth)
+        if not is_warm:
+            predictor.warm_up()
         name, kind = task.name, task.info.kind
         with self._lock:
-            replaces = name in self._runners
-            if replaces and self._runners[name].task.info.kind != kind:
+            replaces = name in self._predictors
+            if replaces and self._predictors[name].task.info.kind != kind:
                 raise BadTaskFile(
                     f"the new task '{name}' is of kind {kind}, and the loaded one is not; "
                     'rename the file, or unload that one first'
                 )
-            self._runners = self._runners | {name: runner}
+            self._predictors = self._predictors | {name: predictor}
             # A default keeps its place while unloaded: callers don't expect another's labels.
             if may_be_default and (name == kind or kind not in self._defaults):
                 self._defaults = self._defaults | {kind: name}
         if replaces and not is_warm:
-            runner.warm_up()  # Into the room that the old one has left.
+            predictor.warm_up()  # Into the room that the old one has left.
         return task
 
     def unload(self, name: str) -> None:
         with self._changing, self._lock:
-            gone = self.runner(name)
+            gone = self.predictor(name)
             if self._teacher:
-                self._teacher.drop(name)
-            self._runners = {n: each for n, each in self._runners.items() if each is not gone}
+                self._teacher.drop(gone.task.name)
+            self._predictors = {n: each for n, each in self._predictors.items() if each is not gone}
 
-    def runner(self, name: str = '', kind: str = '') -> TaskRunner:
+    def predictor(self, name: str = '', kind: str = '') -> Predictor:
         """The task called `name`, which must be of `kind`; without a name, that kind's default."""
-        runners = self._runners
-        runner = runners.get(name or self.defaults.get(kind, ''))
-        if runner is None:
+        predictors = self._predictors
+        predictor = predictors.get(
+            known_spelling(name, predictors) if name else self.defaults.get(kind, '')
+        )
+        if predictor is None:
             wanted = f'default {kind[:80]} task' if kind and not name else f"task '{name[:80]}'"
-            loaded = ', '.join(f'{n} ({each.task.info.kind})' for n, each in runners.items())
+            loaded = ', '.join(f'{n} ({each.task.info.kind})' for n, each in predictors.items())
             raise UnknownTask(f'there is no {wanted}; loaded: {loaded or "none"}')
-        finds_meshes = kind == 'detect' and runner.kind.fits_surfaces
-        if kind and runner.task.info.kind != kind and not finds_meshes:
+        finds_meshes = kind == 'detect' and predictor.task.info.kind == 'pose'
+        if kind and predictor.task.info.kind != kind and not finds_meshes:
             raise UnknownTask(
-                f"the task '{name}' is of kind {runner.task.info.kind}, not {kind[:80]}"
+                f"the task '{name}' is of kind {predictor.task.info.kind}, not {kind[:80]}"
             )
-        return runner
+        return predictor
+
+
+def _predictor_type(task: Task) -> type[Predictor]:
+    if task.examples:
+        return ExampleMatcher
+    if task.info.kind == 'pose':
+        return MeshPose if task.surfaces else RotationNetwork
+    if task.info.kind == 'detect':
+        return Tabletop if task.info.on_supports else Detector
+    return Classifier

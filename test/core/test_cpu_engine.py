@@ -81,7 +81,7 @@ def test_a_task_that_claims_int8_must_have_its_scales(backbone, tmp_path):
 def test_a_replacement_takes_the_room_of_the_task_that_it_replaces():
     toolbox = Toolbox('pose', 'cpu', precision='int8', memory_budget=20)
     toolbox.load('pose')
-    assert toolbox.runner('pose').streams['rgb'].on_engine.ready
+    assert toolbox.predictor('pose').streams['rgb'].on_engine.ready
 
 
 def use(residency, residents):

@@ -9,13 +9,15 @@ from support.bags import FIXTURES
 from support.pictures import make_frame, save_frame
 from support.tasks import make_detector, make_task
 from triathlon_ros import Box, Frame, Toolbox
+from triathlon_ros.detection.detector import Detector
+from triathlon_ros.engines import create_engine
 from triathlon_ros.engines.onnx_engine import OnnxEngine
 from triathlon_ros.errors import BadInput, MissingDepth, MissingIntrinsics
 from triathlon_ros.frames.observation import Observation
+from triathlon_ros.inference.predictor import Query
+from triathlon_ros.streams import Streams
 from triathlon_ros.tasks import pyramid
-from triathlon_ros.tasks.kinds import KINDS
-from triathlon_ros.tasks.kinds.base import Query
-from triathlon_ros.tasks.kinds.detection import TYPICAL_REACH, decode
+from triathlon_ros.tasks.heads import TYPICAL_REACH, decode
 from triathlon_ros.tasks.task import Calibration
 from triathlon_ros.tasks.task_file import read_task, write_task
 
@@ -52,8 +54,9 @@ def test_boxes_come_back_in_the_image_s_pixels_and_only_a_label_s_own_suppress(b
     propose((52, 36), 1, 0.5, (12, 16, 8, 4))
     propose((4, 12), 2, 0.1, (30, 30, 6, 8))
     propose((84, 4), 2, 3, (2, 2, 2, 2))  # Above the image.
+    detector = Detector(task, Streams(create_engine('cpu', backbone), backbone, 'auto'))
     query = Query(task, 'rgbd', Observation(frame), frame.whole, 0.5, eye=None)
-    found = KINDS['detect'].read_out(query, outputs, '').detections
+    found = detector.read_out(query, outputs).detections
     assert [(each.label, each.box) for each in found] == [
         ('a', Box(200, 40, 100, 100)),
         ('b', Box(200, 40, 100, 100)),

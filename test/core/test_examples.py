@@ -150,9 +150,9 @@ def test_a_trained_task_answers_as_before_unless_an_example_fits(toolbox, teach,
 
 def test_a_view_says_which_other_label_it_resembles(toolbox, teach, views):
     teach('red_pen', 'house', marker='red_pen')
-    runner = toolbox.runner('things')
-    assert runner.resembles(views['red_pen'][0], 'marker') == 'red_pen'
-    assert runner.resembles(views['house'][0], 'house') == ''
+    predictor = toolbox.predictor('things')
+    assert predictor.resembles(views['red_pen'][0], 'marker') == 'red_pen'
+    assert predictor.resembles(views['house'][0], 'house') == ''
 
 
 def test_a_room_is_known_from_a_part_of_it(toolbox):

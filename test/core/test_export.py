@@ -64,10 +64,12 @@ def serving(task):
 def test_scores_are_ours_and_an_unfamiliar_picture_has_none(run, backbone, tmp_path):
     task = make_task(backbone, 'scene', 'rgbd')
     toolbox, rng = serving(task), np.random.default_rng(0)
-    runner, seen = toolbox.runner('scene'), toolbox.observe(FRAMES[0])
+    predictor, seen = toolbox.predictor('scene'), toolbox.observe(FRAMES[0])
     clusters = {
         name: Clusters.fit(features + rng.normal(0, 0.01, (30, 512)), np.arange(30) % 3, 3)
-        for name, features in runner.pool.features(runner.streams, seen, FRAMES[0].whole).items()
+        for name, features in predictor.pool.features(
+            predictor.streams, seen, FRAMES[0].whole
+        ).items()
     }
     calibration = {'rgbd': Calibration(temperature=2.0, max_distance=1.0)}
     task = replace(task, info=replace(task.info, calibration=calibration), clusters=clusters)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from triathlon_ros.tasks.kinds.detection import Found
+from triathlon_ros.tasks.heads import Found
 
 matching = pytest.importorskip('triathlon_ros.evaluation.matching')
 HERE, THERE, NEAR, OFF = [0, 0, 10, 10], [50, 50, 10, 10], [3, 0, 10, 10], [4, 0, 10, 10]

@@ -9,7 +9,7 @@ import pytest
 from support.pictures import make_frame
 from triathlon_ros import Answer, Box, Question, Toolbox
 from triathlon_ros.errors import Overdue
-from triathlon_ros.runner import TaskRunner
+from triathlon_ros.inference.predictor import Predictor
 from triathlon_ros.scheduler import Job, Scheduler, checkpoint
 
 
@@ -76,13 +76,13 @@ def test_a_lock_that_a_paused_job_holds_stalls_nobody(start):
 def test_questions_that_were_answered_before_a_stop_keep_their_answers(
     scheduler, small_tasks, monkeypatch
 ):
-    toolbox, run = Toolbox(small_tasks / 'object.safetensors', 'cpu'), TaskRunner.run
+    toolbox, run = Toolbox(small_tasks / 'object.safetensors', 'cpu'), Predictor.run
 
     def run_and_stop(*arguments):
         scheduler.stop(Overdue('too late'))
         return run(*arguments)
 
-    monkeypatch.setattr(TaskRunner, 'run', run_and_stop)
+    monkeypatch.setattr(Predictor, 'run', run_and_stop)
     questions = [Question('object', Box(x, 0, 60, 60)) for x in range(3)]
     outcomes = Job(scheduler).run(lambda: toolbox.answer(make_frame(), questions))
     assert [*map(type, outcomes)] == [Answer, Overdue, Overdue]

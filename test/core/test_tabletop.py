@@ -11,13 +11,14 @@ from support.datasets import write_bop
 from support.rooms import FLOOR, TABLE, WALL, Block, view_of
 from support.tasks import make_detector
 from triathlon_ros import Box, Frame, Intrinsics, Toolbox
+from triathlon_ros.detection.placing import placed_boxes
 from triathlon_ros.frames.observation import Observation
 from triathlon_ros.frames.rotations import from_quaternion
 from triathlon_ros.geometry.layout import Layout
+from triathlon_ros.inference.predictor import Query
+from triathlon_ros.tabletop.predictor import placed_things
 from triathlon_ros.tasks.answer import Detection
 from triathlon_ros.tasks.catalog import find_task
-from triathlon_ros.tasks.kinds.base import Query
-from triathlon_ros.tasks.kinds.placing import placed_boxes, placed_things
 from triathlon_ros.tasks.task_file import read_task, write_task
 
 ROOM = [FLOOR, WALL, TABLE]

@@ -24,7 +24,7 @@ from triathlon_ros.frames.lens import project
 from triathlon_ros.frames.upright import upright
 from triathlon_ros.matching.describer import Describer
 from triathlon_ros.matching.matcher import Matcher
-from triathlon_ros.tasks.kinds.classification import label_answer
+from triathlon_ros.recognition.classifier import label_answer
 from triathlon_ros.taught import folder
 from triathlon_ros.taught.folder import TaskFolder, locked
 from triathlon_ros.taught.view import view_files

@@ -8,7 +8,7 @@ from support.pictures import make_frame
 from support.tasks import INPUTS, make_task, scores
 from triathlon_ros.methods import method_class, method_names
 from triathlon_ros.ros.messages import frame_message
-from triathlon_ros.tasks.kinds.classification import softmax
+from triathlon_ros.tasks.heads import softmax
 from triathlon_ros.tasks.task_file import write_task
 from triathlon_ros.training.network import AdaptedStream
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.tasks import pyramid
-from triathlon_ros.tasks.kinds import KINDS
+from triathlon_ros.tasks.heads import head_shape
 from triathlon_ros.tasks.resnet import CONVS
 from triathlon_ros.tasks.task import MODALITIES, Calibration, Head, Task, TaskInfo
 
@@ -25,8 +25,8 @@ def make_task(backbone, kind='object', modality='rgb', seed=0, labels=('a', 'b',
         for conv in CONVS[:masks]:
             stream[f'{conv.name}.mask'] = rng.integers(0, 256, math.prod(conv.shape) // 8, np.uint8)
             stream[f'{conv.name}.coefficients'] = np.array([0.95, 0, 0.1, 0], np.float32)
-    outputs = KINDS[kind].outputs(len(labels), '6d')
-    weight = rng.normal(0, 0.02, (outputs, KINDS[kind].features * len(streams))).astype(np.float32)
+    outputs, features = head_shape(kind, len(labels))
+    weight = rng.normal(0, 0.02, (outputs, features * len(streams))).astype(np.float32)
     info = TaskInfo(
         kind=kind,
         method='bat',
@@ -38,7 +38,7 @@ def make_task(backbone, kind='object', modality='rgb', seed=0, labels=('a', 'b',
         accuracy={modality: 50.0},
     )
     bias = np.zeros(outputs, np.float32)
-    bias[0] = 0 if KINDS[kind].detects else 3  # Sure enough for an OK.
+    bias[0] = 0 if kind == 'detect' else 3  # Sure enough for an OK.
     return Task(kind, info, streams, {modality: Head(weight, bias)})
 
 

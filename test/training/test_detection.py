@@ -14,7 +14,7 @@ from triathlon_ros.engines.onnx_engine import OnnxEngine
 from triathlon_ros.engines.torch_engine import TorchEngine
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.tasks import pyramid
-from triathlon_ros.tasks.kinds.detection import TYPICAL_REACH, decode
+from triathlon_ros.tasks.heads import TYPICAL_REACH, decode
 from triathlon_ros.tasks.task_file import read_task
 from triathlon_ros.training.network import FinishedStream
 from triathlon_ros.training.objectives.detection import DetectionObjective

@@ -80,11 +80,11 @@ def test_the_shipped_tasks_give_the_cpu_s_features(precision, tolerance):
     on_gpu = Toolbox(device='cuda', precision=precision)
     for name, task in on_cpu.tasks.items():
         for stream, spec in task.info.inputs.items():
-            image, runners = (
+            image, predictors = (
                 spec.prepare(frame, frame.whole),
-                (on_cpu.runner(name), on_gpu.runner(name)),
+                (on_cpu.predictor(name), on_gpu.predictor(name)),
             )
             expected, actual = (
-                each.pool.run([each.streams[stream]], [image])[0] for each in runners
+                each.pool.run([each.streams[stream]], [image])[0] for each in predictors
             )
             assert np.linalg.norm(actual - expected) < tolerance * np.linalg.norm(expected)

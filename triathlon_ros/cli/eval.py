@@ -18,7 +18,6 @@ from triathlon_ros.evaluation.assessment import Trial
 from triathlon_ros.evaluation.found_poses import absent_found_summary, found_summary
 from triathlon_ros.evaluation.wanted import absent_summary, with_true_labels
 from triathlon_ros.tables import keyword
-from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.question import MAX_VIEWS, Question
 
 
@@ -82,7 +81,7 @@ def run(args: argparse.Namespace) -> None:
     task = toolbox.load(args.task)
     modality = task.checked_modality(args.modality)
     kind = task.info.kind
-    if KINDS[kind].detects and (args.strangers or args.box_error or args.label != 'any'):
+    if kind == 'detect' and (args.strangers or args.box_error or args.label != 'any'):
         raise BadInput(
             'a task that detects is given no boxes, so no --strangers, --box-error or --label'
         )

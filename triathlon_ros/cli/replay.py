@@ -23,8 +23,9 @@ from triathlon_ros.frames.pairing import Arrival
 from triathlon_ros.frames.stamps import SECOND
 from triathlon_ros.tasks.answer import Outcome, attempt
 from triathlon_ros.tasks.catalog import NAMED, SHIPPED
-from triathlon_ros.tasks.kinds import KINDS, gives_poses
+from triathlon_ros.tasks.names import known_spelling
 from triathlon_ros.tasks.question import Needs, Question
+from triathlon_ros.tasks.task import BOXED_KINDS
 from triathlon_ros.tasks.task_file import SUFFIX
 from triathlon_ros.toolbox import Toolbox
 from triathlon_ros.tracking.tracker import Tracker
@@ -234,20 +235,22 @@ def _questions(args: argparse.Namespace, toolbox: Toolbox) -> list[Question]:
         args.modality in task.info.calibration for task in toolbox.tasks.values()
     ):
         raise BadInput(f'none of the tasks answers from {args.modality}')
-    if args.label and not any(args.label in task.info.labels for task in tasks.values()):
+    labels = {name: known_spelling(args.label, task.info.labels) for name, task in tasks.items()}
+    labels = {name: label for name, label in labels.items() if label in tasks[name].info.labels}
+    if args.label and not labels:
         raise BadInput(f"none of the tasks has the label '{args.label}'")
     questions = []
     for name, task in tasks.items():
-        kind = KINDS[task.info.kind]
-        box, then = args.box if kind.takes_box else None, box_task if kind.detects else ''
-        label = args.label if args.label in task.info.labels else ''
+        kind, detects = task.info.kind, task.info.kind == 'detect'
+        box, then = args.box if kind in BOXED_KINDS else None, box_task if detects else ''
+        label = labels.get(name, '')
         question = Question(
             name, box, args.min_score, then, label, modality=task.heeded(args.modality)
         )
-        if kind.detects or (args.find and task.surfaces):
+        if detects or (args.find and task.surfaces):
             question = replace(question, box=None, kind='detect', outlines=args.outlines)
         questions.append(question)
-    if args.find and not any(map(gives_poses, tasks.values())):
+    if args.find and not any(task.gives_poses for task in tasks.values()):
         raise BadInput('--find needs a pose task with meshes among --tasks')
     if box_task and not any(question.box_task for question in questions):
         raise BadInput('--box-task needs a task that detects among --tasks')

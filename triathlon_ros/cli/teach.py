@@ -11,10 +11,9 @@ from triathlon_ros.datasets import meshes
 from triathlon_ros.errors import BadData, BadInput
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.tasks.catalog import find_task
-from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.stored_examples import TEACHABLE
 from triathlon_ros.tasks.symmetry import Symmetry
-from triathlon_ros.tasks.task import Task
+from triathlon_ros.tasks.task import MESH_KINDS, Task
 from triathlon_ros.tasks.task_file import read_task, write_task
 
 # Bytes of meshes that stay in memory. A scan's texture alone may take 50 MB.
@@ -56,7 +55,7 @@ def run(args: argparse.Namespace) -> None:
     kind = start.info.kind if start else args.kind
     if kind in TEACHABLE:
         teach_views.run(args, start, out)
-    elif KINDS[kind].keeps_surfaces:
+    elif kind in MESH_KINDS:
         _teach_meshes(args, start, out)
     else:
         raise BadInput(f"'{args.trained}' is of kind {kind}, and has no use for meshes or views")

@@ -15,8 +15,7 @@ from triathlon_ros.errors import BadInput
 from triathlon_ros.memory import keep_freed_memory
 from triathlon_ros.methods import method_names
 from triathlon_ros.tasks.backbone import load_backbone
-from triathlon_ros.tasks.kinds import KINDS
-from triathlon_ros.tasks.task import SENSED
+from triathlon_ros.tasks.task import KINDS, SENSED
 from triathlon_ros.training.planning import Options, plan_job
 from triathlon_ros.training.recipe import recipe_names
 

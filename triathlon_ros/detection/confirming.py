@@ -15,9 +15,9 @@ from triathlon_ros.geometry.layout import layout_fault
 from triathlon_ros.geometry.sizes import suits_box
 from triathlon_ros.geometry.verdict import Verdict
 from triathlon_ros.geometry.view import View
+from triathlon_ros.inference.predictor import Query
+from triathlon_ros.pose.fitted_pose import alike, pose_of
 from triathlon_ros.tasks.answer import Detection
-from triathlon_ros.tasks.kinds.base import Query
-from triathlon_ros.tasks.kinds.fitted_pose import alike, pose_of
 from triathlon_ros.tasks.symmetry import Symmetry
 
 # The least score that is worth a fit, and the most such doubtful boxes that get one.

@@ -17,10 +17,9 @@ from triathlon_ros.errors import MissingDepth
 from triathlon_ros.frames.depth_holes import with_depth_holes
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 from triathlon_ros.tasks.answer import Answer, or_raise
-from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.question import MAX_VIEWS, Question
 from triathlon_ros.tasks.symmetry import Symmetry
-from triathlon_ros.tasks.task import Task
+from triathlon_ros.tasks.task import BOXED_KINDS, KINDS, Task
 from triathlon_ros.toolbox import Toolbox
 
 
@@ -65,7 +64,7 @@ class Trial:
     ) -> Iterator[Answer | None]:
         """None where a task that needs depth had none to trust, and at the `skipped` indices."""
         task, modality = self.task, self.question.modality
-        with_depth, takes_box = task.reads_depth(modality), KINDS[task.info.kind].takes_box
+        with_depth, takes_box = task.reads_depth(modality), task.info.kind in BOXED_KINDS
         if not skipped:
             check_samples(samples, with_depth and not task.without_depth(modality))
         with_depth |= self.fits or bool((task.examples or task.info.on_supports) and not modality)

@@ -17,7 +17,7 @@ from triathlon_ros.evaluation.matching import Wanted, match
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.tables import keyword
 from triathlon_ros.tasks.answer import Answer
-from triathlon_ros.tasks.kinds.detection import Found
+from triathlon_ros.tasks.heads import Found
 
 # Average precision ranks all that a task finds, however unsure.
 RANKED_SCORE = 0.005

@@ -17,7 +17,6 @@ from triathlon_ros.evaluation.assessment import Trial
 from triathlon_ros.frames.rotations import from_quaternion
 from triathlon_ros.tables import keyword
 from triathlon_ros.tasks.answer import Answer, Hypothesis
-from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.symmetry import Symmetry
 
 POSE_LIMIT = 20  # degrees
@@ -73,7 +72,7 @@ def graded(trial: Trial, samples: Sequence[Sample]) -> Iterator[Graded]:
             symmetry = trial.symmetries.get(sample.label, info.symmetries.get(truth, Symmetry()))
             estimate = from_quaternion(answer.pose.orientation)
             error = math.degrees(symmetry.error(estimate, sample.rotation))
-        elif sample.rotation is not None and KINDS[info.kind].gives_position:
+        elif sample.rotation is not None and info.kind == 'pose':
             error = 180.0
         yield Graded(truth, answer, error)
 

@@ -12,7 +12,7 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from triathlon_ros.tasks.kinds.detection import MAX_DETECTIONS, Found
+from triathlon_ros.tasks.heads import MAX_DETECTIONS, Found
 
 MIN_IOU = 0.5
 RECALLS = np.linspace(0, 1, 101)

@@ -18,7 +18,6 @@ from triathlon_ros.frames.motion import Motion
 from triathlon_ros.status import status_of
 from triathlon_ros.tables import keyword
 from triathlon_ros.tasks.answer import Answer, Detection, Outcome, Pose
-from triathlon_ros.tasks.kinds import gives_poses
 from triathlon_ros.tasks.symmetry import Symmetry
 from triathlon_ros.tasks.task import MIN_SCORE, Task
 
@@ -87,7 +86,7 @@ class Judge:
             Reply(**self._follow_up_judge.described(found.follow_up)) if found.follow_up else UNSET
         )
         each = Found(found.label, follow_up=then, optional=self.is_borderline(answer, found))
-        if then and gives_poses(self.tasks[answer.task]):  # A mesh: its pose says it all.
+        if then and self.tasks[answer.task].gives_poses:  # A mesh: its pose says it all.
             then.label, then.optional = UNSET, False
         elif found.position:
             each.position = _rounded(found.position)

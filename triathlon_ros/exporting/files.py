@@ -14,8 +14,7 @@ from triathlon_ros.errors import BadInput
 from triathlon_ros.exporting import nvidia
 from triathlon_ros.exporting.network import int8_streams, model
 from triathlon_ros.tasks.backbone import Backbone
-from triathlon_ros.tasks.kinds import KINDS
-from triathlon_ros.tasks.kinds.detection import MAX_OVERLAP
+from triathlon_ros.tasks.heads import MAX_OVERLAP
 from triathlon_ros.tasks.task import Task
 
 
@@ -91,6 +90,6 @@ def _facts(task: Task, modality: str) -> dict[str, Any]:
         'inputs': inputs,
         'pixels': 'float32, batch x 3 x height x width, from 0 to 1; colour is RGB',
         'min_score': task.least_score(modality),
-        **(suppression if KINDS[info.kind].detects else {}),
+        **(suppression if info.kind == 'detect' else {}),
         'int8_streams': int8_streams(task, modality),
     }

@@ -8,9 +8,7 @@ import numpy as np
 
 from triathlon_ros.engines.onnx_builder import Graph
 from triathlon_ros.tasks.clusters import Clusters
-from triathlon_ros.tasks.kinds import KINDS
-from triathlon_ros.tasks.kinds.detection import EDGES, MAX_LOG_REACH, TYPICAL_REACH
-from triathlon_ros.tasks.kinds.pose import PoseEstimation, rotation_slots
+from triathlon_ros.tasks.heads import EDGES, MAX_LOG_REACH, TYPICAL_REACH, rotation_slots
 from triathlon_ros.tasks.pyramid import locations
 from triathlon_ros.tasks.resnet import FEATURES
 from triathlon_ros.tasks.task import Calibration, Task
@@ -23,12 +21,12 @@ def add_outputs(graph: Graph, task: Task, modality: str, features: dict[str, str
     head, calibration = task.heads[modality], task.info.calibration[modality]
     joined = graph.node('Concat', *features.values(), axis=-1)
     weighted = graph.node('MatMul', joined, graph.floats(head.weight.T))
-    outputs, kind = graph.node('Add', weighted, graph.floats(head.bias)), KINDS[task.info.kind]
-    if kind.detects:
+    outputs = graph.node('Add', weighted, graph.floats(head.bias))
+    if task.info.kind == 'detect':
         _add_boxes(graph, task, outputs, calibration)
         return
     _add_scores(graph, task, modality, outputs, features)
-    if isinstance(kind, PoseEstimation):
+    if task.info.kind == 'pose':
         _add_rotations(graph, task, outputs, calibration)
 
 

@@ -7,10 +7,11 @@ import numpy as np
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.observation import Observation
+from triathlon_ros.inference.predictor import picture_fault
 from triathlon_ros.matching.look import Look
 from triathlon_ros.streams import Stream, Streams
 from triathlon_ros.tasks.examples import Embedder, Example, Projection
-from triathlon_ros.tasks.kinds import KINDS
+from triathlon_ros.tasks.task import BOXED_KINDS
 
 # Set upright, a slender thing may still have either end at the top, and either side to the left.
 ROD_VARIANTS = ((0, False), (0, True), (2, False), (2, True))
@@ -20,8 +21,7 @@ class Describer:
     """The embedder's streams stay loaded for as long as this is kept."""
 
     def __init__(self, embedder: Embedder, kind: str, pool: Streams) -> None:
-        self.id, self._kind, self._pool = embedder.id, KINDS[kind], pool
-        self.takes_box = self._kind.takes_box
+        self.id, self.takes_box, self._pool = embedder.id, kind in BOXED_KINDS, pool
         self._closest = embedder.parts['kind'].info.input  # It sees the most detail.
         self._parts = {p: pool.load(p.stream, p.info.input) for p in embedder.parts.values()}
 
@@ -54,7 +54,7 @@ class Describer:
         return self._example(parts, look, seen if with_depth else None)
 
     def picture_fault(self, seen: Observation, box: Box) -> str:
-        return self._kind.view_fault(seen, box, self._closest)
+        return picture_fault(seen, box, self._closest, is_scene=not self.takes_box)
 
     def _variants(self, part: Projection, seen: Observation, box: Box, look: Look) -> np.ndarray:
         """The stream's features of each."""

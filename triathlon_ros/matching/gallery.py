@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from triathlon_ros.tasks.examples import COLOR_BINS, LOOKS, MAX_VIEWS_A_LABEL, PARTS, SIZES, Weights
-from triathlon_ros.tasks.kinds.classification import softmax
+from triathlon_ros.tasks.heads import softmax
 
 Cues = dict[str, np.ndarray | float]  # each for every view and label, or for all alike
 # Logarithms of ratios of sizes. Beyond the first, a thing may just be half hidden.

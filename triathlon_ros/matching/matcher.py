@@ -1,4 +1,4 @@
-"""A task's examples, ready to answer."""
+"""The predictor of a task with examples: the taught label that a picture is most like."""
 
 from __future__ import annotations
 
@@ -7,25 +7,50 @@ from dataclasses import replace
 
 import numpy as np
 
+from triathlon_ros.frames.observation import Observation
+from triathlon_ros.inference.predictor import Predictor, Query
 from triathlon_ros.matching.describer import Describer
 from triathlon_ros.matching.gallery import Gallery, scores_of
+from triathlon_ros.recognition.classifier import Classifier, label_answer, unwanted
 from triathlon_ros.streams import Streams
 from triathlon_ros.tasks.answer import Answer
-from triathlon_ros.tasks.examples import LEAST_SCORE, Example, Examples
-from triathlon_ros.tasks.kinds.base import Query
-from triathlon_ros.tasks.kinds.classification import label_answer, unwanted
+from triathlon_ros.tasks.examples import LEAST_SCORE, Example
+from triathlon_ros.tasks.question import Depth, Needs, Question
+from triathlon_ros.tasks.task import Task
 
 # From this score on, an example overrules even a surer trained label: my_chair is a chair too.
 CLEAR = 0.9
 ALIKE = math.log(LEAST_SCORE / (1 - LEAST_SCORE))
 
 
-class Matcher:
-    def __init__(self, examples: Examples, kind: str, pool: Streams) -> None:
-        self.describer = Describer(examples.embedder, kind, pool)
+class ExampleMatcher(Predictor):
+    """Examples that were added to a trained task compete with its labels."""
+
+    def __init__(self, task: Task, pool: Streams, require_depth: bool = False) -> None:
+        super().__init__(task, pool, require_depth)
+        examples = task.examples
+        assert examples is not None
+        trained = task.without_examples()
+        self._classifier = None if task.is_taught else Classifier(trained, pool, require_depth)
+        self.describer = Describer(examples.embedder, task.info.kind, pool)
         self._labels = tuple(examples.by_label)
         self._gallery = Gallery([*examples.by_label.values()])
         self._weights = examples.embedder.weights
+
+    def needs(self, question: Question) -> Needs:
+        measures_size = self._classifier and self.describer.takes_box
+        return super().needs(question) | Needs(Depth.OPTIONAL if measures_size else Depth.UNUSED)
+
+    def run(self, seen: Observation, question: Question) -> Answer:
+        if not self._classifier:
+            return super().run(seen, question)
+        if question.modality == 'depth':
+            return self._classifier.run(seen, question)
+        trained = self._classifier.run(seen, replace(question, label=''))
+        box, min_score = seen.frame.checked_box(question.box), question.min_score or LEAST_SCORE
+        modality = 'rgb' if question.modality in ('rgb', 'hallucinated') else 'rgbd'
+        query = Query(self.task, modality, seen, box, min_score, self._eye, question.label)
+        return self._overruled(query, trained)
 
     def answer(self, query: Query) -> Answer:
         seen, box = query.seen, query.box
@@ -33,7 +58,7 @@ class Matcher:
         scores = scores_of(self._gallery.odds(glance[None], self._weights))[0]
         return label_answer(query, self._labels, scores, self.describer.picture_fault(seen, box))
 
-    def overruled(self, query: Query, trained: Answer) -> Answer:
+    def _overruled(self, query: Query, trained: Answer) -> Answer:
         """The trained labels' answer to a question for any label, unless an example fits better."""
         taught = self.answer(replace(query, label=''))
         best, rival = taught.hypotheses[0], trained.hypotheses[0]

@@ -16,9 +16,9 @@ from triathlon_ros.geometry.fitting import Target, fit
 from triathlon_ros.geometry.sizes import suits_box
 from triathlon_ros.geometry.verdict import Verdict
 from triathlon_ros.geometry.view import View
+from triathlon_ros.inference.predictor import Query
+from triathlon_ros.recognition.classifier import MAX_HYPOTHESES
 from triathlon_ros.tasks.answer import Answer, Hypothesis, Pose
-from triathlon_ros.tasks.kinds.base import Query
-from triathlon_ros.tasks.kinds.classification import MAX_HYPOTHESES
 from triathlon_ros.tasks.symmetry import Symmetry
 from triathlon_ros.tasks.task import Task
 

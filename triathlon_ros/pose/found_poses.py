@@ -23,11 +23,9 @@ from triathlon_ros.geometry.planes import axes_around
 from triathlon_ros.geometry.search import Search
 from triathlon_ros.geometry.surface import Surface
 from triathlon_ros.geometry.view import View
+from triathlon_ros.inference.predictor import Query, search_fault
+from triathlon_ros.pose.fitted_pose import alike, refused, verdict_answer, with_mesh_box
 from triathlon_ros.tasks.answer import Answer, Detection
-from triathlon_ros.tasks.kinds.base import Query
-from triathlon_ros.tasks.kinds.detection import ObjectDetection
-from triathlon_ros.tasks.kinds.fitted_pose import alike, refused, verdict_answer, with_mesh_box
-from triathlon_ros.tasks.kinds.placing import with_support
 from triathlon_ros.tasks.task import Task
 
 # Metres between a support and the lowest point of a thing that stands on it.
@@ -42,7 +40,7 @@ def found_answer(query: Query) -> Answer:
     if fault := layout_fault(query.seen):
         raise MissingDepth(f"the task '{query.task.name}' needs depth to find meshes, but {fault}")
     detections, doubt = _found(query)
-    answer = with_support(query, detections)
+    answer = query.reply_with(detections)
     # OK with no detections would say that nothing is there.
     return replace(answer, position_fault=doubt) if detections else replace(answer, refusal=doubt)
 
@@ -63,7 +61,7 @@ def best_in_frame(query: Query, as_a_crop: Answer) -> Answer:
 def look_fault(task: Task, label: str, seen: Observation) -> str:
     """Why the picture won't do to find these meshes. Bare ones need only depth."""
     has_colors = any(each.colors.size for each in _sought(task, label))
-    return ObjectDetection().view_fault(seen, seen.frame.whole, WHOLE_LOOK) if has_colors else ''
+    return search_fault(seen, WHOLE_LOOK) if has_colors else ''
 
 
 def _sought(task: Task, wanted: str) -> list[Surface]:

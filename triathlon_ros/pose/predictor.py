@@ -1,4 +1,4 @@
-"""The kind `pose`: a label, a pose and how far off that may be."""
+"""The predictors of a `pose` task: a network's rotation, or a mesh's 6-DoF pose."""
 
 from __future__ import annotations
 
@@ -7,14 +7,19 @@ from dataclasses import replace
 
 import numpy as np
 
+from triathlon_ros.errors import BadInput
 from triathlon_ros.frames import rotations
 from triathlon_ros.frames.lens import box_metres, ray_to_camera
+from triathlon_ros.frames.observation import Observation
+from triathlon_ros.geometry.likeness import SIDE
+from triathlon_ros.inference.predictor import Query, picture_fault
+from triathlon_ros.pose.fitted_pose import LOOK, fitted_answer, with_mesh_box
+from triathlon_ros.pose.found_poses import best_in_frame, found_answer
+from triathlon_ros.recognition.classifier import Classifier
 from triathlon_ros.tasks.answer import Answer, Hypothesis, Pose
-from triathlon_ros.tasks.kinds.base import Query
-from triathlon_ros.tasks.kinds.classification import Classification
-from triathlon_ros.tasks.kinds.fitted_pose import LOOK, fitted_answer, with_mesh_box
-from triathlon_ros.tasks.kinds.found_poses import best_in_frame, found_answer
-from triathlon_ros.tasks.task import RotationForm
+from triathlon_ros.tasks.heads import rotation_slots
+from triathlon_ros.tasks.question import Depth, Needs, Question
+from triathlon_ros.tasks.task import MIN_SCORE
 
 # Boxes are loose or cut off, and a surface is nearer than its object's middle.
 SIZE_TOLERANCE = 2.5
@@ -22,60 +27,19 @@ SIZE_TOLERANCE = 2.5
 SURE, MIN_ODDS = 0.9, 0.1
 
 
-def rotation_slots(labels: int, form: RotationForm) -> tuple[int, int]:
-    """The count and length of the slots after the logits: a rotation, then its log error.
+class RotationNetwork(Classifier):
+    """A label, its rotation and how far off that may be. Depth adds a position."""
 
-    The thesis's head has one quaternion for all labels; a 6D rotation each learns faster.
-    """
-    return (labels, 7) if form == '6d' else (1, 5)
+    def needs(self, question: Question) -> Needs:
+        if question.kind == 'detect' and not self.task.surfaces:
+            raise BadInput(
+                f"the task '{self.task.name}' has no meshes to find; add them with `triathlon "
+                'teach MESHES --from TASK`, or name it as the box_task of a task that detects'
+            )
+        return super().needs(question) | Needs(Depth.OPTIONAL, intrinsics=True)
 
-
-class PoseEstimation(Classification):
-    needs_intrinsics = gives_position = keeps_surfaces = fits_surfaces = True
-    objective = 'triathlon_ros.training.objectives.labels:PoseObjective'
-    assessment = 'triathlon_ros.evaluation.poses:PoseAssessment'
-
-    def outputs(self, labels: int, rotation_form: RotationForm) -> int:
-        return labels + 1 + math.prod(rotation_slots(labels, rotation_form))
-
-    def read_out(self, query: Query, outputs: np.ndarray, refusal: str) -> Answer:
-        answer = self._networks_answer(query, outputs, refusal)
-        if not query.task.surfaces or not query.seen.position(query.box)[0]:
-            return answer  # Its position_fault says what depth lacks.
-        if refusal and query.label and self.picture_fault(query, LOOK):
-            return answer  # A fit overrules the network's doubts, but not a useless picture.
-        if query.names_modality:
-            unfitted = f'the modality {query.modality} was asked for, so no pose is fitted to depth'
-        elif guesses := _worth_fitting(query, answer, outputs):
-            return fitted_answer(query, answer, guesses)
-        else:
-            unfitted = f'the task has no mesh of {answer.label}' if answer.recognized else ''
-        return replace(answer, position_fault=answer.position_fault or unfitted)
-
-    def taught_answer(self, query: Query) -> Answer:
-        surfaces = query.task.surfaces
-        # Whatever might pass for the label that is wanted competes with it.
-        wanted = surfaces.get(query.label)
-        labels = [label for label, each in surfaces.items() if not wanted or each.is_like(wanted)]
-        answer = query.reply(hypotheses=(Hypothesis(query.label or labels[0], 0.0),))
-        # A mesh without colours is fitted to depth alone, and so in the dark too.
-        has_colors = any(surfaces[label].colors.size for label in labels)
-        if has_colors and (fault := self.picture_fault(query, LOOK)):
-            return replace(answer, refusal=fault)
-        return fitted_answer(query, answer, dict.fromkeys(labels, (None, 0.0)))
-
-    def search(self, query: Query) -> Answer:
-        return found_answer(query)
-
-    def finished(self, query: Query, answer: Answer, is_boxed: bool) -> Answer:
-        # A picture without a box is first taken for a crop of one thing, and then for a scene.
-        is_verified = answer.recognized and answer.pose and answer.pose.origin
-        if not (is_boxed or is_verified or query.names_modality):
-            answer = best_in_frame(query, answer)
-        return with_mesh_box(query.task, answer)
-
-    def _networks_answer(self, query: Query, outputs: np.ndarray, refusal: str) -> Answer:
-        answer = super().read_out(query, outputs, refusal)
+    def _read_out(self, query: Query, outputs: np.ndarray, refusal: str) -> Answer:
+        answer = super()._read_out(query, outputs, refusal)
         best = int(np.argmax(outputs[: len(query.task.info.labels)]))
         rotation, error = _rotation(query, outputs, best)
         position, fault = query.seen.position(query.box)
@@ -86,6 +50,75 @@ class PoseEstimation(Classification):
         error = min(error, math.pi) if answer.recognized else math.pi
         pose = Pose(rotations.to_quaternion(rotation), error, position)
         return replace(answer, pose=pose, position_fault=fault)
+
+
+class MeshPose(RotationNetwork):
+    """A pose that is fitted to depth. The task's network, if it has one, gives the first guess."""
+
+    def needs(self, question: Question) -> Needs:
+        if question.kind != 'detect':
+            return super().needs(question)
+        task, name = self.task, self.task.name
+        if question.label in task.info.labels and question.label not in task.surfaces:
+            raise BadInput(f"the task '{name}' has no mesh of {question.label} to find")
+        if question.box is not None or question.box_task:
+            raise BadInput(
+                f"to find its meshes, the task '{name}' takes no box and no box_task: it looks at "
+                'the whole image, and each follow_up is a pose'
+            )
+        if question.modality not in (None, '', 'rgbd'):
+            raise BadInput(f'meshes are found from rgbd, not from {question.modality[:80]}')
+        return super().needs(question) | Needs(Depth.REQUIRED)
+
+    def foresee(self, seen: Observation, question: Question) -> None:
+        if question.kind != 'detect':
+            super().foresee(seen, question)
+
+    def run(self, seen: Observation, question: Question) -> Answer:
+        if question.kind == 'detect':
+            whole, min_score = seen.frame.whole, question.min_score or MIN_SCORE
+            query = Query(self.task, 'rgbd', seen, whole, min_score, self._eye, question.label)
+            return found_answer(replace(query, outlines=question.outlines))
+        query = self._query(seen, question)
+        answer = self.answer(query)
+        # A picture without a box is first taken for a crop of one thing, and then for a scene.
+        is_verified = answer.recognized and answer.pose and answer.pose.origin
+        if question.box is None and not (is_verified or query.names_modality):
+            answer = best_in_frame(query, answer)
+        return replace(with_mesh_box(self.task, answer), depth_fault=query.depth_fault)
+
+    def answer(self, query: Query) -> Answer:
+        if not self.task.is_taught:
+            return super().answer(query)
+        surfaces = query.task.surfaces
+        # Whatever might pass for the label that is wanted competes with it.
+        wanted = surfaces.get(query.label)
+        labels = [label for label, each in surfaces.items() if not wanted or each.is_like(wanted)]
+        answer = query.reply(hypotheses=(Hypothesis(query.label or labels[0], 0.0),))
+        # A mesh without colours is fitted to depth alone, and so in the dark too.
+        has_colors = any(surfaces[label].colors.size for label in labels)
+        if has_colors and (fault := picture_fault(query.seen, query.box, LOOK)):
+            return replace(answer, refusal=fault)
+        return fitted_answer(query, answer, dict.fromkeys(labels, (None, 0.0)))
+
+    def warm_up(self) -> None:
+        super().warm_up()
+        if self.task.is_taught and any(each.colors.size for each in self.task.surfaces.values()):
+            self._eye([np.zeros((SIDE, SIDE, 3), np.float32)])
+
+    def _read_out(self, query: Query, outputs: np.ndarray, refusal: str) -> Answer:
+        answer = super()._read_out(query, outputs, refusal)
+        if not query.seen.position(query.box)[0]:
+            return answer  # Its position_fault says what depth lacks.
+        if refusal and query.label and picture_fault(query.seen, query.box, LOOK):
+            return answer  # A fit overrules the network's doubts, but not a useless picture.
+        if query.names_modality:
+            unfitted = f'the modality {query.modality} was asked for, so no pose is fitted to depth'
+        elif guesses := _worth_fitting(query, answer, outputs):
+            return fitted_answer(query, answer, guesses)
+        else:
+            unfitted = f'the task has no mesh of {answer.label}' if answer.recognized else ''
+        return replace(answer, position_fault=answer.position_fault or unfitted)
 
 
 def _rotation(query: Query, outputs: np.ndarray, label: int) -> tuple[np.ndarray, float]:

@@ -1,4 +1,4 @@
-"""The kinds `object` and `scene`: a label, or none."""
+"""The predictor of a trained `object` or `scene` task: a label, or none."""
 
 from __future__ import annotations
 
@@ -7,35 +7,28 @@ from collections.abc import Sequence
 import numpy as np
 
 from triathlon_ros.frames.picture_check import BLANK
+from triathlon_ros.inference.predictor import Features, Predictor, Query, picture_fault
 from triathlon_ros.tasks.answer import Answer, Hypothesis
-from triathlon_ros.tasks.kinds.base import Kind, Query
+from triathlon_ros.tasks.clusters import nearest_distance
+from triathlon_ros.tasks.heads import softmax
 from triathlon_ros.tasks.real_size import ODDS_LEFT, measured_span, ruled_out
-from triathlon_ros.tasks.task import RotationForm
 
 MAX_HYPOTHESES = 5
 
 
-def softmax(logits: np.ndarray) -> np.ndarray:
-    exponentials = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    return exponentials / exponentials.sum(axis=-1, keepdims=True)
+class Classifier(Predictor):
+    def answer(self, query: Query) -> Answer:
+        spec, is_scene = self._color_input(query), self.task.info.kind == 'scene'
+        refusal = picture_fault(query.seen, query.box, spec, is_scene) if spec else ''
+        features, outputs = self._infer(query)
+        return self._read_out(query, outputs, refusal or self._unfamiliar(features, query.modality))
 
-
-class Classification(Kind):
-    """Its outputs: a logit for each label, and one for "none"."""
-
-    objective = 'triathlon_ros.training.objectives.labels:LabelObjective'
-    assessment = 'triathlon_ros.evaluation.labels:LabelAssessment'
-
-    def outputs(self, labels: int, rotation_form: RotationForm) -> int:
-        return labels + 1
-
-    def read_out(self, query: Query, outputs: np.ndarray, refusal: str) -> Answer:
+    def _read_out(self, query: Query, outputs: np.ndarray, refusal: str) -> Answer:
+        """`refusal` is a reason not to recognise anything, if one is known already."""
         labels, temperature = query.task.info.labels, query.calibration.temperature
         # "None of them" takes its share, so the labels' scores can sum to less than 1.
-        scores, sizes = (
-            softmax(outputs[: len(labels) + 1].astype(float) / temperature),
-            query.task.info.real_sizes,
-        )
+        scores = softmax(outputs[: len(labels) + 1].astype(float) / temperature)
+        sizes = query.task.info.real_sizes
         has_depth = sizes and query.task.reads_depth(query.modality)
         if has_depth and (span := measured_span(query.seen, query.box)):
             is_out = ruled_out(labels, sizes, span)
@@ -49,10 +42,15 @@ class Classification(Kind):
                 )
         return label_answer(query, labels, scores[:-1], refusal)
 
-
-class PlaceClassification(Classification):
-    takes_box = False
-    joins_views = True
+    def _unfamiliar(self, features: Features, modality: str) -> str:
+        for streams, limit in self.task.distance_limits(modality):
+            distance = nearest_distance(self.task.clusters, {n: features[n] for n in streams})
+            if distance > limit:
+                return (
+                    f"this is unlike anything that the task '{self.task.name}' was trained on: "
+                    f'its distance to the nearest label is {distance:.2f}, above {limit:.2f}'
+                )
+        return ''
 
 
 def label_answer(query: Query, labels: Sequence[str], scores: np.ndarray, refusal: str) -> Answer:

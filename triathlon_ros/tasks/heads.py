@@ -1,93 +1,101 @@
-"""All that serving, the task file, the trainer and evaluation know of a kind."""
+"""What the outputs of each kind's head mean.
+
+- `object` and `scene`: a logit for each label, and one for "none".
+- `pose`: those, and then the rotation slots.
+- `detect`: at each location of a pyramid, as in FCOS, a logit for each label and then the log
+  distances to a box's edges.
+"""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
+import cv2
 import numpy as np
 
-from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.inputs import InputSpec
-from triathlon_ros.frames.observation import Observation
-from triathlon_ros.geometry.likeness import Eye
-from triathlon_ros.tasks.answer import Answer
-from triathlon_ros.tasks.folding import Tensors, has_pyramid
+from triathlon_ros.geometry.evidence import overlaps
+from triathlon_ros.tasks import pyramid
 from triathlon_ros.tasks.resnet import FEATURES
-from triathlon_ros.tasks.task import Calibration, RotationForm, Task, TaskInfo
+from triathlon_ros.tasks.task import Calibration, RotationForm
+
+EDGES = 4  # left, top, right, bottom
+# An output of 0 puts an edge this many strides from its location.
+TYPICAL_REACH = 2.5
+MAX_LOG_REACH = 4.0
+MAX_CANDIDATES = 1000
+MAX_OVERLAP = 0.45
+MAX_DETECTIONS = 100
 
 
-@dataclass(frozen=True)
-class Query:
-    """A question as one head gets it, with its defaults filled in."""
-
-    task: Task
-    modality: str
-    seen: Observation
-    box: Box
-    min_score: float
-    eye: Eye
-    label: str = ''
-    names_modality: bool = False  # the caller did, and so asks for that head's own answer
-    outlines: bool = False
-
-    @property
-    def calibration(self) -> Calibration:
-        return self.task.info.calibration[self.modality]
-
-    def reply(self, **parts: Any) -> Answer:
-        frame = self.seen.frame
-        return Answer(self.task.name, self.modality, frame.stamp, frame.frame_id, **parts)
+def head_shape(kind: str, labels: int, rotation_form: RotationForm = '6d') -> tuple[int, int]:
+    """The number of outputs, and of the features that each stream gives."""
+    if kind == 'detect':
+        return labels + EDGES, pyramid.CHANNELS
+    rotations = math.prod(rotation_slots(labels, rotation_form)) if kind == 'pose' else 0
+    return labels + 1 + rotations, FEATURES
 
 
-class Kind(ABC):
-    takes_box = True
-    needs_intrinsics = False
-    gives_position = False  # where there are depth and intrinsics
-    keeps_surfaces = False  # a task may keep its labels' meshes
-    fits_surfaces = False  # and gives their poses
-    joins_views = False  # several frames of a place can be asked about together
-    detects = False  # it gives boxes, and no hypotheses
-    features = FEATURES  # that each stream gives its heads
-    # How it is trained and measured. By name, since those classes need more than serving does.
-    objective: str
-    assessment: str
+def softmax(logits: np.ndarray) -> np.ndarray:
+    exponentials = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return exponentials / exponentials.sum(axis=-1, keepdims=True)
 
-    @abstractmethod
-    def outputs(self, labels: int, rotation_form: RotationForm) -> int:
-        """The length of a head."""
 
-    @abstractmethod
-    def read_out(self, query: Query, outputs: np.ndarray, refusal: str) -> Answer:
-        """`refusal` is a reason not to recognise anything, if one is known already."""
+def rotation_slots(labels: int, form: RotationForm) -> tuple[int, int]:
+    """The count and length of the slots after the logits: a rotation, then its log error.
 
-    def taught_answer(self, query: Query) -> Answer:
-        """Of a task that has no heads."""
-        raise NotImplementedError
+    The thesis's head has one quaternion for all labels; a 6D rotation each learns faster.
+    """
+    return (labels, 7) if form == '6d' else (1, 5)
 
-    def search(self, query: Query) -> Answer:
-        """The detections of a task that keeps meshes."""
-        raise NotImplementedError
 
-    def finished(self, query: Query, answer: Answer, is_boxed: bool) -> Answer:
-        """The last word on an answer. `is_boxed` is whether the caller gave a box."""
-        return answer
+@dataclass(frozen=True, eq=False)
+class Found:
+    """Best first."""
 
-    def picture_fault(self, query: Query, spec: InputSpec) -> str:
-        """Why the colour image won't do for a stream that sees it by `spec`."""
-        return self.view_fault(query.seen, query.box, spec)
+    labels: np.ndarray
+    scores: np.ndarray
+    boxes: np.ndarray  # x, y, width, height, in the input's pixels
 
-    def view_fault(self, seen: Observation, box: Box, spec: InputSpec) -> str:
-        cover = '' if self.takes_box else seen.picture.fault or seen.picture.cover
-        return cover or seen.picture.box_fault(box, spec, seen.crop(spec, box), seen.turns)
 
-    def dispute(self, query: Query, features: Mapping[str, np.ndarray], answer: Answer) -> str:
-        """What the streams, each alone, say against the answer that they gave together."""
-        return ''
+def decode(outputs: np.ndarray, size: tuple[int, int], calibration: Calibration) -> Found:
+    """From the outputs at each location to the boxes that no better one of their label overlaps."""
+    scores = box_scores(outputs, calibration)
+    candidates = np.flatnonzero(scores >= calibration.min_score)
+    best = np.argsort(-scores.flat[candidates], kind='stable')[:MAX_CANDIDATES]
+    places, labels = np.unravel_index(candidates[best], scores.shape)
+    points, strides = (each[places] for each in pyramid.locations(size))
+    reach = np.exp(outputs[places, -EDGES:].clip(max=MAX_LOG_REACH)) * TYPICAL_REACH
+    reach *= strides[:, None]
+    first, last = (points - reach[:, :2]).clip(0, size), (points + reach[:, 2:]).clip(0, size)
+    boxes, scores = np.hstack([first, last - first]), scores[places, labels]
+    kept = cv2.dnn.NMSBoxesBatched(boxes.tolist(), scores.tolist(), labels.tolist(), 0, MAX_OVERLAP)
+    chosen = np.array(kept, int)[:MAX_DETECTIONS]
+    found = Found(labels[chosen], scores[chosen], boxes[chosen])
+    if not calibration.overlap_penalty:
+        return found
+    return _penalized(found, outputs[places[chosen], found.labels], calibration)
 
-    def check(self, info: TaskInfo, streams: Mapping[str, Tensors]) -> None:
-        """Raise ValueError unless a task of this kind can have these streams."""
-        if any(map(has_pyramid, streams.values())):
-            raise ValueError(f'a task of kind {info.kind} has no pyramid')
+
+def _penalized(found: Found, logits: np.ndarray, calibration: Calibration) -> Found:
+    """A box that overlaps a better one of its label is often a second box on the same thing."""
+    is_rival = np.triu(found.labels[:, None] == found.labels, 1)
+    overlap = overlaps(found.boxes, found.boxes).max(axis=0, initial=0, where=is_rival)
+    scores = _calibrated(logits - calibration.overlap_penalty * overlap**2, calibration)
+    kept = np.argsort(-scores, kind='stable')[: np.count_nonzero(scores >= calibration.min_score)]
+    return Found(found.labels[kept], scores[kept], found.boxes[kept])
+
+
+def box_scores(outputs: np.ndarray, calibration: Calibration) -> np.ndarray:
+    return _calibrated(outputs[:, :-EDGES], calibration)
+
+
+def _calibrated(logits: np.ndarray, calibration: Calibration) -> np.ndarray:
+    return (1 + np.tanh((logits / calibration.temperature + calibration.offset) / 2)) / 2
+
+
+def line_up(specs: Iterable[InputSpec]) -> bool:
+    """Whether these streams' locations are the same places in a frame."""
+    return len({(spec.size, spec.crop, spec.context) for spec in specs}) == 1

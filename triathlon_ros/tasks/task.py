@@ -17,6 +17,10 @@ from triathlon_ros.tasks.examples import Examples, ExamplesInfo
 from triathlon_ros.tasks.stored_surfaces import surface_tensors
 from triathlon_ros.tasks.symmetry import Symmetry
 
+KINDS = ('object', 'scene', 'pose', 'detect')
+# Those that are asked about a box, and those that may keep their labels' meshes.
+BOXED_KINDS, MESH_KINDS = ('object', 'pose'), ('pose', 'detect')
+
 # The streams whose features a modality's head reads, in order.
 MODALITIES: dict[str, tuple[str, ...]] = {
     'rgb': ('rgb',),
@@ -81,7 +85,7 @@ class TaskInfo:
 
 @dataclass(frozen=True, eq=False)
 class Head:
-    """A linear layer, on a picture's features or on each location's. The kind reads its outputs."""
+    """A linear layer, on a picture's features or on each location's. `heads` has their meaning."""
 
     weight: np.ndarray
     bias: np.ndarray
@@ -132,6 +136,11 @@ class Task:
     @property
     def is_taught(self) -> bool:
         return self.info.method == TAUGHT
+
+    @property
+    def gives_poses(self) -> bool:
+        """In 6 DoF, of its meshes."""
+        return self.info.kind == 'pose' and bool(self.surfaces)
 
     def without_examples(self) -> Task:
         """The task that they were added to."""

@@ -14,13 +14,15 @@ from safetensors import SafetensorError, safe_open
 from triathlon_ros.atomic import replacing
 from triathlon_ros.errors import BadTaskFile
 from triathlon_ros.tasks.clusters import Clusters
-from triathlon_ros.tasks.folding import Tensors, below, check_stream
-from triathlon_ros.tasks.kinds import KINDS
+from triathlon_ros.tasks.folding import Tensors, below, check_stream, has_pyramid
+from triathlon_ros.tasks.heads import head_shape, line_up
 from triathlon_ros.tasks.resnet import ACTIVATIONS, BODY_CHANNELS, FEATURES
 from triathlon_ros.tasks.stored_examples import examples_from
 from triathlon_ros.tasks.stored_surfaces import surfaces_from
 from triathlon_ros.tasks.task import (
     FORMAT_VERSION,
+    KINDS,
+    MESH_KINDS,
     MODALITIES,
     TAUGHT,
     Head,
@@ -110,8 +112,8 @@ def _assemble(name: str, info_json: bytes, tensors: Tensors) -> Task:
     streams = {stream: below(f'stream.{stream}', tensors) for stream in info.inputs}
     for stream in streams.values():
         check_stream(stream)
-    KINDS[info.kind].check(info, streams)
-    surfaces = surfaces_from(tensors, info.labels) if KINDS[info.kind].keeps_surfaces else {}
+    _check_kind(info, streams)
+    surfaces = surfaces_from(tensors, info.labels) if info.kind in MESH_KINDS else {}
     examples = examples_from(tensors, info)
     if info.method == TAUGHT and info.examples:
         if info.examples.trained_labels or not info.calibration.keys() <= {'rgb', 'rgbd'}:
@@ -130,14 +132,28 @@ def _assemble(name: str, info_json: bytes, tensors: Tensors) -> Task:
     return task
 
 
+def _check_kind(info: TaskInfo, streams: dict[str, Tensors]) -> None:
+    if info.kind != 'detect':
+        if any(map(has_pyramid, streams.values())):
+            raise ValueError(f'a task of kind {info.kind} has no pyramid')
+        return
+    if not all(map(has_pyramid, streams.values())):
+        raise ValueError('each stream of a task that detects needs a pyramid')
+    if not line_up(info.inputs.values()):
+        raise ValueError('the streams of a task that detects need one size, crop and context')
+    if any(calibration.max_distance for calibration in info.calibration.values()):
+        raise ValueError('a task that detects has no clusters')
+    if info.on_supports and len(info.labels) > 1:
+        raise ValueError('a task that finds whatever is on a support has one label')
+
+
 def _head(modality: str, info: TaskInfo, tensors: Tensors) -> Head:
     if modality not in MODALITIES or not {*info.streams_of(modality)} <= info.inputs.keys():
         raise ValueError(f'it lacks the streams for the modality {modality!r}')
     parts = below(f'head.{modality}', tensors)
-    kind = KINDS[info.kind]
-    outputs = kind.outputs(len(info.labels), info.rotation_form)
+    outputs, features = head_shape(info.kind, len(info.labels), info.rotation_form)
     shapes = {
-        'weight': (outputs, kind.features * len(info.streams_of(modality))),
+        'weight': (outputs, features * len(info.streams_of(modality))),
         'bias': (outputs,),
     }
     if {part: tensor.shape for part, tensor in parts.items()} != shapes:

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from triathlon_ros.frames.frame import Frame
 from triathlon_ros.frames.look import Look
+from triathlon_ros.recognition.classifier import unwanted
 from triathlon_ros.tasks.answer import Answer, Hypothesis
 from triathlon_ros.tasks.examples import LEAST_SCORE
-from triathlon_ros.tasks.kinds.classification import unwanted
 
 # Asked with this least score, a view is refused only if it is useless or strange.
 ANY_SCORE = 1e-9

@@ -10,8 +10,8 @@ from triathlon_ros.errors import BadFrame
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.observation import Observation
 from triathlon_ros.geometry.held import held_out
-from triathlon_ros.runner import TaskRunner
 from triathlon_ros.streams import Streams
+from triathlon_ros.tabletop.predictor import Tabletop
 from triathlon_ros.tasks.catalog import find_task
 from triathlon_ros.tasks.middle import FINDER, nearest_the_middle
 from triathlon_ros.tasks.question import Question
@@ -26,17 +26,19 @@ class Finder:
         self._pool = pool
 
     @cached_property
-    def _shipped(self) -> TaskRunner:
+    def _shipped(self) -> Tabletop:
         """For a toolbox that doesn't serve it."""
-        return TaskRunner(read_task(find_task(FINDER)), self._pool)
+        return Tabletop(read_task(find_task(FINDER)), self._pool)
 
     def shown_box(self, toolbox: Toolbox, seen: Observation) -> Box:
-        runner = toolbox.runner(FINDER, 'detect') if FINDER in toolbox.tasks else self._shipped
+        predictor = (
+            toolbox.predictor(FINDER, 'detect') if FINDER in toolbox.tasks else self._shipped
+        )
         frame, question = seen.frame, Question(FINDER)
         try:
-            if runner.needs(question).intrinsics:
+            if predictor.needs(question).intrinsics:
                 seen.require_intrinsics()
-            found = runner.run(seen, question)
+            found = predictor.run(seen, question)
         except BadFrame as error:
             raise BadFrame(f"the thing can't be found: {error}; give a box around it") from None
 

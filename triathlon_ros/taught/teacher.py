@@ -13,6 +13,7 @@ from triathlon_ros.frames.crop import color_inside
 from triathlon_ros.frames.frame import Frame
 from triathlon_ros.frames.upright import upright
 from triathlon_ros.matching.gallery import Gallery, scores_of
+from triathlon_ros.matching.matcher import ExampleMatcher
 from triathlon_ros.tasks.catalog import NAMED
 from triathlon_ros.tasks.examples import Example
 from triathlon_ros.tasks.names import known_spelling
@@ -107,7 +108,8 @@ class Teacher:
         self._serve(toolbox, taught)
 
         views = taught.task.examples.views(label) if taught.task.examples else 0
-        resembles = toolbox.runner(name).resembles(example, label)
+        matcher = toolbox.predictor(name)
+        resembles = matcher.resembles(example, label) if isinstance(matcher, ExampleMatcher) else ''
         remarks = [f"'{label}' of the task '{name}' has {views} view{'s' * (views > 1)}"]
         if not before.info.labels:
             remarks.append('the task is new')
@@ -130,7 +132,7 @@ class Teacher:
         names = self.names()
         name = known_spelling(task, [*toolbox.tasks, *names])
         if name not in names:
-            toolbox.runner(name)  # It raises if there is no such task.
+            toolbox.predictor(name)  # It raises if there is no such task.
         taught = self._open(toolbox, name)
         label = known_spelling(label, [*taught.task.info.labels, *taught.folder.views])
         self._check_forgettable(taught, label)

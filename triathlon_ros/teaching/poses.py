@@ -11,8 +11,7 @@ from triathlon_ros.errors import BadData, BadInput
 from triathlon_ros.geometry.surface import Surface
 from triathlon_ros.tables import keyword
 from triathlon_ros.tasks.backbone import BackboneId
-from triathlon_ros.tasks.kinds import KINDS
-from triathlon_ros.tasks.task import TAUGHT, Calibration, Task, TaskInfo
+from triathlon_ros.tasks.task import MESH_KINDS, TAUGHT, Calibration, Task, TaskInfo
 from triathlon_ros.teaching.surfaces import surface_of
 from triathlon_ros.teaching.symmetries import symmetry_of
 
@@ -34,7 +33,7 @@ def taught_task(dataset: Dataset, backbone: BackboneId, description: str = '') -
 def with_meshes(task: Task, dataset: Dataset, description: str = '') -> Task:
     """A taught task gains their labels. A trained one keeps its labels and weights."""
     info = task.info
-    if not KINDS[info.kind].keeps_surfaces:
+    if info.kind not in MESH_KINDS:
         raise BadInput(f"the task '{task.name}' is of kind {info.kind}, and has no use for meshes")
     if info.method == TAUGHT:
         info = replace(info, labels=_labels_with(task, dataset))

@@ -68,12 +68,12 @@ class FollowUps:
         return max(abs(math.log(each)) for each in growths) < math.log(MAX_GROWTH)
 
     def _asked(self, toolbox: Toolbox, found: Detection, flow: Flow, last: _Known | None) -> _Known:
-        runner = toolbox.runner(self._task)
-        question = Question(self._task, found.box, modality=runner.task.heeded(self._modality))
+        predictor = toolbox.predictor(self._task)
+        question = Question(self._task, found.box, modality=predictor.task.heeded(self._modality))
         (outcome,) = toolbox.answer(flow.now.frame, [question])
         if not is_fitted(outcome):
             return _Known(outcome, found.box, None)
-        track = PoseTrack.of(replace(found, follow_up=outcome), runner)
+        track = PoseTrack.of(replace(found, follow_up=outcome), predictor)
         if last and last.pose and last.pose.label == track.label:
             last.pose.adopt(track)  # So that a symmetric one doesn't flip.
             track = last.pose

@@ -8,8 +8,8 @@ import numpy as np
 
 from triathlon_ros.errors import MissingDepth
 from triathlon_ros.frames.frame import Box, Frame
+from triathlon_ros.pose.found_poses import look_fault, placed_detection
 from triathlon_ros.tasks.answer import Answer, Detection
-from triathlon_ros.tasks.kinds.found_poses import look_fault, placed_detection
 from triathlon_ros.tasks.question import Question
 from triathlon_ros.toolbox import Toolbox
 from triathlon_ros.tracking.flow import Flow, Sight
@@ -61,7 +61,7 @@ class Instances:
         answer, outlined = track.found.follow_up, frame if self._question.outlines else None
         assert isinstance(answer, Answer)
         found = placed_detection(
-            track.runner.task, answer, track.found.box, track.up, [track.beneath], outlined
+            track.predictor.task, answer, track.found.box, track.up, [track.beneath], outlined
         )
         if found.support:
             track.up = np.array(found.support.normal)
@@ -72,7 +72,7 @@ class Instances:
         seen, question = toolbox.observe(frame), self._question
         if fault := seen.depth_fault(frame.whole):
             raise MissingDepth(f'tracking a pose needs depth, but {fault}')
-        task = toolbox.runner(question.task).task
+        task = toolbox.predictor(question.task).task
         return look_fault(task, question.label, seen) or self._search.refusal()
 
     def _follow(self, toolbox: Toolbox, track: PoseTrack, sight: Sight) -> None:
@@ -100,7 +100,7 @@ class Instances:
         if not (isinstance(answer, Answer) and answer.pose and is_fitted(answer)):
             return []
         found = Detection(label, answer.hypotheses[0].score, box, answer.pose.position, answer)
-        return [PoseTrack.of(found, lost.runner, lost.min_score, lost.up)]
+        return [PoseTrack.of(found, lost.predictor, lost.min_score, lost.up)]
 
     def _withdraw_all_but(self, finds: list[PoseTrack]) -> None:
         """A refit doesn't weigh the whole frame, so it would hold on to a lookalike for ever."""

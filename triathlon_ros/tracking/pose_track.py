@@ -14,9 +14,9 @@ from triathlon_ros.geometry.extent import Plane
 from triathlon_ros.geometry.fitting import Target
 from triathlon_ros.geometry.poses import SAME_POSE, Poses, turns_by
 from triathlon_ros.geometry.surface import Surface, dot, length
-from triathlon_ros.runner import TaskRunner
+from triathlon_ros.inference.predictor import Predictor
+from triathlon_ros.pose.fitted_pose import alike, with_mesh_box
 from triathlon_ros.tasks.answer import Answer, Detection, Hypothesis, Outcome, Pose
-from triathlon_ros.tasks.kinds.fitted_pose import alike, with_mesh_box
 from triathlon_ros.tasks.symmetry import Symmetry
 from triathlon_ros.tasks.task import MIN_SCORE
 from triathlon_ros.tracking.flow import Flow, Sight
@@ -45,7 +45,7 @@ def is_fitted(outcome: Outcome | None) -> bool:
 class PoseTrack(Track):
     """Its place is its surface's centre, and its detection's follow-up has its pose."""
 
-    runner: TaskRunner
+    predictor: Predictor
     min_score: float
     fresh: Answer  # the last one from a search of all its poses
     rotation: np.ndarray  # if it has not turned since it was seen
@@ -61,14 +61,14 @@ class PoseTrack(Track):
     def of(
         cls,
         found: Detection,
-        runner: TaskRunner,
+        predictor: Predictor,
         min_score: float | None = None,
         up: np.ndarray = UP,
     ) -> PoseTrack:
         """From a detection whose follow-up `is_fitted`."""
         answer = found.follow_up
         assert isinstance(answer, Answer) and answer.pose and answer.pose.origin
-        surface = runner.task.surfaces[answer.hypotheses[0].label]
+        surface = predictor.task.surfaces[answer.hypotheses[0].label]
         pose = Motion.of(answer.pose.orientation, answer.pose.origin)
         place, size = pose(surface.center), surface.diameter
         up = from_quaternion(found.extent.orientation)[:, 2] if found.extent else up
@@ -76,7 +76,7 @@ class PoseTrack(Track):
             found,
             place,
             size,
-            runner=runner,
+            predictor=predictor,
             min_score=min_score or MIN_SCORE,
             fresh=answer,
             rotation=pose.rotation,
@@ -90,11 +90,11 @@ class PoseTrack(Track):
 
     @property
     def surface(self) -> Surface:
-        return self.runner.task.surfaces[self.label]
+        return self.predictor.task.surfaces[self.label]
 
     @property
     def symmetry(self) -> Symmetry:
-        return self.runner.task.info.symmetries.get(self.label, Symmetry())
+        return self.predictor.task.info.symmetries.get(self.label, Symmetry())
 
     @property
     def at(self) -> Poses:
@@ -149,7 +149,7 @@ class PoseTrack(Track):
             pose=replace(fit.pose, orientation_error=error),
             position_fault='',
         )
-        answer = with_mesh_box(self.runner.task, answer)
+        answer = with_mesh_box(self.predictor.task, answer)
         self.beneath, self.look = fit.beneath, fit.look
         found = Detection(self.label, score, fit.box, fit.pose.position, answer)
         turn = cv2.Rodrigues(self.rotation.T @ fit.at.rotations[0])[0].ravel()

@@ -21,9 +21,9 @@ from triathlon_ros.geometry.surface import Surface, length
 from triathlon_ros.geometry.verdict import Verdict
 from triathlon_ros.geometry.view import View
 from triathlon_ros.geometry.weights import VETO, fitted, merit, presence
+from triathlon_ros.pose.fitted_pose import alike, pose_of
+from triathlon_ros.pose.found_poses import plane_around
 from triathlon_ros.tasks.answer import Pose
-from triathlon_ros.tasks.kinds.fitted_pose import alike, pose_of
-from triathlon_ros.tasks.kinds.found_poses import plane_around
 from triathlon_ros.tasks.symmetry import Symmetry
 from triathlon_ros.tracking.palettes import SPOTS
 

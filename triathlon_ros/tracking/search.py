@@ -86,11 +86,11 @@ class Search:
         question = self._question
         self._verdict = outcome.refusal if isinstance(outcome, Answer) else outcome
         detections = outcome.detections if isinstance(outcome, Answer) else ()
-        runner, fitted = (
-            toolbox.runner(question.task),
+        predictor, fitted = (
+            toolbox.predictor(question.task),
             (found for found in detections or () if is_fitted(found.follow_up)),
         )
-        return [PoseTrack.of(found, runner, question.min_score) for found in fitted]
+        return [PoseTrack.of(found, predictor, question.min_score) for found in fitted]
 
     def _work(self, toolbox: Toolbox, sight: Sight) -> _Finds:
         """Things move on during a search, so it follows them through the frames that it missed."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.frame import Frame
 from triathlon_ros.frames.stamps import SECOND
-from triathlon_ros.runner import TaskRunner
+from triathlon_ros.inference.predictor import Predictor
 from triathlon_ros.tasks.answer import Answer
 from triathlon_ros.tasks.question import Question
 from triathlon_ros.toolbox import Toolbox
@@ -49,7 +49,7 @@ class Tracker:
         """Forget all things. Their ids are not used again."""
         self._last: Sight | None = None
         self._follower: Things | Instances | None = None
-        self._runners: list[TaskRunner] = []
+        self._predictors: list[Predictor] = []
 
     def update(self, frame: Frame) -> Answer:
         """What is seen in this frame. It raises as `detect_objects` does, and can then go on."""
@@ -57,16 +57,19 @@ class Tracker:
             raise BadInput('a frame must be Frame(color, depth, intrinsics)')
         toolbox, question, now = self.toolbox.snapshot(), self.question, Sight(frame)
         # Put back only once the tasks are known to be loaded: it would keep old ones in memory.
-        last, follower, known = self._last, self._follower, self._runners
+        last, follower, known = self._last, self._follower, self._predictors
         self.reset()
         toolbox.needs(question)
-        runner = toolbox.runner(question.task, '' if question.task else 'detect')
-        runners = [runner, *([toolbox.runner(question.box_task)] if question.box_task else [])]
-        if not (last and follower and runners == known and _goes_on(last, now)):
-            question, last = replace(question, task=runner.task.name), now
-            has_poses = runner.kind.fits_surfaces
+        predictor = toolbox.predictor(question.task, '' if question.task else 'detect')
+        predictors = [
+            predictor,
+            *([toolbox.predictor(question.box_task)] if question.box_task else []),
+        ]
+        if not (last and follower and predictors == known and _goes_on(last, now)):
+            question, last = replace(toolbox.spelled(question), task=predictor.task.name), now
+            has_poses = predictor.task.gives_poses
             follower = Instances(question, self._background) if has_poses else Things(question)
-        self._last, self._follower, self._runners = now, follower, runners
+        self._last, self._follower, self._predictors = now, follower, predictors
         _ = now.grey  # While the picture is still this one: a driver may reuse its buffer.
         seconds = (frame.stamp - last.frame.stamp) / SECOND or USUAL_PERIOD
         return follower.update(toolbox, Flow(last, now, seconds))

@@ -18,7 +18,7 @@ from triathlon_ros.datasets.sample import digest_of
 from triathlon_ros.methods import method_class
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.folding import Tensors, below
-from triathlon_ros.tasks.kinds import KINDS
+from triathlon_ros.tasks.heads import head_shape
 from triathlon_ros.tasks.resnet import CONVS
 from triathlon_ros.tasks.task import Task
 from triathlon_ros.training.job import Job
@@ -77,7 +77,7 @@ def _network(task: Task, backbone: Backbone, objective: Objective) -> TaskNetwor
     head = task.heads['rgbd']
     color = FinishedStream(task.streams['rgb'], backbone, objective.readout())
     network = TaskNetwork(
-        {'rgb': color, STREAM: stream}, len(head.bias), KINDS[task.info.kind].features
+        {'rgb': color, STREAM: stream}, len(head.bias), head_shape(task.info.kind, 1)[1]
     )
     objective.init_head(network.heads[STREAM])
     # The mean of the two heads starts as the RGB-D head.

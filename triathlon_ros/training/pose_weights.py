@@ -35,12 +35,12 @@ from triathlon_ros.geometry.sizes import suits_box
 from triathlon_ros.geometry.verdict import Verdict, turn_between
 from triathlon_ros.geometry.view import View
 from triathlon_ros.geometry.weights import Weights, weighed
+from triathlon_ros.pose.fitted_pose import alike
 from triathlon_ros.rendering.mesh import Mesh
 from triathlon_ros.rendering.scenes import Shown, cluttered_scene
 from triathlon_ros.rendering.tugboat import painted, tugboat
 from triathlon_ros.streams import Streams
 from triathlon_ros.tasks.backbone import load_backbone
-from triathlon_ros.tasks.kinds.fitted_pose import alike
 from triathlon_ros.teaching.surfaces import surface_of
 from triathlon_ros.teaching.symmetries import symmetry_of
 

@@ -26,8 +26,8 @@ from triathlon_ros.geometry.layout import Layout
 from triathlon_ros.rendering.mesh import Mesh
 from triathlon_ros.rendering.mesh_files import read_shape
 from triathlon_ros.rendering.scenes import cluttered_scene
-from triathlon_ros.tasks.kinds import standing
-from triathlon_ros.tasks.kinds.standing import LEAST_PROPOSED, SAME, Candidates, Weights
+from triathlon_ros.tabletop import standing
+from triathlon_ros.tabletop.standing import LEAST_PROPOSED, SAME, Candidates, Weights
 from triathlon_ros.toolbox import Toolbox
 from triathlon_ros.training.tabletop import VALIDATION_GROUP
 

@@ -13,8 +13,8 @@ from triathlon_ros.engines import resolve_device
 from triathlon_ros.errors import BadInput
 from triathlon_ros.methods import method_class
 from triathlon_ros.tasks.backbone import Backbone
-from triathlon_ros.tasks.kinds import KINDS
-from triathlon_ros.tasks.task import Task
+from triathlon_ros.tasks.heads import head_shape
+from triathlon_ros.tasks.task import MESH_KINDS, Task
 from triathlon_ros.tasks.task_file import write_task
 from triathlon_ros.teaching.poses import surfaces_in, with_surfaces
 from triathlon_ros.training import hallucination
@@ -49,7 +49,7 @@ def train(
     """
     target = torch.device(resolve_device(device))
     _check_method(job, backbone)
-    is_fitted = keeps_surfaces and KINDS[job.kind].keeps_surfaces
+    is_fitted = keeps_surfaces and job.kind in MESH_KINDS
     # Now, so that a bad mesh is named before the training and not after it.
     surfaces = surfaces_in(job.dataset, job.labels) if is_fitted else {}
     fingerprint = '' if job.finished else job.fingerprint(backbone.id.sha256)
@@ -115,7 +115,7 @@ def _teacher_losses(
 
 
 def _new_network(job: Job, backbone: Backbone, objective: Objective) -> TaskNetwork:
-    kind, method, recipe = KINDS[job.kind], method_class(job.method), job.recipe
+    method, recipe = method_class(job.method), job.recipe
     with seeded(job.seed):
         network = TaskNetwork(
             {
@@ -124,8 +124,7 @@ def _new_network(job: Job, backbone: Backbone, objective: Objective) -> TaskNetw
                 )
                 for name in job.inputs
             },
-            kind.outputs(len(job.labels), recipe.rotation_form),
-            kind.features,
+            *head_shape(job.kind, len(job.labels), recipe.rotation_form),
         )
         for head in network.heads.values():
             objective.init_head(head)

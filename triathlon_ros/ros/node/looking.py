@@ -11,7 +11,6 @@ from rclpy.node import Node
 
 from triathlon_ros.errors import TriathlonError
 from triathlon_ros.ros.node.runtime import Runtime
-from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.question import Depth, Needs
 
 PERIOD = 1.0
@@ -26,7 +25,7 @@ class Looking:
         # Without a frame there is nothing to keep; the diagnostics give the cause.
         with suppress(TriathlonError):
             setup, camera = self._runtime.active()
-            if not any(KINDS[t.info.kind].joins_views for t in setup.toolbox.tasks.values()):
+            if not any(t.info.kind == 'scene' for t in setup.toolbox.tasks.values()):
                 return
 
             def note() -> None:

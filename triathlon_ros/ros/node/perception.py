@@ -92,7 +92,11 @@ class Perception:
             return used.capture, outcomes
 
         pairs = zip(questions, choice.needs, strict=True)
-        kinds = (toolbox.runner(q.task, q.kind).kind for q, met in pairs if isinstance(met, Needs))
+        kinds = (
+            toolbox.predictor(q.task, q.kind).task.info.kind
+            for q, met in pairs
+            if isinstance(met, Needs)
+        )
         if not given and any(map(target.concerns_kind, kinds)):
             await frames.catch_up(target, lambda: newest().capture)
         start = time.monotonic()

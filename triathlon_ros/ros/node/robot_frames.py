@@ -19,7 +19,6 @@ from triathlon_ros.ros.conversions import xyz, xyzw
 from triathlon_ros.ros.node.parameters import Parameters
 from triathlon_ros.ros.node.waiting import Signal
 from triathlon_ros.tasks.answer import Answer, Outcome, attempt
-from triathlon_ros.tasks.kinds.base import Kind
 
 if TYPE_CHECKING:
     from triathlon_ros.ros.node.tf2 import Listener
@@ -86,8 +85,8 @@ class Target:
             bool(outcome.pose) or outcome.detections is not None
         )
 
-    def concerns_kind(self, kind: Kind) -> bool:
-        return self._concerns(kind.gives_position)
+    def concerns_kind(self, kind: str) -> bool:
+        return self._concerns(kind in ('pose', 'detect'))
 
     def _concerns(self, is_spatial: bool) -> bool:
         return bool(self.frame_id) and (self.is_requested or is_spatial)

@@ -31,14 +31,15 @@ from triathlon_ros.ros.node.robot_frames import RobotFrames
 from triathlon_ros.ros.node.runtime import Runtime
 from triathlon_ros.ros.node.topic_answers import TopicAnswers, goes_alone, is_followed
 from triathlon_ros.tasks.answer import Answer, Outcome
-from triathlon_ros.tasks.kinds import KINDS
+from triathlon_ros.tasks.names import known_spelling
 from triathlon_ros.tasks.question import Depth, Needs, Question
+from triathlon_ros.tasks.task import BOXED_KINDS, KINDS
 from triathlon_ros.toolbox import Toolbox
 
 QUEUE = 1
 LANE = 'topics'
 TOPICS = {
-    **{name: Detections if kind.detects else Result for name, kind in KINDS.items()},
+    **{kind: Detections if kind == 'detect' else Result for kind in KINDS},
     'tracked': Detections,
     'pose_stamped': PoseStamped,
     'markers': MarkerArray,
@@ -166,17 +167,18 @@ def _newest(camera: CameraInput) -> Capture:
 def _questions(toolbox: Toolbox, parameters: Parameters, box: Box | None) -> dict[str, Question]:
     """By topic. `tracked` comes just before `pose`, which may be one of its instances."""
     tasks, questions = toolbox.tasks, {}
-    for name, kind in KINDS.items():
+    wanted = [known_spelling(name, tasks) for name in parameters.stream_tasks]
+    for kind in KINDS:
         # One that isn't loaded is an error for every kind: it may be meant for this one.
-        named = (n for n in parameters.stream_tasks if n not in tasks or tasks[n].info.kind == name)
-        question = Question(next(named, ''), box if kind.takes_box else None, kind=name)
-        if kind.detects:
+        named = (n for n in wanted if n not in tasks or tasks[n].info.kind == kind)
+        question = Question(next(named, ''), box if kind in BOXED_KINDS else None, kind=kind)
+        if kind == 'detect':
             question = replace(question, box_task=parameters.stream_box_task)
-        if name == 'pose':
-            question = replace(question, label=parameters.stream_label)
-            task = question.task or toolbox.defaults.get(name, name)
+        if kind == 'pose':
+            question = toolbox.spelled(replace(question, label=parameters.stream_label))
+            task = question.task or toolbox.defaults.get(kind, kind)
             questions['tracked'] = Question(task, label=question.label, kind='detect')
-        questions[name] = question
+        questions[kind] = question
     return questions
 
 

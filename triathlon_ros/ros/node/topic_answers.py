@@ -8,7 +8,6 @@ from dataclasses import replace
 from triathlon_ros.camera.capture import Capture, Choice
 from triathlon_ros.frames.frame import Frame
 from triathlon_ros.tasks.answer import Answer, Hypothesis, Outcome, attempt
-from triathlon_ros.tasks.kinds import gives_poses
 from triathlon_ros.tasks.question import Question
 from triathlon_ros.toolbox import Toolbox
 from triathlon_ros.tracking.tracker import Tracker
@@ -17,7 +16,7 @@ from triathlon_ros.tracking.tracker import Tracker
 def is_followed(toolbox: Toolbox, question: Question) -> bool:
     """Whether its answer is one of the instances on the topic `tracked`."""
     task = toolbox.tasks.get(question.task or toolbox.defaults.get(question.kind, ''))
-    return bool(question.box is None and task and gives_poses(task))
+    return bool(question.box is None and task and task.gives_poses)
 
 
 def goes_alone(toolbox: Toolbox, question: Question) -> bool:
@@ -52,7 +51,7 @@ class TopicAnswers:
             return self._latest[topic]
         followed = self._instance(toolbox, self._latest['tracked'], question.label)
         is_known = isinstance(followed, Answer) and self._followed
-        if is_known or toolbox.runner(question.task, question.kind).task.is_taught:
+        if is_known or toolbox.predictor(question.task, question.kind).task.is_taught:
             return followed
         # A network also takes the picture for a crop of one thing, and needs no depth for that.
         frame = attempt(capture.frame)

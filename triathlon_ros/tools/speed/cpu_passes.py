@@ -13,7 +13,7 @@ from triathlon_ros.engines.onnx_engine import OnnxEngine, thread_count
 from triathlon_ros.engines.onnx_ready import float_model
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.folding import layers_of
-from triathlon_ros.tasks.kinds.detection import decode
+from triathlon_ros.tasks.heads import decode
 from triathlon_ros.toolbox import Toolbox
 from triathlon_ros.tools.speed import subjects, torch_peers
 from triathlon_ros.tools.speed.report import Figure, milliseconds
@@ -69,15 +69,17 @@ def own_beside_shipped(toolbox: Toolbox, turns: int) -> list[Figure]:
 
 def detecting(toolbox: Toolbox, turns: int) -> list[Figure]:
     """With the head and the decoding of boxes, which classification hardly has."""
-    runner, classifier = toolbox.runner('detect'), subjects.shipped_task()
-    frame, info = subjects.camera_frame((640, 480)), runner.task.info
+    predictor, classifier = toolbox.predictor('detect'), subjects.shipped_task()
+    frame, info = subjects.camera_frame((640, 480)), predictor.task.info
     images = [info.inputs['rgb'].prepare(frame, frame.whole)]
-    head, size = runner.task.heads['rgb'], info.inputs['rgb'].size
+    head, size = predictor.task.heads['rgb'], info.inputs['rgb'].size
     stream = toolbox.engine.load(classifier.streams['rgb'], (224, 224), classifier.int8['rgb'])
     detection, classification = 'detection, colour only', 'classification at 224 px'
     contenders: dict[str, Contender] = {
         detection: lambda: decode(
-            head(*runner.pool.run([runner.streams['rgb']], images)), size, info.calibration['rgb']
+            head(*predictor.pool.run([predictor.streams['rgb']], images)),
+            size,
+            info.calibration['rgb'],
         ),
         classification: cycling(toolbox.engine, [stream], subjects.picture(224)),
         'detection, RGB-D, from a frame': partial(toolbox.detect_objects, frame),

@@ -92,14 +92,17 @@ def boxes_of(frame: Frame, count: int) -> list[Question]:
 
 def passes_of(toolbox: Toolbox, questions: Sequence[Question], frame: Frame) -> Contender:
     """The passes of their answers, and nothing else: the crops are made once."""
-    seen, runners = toolbox.observe(frame), [toolbox.runner(kind=each.kind) for each in questions]
+    seen, predictors = (
+        toolbox.observe(frame),
+        [toolbox.predictor(kind=each.kind) for each in questions],
+    )
 
     def run() -> None:
         seen.passes = Backlog()
-        for runner, question in zip(runners, questions, strict=True):
-            runner.foresee(seen, question)
-        for runner, question in zip(runners, questions, strict=True):
-            streams = runner.streams_of(runner.task.info.modality)
-            runner.pool.features(streams, seen, frame.checked_box(question.box))
+        for predictor, question in zip(predictors, questions, strict=True):
+            predictor.foresee(seen, question)
+        for predictor, question in zip(predictors, questions, strict=True):
+            streams = predictor.streams_of(predictor.task.info.modality)
+            predictor.pool.features(streams, seen, frame.checked_box(question.box))
 
     return run

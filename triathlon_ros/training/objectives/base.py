@@ -8,9 +8,8 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from triathlon_ros.tasks.kinds import KINDS
 from triathlon_ros.tasks.symmetry import Symmetry
-from triathlon_ros.tasks.task import Calibration
+from triathlon_ros.tasks.task import KINDS, Calibration
 from triathlon_ros.training.examples import Examples
 from triathlon_ros.training.network import Readout
 from triathlon_ros.training.recipe import Recipe

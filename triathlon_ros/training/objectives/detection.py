@@ -15,7 +15,7 @@ from torchvision.ops import generalized_box_iou_loss
 from triathlon_ros.errors import BadInput
 from triathlon_ros.evaluation.matching import Matches, Wanted, match
 from triathlon_ros.tasks.calibration import calibrate_detections
-from triathlon_ros.tasks.kinds.detection import EDGES, MAX_LOG_REACH, TYPICAL_REACH, decode, line_up
+from triathlon_ros.tasks.heads import EDGES, MAX_LOG_REACH, TYPICAL_REACH, decode, line_up
 from triathlon_ros.tasks.symmetry import Symmetry
 from triathlon_ros.tasks.task import Calibration
 from triathlon_ros.training.objectives.base import Objective, Truth

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from triathlon_ros.evaluation.metrics import percent
 from triathlon_ros.tasks.calibration import best_temperature, calibrate_labels, error_scale
-from triathlon_ros.tasks.kinds.pose import rotation_slots
+from triathlon_ros.tasks.heads import rotation_slots
 from triathlon_ros.tasks.symmetry import Symmetry
 from triathlon_ros.tasks.task import Calibration
 from triathlon_ros.training.objectives.base import Objective

@@ -1,0 +1,1 @@
+"""Labelled boxes from a trained detector, with their positions."""

@@ -1,0 +1,1 @@
+"""6-DoF poses: propose, refine, verify."""

@@ -1,0 +1,1 @@
+"""The class of an object or a scene, from a trained task."""

@@ -1,0 +1,1 @@
+"""Whatever stands on a table or a shelf, with its extent."""
