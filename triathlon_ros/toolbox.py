@@ -22,6 +22,7 @@ from triathlon_ros.matching.describer import Describer
 from triathlon_ros.matching.matcher import ExampleMatcher
 from triathlon_ros.pose.predictor import MeshPose, RotationNetwork
 from triathlon_ros.recognition.classifier import Classifier
+from triathlon_ros.recognition.views import ANY_SCORE, different_views, overreaches, together
 from triathlon_ros.scheduler import checkpoint
 from triathlon_ros.streams import Streams
 from triathlon_ros.tabletop.predictor import Tabletop
@@ -33,7 +34,6 @@ from triathlon_ros.tasks.question import MAX_VIEWS, Needs, Question, check_quest
 from triathlon_ros.tasks.task import Task
 from triathlon_ros.tasks.task_file import read_task
 from triathlon_ros.tasks.taught import blank_task, embedder_of
-from triathlon_ros.tasks.views import ANY_SCORE, different_views, overreaches, together
 from triathlon_ros.taught.lesson import Forgotten, Lesson, TaughtView
 from triathlon_ros.taught.shown import Finder
 from triathlon_ros.taught.teacher import Teacher
@@ -267,7 +267,8 @@ class Toolbox:
 
     def has_views_of(self, name: str) -> bool:
         """Whether the teach folder has a task of this name, loaded or not."""
-        return bool(self._teacher and name not in NAMED and name in self._teacher.names())
+        names = self._teacher.names() if self._teacher else {}
+        return known_spelling(name, names) in names.keys() - NAMED
 
     def load(self, source: str | Path | Task) -> Task:
         """Add a task, or replace the one of the same name. On failure nothing changes."""

@@ -17,13 +17,13 @@ import pytest
 
 from support.pictures import make_frame
 from support.tasks import scores
-from triathlon_ros import Box, Frame, Intrinsics, Toolbox, TriathlonError
+from triathlon_ros import Box, Frame, Intrinsics, Question, Toolbox, TriathlonError
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.errors import BadData, BadInput, Busy, UnknownTask
 from triathlon_ros.frames.lens import project
 from triathlon_ros.frames.upright import upright
 from triathlon_ros.matching.describer import Describer
-from triathlon_ros.matching.matcher import Matcher
+from triathlon_ros.matching.matcher import ExampleMatcher
 from triathlon_ros.recognition.classifier import label_answer
 from triathlon_ros.taught import folder
 from triathlon_ros.taught.folder import TaskFolder, locked
@@ -67,6 +67,18 @@ def teach(toolbox, label, seed, task='things'):
 def views(toolbox, task='things'):
     examples = toolbox.tasks[task].examples
     return {label: len(each) for label, each in examples.by_label.items()} if examples else {}
+
+
+def test_a_name_is_asked_as_it_was_taught_in_any_spelling(start):
+    toolbox = start()
+    teach(toolbox, 'red_mug', 1, task='things')
+    teach(toolbox, 'Red Mug', 2, task='Things')
+    (answer,) = toolbox.answer(make_frame(1), [Question('Things', BOX, label='RED mug')])
+    assert (answer.task, answer.label) == ('things', 'red_mug')
+    toolbox.unload('THINGS')
+    assert not toolbox.tasks
+    assert toolbox.load('Things').name == 'things'
+    assert views(toolbox) == {'red_mug': 2}
 
 
 def undo(message):
@@ -202,7 +214,7 @@ def test_earlier_views_do_not_carry_a_taught_room_into_another(
         score = present if query.seen.frame is frame else 0.99
         return label_answer(query, ['lab'], np.array([score]), '')
 
-    monkeypatch.setattr(Matcher, 'answer', scored)
+    monkeypatch.setattr(ExampleMatcher, 'answer', scored)
     answer = toolbox.classify_scene(frame, 'places', earlier=earlier)
     assert (answer.label, answer.views) == (label, used)
 

@@ -12,8 +12,8 @@ from triathlon_ros import Question, Toolbox
 from triathlon_ros.camera.recent_views import RecentViews
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.stamps import SECOND
+from triathlon_ros.recognition.views import together
 from triathlon_ros.tasks.answer import Answer, Hypothesis
-from triathlon_ros.tasks.views import together
 
 HERE, THERE, YONDER = (make_frame(seed) for seed in range(3))
 DARK = replace(HERE, color=np.zeros_like(HERE.color))

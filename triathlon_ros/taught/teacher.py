@@ -65,7 +65,8 @@ class Teacher:
     def load(self, toolbox: Toolbox, source: Task | str) -> Task:
         """A file's task with the views that it was taught, or by its name a task of views."""
         if isinstance(source, str):
-            self._serve(toolbox, taught := self._open(toolbox, source))
+            name = known_spelling(source, self.names())
+            self._serve(toolbox, taught := self._open(toolbox, name))
             if not taught.task.info.labels:
                 raise UnknownTask(f"the task '{source}' has no views in {self.root}")
             return taught.task
