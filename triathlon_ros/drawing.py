@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
-from PIL import ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont
 
+from triathlon_ros.atomic import replacing
 from triathlon_ros.frames.frame import MAX_SIDE, Box, Intrinsics
 from triathlon_ros.frames.lens import project
 from triathlon_ros.frames.motion import Motion
@@ -105,3 +107,8 @@ def _pixels(points: np.ndarray, lens: Intrinsics) -> np.ndarray | None:
     if (points[:, 2] > NEAREST).all() and np.abs(pixels := project(lens, points)).max() < MAX_SIDE:
         return pixels
     return None
+
+
+def save_picture(picture: Image.Image, path: Path) -> None:
+    with replacing(path) as temporary:
+        picture.save(temporary, Image.registered_extensions().get(path.suffix.lower()))

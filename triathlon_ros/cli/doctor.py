@@ -12,6 +12,7 @@ from triathlon_ros.camera.depth_edges import draw_depth_edges
 from triathlon_ros.camera.diagnosis import diagnose
 from triathlon_ros.camera.survey import choose_topics
 from triathlon_ros.cli import options
+from triathlon_ros.drawing import save_picture
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.frame import Frame
 from triathlon_ros.frames.observation import Observation
@@ -64,5 +65,5 @@ def _picture_path(text: str) -> Path:
 def _save_edges(frame: Frame | None, path: Path) -> str:
     if frame is None or frame.depth is None:
         return f'{path} was not saved, since there is no aligned depth to draw.'
-    Image.fromarray(draw_depth_edges(frame.color, frame.depth)).save(path)
+    save_picture(Image.fromarray(draw_depth_edges(frame.color, frame.depth)), path)
     return f"Saved {path}. Its green lines, depth's edges, should lie on the objects' outlines."

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 from triathlon_ros.cli import options
 from triathlon_ros.cli.output import answer_facts, answer_text, print_facts
 from triathlon_ros.cli.picture_file import PictureFile
-from triathlon_ros.drawing import DETECTION_INK, draw_answer, draw_box
+from triathlon_ros.drawing import DETECTION_INK, draw_answer, draw_box, save_picture
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.files import MILLIMETRE
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
@@ -69,7 +69,7 @@ def run(args: argparse.Namespace) -> None:
     frame = files.load(needs.depth is not Depth.UNUSED)
     answer = or_raise(*toolbox.answer(frame, [question]))
     if args.draw:
-        _drawn(frame, box, answer, toolbox.tasks).save(args.draw)
+        save_picture(_drawn(frame, box, answer, toolbox.tasks), args.draw)
     answer = picture.in_file_pixels(answer)
     if args.json:
         print_facts({'task': task.name, **answer_facts(answer)}, as_json=True)

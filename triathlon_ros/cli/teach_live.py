@@ -17,6 +17,7 @@ from PIL import Image
 
 from triathlon_ros.cli import options
 from triathlon_ros.cli.terminal_picture import terminal_picture
+from triathlon_ros.drawing import save_picture
 from triathlon_ros.errors import BadFrame, BadInput, Overdue
 from triathlon_ros.tasks.names import known_spelling
 from triathlon_ros.tasks.stored_examples import TEACHABLE
@@ -88,7 +89,7 @@ def run(args: argparse.Namespace) -> None:
                 print(terminal_picture(view.crop))
             print(f'took {view.box}: {view.message}', flush=True)
             if args.crop:
-                _side_by_side(views).save(args.crop)
+                save_picture(_side_by_side(views), args.crop)
 
 
 def _check(args: argparse.Namespace) -> None:
