@@ -65,7 +65,7 @@ class Examples:
 
         self._rooms, hots = listed(labelled / 'rooms'), listed(labelled / 'hots')
         self._sources = [
-            Source(listed(scenes), 0.76, (0.5, 1.15), 0.12, 1),
+            Source(listed(scenes), 0.76, (0.48, 1.0), 0.12, 1),
             Source(hots, 0.11, (0.65, 1.5), 0.5, 0.2),
             Source(self._rooms, 0.13, (0.9, 1.5), 0.5, 0.7),
         ]
@@ -84,6 +84,8 @@ class Examples:
         scene = _cropped(whole, float(np.exp(rng.uniform(*np.log(source.zooms)))), rng)
         if source is self._sources[0] and (scene.depth == 0).mean() > 0.02:
             self._furnish(scene, rng)
+        if source.files is self._rooms:  # At their true distance, noise would drown them.
+            scene.depth *= rng.uniform(0.25, 0.7)
         if rng.random() < source.pasted:
             self._paste(scene, rng)
         if rng.random() < WITHOUT_DEPTH:
@@ -177,6 +179,7 @@ def _recolored(color: np.ndarray, rng: Generator) -> np.ndarray:
     mix = saturation * np.eye(3) + (1 - saturation) / 3
     mix = mix[rng.permutation(3)] if rng.random() < 0.3 else mix
     gains = np.exp(rng.normal(0, 0.22) + rng.normal(0, 0.06, (3, 1)))
+    gains *= (115 / (color[::8, ::8].mean() + 10)) ** rng.random()  # Cameras set their exposure.
     color = cv2.transform(color, mix * gains)
     curve = np.linspace(0, 1, 256) ** np.exp(rng.normal(0, 0.2))
     black = rng.uniform(0, 40) * (rng.random() < 0.3)

@@ -9,7 +9,7 @@ from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
 from triathlon_ros.methods import bat, finetune
-from triathlon_ros.tabletop.segmentation import MAX_LOG_REACH, SAME_BOX, TYPICAL_REACH
+from triathlon_ros.tabletop.segmentation import MAX_LOG_REACH, SAME_BOX, SAME_LOGIT, TYPICAL_REACH
 from triathlon_ros.tasks import mask_head as head
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.folding import Tensors
@@ -113,7 +113,7 @@ def _mask_logits(seeds: Tensor, seed_boxes: Tensor, cells: Tensor, boxes: Tensor
     constant = (scale * seed_boxes**2).sum(dim=2, keepdim=True)
     apart = torch.baddbmm(constant + 1, factors, torch.cat([boxes**2, boxes], dim=2).mT)
     alike = torch.baddbmm(
-        seeds[..., head.BIAS, None] + 3, seeds[..., head.KERNEL], cells[..., head.FEATURES].mT
+        seeds[..., head.BIAS, None] + SAME_LOGIT, seeds[..., head.KERNEL], cells[..., head.FEATURES].mT
     )
     strictness = 2 * functional.softplus(seeds[..., head.STRICTNESS, None])
     return alike - strictness * apart.clamp(min=1).log()
