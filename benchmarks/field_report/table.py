@@ -56,7 +56,8 @@ class Tally:
             return [found, str(wrong), milliseconds]
         if kind == 'search':
             ratio = f'{median(self.error_ratios):.1f}' if self.error_ratios else ''
-            return [found, str(wrong), _percent(counts['hold'], right), ratio, milliseconds]
+            hold = _percent(counts['hold'], len(self.error_ratios))
+            return [found, str(wrong), hold, ratio, milliseconds]
         return [f'{wrong}/{right + wrong}', milliseconds]
 
 

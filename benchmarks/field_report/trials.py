@@ -213,8 +213,10 @@ def _judge_pose(trial: Trial, truth: Sample, match: Match, box: Box | None) -> N
     errors, pose = match.pose_errors, match.answer and match.answer.pose
     if errors and errors.is_right and pose and pose.origin and truth.translation is not None:
         trial.mark('right', box, match.answer)
-        trial.counts['hold'] += errors.position_holds and errors.orientation_holds is not False
-        trial.error_ratios.append(pose.position_error / math.dist(pose.origin, truth.translation))
+        if errors.orientation_holds is not None:  # An undeclared symmetry hides the true errors.
+            trial.counts['hold'] += errors.position_holds and errors.orientation_holds
+            off = math.dist(pose.origin, truth.translation)
+            trial.error_ratios.append(pose.position_error / off)
         return
     trial.mark('missed', truth.box, None)
     if match.answer:

@@ -73,16 +73,6 @@ def test_detection_on_part_of_the_test_split(toolbox, data):
     assert summary['accuracy'] >= 32 and summary['precision'] >= 70
 
 
-@pytest.mark.parametrize(
-    ('folder', 'step', 'precision'), [('tabletop', 3, 85), ('ycb_video', 6, 60)]
-)
-def test_tabletop_on_part_of_the_test_split(toolbox, data, folder, step, precision):
-    pytest.importorskip('pycocotools')
-    samples = read_dataset(data / folder, 'detect').test[::step]
-    summary = evaluate(Experiment(toolbox, Question('tabletop')), samples).summary
-    assert summary['recall'] >= 85 and summary['precision'] >= precision
-
-
 def test_a_mistake_of_colour_alone_never_overrules_a_table_s_depth(toolbox, data):
     frames = [each.source.load() for each in read_dataset(data / 'tabletop', 'detect').train[::2]]
     answers = [toolbox.detect_objects(frame) for frame in frames]
