@@ -15,6 +15,7 @@ from triathlon_ros.detection.placing import placed_boxes
 from triathlon_ros.frames.observation import Observation
 from triathlon_ros.frames.rotations import from_quaternion
 from triathlon_ros.geometry.layout import Layout
+from triathlon_ros.geometry.thing import things_in
 from triathlon_ros.inference.predictor import Query
 from triathlon_ros.tabletop.predictor import placed_things
 from triathlon_ros.tasks.answer import Detection
@@ -186,7 +187,7 @@ def test_any_depth_and_any_box_give_finite_answers(size):
     ):
         layout = Layout(Frame(color, depth, lens), lens)
         boxes = [Box(0, 0, *size), Box(0, 0, 1, 1), *(each.box for each in layout.segments)]
-        for thing in layout.things_in(boxes):
+        for thing in things_in(layout, boxes):
             assert len(thing.outline) >= 3 and thing.frame_mask().shape == size[::-1]
             if thing.extent:
                 assert np.isfinite([thing.extent.center, thing.extent.size, thing.position]).all()

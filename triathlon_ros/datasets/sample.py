@@ -46,6 +46,8 @@ class FrameSource(Protocol):
     def digest(self, with_depth: bool = True) -> str:
         """Of the content, whatever its files are called and wherever they are."""
 
+    def __hash__(self) -> int: ...
+
 
 def digest_of(*parts: bytes | np.ndarray | None) -> str:
     whole = hashlib.sha256()

@@ -9,7 +9,7 @@ from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.lens import box_metres
 from triathlon_ros.frames.observation import Observation
 from triathlon_ros.geometry.layout import MAX_LENGTH, Layout, layout_of
-from triathlon_ros.geometry.thing import Thing
+from triathlon_ros.geometry.thing import Thing, things_in
 from triathlon_ros.inference.predictor import Query
 from triathlon_ros.tasks.answer import Answer, Detection
 from triathlon_ros.tasks.task import MIN_SCORE
@@ -40,8 +40,9 @@ def wanted_of(query: Query, detections: Sequence[Detection]) -> list[Detection]:
 def things_of(layout: Layout, detections: Sequence[Detection]) -> dict[Box, Thing]:
     """The likely ones share out their pixels, wanted or not, so a wish only cuts the list."""
     likely = [each.box for each in detections if each.score >= MIN_SCORE]
-    things = {each.box: layout.thing_in(each.box) for each in detections if each.score < MIN_SCORE}
-    return things | dict(zip(likely, layout.things_in(likely), strict=True))
+    unlikely = [each.box for each in detections if each.score < MIN_SCORE]
+    things = {box: things_in(layout, [box])[0] for box in unlikely}
+    return things | dict(zip(likely, things_in(layout, likely), strict=True))
 
 
 def _is_small(seen: Observation, found: Detection) -> bool:

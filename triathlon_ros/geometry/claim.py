@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from triathlon_ros.geometry.cloud import Window, overlap_of, turned, within
-
-if TYPE_CHECKING:
-    from triathlon_ros.geometry.layout import Layout
+from triathlon_ros.geometry.layout import Layout
 
 MAX_POINTS = 450
 CONTESTED = 0.1  # the weight of a pixel that is in another box too

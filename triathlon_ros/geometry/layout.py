@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from weakref import WeakKeyDictionary
@@ -12,13 +11,10 @@ import numpy as np
 
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 from triathlon_ros.frames.observation import Observation
-from triathlon_ros.geometry.claim import Claim
 from triathlon_ros.geometry.cloud import Cloud
 from triathlon_ros.geometry.planes import Cells, Patch, axes_around, find_patches
 from triathlon_ros.geometry.relief import MAX_GAP, MAX_STACK, OVERHANG, relief_of
-from triathlon_ros.geometry.silhouette import SLACK
 from triathlon_ros.geometry.supports import PICTURE_UP, find_supports, find_walls
-from triathlon_ros.geometry.thing import Thing
 
 MIN_PIXELS, MAX_SEGMENTS = 24, 64
 # A segment's highest point, in units of the least rise.
@@ -53,16 +49,6 @@ class Layout:
             solid.view(np.uint8), connectivity=4
         )
         self.piece_sizes = self._stats[:, cv2.CC_STAT_AREA]
-
-    def thing_in(self, box: Box) -> Thing:
-        """What a box of the frame holds."""
-        return self.things_in([box])[0]
-
-    def things_in(self, boxes: Sequence[Box]) -> list[Thing]:
-        """As `thing_in`, but things that touch share out the pixels between them."""
-        windows = [self.cloud.window(box, SLACK) for box in boxes]
-        claims = [Claim(self, window, windows) for window in windows]
-        return [Thing(self, box, claim, claims) for box, claim in zip(boxes, claims, strict=True)]
 
     def support_along(self, ray: np.ndarray) -> Patch | None:
         """The first that a ray meets, for where there is no depth at all."""

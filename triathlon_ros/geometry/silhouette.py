@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import cv2
 import numpy as np
 
@@ -11,9 +9,7 @@ from triathlon_ros.frames.frame import Box
 from triathlon_ros.geometry.claim import Claim
 from triathlon_ros.geometry.cloud import SQUARE, Cloud, Window, within
 from triathlon_ros.geometry.contrast import is_unlike
-
-if TYPE_CHECKING:
-    from triathlon_ros.geometry.layout import Layout
+from triathlon_ros.geometry.layout import Layout
 
 # Cloud pixels around a box: where the thing may still be, and where its surroundings are sampled.
 SLACK, SURROUNDINGS = 1, 5

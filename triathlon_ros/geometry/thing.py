@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -14,13 +13,11 @@ from triathlon_ros.geometry.bounds import ended, extent_around, hidden_side, uns
 from triathlon_ros.geometry.claim import Claim, thinned
 from triathlon_ros.geometry.cloud import SQUARE, turned
 from triathlon_ros.geometry.extent import Extent, Plane
+from triathlon_ros.geometry.layout import Layout
 from triathlon_ros.geometry.planes import Patch
 from triathlon_ros.geometry.relief import MAX_GAP, MAX_STACK, OVERHANG
-from triathlon_ros.geometry.silhouette import SURROUNDINGS, polygon, silhouette
+from triathlon_ros.geometry.silhouette import SLACK, SURROUNDINGS, polygon, silhouette
 from triathlon_ros.geometry.surface import dot
-
-if TYPE_CHECKING:
-    from triathlon_ros.geometry.layout import Layout
 
 # Metres. A lower thing may have flat parts. Beside a higher one, colour and depth disagree.
 MAX_LOW = 0.035
@@ -30,6 +27,13 @@ MARGIN = 0.006
 MIN_RAISED = 0.3
 # With less of it in depth, such as a glass's rim, its shape is guessed from its outline.
 MIN_SEEN = 0.2
+
+
+def things_in(layout: Layout, boxes: Sequence[Box]) -> list[Thing]:
+    """What each box of the frame holds. Things that touch share out the pixels between them."""
+    windows = [layout.cloud.window(box, SLACK) for box in boxes]
+    claims = [Claim(layout, window, windows) for window in windows]
+    return [Thing(layout, box, claim, claims) for box, claim in zip(boxes, claims, strict=True)]
 
 
 class Thing:

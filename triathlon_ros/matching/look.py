@@ -15,6 +15,7 @@ from triathlon_ros.frames.crop import crop_color, depth_inside
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.observation import Observation
 from triathlon_ros.geometry.layout import layout_of
+from triathlon_ros.geometry.thing import things_in
 from triathlon_ros.matching.rod import MIN_SLENDERNESS, Rod, rod_in
 from triathlon_ros.tasks.examples import COLOR_BINS
 
@@ -70,7 +71,7 @@ class Look:
         """The diagonals of its extent and of its box, each 0 if it isn't known."""
         if not (diagonal := self._diagonal(seen)) or not (layout := layout_of(seen)):
             return 0, diagonal
-        thing = layout.thing_in(self._box)
+        (thing,) = things_in(layout, [self._box])
         # Off a support, the extent would take in the hand that holds it.
         return math.hypot(*thing.extent.size) if thing.support and thing.extent else 0, diagonal
 

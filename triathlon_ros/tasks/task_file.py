@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -132,7 +133,7 @@ def _assemble(name: str, info_json: bytes, tensors: Tensors) -> Task:
     return task
 
 
-def _check_kind(info: TaskInfo, streams: dict[str, Tensors]) -> None:
+def _check_kind(info: TaskInfo, streams: Mapping[str, Tensors]) -> None:
     if info.kind != 'detect':
         if any(map(has_pyramid, streams.values())):
             raise ValueError(f'a task of kind {info.kind} has no pyramid')

@@ -60,7 +60,7 @@ class Perception:
 
         async def reply(header: Header, outcomes: Sequence[Outcome]) -> Any:
             pairs = [*zip(outcomes, questions, strict=True)]
-            answers = await self._each(lambda pair: answer_message(*pair, header), pairs)
+            answers = await self._each(lambda pair: answer_message(pair[0], pair[1], header), pairs)
             by_question = dict(zip(questions, answers, strict=True))
             return _reply_from(header, [by_question[each] for each in asked])
 
