@@ -332,5 +332,5 @@ def _predictor_type(task: Task) -> type[Predictor]:
     if task.info.kind == 'pose':
         return MeshPose if task.surfaces else RotationNetwork
     if task.info.kind == 'detect':
-        return Tabletop if task.info.on_supports else Detector
+        return Tabletop if task.segments else Detector
     return Classifier

@@ -9,7 +9,7 @@ from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
 from triathlon_ros.methods import bat, finetune
-from triathlon_ros.tabletop.segmentation import MAX_LOG_REACH, SAME_BOX, SAME_LOGIT, TYPICAL_REACH
+from triathlon_ros.tabletop.segmentation import SAME_BOX, SAME_LOGIT
 from triathlon_ros.tasks import mask_head as head
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.folding import Tensors
@@ -35,12 +35,12 @@ class MaskHead(Readout):
         self.to(memory_format=torch.channels_last)
 
     def forward(self, stages: list[Tensor]) -> Tensor:
-        return head.output_map(
+        return head.maps(
             stages,
             lambda conv, x: self.layers[conv.name](x),
-            lambda coarse, fine: fine + functional.interpolate(coarse, scale_factor=2),
+            lambda coarse, fine, _: fine + functional.interpolate(coarse, scale_factor=2),
             torch.relu,
-        )
+        )[0]
 
     def export(self) -> dict[str, np.ndarray]:
         tensors = {}
@@ -72,7 +72,7 @@ def losses(outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
     cells = outputs.permute(0, 2, 3, 1).flatten(1, 2).float()
     y, x = torch.meshgrid(torch.arange(rows), torch.arange(columns), indexing='ij')
     middles = torch.stack([x, y, x, y], dim=-1).flatten(0, 1) + 0.5
-    reach = TYPICAL_REACH * cells[..., head.REACH].clamp(max=MAX_LOG_REACH).exp()
+    reach = head.TYPICAL_REACH * cells[..., head.REACH].clamp(max=head.MAX_LOG_REACH).exp()
     boxes = middles + reach * torch.tensor([-1, -1, 1, 1])
 
     logit, share, weight = cells[..., head.THING], batch['share'], batch['weight']

@@ -51,8 +51,8 @@ class Sam:
         return result.pred_masks[0].float().numpy(), result.iou_scores[0].float().numpy()
 
 
-def label_rooms(sam: Sam, nyu: Path, out: Path) -> None:
-    """Of each training frame, the window that has the most near things in it."""
+def label_rooms(sam: Sam, nyu: Path, out: Path, count: int = 349) -> None:
+    """Of some training frames, the window that has the most near things in it."""
     out.mkdir(parents=True, exist_ok=True)
     coco = json.loads((nyu / 'boxes_train.json').read_text())
     names = {each['id']: each['name'] for each in coco['categories']}
@@ -63,7 +63,7 @@ def label_rooms(sam: Sam, nyu: Path, out: Path) -> None:
             furniture[files[each['image_id']]].append(each['bbox'])
     with (nyu / 'index.csv').open() as file:
         rows = [row for row in csv.DictReader(file) if row['split'] == 'train']
-    for index in default_rng(0).permutation(len(rows)):
+    for index in default_rng(0).permutation(len(rows))[:count]:
         row = rows[index]
         stem = out / Path(row['rgb']).stem
         if stem.with_suffix('.json').exists():

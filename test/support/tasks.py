@@ -7,6 +7,7 @@ import numpy as np
 
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.tasks import pyramid
+from triathlon_ros.tasks.decoders import PYRAMID
 from triathlon_ros.tasks.heads import head_shape
 from triathlon_ros.tasks.resnet import CONVS
 from triathlon_ros.tasks.task import MODALITIES, Calibration, Head, Task, TaskInfo
@@ -46,7 +47,7 @@ def make_detector(backbone, modality='rgbd', size=(96, 64), masks=6):
     """It finds a few boxes in any frame, and they move with every pixel."""
     task, rng = make_task(backbone, 'detect', modality, masks=masks), np.random.default_rng(0)
     for stream in task.streams.values():
-        for name, shape in pyramid.SHAPES.items():
+        for name, shape in PYRAMID.shapes.items():
             spread = 1 / math.sqrt(math.prod(shape[1:])) if shape[1:] else 0.01
             stream[f'pyramid.{name}'] = rng.normal(0, spread, shape).astype(np.float16)
     inputs = {name: replace(spec, size=size, crop='fit') for name, spec in task.info.inputs.items()}

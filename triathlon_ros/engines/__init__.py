@@ -33,9 +33,9 @@ class Engine(Protocol):
         """With `int8`, an engine may run the stream in int8. Dropping it frees its memory."""
 
     def run(self, streams: Sequence[Stream], images: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """From a prepared image (3 x height x width) for each stream to its 512 features.
+        """From a prepared image (channels first) for each stream to its 512 features.
 
-        A stream with a pyramid gives a row of features for each of its locations.
+        A stream with a decoder gives a row of features for each of its locations.
         """
 
     def leaves_room(self, stream: Stream) -> bool:

@@ -11,12 +11,12 @@ import numpy as np
 import onnxruntime
 from onnxruntime import InferenceSession
 
-from triathlon_ros.engines import Size, onnx_pyramid, onnx_ready, onnx_shared
+from triathlon_ros.engines import Size, onnx_decoder, onnx_ready, onnx_shared
 from triathlon_ros.engines.int8 import Rounding, roundings_of
 from triathlon_ros.engines.onnx_graph import Feed, grid_values
 from triathlon_ros.engines.residency import Residency, Resident
 from triathlon_ros.tasks.backbone import Backbone
-from triathlon_ros.tasks.folding import Layer, Tensors, is_masked, layers_of, pyramid_of
+from triathlon_ros.tasks.folding import Layer, Tensors, decoder_of, is_masked, layers_of
 from triathlon_ros.tasks.resnet import FEATURES
 from triathlon_ros.tasks.task import Int8Scales
 
@@ -42,15 +42,16 @@ class _Stream(Resident):
         self._kept_layers = layers_of(edits, backbone) if is_masked(edits) else []
         self._stem: InferenceSession | None = None
         self._roundings: list[Rounding] = []
-        weights = pyramid_of(edits)
-        self._pyramid = _session(onnx_pyramid.model(weights, size)) if weights else None
-        self.pooled = not weights
+        decoder = decoder_of(edits)
+        self._decoder = _session(onnx_decoder.model(decoder, edits, size)) if decoder else None
+        self._stage_shapes = onnx_decoder.input_shapes(decoder, size) if decoder else {}
+        self.stages = len(self._stage_shapes)
         self.is_small = bool(int8) and size[0] * size[1] <= SMALL_PIXELS and thread_count() > 1
 
     def own_model(self) -> bytes:
         if self.int8:
-            return onnx_ready.int8_model(self._layers(), self.int8, self._size, self.pooled)
-        return onnx_ready.float_model(self._layers(), self._size, self.pooled)
+            return onnx_ready.int8_model(self._layers(), self.int8, self._size, self.stages)
+        return onnx_ready.float_model(self._layers(), self._size, self.stages)
 
     def prepare_shared(self) -> None:
         if self.int8 and self._stem is None:
@@ -66,10 +67,10 @@ class _Stream(Resident):
         return feed | grid_values(self.int8) | {'stem': self._stem.run(None, {'image': image})[0]}
 
     def features(self, stages: list[np.ndarray]) -> np.ndarray:
-        if self._pyramid is None:
+        if self._decoder is None:
             return stages[0].reshape(FEATURES)
-        inputs = zip(onnx_pyramid.input_shapes(self._size).items(), stages, strict=True)
-        (rows,) = self._pyramid.run(None, {name: x.reshape(shape) for (name, shape), x in inputs})
+        inputs = zip(self._stage_shapes.items(), stages, strict=True)
+        (rows,) = self._decoder.run(None, {name: x.reshape(shape) for (name, shape), x in inputs})
         return rows[0].T
 
     def _layers(self) -> list[Layer]:
@@ -111,7 +112,7 @@ class OnnxEngine:
             self._make_ready(stream)
         session, feed = stream.ready, {'image': image[None]}
         if session is None:
-            session = self._shared(stream.int8 is not None, stream.pooled)
+            session = self._shared(stream.int8 is not None, stream.stages, len(image))
             feed = stream.shared_feed(image[None])
         return stream.features(session.run(None, feed))
 
@@ -125,9 +126,9 @@ def _ready_among(loaded: int) -> int:
     return max(2 * FEW_STREAMS - loaded, READY_AMONG_MANY)
 
 
-def _shared_session(int8: bool, pooled: bool) -> InferenceSession:
-    model = onnx_shared.int8_model if int8 else onnx_shared.float_model
-    return _session(model(pooled), shared=True)
+def _shared_session(int8: bool, stages: int, channels: int) -> InferenceSession:
+    model = onnx_shared.int8_model(stages) if int8 else onnx_shared.float_model(stages, channels)
+    return _session(model, shared=True)
 
 
 def thread_count() -> int:

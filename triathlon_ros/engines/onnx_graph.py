@@ -9,7 +9,6 @@ import numpy as np
 
 from triathlon_ros.engines.int8 import grids_of
 from triathlon_ros.engines.onnx_builder import Graph
-from triathlon_ros.tasks.pyramid import STRIDES
 from triathlon_ros.tasks.resnet import STEM, Conv, body_maps, stage_maps, sum_name
 from triathlon_ros.tasks.task import Int8Scales
 
@@ -25,9 +24,9 @@ def geometry(conv: Conv) -> dict[str, list[int]]:
     return {'strides': [conv.stride] * 2, 'pads': [conv.padding] * 4}
 
 
-def float_network(graph: Graph, convolve: Convolve, pooled: bool) -> bytes:
+def float_network(graph: Graph, convolve: Convolve, stages: int) -> bytes:
     """From the input `image`."""
-    return _model(graph, float_stages(graph, 'image', convolve), pooled)
+    return _model(graph, float_stages(graph, 'image', convolve), stages)
 
 
 def float_stages(graph: Graph, image: str, convolve: Convolve) -> list[str]:
@@ -38,7 +37,7 @@ def float_stages(graph: Graph, image: str, convolve: Convolve) -> list[str]:
     return stage_maps(image, convolve, activate, partial(max_pool, graph))
 
 
-def int8_network(graph: Graph, stem: str, convolve: Convolve, pooled: bool) -> bytes:
+def int8_network(graph: Graph, stem: str, convolve: Convolve, stages: int) -> bytes:
     """From the stem's output. The graph must have all `grid_names`.
 
     No ReLU is needed: where one belongs, the grid begins at zero.
@@ -53,8 +52,8 @@ def int8_network(graph: Graph, stem: str, convolve: Convolve, pooled: bool) -> b
         return (graph.node('QLinearAdd', *x, *skip, *grid), *grid) if skip else x
 
     grid = grid_names(STEM.name)
-    stages = body_maps((graph.node('QuantizeLinear', stem, *grid), *grid), convolved, activate)
-    return _model(graph, stages, pooled, lambda x: graph.node('DequantizeLinear', *x))
+    maps = body_maps((graph.node('QuantizeLinear', stem, *grid), *grid), convolved, activate)
+    return _model(graph, maps, stages, lambda x: graph.node('DequantizeLinear', *x))
 
 
 def grid_names(activation: str) -> tuple[str, str]:
@@ -69,8 +68,8 @@ def grid_values(scales: Int8Scales) -> Feed:
     }
 
 
-def _model(graph: Graph, stages: list, pooled: bool, as_map: Callable = str) -> bytes:
-    """It gives the last stage's average, or else the maps that a pyramid reads."""
-    if pooled:
-        return graph.serialized(graph.node('GlobalAveragePool', as_map(stages[-1])))
-    return graph.serialized(*map(as_map, stages[-len(STRIDES) :]))
+def _model(graph: Graph, maps: list, stages: int, as_map: Callable = str) -> bytes:
+    """It gives the maps of the last `stages`, for a decoder. With 0, the last one's average."""
+    if not stages:
+        return graph.serialized(graph.node('GlobalAveragePool', as_map(maps[-1])))
+    return graph.serialized(*map(as_map, maps[-stages:]))

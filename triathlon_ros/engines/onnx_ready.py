@@ -21,9 +21,9 @@ from triathlon_ros.tasks.resnet import STEM, Conv
 from triathlon_ros.tasks.task import Int8Scales
 
 
-def float_model(layers: list[Layer], size: Size, pooled: bool) -> bytes:
-    graph = _graph(size)
-    return float_network(graph, folded_convolution(graph, layers), pooled)
+def float_model(layers: list[Layer], size: Size, stages: int) -> bytes:
+    graph = _graph(layers[0], size)
+    return float_network(graph, folded_convolution(graph, layers), stages)
 
 
 def folded_convolution(graph: Graph, layers: list[Layer]) -> Convolve:
@@ -35,8 +35,8 @@ def folded_convolution(graph: Graph, layers: list[Layer]) -> Convolve:
     return convolve
 
 
-def int8_model(layers: list[Layer], scales: Int8Scales, size: Size, pooled: bool) -> bytes:
-    graph = _graph(size)
+def int8_model(layers: list[Layer], scales: Int8Scales, size: Size, stages: int) -> bytes:
+    graph = _graph(layers[0], size)
     rounded = {conv: (each, weight) for conv, each, weight in rounded_layers(layers, scales)}
     for name, value in grid_values(scales).items():
         graph.constant(value, name)
@@ -47,12 +47,12 @@ def int8_model(layers: list[Layer], scales: Int8Scales, size: Size, pooled: bool
         operands = x, *grid_names(SOURCES[conv]), *kernel, *grid_names(conv.name)
         return graph.node('QLinearConv', *operands, graph.constant(rounding.bias), **geometry(conv))
 
-    return int8_network(graph, _stem(graph, layers[0]), convolve, pooled)
+    return int8_network(graph, _stem(graph, layers[0]), convolve, stages)
 
 
 def stem_model(stem: Layer, size: Size) -> bytes:
     """For the shared int8 graph. Given these weights as inputs, it would round differently."""
-    graph = _graph(size)
+    graph = _graph(stem, size)
     return graph.serialized(_stem(graph, stem))
 
 
@@ -60,10 +60,10 @@ def _stem(graph: Graph, stem: Layer) -> str:
     constants = map(graph.constant, stem.folded())
     pooled = max_pool(graph, graph.node('Conv', 'image', *constants, **geometry(STEM)))
     # Only here does ReLU keep ONNX Runtime from rounding before the pool, which is slow on bytes.
-    return graph.node('Relu', pooled)
+    return graph.node('Relu', stages)
 
 
-def _graph(size: Size) -> Graph:
+def _graph(stem: Layer, size: Size) -> Graph:
     graph = Graph()
-    graph.input('image', np.float32, (1, 3, size[1], size[0]))
+    graph.input('image', np.float32, (1, stem.base.shape[1] // STEM.kernel**2, size[1], size[0]))
     return graph

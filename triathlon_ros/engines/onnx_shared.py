@@ -7,7 +7,7 @@ on what else is loaded.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -48,12 +48,13 @@ def _parts(conv: Conv) -> list[_Part]:
 _PARTS = {conv: _parts(conv) for conv in CONVS}
 
 
-def float_model(pooled: bool) -> bytes:
+def float_model(stages: int, channels: int) -> bytes:
     graph = Graph()
-    graph.input('image', np.float32, (1, 3, None, None))
+    graph.input('image', np.float32, (1, channels, None, None))
 
     def convolve(conv: Conv, x: str) -> str:
-        kernels = [graph.reshape(_unscaled(graph, p), -1, *conv.shape[1:]) for p in _PARTS[conv]]
+        conv = replace(STEM, inputs=channels) if conv == STEM else conv
+        kernels = [graph.reshape(_unscaled(graph, p), -1, *conv.shape[1:]) for p in _parts(conv)]
         x = _joined(graph, [graph.node('Conv', x, kernel, **geometry(conv)) for kernel in kernels])
         terms = [
             graph.input(f'{conv.name}.{t}', np.float32, (conv.outputs,)) for t in ('scale', 'bias')
@@ -61,7 +62,7 @@ def float_model(pooled: bool) -> bytes:
         mean, variance = (graph.constant(np.full(conv.outputs, n, np.float32)) for n in (0, 1))
         return graph.node('BatchNormalization', x, *terms, mean, variance, epsilon=0.0)
 
-    return float_network(graph, convolve, pooled)
+    return float_network(graph, convolve, stages)
 
 
 def float_feed(layers: list[Layer]) -> Feed:
@@ -71,7 +72,7 @@ def float_feed(layers: list[Layer]) -> Feed:
     return feed
 
 
-def int8_model(pooled: bool) -> bytes:
+def int8_model(stages: int) -> bytes:
     """From the stem on. Its weights are inputs."""
     graph = Graph()
     for activation in ACTIVATIONS:
@@ -95,7 +96,7 @@ def int8_model(pooled: bool) -> bytes:
         return graph.node('QuantizeLinear', steps, graph.floats(1), target[1])
 
     stem = graph.input('stem', np.float32, (1, STEM.outputs, None, None))
-    return int8_network(graph, stem, convolve, pooled)
+    return int8_network(graph, stem, convolve, stages)
 
 
 def int8_feed(layers: list[Layer], roundings: list[Rounding]) -> Feed:

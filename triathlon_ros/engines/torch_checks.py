@@ -40,7 +40,7 @@ def check_engine(engine: Engine, backbone: Backbone) -> None:
     for each, result in zip(edits, results, strict=True):
         folded = {layer.conv: layer.folded() for layer in layers_of(each, backbone)}
         layers = {conv: (torch.tensor(w), torch.tensor(b)) for conv, (w, b) in folded.items()}
-        _compare(result, features_of(layers, torch.from_numpy(image[None]), pooled=True).numpy())
+        _compare(result, features_of(layers, torch.from_numpy(image[None]), None).numpy())
 
 
 def _compare(result: np.ndarray, known: np.ndarray) -> None:

@@ -21,8 +21,8 @@ from torch.nn import functional
 from triathlon_ros.engines import Size
 from triathlon_ros.engines.torch_weights import DeviceBackbone, PackedStream, Slot
 from triathlon_ros.tasks.backbone import Backbone
-from triathlon_ros.tasks.folding import Tensors
-from triathlon_ros.tasks.pyramid import CHANNELS, STRIDES, level_maps, locations
+from triathlon_ros.tasks.decoders import Decoder
+from triathlon_ros.tasks.folding import Tensors, decoder_of, image_channels
 from triathlon_ros.tasks.resnet import FEATURES, Conv, stage_maps
 from triathlon_ros.tasks.task import Int8Scales
 
@@ -35,11 +35,13 @@ _max_pool = partial(functional.max_pool2d, kernel_size=3, stride=2, padding=1)
 @dataclass(frozen=True)
 class _Shape:
     size: Size
-    pooled: bool
+    channels: int
+    decoder: Decoder | None
 
     @property
     def features(self) -> tuple[int, ...]:
-        return (FEATURES,) if self.pooled else (len(locations(self.size)[0]), CHANNELS)
+        decoder = self.decoder
+        return (decoder.locations(self.size), decoder.features) if decoder else (FEATURES,)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +79,7 @@ class TorchEngine:
     def load(self, edits: Tensors, size: Size, int8: Int8Scales | None = None) -> _Stream:
         with self._lock:
             packed = self._backbone.pack(edits)
-        return _Stream(packed, _Shape(size, packed.pyramid is None))
+        return _Stream(packed, _Shape(size, image_channels(edits), decoder_of(edits)))
 
     def run(self, streams: Sequence[_Stream], images: Sequence[np.ndarray]) -> list[np.ndarray]:
         shapes = tuple(stream.shape for stream in streams)
@@ -108,13 +110,15 @@ class TorchEngine:
 
     def _build_passes(self, shapes: tuple[_Shape, ...]) -> _Passes:
         on_host = partial(torch.zeros, pin_memory=self._on_gpu)
-        images = [on_host(1, 3, *shape.size[::-1]) for shape in shapes]
+        images = [on_host(1, shape.channels, *shape.size[::-1]) for shape in shapes]
         features = [on_host(shape.features) for shape in shapes]
+
+        layers = [slot.layers(s.decoder) for slot, s in zip(self._slots, shapes, strict=False)]
 
         def one(index: int) -> None:
             image = images[index].to(self._device, non_blocking=True)
             image = image.to(self._dtype, memory_format=torch.channels_last)
-            result = features_of(self._slots[index].layers, image, shapes[index].pooled)
+            result = features_of(layers[index], image, shapes[index].decoder)
             features[index].copy_(result, non_blocking=True)
 
         def in_turn() -> None:
@@ -151,7 +155,7 @@ class TorchEngine:
         return graph.replay
 
 
-def features_of(layers: dict[Conv, tuple[Tensor, Tensor]], image: Tensor, pooled: bool) -> Tensor:
+def features_of(layers: dict[Conv, tuple[Tensor, Tensor]], image: Tensor, decoder: Decoder | None) -> Tensor:
     def convolve(conv: Conv, x: Tensor) -> Tensor:
         return functional.conv2d(x, *layers[conv], conv.stride, conv.padding)
 
@@ -162,7 +166,7 @@ def features_of(layers: dict[Conv, tuple[Tensor, Tensor]], image: Tensor, pooled
         return fine + functional.interpolate(coarse, fine.shape[2:])
 
     stages = stage_maps(image, convolve, activate, _max_pool)
-    if pooled:
+    if decoder is None:
         return stages[-1].mean((0, 2, 3), dtype=torch.float32)
-    levels = level_maps(stages[-len(STRIDES) :], convolve, add_enlarged, torch.relu_)
+    levels = decoder.maps(stages[-decoder.stages :], convolve, add_enlarged, torch.relu_)
     return torch.cat([level[0].flatten(1).T for level in levels]).float()

@@ -6,31 +6,39 @@ All of them are flat and channels-last, so that a few kernels fold all 19 masks 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from triathlon_ros.tasks import pyramid
 from triathlon_ros.tasks.backbone import Backbone
-from triathlon_ros.tasks.folding import Tensors, is_masked, layers_of, pyramid_of
-from triathlon_ros.tasks.resnet import BODY, BODY_CHANNELS, CONVS, STEM, Conv
+from triathlon_ros.tasks.decoders import DECODERS, Decoder
+from triathlon_ros.tasks.folding import Tensors, decoder_of, decoder_weights, is_masked, layers_of
+from triathlon_ros.tasks.resnet import BODY, BODY_CHANNELS, STEM, Conv
 
 # Every output channel but the stem's has a multiple of this many weights. The stem is so small
 # that each stream keeps it folded.
 CHUNK = 64
 BODY_SIZES = [math.prod(conv.shape) for conv in BODY]
-# The biases, the stem, and the masks' coefficients.
-NUMBER_SIZES = [*(conv.outputs for conv in CONVS), math.prod(STEM.shape), 4 * BODY_CHANNELS]
-PYRAMID_SIZES = [size for conv in pyramid.CONVS for size in (math.prod(conv.shape), conv.outputs)]
+# The body's biases, and the masks' coefficients.
+NUMBER_SIZES = [*(conv.outputs for conv in BODY), 4 * BODY_CHANNELS]
+
+
+def _own_convs(decoder: Decoder | None) -> tuple[Conv, ...]:
+    """Those that a stream keeps folded: the stem, and the decoder's."""
+    return (replace(STEM, inputs=decoder.image_channels), *decoder.convs) if decoder else (STEM,)
+
+
+def _own_sizes(decoder: Decoder | None) -> list[int]:
+    return [size for conv in _own_convs(decoder) for size in (math.prod(conv.shape), conv.outputs)]
 
 
 @dataclass(frozen=True, eq=False)
 class PackedStream:
     numbers: Tensor
     body: Tensor  # the packed masks; for adapters and fine-tuning, the folded weights
-    pyramid: Tensor | None
+    own: Tensor  # the weights and biases of `_own_convs`
 
     @property
     def is_masked(self) -> bool:
@@ -60,16 +68,12 @@ class DeviceBackbone:
             body = torch.tensor(np.packbits(_flat(masks)), device=self.device)
         else:
             body = self._upload(_flat([layer.folded()[0] for layer in layers]))
-        biases = [layer.bias for layer in (stem, *layers)]
         coefficients = np.hstack([np.outer(layer.coefficients, layer.scale) for layer in layers])
-        numbers = np.concatenate([*biases, _flat([stem.folded()[0]]), coefficients.ravel()])
-        return PackedStream(self._upload(numbers), body, self._pyramid(pyramid_of(edits)))
-
-    def _pyramid(self, weights: Tensors) -> Tensor | None:
-        if not weights:
-            return None
-        parts = [weights[name] for name in pyramid.SHAPES]
-        return self._upload(np.concatenate([_flat([p]) if p.ndim > 1 else p for p in parts]))
+        numbers = np.concatenate([*(layer.bias for layer in layers), coefficients.ravel()])
+        decoder, weights = decoder_of(edits), decoder_weights(edits)
+        parts = [*stem.folded(), *(weights[name] for name in (decoder.shapes if decoder else ()))]
+        own = np.concatenate([_flat([part]) if part.ndim > 1 else part for part in parts])
+        return PackedStream(self._upload(numbers), body, self._upload(own))
 
     def _upload(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(self.dtype).to(self.device)
@@ -83,25 +87,25 @@ class Slot:
         self._numbers = backbone.weights.new_zeros(sum(NUMBER_SIZES))
         self._body = torch.zeros_like(backbone.weights)
         self._masks = self._body.new_zeros(self._body.numel() // 8, dtype=torch.uint8)
-        *biases, stem, self._coefficients = self._numbers.split(NUMBER_SIZES)
-        weights = [stem, *self._body.view(-1).split(BODY_SIZES)]
-        self._pyramid = self._body.new_zeros(sum(PYRAMID_SIZES))
-        weights += self._pyramid.split(PYRAMID_SIZES)[::2]
-        biases += self._pyramid.split(PYRAMID_SIZES)[1::2]
-        self.layers: dict[Conv, tuple[Tensor, Tensor]] = {
-            conv: (
-                weight.view(conv.outputs, conv.kernel, conv.kernel, -1).permute(0, 3, 1, 2),
-                bias,
-            )
-            for conv, weight, bias in zip((*CONVS, *pyramid.CONVS), weights, biases, strict=True)
+        *self._biases, self._coefficients = self._numbers.split(NUMBER_SIZES)
+        self._own = self._body.new_zeros(max(sum(_own_sizes(each)) for each in DECODERS))
+
+    def layers(self, decoder: Decoder | None) -> dict[Conv, tuple[Tensor, Tensor]]:
+        """Views of the weights and biases, for a stream that ends in this decoder."""
+        sizes = _own_sizes(decoder)
+        own = self._own[: sum(sizes)].split(sizes)
+        convs = (*BODY, STEM, *_own_convs(decoder)[1:])
+        weights = (*self._body.view(-1).split(BODY_SIZES), *own[::2])
+        return {
+            conv: (weight.view(len(bias), conv.kernel, conv.kernel, -1).permute(0, 3, 1, 2), bias)
+            for conv, weight, bias in zip(convs, weights, (*self._biases, *own[1::2]), strict=True)
         }
 
     def take(self, stream: PackedStream) -> None:
         """A masked stream then needs `fold`."""
         self._numbers.copy_(stream.numbers)
         (self._masks if stream.is_masked else self._body.view(-1)).copy_(stream.body)
-        if stream.pyramid is not None:
-            self._pyramid.copy_(stream.pyramid)
+        self._own[: len(stream.own)].copy_(stream.own)
 
     def fold(self) -> None:
         base = self._backbone

@@ -46,6 +46,10 @@ def export(
             f'{each}.isaac.txt': nvidia.isaac_arguments(task, each),
             **nvidia.deepstream_files(task, each),
         }
+    if task.segments:
+        make = partial(model, task, 'rgb', backbone, relief=True)
+        files['rgbd.onnx'] = partial(make, int8=False)
+        files['rgbd.int8.onnx'] = partial(make, int8=True) if int8_streams(task, 'rgb') else None
     # A line for each label, whatever it holds: the line's number is its index.
     files['labels.txt'] = ''.join(' '.join(each.splitlines()) + '\n' for each in task.info.labels)
     return _write({folder / f'{task.name}.{end}': each for end, each in files.items()}, force)

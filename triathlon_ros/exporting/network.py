@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from triathlon_ros.engines import onnx_pyramid
+from triathlon_ros.engines import onnx_decoder
 from triathlon_ros.engines.int8 import SOURCES, grids_of, rounded_layers
 from triathlon_ros.engines.onnx_builder import Graph
 from triathlon_ros.engines.onnx_graph import Convolve, float_stages, geometry, max_pool
@@ -14,8 +14,7 @@ from triathlon_ros.engines.onnx_ready import folded_convolution
 from triathlon_ros.exporting.outputs import BATCH, add_outputs
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.tasks.backbone import Backbone
-from triathlon_ros.tasks.folding import Layer, layers_of, pyramid_of
-from triathlon_ros.tasks.pyramid import STRIDES
+from triathlon_ros.tasks.folding import Layer, decoder_of, layers_of
 from triathlon_ros.tasks.resnet import ACTIVATIONS, STEM, Conv, body_maps, sum_name
 from triathlon_ros.tasks.task import Int8Scales, Task
 
@@ -25,17 +24,23 @@ def int8_streams(task: Task, modality: str) -> list[str]:
     return [name for name in task.info.streams_of(modality) if task.int8_at(name, 'auto')]
 
 
-def model(task: Task, modality: str, backbone: Backbone, int8: bool) -> bytes:
+def model(task: Task, modality: str, backbone: Backbone, int8: bool, relief: bool = False) -> bytes:
+    """A task that gives masks has a second input with `relief`, and else sees no depth."""
     graph, features = Graph(), {}
     for name in task.info.streams_of(modality):
         spec, layers = task.info.inputs[name], layers_of(task.streams[name], backbone)
         image, convolve = _normalized(graph, name, spec), folded_convolution(graph, layers)
+        if relief:
+            depth = graph.input('relief', np.float32, (BATCH, 3, *spec.size[::-1]))
+            image = graph.node('Concat', image, depth, axis=1)
+        elif task.segments:
+            image = graph.node('Pad', image, graph.constant(np.array([0, 0, 0, 0, 0, 3, 0, 0])))
         if int8 and (scales := task.int8_at(name, 'auto')):
             stages = _rounded_stages(graph, image, convolve, layers, scales)
         else:
             stages = float_stages(graph, image, convolve)
-        if pyramid := pyramid_of(task.streams[name]):
-            rows = onnx_pyramid.rows(graph, pyramid, stages[-len(STRIDES) :], spec.size)
+        if decoder := decoder_of(task.streams[name]):
+            rows = onnx_decoder.rows(graph, decoder, task.streams[name], stages, spec.size)
             features[name] = graph.node('Transpose', rows, perm=[0, 2, 1])
         else:
             features[name] = graph.node('Flatten', graph.node('GlobalAveragePool', stages[-1]))

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from triathlon_ros.engines.onnx_builder import Graph
+from triathlon_ros.tasks import mask_head
 from triathlon_ros.tasks.clusters import Clusters
 from triathlon_ros.tasks.heads import EDGES, MAX_LOG_REACH, TYPICAL_REACH, rotation_slots
 from triathlon_ros.tasks.pyramid import locations
@@ -18,6 +19,9 @@ BATCH = 'batch'
 
 def add_outputs(graph: Graph, task: Task, modality: str, features: dict[str, str]) -> None:
     """`features` are by stream, with the channels last."""
+    if task.segments:
+        _add_cells(graph, task, features['rgb'])
+        return
     head, calibration = task.heads[modality], task.info.calibration[modality]
     joined = graph.node('Concat', *features.values(), axis=-1)
     weighted = graph.node('MatMul', joined, graph.floats(head.weight.T))
@@ -84,6 +88,29 @@ def _add_boxes(graph: Graph, task: Task, outputs: str, calibration: Calibration)
     reach = graph.slice(outputs, 2, labels, labels + EDGES)
     reach = graph.node('Exp', graph.node('Min', reach, graph.floats(MAX_LOG_REACH)))
     outwards = np.outer(strides * TYPICAL_REACH, (-1, -1, 1, 1))
+    _add_corners(graph, reach, outwards, points, size)
+
+
+def _add_cells(graph: Graph, task: Task, cells: str) -> None:
+    """All that masks are made from. And each cell's box, so that it serves as a detector too."""
+    size = task.info.inputs['rgb'].size
+    middles = (np.arange(mask_head.STRIDE / 2, side, mask_head.STRIDE) for side in size)
+    points = np.dstack(np.meshgrid(*middles)).reshape(-1, 2)
+    thing, quality = (
+        graph.node('Sigmoid', graph.slice(cells, 2, channel, channel + 1))
+        for channel in (mask_head.THING, mask_head.QUALITY)
+    )
+    graph.output('scores', graph.node('Mul', thing, quality), (BATCH, len(points), 1))
+    reach = graph.slice(cells, 2, mask_head.REACH.start, mask_head.REACH.stop)
+    reach = graph.node('Exp', graph.node('Min', reach, graph.floats(mask_head.MAX_LOG_REACH)))
+    outwards = mask_head.STRIDE * mask_head.TYPICAL_REACH * np.array([-1, -1, 1, 1])
+    _add_corners(graph, reach, outwards, points, size)
+    graph.output('cells', cells, (BATCH, len(points), mask_head.OUTPUTS))
+
+
+def _add_corners(
+    graph: Graph, reach: str, outwards: np.ndarray, points: np.ndarray, size: tuple[int, int]
+) -> None:
     corners = graph.node('Mul', reach, graph.floats(outwards))
     corners = graph.node('Add', corners, graph.floats(np.tile(points, 2)))
     corners = graph.node('Min', graph.node('Relu', corners), graph.floats(np.tile(size, 2)))

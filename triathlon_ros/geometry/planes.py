@@ -24,7 +24,7 @@ MIN_COSINE = 0.87  # between a cell's normal and its plane's
 class Cells:
     """A coarse grid of a cloud's points, with normals. Each array is flat."""
 
-    def __init__(self, cloud: Cloud) -> None:
+    def __init__(self, cloud: Cloud, is_left_out: np.ndarray | None = None) -> None:
         grid = np.s_[..., ::STRIDE, ::STRIDE]
         self.shape = cloud.depth[grid].shape
         self.rays = cloud.rays[grid].reshape(3, -1)
@@ -45,6 +45,8 @@ class Cells:
         self.normals = normals / (length(normals) + np.float32(1e-12))
         depth = self.points[2]
         self.is_valid = depth > 0
+        if is_left_out is not None:
+            self.is_valid &= ~is_left_out[grid].ravel()
         self.tolerance = 0.004 + 0.003 * depth + 0.002 * depth * depth
         self.pixel_area = (STRIDE * depth) ** 2 / (cloud.lens.fx * cloud.lens.fy)
 

@@ -20,6 +20,7 @@ from triathlon_ros.frames.picture_check import BLANK, COVERED
 from triathlon_ros.geometry.likeness import Eye
 from triathlon_ros.streams import Stream, Streams
 from triathlon_ros.tasks.answer import Answer, Detection
+from triathlon_ros.tasks.folding import image_channels
 from triathlon_ros.tasks.question import Depth, Needs, Question
 from triathlon_ros.tasks.task import BOXED_KINDS, Calibration, Task
 
@@ -39,6 +40,7 @@ class Query:
     label: str = ''
     names_modality: bool = False  # the caller did, and so asks for that head's own answer
     outlines: bool = False
+    masks: bool = False
     depth_fault: str = ''  # why the modality is one without depth
 
     @property
@@ -113,8 +115,12 @@ class Predictor(ABC):
     def warm_up(self) -> None:
         """The first pass allocates and picks kernels; no request should wait for that."""
         for modality in {self.task.info.modality, 'hallucinated'} & self.task.heads.keys():
-            streams = list(self.streams_of(modality).values())
-            grey = [np.zeros((3, *each.spec.size[::-1]), np.float32) for each in streams]
+            named = self.streams_of(modality)
+            streams = list(named.values())
+            grey = [
+                np.zeros((image_channels(self.task.streams[name]), *each.spec.size[::-1]), 'f')
+                for name, each in named.items()
+            ]
             if not all(np.isfinite(each).all() for each in self.pool.run(streams, grey)):
                 raise BadTaskFile(f"the task '{self.task.name}' is damaged: a stream overflows")
 
@@ -125,7 +131,7 @@ class Predictor(ABC):
         if not (modality := self._modality(wanted, bool(depth_fault))):
             raise MissingDepth(f"the task '{task.name}' needs depth, but {depth_fault}")
         min_score = question.min_score or task.least_score(modality)
-        wishes = question.label, bool(question.modality), question.outlines
+        wishes = question.label, bool(question.modality), question.outlines, question.masks
         return Query(task, modality, seen, box, min_score, self._eye, *wishes, depth_fault)
 
     def _wanted_modality(self, question: Question) -> str | None:

@@ -1,47 +1,133 @@
-"""The predictor of `tabletop`: a network proposes boxes, and depth has a say in each."""
+"""The predictor of `tabletop`: an instance mask for each thing, and its place in the world."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
+import cv2
 import numpy as np
 
-from triathlon_ros.detection.detector import Detector
-from triathlon_ros.detection.placing import measured, summary, things_of, wanted_of
-from triathlon_ros.geometry.layout import layout_fault, layout_of
-from triathlon_ros.inference.predictor import Query
-from triathlon_ros.tabletop.standing import LEAST_PROPOSED, judged, standing
+from triathlon_ros.detection.placing import summary
+from triathlon_ros.errors import TriathlonError
+from triathlon_ros.frames.crop import crop_depth
+from triathlon_ros.frames.depth_encodings import TYPICAL_FOCAL, relief
+from triathlon_ros.frames.frame import Box
+from triathlon_ros.frames.inputs import InputSpec
+from triathlon_ros.frames.observation import Observation
+from triathlon_ros.inference.predictor import Predictor, Query, search_fault
+from triathlon_ros.tabletop.extents import Surroundings
+from triathlon_ros.tabletop.masks import Mask
+from triathlon_ros.tabletop.segmentation import Instance, instances, left_over, sigmoid
 from triathlon_ros.tasks.answer import Answer, Detection
 from triathlon_ros.tasks.heads import MAX_DETECTIONS
-from triathlon_ros.tasks.task import MIN_SCORE
+from triathlon_ros.tasks.mask_head import OUTPUTS, STRIDE
+from triathlon_ros.tasks.question import Depth, Needs, Question
 
 NO_SUPPORT = 'no table, shelf or floor is in view'
 UNSUPPORTED = 'no support is in view under the thing'
+NO_DEPTH = 'the thing has no depth'
 
 
-class Tabletop(Detector):
-    def read_out(self, query: Query, outputs: np.ndarray) -> Answer:
-        least = LEAST_PROPOSED if layout_of(query.seen) else min(query.min_score, MIN_SCORE)
-        return placed_things(query, self._boxes(query, outputs, least))
+class Tabletop(Predictor):
+    def needs(self, question: Question) -> Needs:
+        return super().needs(question) | Needs(Depth.OPTIONAL)
+
+    def foresee(self, seen: Observation, question: Question) -> None:
+        """Its pass waits for the check of depth, and then takes all cores."""
+
+    def answer(self, query: Query) -> Answer:
+        seen, spec = query.seen, self.task.info.inputs['rgb']
+        if refusal := search_fault(seen, spec):
+            return query.reply(refusal=refusal, detections=())
+        outputs, found = self.segment(seen)
+        scores = [float(sigmoid(self.task.heads['rgb'](each.features)[0])) for each in found]
+        ranked = sorted(zip(scores, found, strict=True), key=lambda pair: -pair[0])
+        # The likely ones count whether they are wanted or not, so that a wish only cuts the list.
+        likely = self.task.least_score('rgb')
+        ranked = [pair for pair in ranked if pair[0] >= min(likely, query.min_score)]
+        things = list(self._things(seen, ranked[:MAX_DETECTIONS]))
+        wanted = [(each, mask) for each, mask in things if each.score >= query.min_score]
+        answer = _placed(query, wanted, [mask for each, mask in things if each.score >= likely])
+
+        if not (rest := left_over(outputs, [each for _, each in ranked[:MAX_DETECTIONS]])):
+            return answer
+        place = _frame_box(spec, seen, rest).clipped(*seen.frame.size)
+        remark = (
+            f'something in the {place.width}x{place.height} pixels from x {place.x}, y {place.y} '
+            "looks like one or more things, but can't be outlined"
+        )
+        if not things:
+            return replace(answer, refusal=remark)
+        return replace(answer, position_fault='; '.join(filter(None, (answer.position_fault, remark))))
+
+    def segment(self, seen: Observation) -> tuple[np.ndarray, list[Instance]]:
+        """The network's outputs, and the instances in them before they are scored."""
+        spec, frame = self.task.info.inputs['rgb'], seen.frame
+        window, (width, height) = spec.window(frame.whole, seen.turns), spec.size
+        depth = np.zeros((height, width), np.float32)
+        if not seen.depth_fault(frame.whole):
+            as_seen = (height, width) if seen.turns % 2 else (width, height)
+            depth = np.ascontiguousarray(np.rot90(crop_depth(frame, window, as_seen), -seen.turns))
+        image = np.concatenate([seen.crop(spec, frame.whole), relief(depth)])
+        (rows,) = self.pool.run([self.streams['rgb']], [image])
+        if not np.isfinite(rows).all():
+            raise TriathlonError(f"the task '{self.task.name}' gave outputs that are not finite")
+        outputs = np.ascontiguousarray(rows.T).reshape(OUTPUTS, height // STRIDE, width // STRIDE)
+        focal = float(TYPICAL_FOCAL)
+        if frame.intrinsics and not seen.intrinsics_fault:
+            focal = frame.intrinsics.fx * max(spec.size) / max(window.width, window.height)
+        return outputs, instances(outputs, depth[::STRIDE, ::STRIDE], focal / STRIDE)
+
+    def _things(
+        self, seen: Observation, ranked: list[tuple[float, Instance]]
+    ) -> Iterator[tuple[Detection, Mask]]:
+        """Each pixel of the frame goes to the best instance that has it."""
+        spec, (label,) = self.task.info.inputs['rgb'], self.task.info.labels
+        is_free = np.ones(seen.frame.size[::-1], bool)
+        for score, each in ranked:
+            around = _frame_box(spec, seen, each.box)
+            chances = np.ascontiguousarray(np.rot90(each.chances, seen.turns))
+            box = around.clipped(*seen.frame.size)
+            if not (box.width and box.height):
+                continue
+            # From the box's pixels to the cells, of which some may lie outside the frame.
+            across, down = chances.shape[1] / around.width, len(chances) / around.height
+            x, y = (box.x + 0.5 - around.x) * across - 0.5, (box.y + 0.5 - around.y) * down - 0.5
+            enlarged = cv2.warpAffine(
+                chances,
+                np.array([[across, 0, x], [0, down, y]]),
+                (int(box.width), int(box.height)),
+                flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+                borderMode=cv2.BORDER_REPLICATE,
+            )
+            drawn = Mask(box, enlarged > 0.5)
+            if mask := Mask(box, drawn.pixels & is_free[drawn.window]).tight():
+                is_free[mask.window] &= ~mask.pixels
+                yield Detection(label, score, mask.box, None, visible=each.visible), mask
 
 
-def placed_things(query: Query, proposals: Sequence[Detection]) -> Answer:
-    """Even a thing without depth has a place."""
-    layout = layout_of(query.seen)
-    if layout is None:
-        wanted = tuple(wanted_of(query, proposals))
-        return query.reply(detections=wanted, position_fault=layout_fault(query.seen))
-    detections = standing(layout, query.task.info.labels[0], proposals)[:MAX_DETECTIONS]
-    things, placed = things_of(layout, detections), []
-    for each in wanted_of(query, detections):
-        thing = things[each.box]
-        if (score := judged(each.score, thing, layout)) >= query.min_score:
-            found = replace(each, score=score, position=thing.position)
-            placed.append(measured(found, thing, query))
-    placed.sort(key=lambda each: -each.score)
-    faults = ['' if each.support and each.extent else UNSUPPORTED for each in placed]
-    answer = query.reply_with(placed, summary(faults) if layout.supports else NO_SUPPORT)
-    if layout.supports and not answer.support:
-        return replace(answer, support=layout.supports[0].plane)
+def _frame_box(spec: InputSpec, seen: Observation, cells: Box) -> Box:
+    row = STRIDE * np.array([[cells.x, cells.y, cells.width, cells.height]], float)
+    return Box(*spec.in_frame(row, seen.frame.whole, seen.turns)[0].tolist())
+
+
+def _placed(query: Query, things: list[tuple[Detection, Mask]], likely: list[Mask]) -> Answer:
+    seen = query.seen
+    fault = seen.depth_fault(seen.frame.whole) or seen.intrinsics_fault
+    around = None if fault else Surroundings(seen, likely)
+    placed = []
+    for found, mask in things:
+        if around:
+            position, extent, support = around.place(mask)
+            found = replace(found, position=position, extent=extent, support=support)
+        outline = mask.outline() if query.outlines else ()
+        placed.append(replace(found, outline=outline, mask=mask.pixels if query.masks else None))
+    if not around:
+        return query.reply_with(placed, fault)
+    unsupported = UNSUPPORTED if around.supports else NO_SUPPORT
+    faults = [NO_DEPTH if not d.extent else '' if d.support else unsupported for d in placed]
+    answer = query.reply_with(placed, summary(faults) or ('' if around.supports else NO_SUPPORT))
+    if around.supports and not answer.support:
+        return replace(answer, support=around.supports[0].plane)
     return answer

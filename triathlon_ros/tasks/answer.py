@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
+
+import numpy as np
 
 from triathlon_ros.errors import TriathlonError
 from triathlon_ros.frames.frame import Box, Point
@@ -46,6 +48,9 @@ class Detection:
     support: Plane | None = None  # what it stands on
     outline: tuple[tuple[int, int], ...] = ()  # a polygon in pixels, if it was asked for
     id: int = 0  # from a tracker: the same for a thing from frame to frame
+    # Its own pixels, if they were asked for: booleans, of the box's height and width.
+    mask: np.ndarray | None = field(default=None, compare=False, repr=False)
+    visible: float | None = None  # the share of it that is in view, if the task can tell
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,10 @@ from triathlon_ros.tasks.task_file import SUFFIX
 
 SHIPPED_FOLDER = Path(__file__).parent / 'shipped'
 SHIPPED = ('object', 'pose', 'scene', 'detect', 'tabletop', 'imagenet')
-# The demo's task is shipped too, but loaded only by name.
-NAMED = (*SHIPPED, 'tugboat')
+# A detector of the same things as `tabletop`, for other detectors to start from.
+BOXES = 'tabletop_boxes'
+# That and the demo's task are shipped too, but loaded only by name.
+NAMED = (*SHIPPED, BOXES, 'tugboat')
 
 
 def find_task(entry: str | Path) -> Path:

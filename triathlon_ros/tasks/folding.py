@@ -9,7 +9,7 @@ learned them. So a new method needs no change here. They apply in this order:
     center              adds a 1x1 convolution to the kernel's middle
     mix, shift          the output z becomes z + mix z + shift
 
-A stream that detects also holds the weights of its pyramid, named `pyramid.*`.
+A stream that detects also holds the weights of its decoder, named `pyramid.*` or `masks.*`.
 """
 
 from __future__ import annotations
@@ -21,9 +21,9 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from triathlon_ros.tasks import pyramid
 from triathlon_ros.tasks.backbone import Backbone
-from triathlon_ros.tasks.resnet import CONVS, NORM_EPSILON, NORM_TENSORS, Conv
+from triathlon_ros.tasks.decoders import DECODERS, Decoder
+from triathlon_ros.tasks.resnet import BODY, CONVS, NORM_EPSILON, NORM_TENSORS, STEM, Conv
 
 Tensors = Mapping[str, np.ndarray]
 FoldedWeights = dict[str, tuple[np.ndarray, np.ndarray]]  # convolution: weight, bias
@@ -59,7 +59,7 @@ class Layer:
     def folded(self) -> tuple[np.ndarray, np.ndarray]:
         weight = self.unscaled()
         weight *= self.scale[:, None]
-        return weight.reshape(self.conv.shape), self.bias
+        return weight.reshape(len(weight), -1, *self.conv.shape[2:]), self.bias
 
 
 def fold(stream: Tensors, backbone: Backbone) -> FoldedWeights:
@@ -71,13 +71,18 @@ def is_masked(stream: Tensors) -> bool:
     return all(below(conv.name, stream).keys() <= MASK_EDITS for conv in CONVS)
 
 
-def has_pyramid(stream: Tensors) -> bool:
-    return bool(below(pyramid.PREFIX, stream))
+def decoder_of(stream: Tensors) -> Decoder | None:
+    """None if it ends in an average."""
+    return next((each for each in DECODERS if below(each.prefix, stream)), None)
 
 
-def pyramid_of(stream: Tensors) -> dict[str, np.ndarray]:
-    """Its pyramid's weights; none if it ends in an average."""
-    return {name: each.astype(np.float32) for name, each in below(pyramid.PREFIX, stream).items()}
+def decoder_weights(stream: Tensors) -> dict[str, np.ndarray]:
+    weights = below(decoder.prefix, stream) if (decoder := decoder_of(stream)) else {}
+    return {name: each.astype(np.float32) for name, each in weights.items()}
+
+
+def image_channels(stream: Tensors) -> int:
+    return decoder.image_channels if (decoder := decoder_of(stream)) else STEM.inputs
 
 
 def layers_of(stream: Tensors, backbone: Backbone) -> list[Layer]:
@@ -89,7 +94,7 @@ def _layer(conv: Conv, tensors: Tensors) -> Layer:
     edits = below(conv.name, tensors)
     gain, offset, mean, variance = (tensors[f'{conv.norm}.{part}'] for part in NORM_TENSORS)
     scale = gain / np.sqrt(variance + np.float32(NORM_EPSILON))
-    no_mask = _NO_MASK[: math.prod(conv.shape) // 8]
+    no_mask = _NO_MASK[: edits['weight'].size // 8]
     layer = Layer(
         conv,
         edits.pop('weight').reshape(conv.outputs, -1).astype(np.float32, copy=False),
@@ -113,12 +118,15 @@ def _layer(conv: Conv, tensors: Tensors) -> Layer:
 def check_stream(stream: Tensors) -> None:
     """Raise ValueError unless every tensor is an edit that folds, and none lacks its partner."""
     unclaimed = dict(stream)
-    if has_pyramid(stream):
-        for part, shape in pyramid.SHAPES.items():
-            tensor = unclaimed.pop(f'{pyramid.PREFIX}.{part}', None)
+    if decoder := decoder_of(stream):
+        for part, shape in decoder.shapes.items():
+            tensor = unclaimed.pop(f'{decoder.prefix}.{part}', None)
             if tensor is None or tensor.shape != shape or tensor.dtype != np.float16:
-                raise ValueError(f'{pyramid.PREFIX}.{part} should be float16 of shape {shape}')
-    for conv in CONVS:
+                raise ValueError(f'{decoder.prefix}.{part} should be float16 of shape {shape}')
+    stem = replace(STEM, inputs=image_channels(stream))
+    if stem != STEM and below(STEM.name, stream).keys() != {'weight'}:
+        raise ValueError(f'a stem of {stem.inputs} channels needs its own weight, and no other edit')
+    for conv in (stem, *BODY):
         for group in _edit_groups(conv, stream):
             if not group.keys() & stream.keys():
                 continue

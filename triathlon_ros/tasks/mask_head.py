@@ -1,4 +1,7 @@
-"""The top-down decoder that a segmenting stream ends in. It gives outputs for each 4x4 cell."""
+"""The top-down decoder that a segmenting stream ends in. It gives outputs for each 4x4 cell.
+
+Such a stream's stem reads six channels: colour, and then `depth_encodings.relief`.
+"""
 
 from __future__ import annotations
 
@@ -14,10 +17,16 @@ EMBEDDING = 12
 # the thing that is in view.
 THING, QUALITY, VISIBLE = 0, 1, 2
 REACH = slice(3, 7)  # log distances to the left, top, right and bottom of the thing's box
+TYPICAL_REACH, MAX_LOG_REACH = 5.0, 3.5  # An output of 0 is the first, in cells.
 # As a seed: how much it minds a cell that sees another box, and a linear function of FEATURES.
 STRICTNESS, BIAS, KERNEL = 7, 8, slice(9, 9 + EMBEDDING)
 FEATURES = slice(KERNEL.stop, KERNEL.stop + EMBEDDING)
 OUTPUTS = FEATURES.stop
+# What the task's own head reads of a finished mask, to score it.
+SCORED = (
+    *('promise', 'thing', 'quality', 'visible', 'crisp', 'taken', 'misfit', 'discord', 'area'),
+    *('far', 'large'),
+)
 
 
 def _conv(name: str, inputs: int, outputs: int, kernel: int) -> Conv:
@@ -40,16 +49,16 @@ CONVS = (*LATERALS, *(conv for level in BLENDS for conv in level), LAST)
 T = TypeVar('T')
 
 
-def output_map(
+def maps(
     stages: Sequence[T],
     convolve: Callable[[Conv, T], T],
-    add_enlarged: Callable[[T, T], T],
+    add_enlarged: Callable[[T, T, int], T],
     relu: Callable[[T], T],
-) -> T:
-    """From all four stages, in the caller's own operations."""
+) -> list[T]:
+    """Its one map from all four stages, with the arguments of `pyramid.level_maps`."""
     x = convolve(LATERALS[-1], stages[-1])
     for stage in reversed(range(len(BLENDS))):
-        x = add_enlarged(x, convolve(LATERALS[stage], stages[stage]))
+        x = add_enlarged(x, convolve(LATERALS[stage], stages[stage]), stage)
         for conv in BLENDS[stage]:
             x = convolve(conv, relu(x))
-    return convolve(LAST, relu(x))
+    return [convolve(LAST, relu(x))]

@@ -28,11 +28,6 @@ LATERALS = tuple(_conv(f'fpn.inner_blocks.{i}.0', c, 1) for i, c in enumerate(ST
 BLENDS = tuple(_conv(f'fpn.layer_blocks.{i}.0', CHANNELS, 3) for i in range(len(STRIDES)))
 TOWER = tuple(_conv(f'tower.{i}.0', CHANNELS, 3) for i in range(2))
 CONVS = (*LATERALS, *BLENDS, *TOWER)
-SHAPES: dict[str, tuple[int, ...]] = {
-    f'{conv.name}.{part}': shape
-    for conv in CONVS
-    for part, shape in (('weight', conv.shape), ('bias', (CHANNELS,)))
-}
 
 T = TypeVar('T')
 

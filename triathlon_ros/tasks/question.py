@@ -26,6 +26,7 @@ class Question:
     modality: str | None = None  # None: the task's own, or hallucinated where depth fails
     outlines: bool = False  # give each detection its outline
     views: int = 0  # for a scene: the most views to use together, this one included
+    masks: bool = False  # give each detection its own pixels
 
     def check(self) -> None:
         """Whatever the task and the frame."""

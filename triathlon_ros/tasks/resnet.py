@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 FEATURES = 512
+STAGES = ((64, 4), (128, 8), (256, 16), (512, 32))  # channels and stride
 NORM_EPSILON = 1e-5
 NORM_TENSORS = ('weight', 'bias', 'running_mean', 'running_var')
 

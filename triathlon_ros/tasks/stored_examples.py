@@ -21,7 +21,7 @@ from triathlon_ros.tasks.examples import (
     PartInfo,
     Projection,
 )
-from triathlon_ros.tasks.folding import Tensors, below, check_stream, has_pyramid
+from triathlon_ros.tasks.folding import Tensors, below, check_stream, decoder_of
 from triathlon_ros.tasks.resnet import FEATURES
 from triathlon_ros.tasks.task import TaskInfo
 
@@ -59,7 +59,7 @@ def _embedder(info: EmbedderInfo, tensors: Tensors) -> Embedder:
 def _projection(info: PartInfo, tensors: Tensors) -> Projection:
     stream = below('stream', tensors)
     check_stream(stream)
-    if has_pyramid(stream) or info.input.reads_depth:
+    if decoder_of(stream) or info.input.reads_depth:
         raise ValueError("its embedder's streams should read colour, and have no pyramid")
     if len({*info.input.size}) > 1 and any(turns % 2 for turns, _ in info.variants):
         raise ValueError("its embedder's input should be square, to be turned")

@@ -13,7 +13,9 @@ from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.geometry.surface import Surface
 from triathlon_ros.tasks.backbone import Backbone, BackboneId
 from triathlon_ros.tasks.clusters import Clusters
+from triathlon_ros.tasks.decoders import MASKS
 from triathlon_ros.tasks.examples import Examples, ExamplesInfo
+from triathlon_ros.tasks.folding import decoder_of
 from triathlon_ros.tasks.stored_surfaces import surface_tensors
 from triathlon_ros.tasks.symmetry import Symmetry
 
@@ -31,7 +33,7 @@ MODALITIES: dict[str, tuple[str, ...]] = {
 # Those that a task can be trained in. Hallucination is added to rgbd.
 SENSED = ('rgb', 'depth', 'rgbd')
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 # The method of a task that has no network of its own.
 TAUGHT = 'taught'
 # OK means "act on this", so it must be more likely right than wrong, whatever a file allows.
@@ -76,7 +78,7 @@ class TaskInfo:
     int8_streams: tuple[str, ...] = ()  # those that run in int8 by default
     int8_loss: dict[str, float] = field(default_factory=dict)  # on validation, by modality
     examples: ExamplesInfo | None = None
-    on_supports: bool = False  # it detects whatever stands on a surface, so depth has a say in what
+    on_supports: bool = False  # it detects things of any kind, under one label
 
     def streams_of(self, modality: str) -> tuple[str, ...]:
         """Without a third stream, a task may still answer when depth fails: from colour's."""
@@ -141,6 +143,11 @@ class Task:
     def gives_poses(self) -> bool:
         """In 6 DoF, of its meshes."""
         return self.info.kind == 'pose' and bool(self.surfaces)
+
+    @property
+    def segments(self) -> bool:
+        """Whether it gives instance masks, as `tabletop` does."""
+        return any(decoder_of(stream) is MASKS for stream in self.streams.values())
 
     def without_examples(self) -> Task:
         """The task that they were added to."""

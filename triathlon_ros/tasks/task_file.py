@@ -15,8 +15,9 @@ from safetensors import SafetensorError, safe_open
 from triathlon_ros.atomic import replacing
 from triathlon_ros.errors import BadTaskFile
 from triathlon_ros.tasks.clusters import Clusters
-from triathlon_ros.tasks.folding import Tensors, below, check_stream, has_pyramid
+from triathlon_ros.tasks.folding import Tensors, below, check_stream, decoder_of
 from triathlon_ros.tasks.heads import head_shape, line_up
+from triathlon_ros.tasks.mask_head import SCORED, STRIDE
 from triathlon_ros.tasks.resnet import ACTIVATIONS, BODY_CHANNELS, FEATURES
 from triathlon_ros.tasks.stored_examples import examples_from
 from triathlon_ros.tasks.stored_surfaces import surfaces_from
@@ -34,8 +35,8 @@ from triathlon_ros.tasks.task import (
 
 SUFFIX = '.safetensors'
 MAX_BYTES = 256 * 2**20
-# The format of a task that needs nothing of a later one, so that release 0.4 reads it.
-WITHOUT_SURFACES = 3
+# The formats of tasks that need nothing of a later one, so that earlier releases read them.
+WITHOUT_SURFACES, WITHOUT_MASKS = 3, 4
 # safetensors writes several metadata keys in a random order; one key keeps files reproducible.
 METADATA_KEY = 'triathlon_task'
 DAMAGE = (SafetensorError, msgspec.MsgspecError, ValueError, TypeError)
@@ -55,7 +56,8 @@ def write_task(task: Task, path: Path) -> None:
     is_new = task.surfaces or task.examples or task.info.on_supports or has_penalty
     lacks_a_stream = 'hallucinated' in task.heads and 'hallucination' not in task.streams
     is_mixed = task.info.real_sizes or lacks_a_stream
-    version = FORMAT_VERSION if is_new or is_mixed else WITHOUT_SURFACES
+    version = WITHOUT_MASKS if is_new or is_mixed else WITHOUT_SURFACES
+    version = FORMAT_VERSION if task.segments else version
     envelope = _Envelope(version, _checksum(info, tensors), msgspec.Raw(info))
     metadata = {METADATA_KEY: msgspec.json.encode(envelope).decode()}
     with replacing(path) as temporary:
@@ -123,8 +125,10 @@ def _assemble(name: str, info_json: bytes, tensors: Tensors) -> Task:
         raise ValueError('a taught task needs a surface for each label, and the modality rgbd')
     modalities = () if info.method == TAUGHT else info.calibration
     task = Task(name, info, streams, {}, surfaces=surfaces, examples=examples)
+    if task.segments:
+        _check_segmenting(task)
     trained = task.without_examples().info
-    heads = {modality: _head(modality, trained, tensors) for modality in modalities}
+    heads = {modality: _head(modality, task, tensors) for modality in modalities}
     task = replace(
         task, heads=heads, clusters=_clusters(trained, tensors), int8=_int8(info, tensors)
     )
@@ -135,10 +139,10 @@ def _assemble(name: str, info_json: bytes, tensors: Tensors) -> Task:
 
 def _check_kind(info: TaskInfo, streams: Mapping[str, Tensors]) -> None:
     if info.kind != 'detect':
-        if any(map(has_pyramid, streams.values())):
+        if any(map(decoder_of, streams.values())):
             raise ValueError(f'a task of kind {info.kind} has no pyramid')
         return
-    if not all(map(has_pyramid, streams.values())):
+    if not all(map(decoder_of, streams.values())):
         raise ValueError('each stream of a task that detects needs a pyramid')
     if not line_up(info.inputs.values()):
         raise ValueError('the streams of a task that detects need one size, crop and context')
@@ -148,11 +152,21 @@ def _check_kind(info: TaskInfo, streams: Mapping[str, Tensors]) -> None:
         raise ValueError('a task that finds whatever is on a support has one label')
 
 
-def _head(modality: str, info: TaskInfo, tensors: Tensors) -> Head:
+def _check_segmenting(task: Task) -> None:
+    info = task.info
+    if not (info.on_supports and {*info.inputs} == {*info.calibration} == {'rgb'}):
+        raise ValueError('a task that gives masks is on_supports, with the one stream and head rgb')
+    if info.inputs['rgb'].reads_depth or any(side % STRIDE for side in info.inputs['rgb'].size):
+        raise ValueError(f'a task that gives masks reads colour, with sides in steps of {STRIDE}')
+
+
+def _head(modality: str, task: Task, tensors: Tensors) -> Head:
+    info = task.without_examples().info
     if modality not in MODALITIES or not {*info.streams_of(modality)} <= info.inputs.keys():
         raise ValueError(f'it lacks the streams for the modality {modality!r}')
     parts = below(f'head.{modality}', tensors)
     outputs, features = head_shape(info.kind, len(info.labels), info.rotation_form)
+    outputs, features = (1, len(SCORED)) if task.segments else (outputs, features)
     shapes = {
         'weight': (outputs, features * len(info.streams_of(modality))),
         'bias': (outputs,),

@@ -13,7 +13,7 @@ from triathlon_ros.datasets.background_photos import training_photos
 from triathlon_ros.datasets.sample import Dataset
 from triathlon_ros.errors import BadInput
 from triathlon_ros.tasks.backbone import Backbone
-from triathlon_ros.tasks.catalog import find_task
+from triathlon_ros.tasks.catalog import BOXES, find_task
 from triathlon_ros.tasks.task import Task
 from triathlon_ros.tasks.task_file import read_task
 from triathlon_ros.training.job import Job
@@ -53,6 +53,8 @@ def plan_job(options: Options, backbone: Backbone) -> Job:
     if not options.start:
         return job
     start = _task(options.start, backbone)
+    if start.segments:  # Its stream reads depth too, and has no pyramid.
+        start = _task(BOXES, backbone)
     if start.info.method != job.method:
         raise BadInput(f"to start from the task '{start.name}', pass --method {start.info.method}")
     if not start.streams.keys() & job.inputs.keys():

@@ -92,7 +92,7 @@ def detecting(toolbox: Toolbox, turns: int) -> list[Figure]:
 def _contenders(backbone: Backbone, side: int) -> dict[str, Contender]:
     task, image, size = subjects.shipped_task(), subjects.picture(side), (side, side)
     edits, scales = task.streams['rgb'], task.int8['rgb']
-    model = float_model(layers_of(edits, backbone), size, pooled=True)
+    model = float_model(layers_of(edits, backbone), size, stages=0)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = thread_count()
     session = onnxruntime.InferenceSession(model, options, providers=['CPUExecutionProvider'])

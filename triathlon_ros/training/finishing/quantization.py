@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -102,17 +103,26 @@ def judged(
 def _scales(
     task: Task, name: str, backbone: Backbone, examples: Examples, device: torch.device
 ) -> Int8Scales:
-    stream = _Watched(task.streams[name], backbone).to(device)
     chosen = np.random.default_rng(examples.seed).permutation(len(examples.samples))[:RANGE_VIEWS]
     some = examples.of([examples.samples[index] for index in chosen])
-    for batch in batches(some, in_order(len(some), 1, BATCH_SIZE), device):
-        stream(batch[name])
+    images = (batch[name] for batch in batches(some, in_order(len(some), 1, BATCH_SIZE), device))
+    return int8_scales(task.streams[name], backbone, images, device)
+
+
+@torch.no_grad()
+def int8_scales(
+    edits: Tensors, backbone: Backbone, images: Iterable[Tensor], device: torch.device
+) -> Int8Scales:
+    """Measured on these batches."""
+    stream = _Watched(edits, backbone).to(device)
+    for batch in images:
+        stream(batch)
     # No outlier is clipped: a live camera's sharp depth edges go further than a data set's.
     extremes = [torch.cat(stream.extremes[each]).aminmax() for each in ACTIVATIONS]
     lowest, highest = np.array([[float(value) for value in pair] for pair in extremes], 'f').T
     ranges = np.column_stack([lowest.clip(max=0), highest.clip(min=MIN_SPAN)])
 
-    layers, drifts = layers_of(task.streams[name], backbone), []
+    layers, drifts = layers_of(edits, backbone), []
     rounded = rounded_layers(layers, Int8Scales(ranges, np.zeros(BODY_CHANNELS)))
     for layer, (conv, rounding, integers) in zip(layers[1:], rounded, strict=True):
         error = integers * rounding.step[:, None] - layer.folded()[0].reshape(integers.shape)

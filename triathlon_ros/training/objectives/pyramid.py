@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torchvision.ops import Conv2dNormActivation, FeaturePyramidNetwork
 
-from triathlon_ros.tasks.folding import Tensors, pyramid_of
+from triathlon_ros.tasks.folding import Tensors, decoder_weights
 from triathlon_ros.tasks.pyramid import CHANNELS, PREFIX, STAGE_CHANNELS, TOWER
 from triathlon_ros.training.network import Readout
 
@@ -32,5 +32,5 @@ class Pyramid(Readout):
         return {f'{PREFIX}.{name}': each.half().cpu().numpy() for name, each in weights}
 
     def start_from(self, stream: Tensors) -> None:
-        if weights := pyramid_of(stream):
+        if weights := decoder_weights(stream):
             self.load_state_dict({name: torch.tensor(each) for name, each in weights.items()})

@@ -1,0 +1,1 @@
+"""How the shipped task `tabletop` is made."""
