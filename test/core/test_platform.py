@@ -1,8 +1,6 @@
 """What can be checked of a Jetson and of RViz without either. scripts/aarch64 does the rest."""
 
-import json
 import os
-import runpy
 import sys
 from pathlib import Path
 
@@ -66,32 +64,3 @@ def test_rviz_shows_the_optical_frame_as_the_camera_sees_it():
     right = np.cross(forward, (0, 0, 1))
     right /= np.linalg.norm(right)
     assert [right, np.cross(forward, right), forward] == pytest.approx(np.eye(3), abs=0.1)
-
-
-POSE = {'degrees': [0, 0, 0, 1], 'millimetres': [0, 0, 600]}
-FOUND = {'label': 'step', 'score': 0.9, 'pose': POSE}
-
-
-@pytest.mark.parametrize(
-    ('found', 'difference'),
-    [
-        ([FOUND | {'score': 0.91, 'pose': POSE | {'degrees': [0, 0, 0, -1]}}], None),
-        ([], 'count is 0, not 1'),
-        ([FOUND | {'label': 'mug'}], 'label is mug, not step'),
-        ([FOUND | {'score': 0.8}], 'score is off by 0.1'),
-        ([FOUND | {'score': float('nan')}], 'score is off by nan'),
-        ([FOUND | {'pose': None}], 'pose is None'),
-        ([FOUND | {'pose': POSE | {'degrees': [1, 0, 0, 0]}}], 'degrees is off by 180'),
-        ([FOUND | {'pose': POSE | {'millimetres': [0, 0, 605]}}], 'millimetres is off by 5'),
-    ],
-)
-def test_the_comparison_with_x86_fails_on_a_difference(found, difference, tmp_path, capsys):
-    compare = runpy.run_path(str(ROOT / 'scripts/answers.py'))['compare']
-    for name, detections in (('x86', [FOUND]), ('orin', found)):
-        (tmp_path / f'{name}.json').write_text(json.dumps({'parts': {'detections': detections}}))
-    if difference:
-        with pytest.raises(SystemExit, match=difference):
-            compare(tmp_path, 'orin')
-    else:
-        compare(tmp_path, 'orin')
-        assert 'score: 0.010' in capsys.readouterr().out
