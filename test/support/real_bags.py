@@ -30,5 +30,6 @@ if __name__ == '__main__':
     data, folder = map(Path, sys.argv[1:])
     for name, (color, depth, unit, intrinsics) in FRAMES.items():
         pixels = np.asarray(Image.open(data / color).convert('RGB'))
-        metres = depth and np.asarray(Image.open(data / depth)) * unit
-        write_bag(folder / name, [wire.camera(Frame(pixels, metres, intrinsics, stamp=START))])
+        metres = np.asarray(Image.open(data / depth)) * unit if depth else np.ones(pixels.shape[:2])
+        messages = wire.camera(Frame(pixels, metres, intrinsics, stamp=START))
+        write_bag(folder / name, [{k: v for k, v in messages.items() if depth or 'color' in k}])
