@@ -223,7 +223,10 @@ def test_an_assembly_keeps_its_unit_places_and_colours(tmp_path, name, unit):
     path = Path(shutil.copy(FIXTURES / f'clamp.{"3mf" if is_3mf else "step"}', tmp_path / name))
     mesh, inches = mesh_in(path, unit), np.array([(-2, -1, -0.25), (2, 2, 1.25)])
     np.testing.assert_allclose(bounds(mesh), 0.0254 * inches, atol=1e-4)
-    assert_colors(mesh, [(-0.04, 0, 0), (0.038, 0, 0.03), (0, 0.05, 0)], [ORANGE, BLUE, BLUE])
+    if is_3mf:
+        assert not mesh.is_painted
+    else:
+        assert_colors(mesh, [(-0.04, 0, 0), (0.038, 0, 0.03), (0, 0.05, 0)], [ORANGE, BLUE, BLUE])
     path.write_bytes(path.read_bytes()[:9000])
     with pytest.raises(BadData, match='cut short'):
         mesh_in(path)
@@ -250,17 +253,12 @@ def test_a_step_file_gives_way_to_its_export_and_names_what_it_needs(tmp_path, m
     assert [*dataset.models] == ['Clamp'] and '2 models beside a mesh' in next(dataset.notes())
 
 
-def write_3mf(path, copies=1):
-    """A textured square of 10 cm, in a file of its own; and a turned one beside it."""
-    space = 'xmlns:p="http://schemas.microsoft.com/3dmanufacturing/production/2015/06" xmlns:m="m"'
-    triangles = ''.join(
-        f'<triangle v1="0" v2="{b}" v3="{b + 1}" pid="2" p1="0" p2="{b}" p3="{b + 1}"/>'
-        for b in (1, 2)
-    )
+def write_3mf(path, copies=1, unit='centimeter'):
+    """A square of 10 units, in a file of its own; and a rotated one beside it."""
+    space = 'xmlns:p="http://schemas.microsoft.com/3dmanufacturing/production/2015/06"'
+    triangles = ''.join(f'<triangle v1="0" v2="{b}" v3="{b + 1}"/>' for b in (1, 2))
     square = (
-        '<m:texture2d id="1" path="/3D/skin.png"/><m:texture2dgroup id="2" texid="1">'
-        + ''.join(f'<m:tex2coord u="{x}" v="{y}"/>' for x, y in CORNERS)
-        + '</m:texture2dgroup><object id="3"><mesh><vertices>'
+        '<object id="3"><mesh><vertices>'
         + ''.join(f'<vertex x="{10 * x}" y="{10 * y}" z="0"/>' for x, y in CORNERS)
         + f'</vertices><triangles>{triangles}</triangles></mesh></object>'
     )
@@ -271,20 +269,35 @@ def write_3mf(path, copies=1):
         '<build><item objectid="3" transform="1 0 0 0 1 0 0 0 1 0 0 1"/></build>'
     )
     with ZipFile(path, 'w', ZIP_DEFLATED) as archive:
-        archive.writestr('_rels/.rels', '<r><r Target="/3D/a.model" Type="x/3dmodel"/></r>')
-        archive.writestr('3D/skin.png', png())
+        kind = 'http://schemas.microsoft.com/3dmanufacturing/2013/01/3dmodel'
+        link = f'<Relationship Target="/3D/a.model" Type="{kind}"/>'
+        archive.writestr('_rels/.rels', f'<Relationships>{link}</Relationships>')
         for name, body in {'a': root, 'square': f'<resources>{square}</resources>'}.items():
-            archive.writestr(f'3D/{name}.model', f'<model unit="centimeter" {space}>{body}</model>')
+            archive.writestr(f'3D/{name}.model', f'<model unit="{unit}" {space}>{body}</model>')
 
 
-def test_a_3mf_s_components_and_textures_are_read_up_to_a_limit(tmp_path, monkeypatch):
+def test_a_3mf_s_components_and_units_are_read_up_to_a_limit(tmp_path, monkeypatch):
     write_3mf(path := tmp_path / 'a.3mf')
     np.testing.assert_allclose(bounds(mesh_in(path)), [(0, 0, 0), (0.3, 0.1, 0)], atol=1e-6)
-    assert_colors(mesh_in(path), [*QUARTERS, (0.225, 0.025, 0)], [*CHECKS, ORANGE])
+    for unit, metres in {'millimeter': 0.001, 'inch': 0.0254}.items():
+        write_3mf(path, unit=unit)
+        assert mesh_in(path).extents == pytest.approx(np.array([30, 10, 0]) * metres)
     monkeypatch.setattr(mesh_files, 'MAX_PARTS', 10)
     write_3mf(path, copies=6)
     with pytest.raises(BadData, match='limit of 10 parts'):
         mesh_in(path)
+
+
+def test_a_3mf_s_supports_are_left_out_and_a_missing_part_is_refused(tmp_path):
+    def with_base_as(tag):
+        with ZipFile(FIXTURES / 'clamp.3mf') as old, ZipFile(tmp_path / 'a.3mf', 'w') as new:
+            for name in old.namelist():
+                new.writestr(name, old.read(name).replace(b'id="1" name="base" type="model"', tag))
+        return mesh_in(tmp_path)
+
+    assert with_base_as(b'id="1" type="support"').extents[0] == pytest.approx(0.0508, abs=1e-3)
+    with pytest.raises(BadData, match='lacks its part 1'):
+        with_base_as(b'id="91"')
 
 
 DAE = """<COLLADA xmlns="http://www.collada.org/2005/11/COLLADASchema" version="1.4.1">
