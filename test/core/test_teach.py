@@ -138,6 +138,10 @@ def test_a_taught_task_takes_new_meshes_in_place_and_loses_nothing(teach, tmp_pa
     assert (
         'the limit is 2' in teach((tmp_path / 'Can.stl').rename(tmp_path / 'c.stl'), *in_place)[1]
     )
+    with monkeypatch.context() as patch:
+        patch.setattr('triathlon_ros.teaching.poses.MAX_MESHES', 3)
+        patch.setattr('triathlon_ros.tasks.task_file.MAX_BYTES', len(written))
+        assert 'would be above the limit' in teach(tmp_path / 'c.stl', *in_place)[1]
     assert path.read_bytes() == written
 
     again, errors = teach((tmp_path / 'c.stl').replace(tmp_path / 'can.stl'), *in_place)

@@ -13,7 +13,7 @@ from triathlon_ros import Frame, Intrinsics
 # Colour, depth, depth's unit in metres, and the camera.
 FRAMES = {
     'nyuv2': (
-        *('nyuv2/rgb/0001.jpg', 'nyuv2/depth/0001.png', 1e-3),
+        *('nyuv2/rgb/0056.jpg', 'nyuv2/depth/0056.png', 1e-3),
         Intrinsics(518.86, 519.47, 325.58, 253.74),
     ),
     'linemod': (

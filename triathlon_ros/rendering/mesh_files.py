@@ -51,7 +51,14 @@ UNSUPPORTED = {'EXT_meshopt_compression', 'KHR_meshopt_compression', 'EXT_mesh_g
 FULL_SCALE = {5120: 127, 5121: 255, 5122: 32767, 5123: 65535}
 
 PATH_3MF = '{http://schemas.microsoft.com/3dmanufacturing/production/2015/06}path'
-UNITS_3MF = dict(micron=1e-6, millimeter=1e-3, centimeter=0.01, inch=0.0254, foot=0.3048, meter=1.0)
+UNITS_3MF = {
+    'micron': 1e-6,
+    'millimeter': 1e-3,
+    'centimeter': 0.01,
+    'inch': 0.0254,
+    'foot': 0.3048,
+    'meter': 1.0,
+}
 
 # In a process of its own, since a damaged file can crash it, and it only prints what it skips.
 # The tolerances are in millimetres and radians. Threads could change the order of the faces.

@@ -30,7 +30,7 @@ from triathlon_ros.tasks.task import (
 )
 
 SUFFIX = '.safetensors'
-MAX_BYTES = 256 * 2**20
+MAX_BYTES = 2**30  # A thousand meshes fit.
 # The format of a task that needs nothing of a later one, so that release 0.4 reads it.
 WITHOUT_SURFACES = 3
 # safetensors writes several metadata keys in a random order; one key keeps files reproducible.
@@ -56,7 +56,8 @@ def write_task(task: Task, path: Path) -> None:
     envelope = _Envelope(version, _checksum(info, tensors), msgspec.Raw(info))
     metadata = {METADATA_KEY: msgspec.json.encode(envelope).decode()}
     with replacing(path) as temporary:
-        temporary.write_bytes(safetensors.numpy.save(tensors, metadata))
+        if temporary.write_bytes(safetensors.numpy.save(tensors, metadata)) > MAX_BYTES:
+            raise BadTaskFile(f'{path} would be above the limit of {MAX_BYTES >> 20} MB for a task')
 
 
 def read_task(path: Path) -> Task:
