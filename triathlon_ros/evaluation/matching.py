@@ -24,7 +24,7 @@ from triathlon_ros.frames.rotations import from_quaternion
 from triathlon_ros.rendering.mesh_files import read_shape
 from triathlon_ros.tables import keyword
 from triathlon_ros.tasks.answer import Answer, Hypothesis
-from triathlon_ros.tasks.kinds.detection import MAX_DETECTIONS, Found
+from triathlon_ros.tasks.heads import MAX_DETECTIONS, Found
 from triathlon_ros.tasks.symmetry import Symmetry
 
 MIN_IOU = 0.5

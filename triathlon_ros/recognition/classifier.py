@@ -1,0 +1,75 @@
+"""The predictor of a trained `object` or `scene` task: a label, or none."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from triathlon_ros.frames.picture_check import BLANK
+from triathlon_ros.inference.predictor import Features, Predictor, Query, picture_fault
+from triathlon_ros.tasks.answer import Answer, Hypothesis
+from triathlon_ros.tasks.clusters import nearest_distance
+from triathlon_ros.tasks.heads import softmax
+from triathlon_ros.tasks.real_size import ODDS_LEFT, measured_span, ruled_out
+
+MAX_HYPOTHESES = 5
+
+
+class Classifier(Predictor):
+    def answer(self, query: Query) -> Answer:
+        spec, is_scene = self._color_input(query), self.task.info.kind == 'scene'
+        refusal = picture_fault(query.seen, query.box, spec, is_scene) if spec else ''
+        features, outputs = self._infer(query)
+        return self._read_out(query, outputs, refusal or self._unfamiliar(features, query.modality))
+
+    def _read_out(self, query: Query, outputs: np.ndarray, refusal: str) -> Answer:
+        """`refusal` is a reason not to recognise anything, if one is known already."""
+        labels, temperature = query.task.info.labels, query.calibration.temperature
+        # "None of them" takes its share, so the labels' scores can sum to less than 1.
+        scores = softmax(outputs[: len(labels) + 1].astype(float) / temperature)
+        sizes = query.task.info.real_sizes
+        has_depth = sizes and query.task.reads_depth(query.modality)
+        if has_depth and (span := measured_span(query.seen, query.box)):
+            is_out = ruled_out(labels, sizes, span)
+            scores[:-1][is_out] *= ODDS_LEFT
+            scores /= scores.sum()
+            if is_out[best := int(scores[:-1].argmax())]:
+                least, most = sizes[labels[best]]
+                refusal = refusal or (
+                    f'this looks like {labels[best]}, which measures {least:g} to {most:g} m, '
+                    f'but its box measures {span[0] if span[0] > most else span[1]:.2f} m'
+                )
+        return label_answer(query, labels, scores[:-1], refusal)
+
+    def _unfamiliar(self, features: Features, modality: str) -> str:
+        for streams, limit in self.task.distance_limits(modality):
+            distance = nearest_distance(self.task.clusters, {n: features[n] for n in streams})
+            if distance > limit:
+                return (
+                    f"this is unlike anything that the task '{self.task.name}' was trained on: "
+                    f'its distance to the nearest label is {distance:.2f}, above {limit:.2f}'
+                )
+        return ''
+
+
+def label_answer(query: Query, labels: Sequence[str], scores: np.ndarray, refusal: str) -> Answer:
+    scores = scores * (refusal != BLANK)
+    order = np.argsort(-scores, kind='stable')[:MAX_HYPOTHESES]
+    hypotheses = tuple(Hypothesis(labels[index], float(scores[index])) for index in order)
+    return query.reply(hypotheses=hypotheses, refusal=refusal or _misfit(query, hypotheses[0]))
+
+
+def _misfit(query: Query, best: Hypothesis) -> str:
+    if best.score < query.min_score:
+        return (
+            f"no label of the task '{query.task.name}' fits: the best, {best.label}, "
+            f'scores {best.score:.3f}, below {query.min_score:.3f}'
+        )
+    return unwanted(query.label, best)
+
+
+def unwanted(label: str, best: Hypothesis) -> str:
+    if label and best.label != label:
+        return f'this looks like {best.label}, not like {label}'
+    return ''
