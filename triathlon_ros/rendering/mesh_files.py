@@ -451,7 +451,8 @@ def _read_3mf(source: Source) -> Iterator[trimesh.Trimesh]:
         faces = [[int(e.attrib[f'v{k}']) for k in '123'] for e in part.iterfind('.//{*}triangle')]
         yield trimesh.Trimesh(vertices, faces, process=False).apply_transform(outer @ transform)
 
-    root = next(e.get('Target') for e in xml('_rels/.rels') if e.get('Type').endswith('/3dmodel'))
+    links = (each.attrib for each in xml('_rels/.rels'))
+    root = next(each['Target'] for each in links if each['Type'].endswith('/3dmodel'))
     source.unit = UNITS_3MF[xml(root).get('unit', 'millimeter')]
     for item in xml(root).iterfind('{*}build/{*}item'):
         yield from placed(item, root, np.eye(4))
