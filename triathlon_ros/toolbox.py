@@ -23,14 +23,15 @@ from triathlon_ros.streams import Streams
 from triathlon_ros.tasks.answer import Answer, Outcome, attempt, or_raise
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.tasks.catalog import NAMED, SHIPPED, find_task, find_tasks
+from triathlon_ros.tasks.middle import FINDER
 from triathlon_ros.tasks.question import MAX_VIEWS, Needs, Question, check_questions
 from triathlon_ros.tasks.task import Task
 from triathlon_ros.tasks.task_file import read_task
 from triathlon_ros.tasks.taught import blank_task, embedder_of
 from triathlon_ros.tasks.views import ANY_SCORE, different_views, overreaches, together
 from triathlon_ros.taught.lesson import Forgotten, Lesson, TaughtView
-from triathlon_ros.taught.shown import Finder
-from triathlon_ros.taught.teacher import Teacher
+from triathlon_ros.taught.taught_task import TaughtTask
+from triathlon_ros.taught.teacher import TeachStore
 from triathlon_ros.view_width import ViewWidth
 
 _log = logging.getLogger(__name__)
@@ -71,11 +72,15 @@ class Toolbox:
         self._runners: dict[str, TaskRunner] = {}
         self._defaults: dict[str, str] = {}
         root = Path(teach_folder).expanduser().absolute() if teach_folder else None
-        self._teacher = root and Teacher(root, Finder(self._streams), warn)
+        self._store = root and TeachStore(root, self._streams, warn)
         for file in files:
             self.load(file)
-        if self._teacher:
-            self._teacher.load_all(self)
+        for name in self._store.names() if self._store else ():
+            try:
+                if name not in self.tasks:
+                    self._serve_taught(self._required_store().open(name, self.tasks))
+            except TriathlonError as error:
+                warn(str(error))
 
     def answer(
         self, frame: Frame, questions: Sequence[Question], earlier: Sequence[Frame] = ()
@@ -236,29 +241,54 @@ class Toolbox:
         Without a box, an object is the thing nearest the middle.
         """
         with self._changing:
-            return self._with_folder().teach(self, frame, Lesson(task, label, box, kind))
+            store, lesson = self._required_store(), Lesson(task, label, box, kind)
+            added = store.teach(self.observe(frame), lesson, self.tasks, self._runners.get(FINDER))
+            name = self._serve_taught(added.taught).name
+            return added.report(self.runner(name).resembles(added.example, added.label))
 
     def forget(self, task: str, label: str) -> Forgotten:
         """Remove the views of a taught label."""
         with self._changing:
-            return self._with_folder().forget(self, task, label)
+            taught, forgotten = self._required_store().forget(task, label, self.tasks)
+            if taught.task.name in self.tasks:
+                self._serve_taught(taught)
+            return forgotten
 
-    def _with_folder(self) -> Teacher:
-        if not self._teacher:
+    def _serve_taught(self, taught: TaughtTask) -> Task:
+        """A task that has lost its last label is unloaded."""
+        task = taught.task
+        if task.info.labels:
+            # Callers who name no task don't expect labels that someone has just made up.
+            self.serve(task, may_be_default=taught.extends_file)
+            self._required_store().served[task.name] = taught
+        elif task.name in self.tasks:
+            self.unload(task.name)
+        return task
+
+    def _required_store(self) -> TeachStore:
+        if not self._store:
             raise BadInput('taught views need a place: give the Toolbox a teach_folder')
-        return self._teacher
+        return self._store
 
     def has_views_of(self, name: str) -> bool:
         """Whether the teach folder has a task of this name, loaded or not."""
-        return bool(self._teacher and name not in NAMED and name in self._teacher.names())
+        return bool(self._store and name not in NAMED and name in self._store.names())
 
     def load(self, source: str | Path | Task) -> Task:
         """Add a task, or replace the one of the same name. On failure nothing changes."""
         with self._changing:
-            if isinstance(source, str) and self.has_views_of(source):
-                return self._with_folder().load(self, source)
+            store = self._store
+            if store and isinstance(source, str) and self.has_views_of(source):
+                if not (task := self._serve_taught(store.open(source, self.tasks))).info.labels:
+                    raise UnknownTask(f"the task '{source}' has no views in {store.root}")
+                return task
             task = source if isinstance(source, Task) else read_task(find_task(source))
-            return self._teacher.load(self, task) if self._teacher else self.serve(task)
+            if store and (taught := store.extend(task)):
+                return self._serve_taught(taught)
+            self.serve(task)
+            if store:
+                store.served.pop(task.name, None)
+            return task
 
     def serve(self, task: Task, may_be_default: bool = True) -> Task:
         """As `load`, but the task as it is: the teach folder adds nothing to it."""
@@ -284,8 +314,8 @@ class Toolbox:
     def unload(self, name: str) -> None:
         with self._changing, self._lock:
             gone = self.runner(name)
-            if self._teacher:
-                self._teacher.drop(name)
+            if self._store:
+                self._store.served.pop(name, None)
             self._runners = {n: each for n, each in self._runners.items() if each is not gone}
 
     def runner(self, name: str = '', kind: str = '') -> TaskRunner:

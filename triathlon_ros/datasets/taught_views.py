@@ -8,7 +8,7 @@ from triathlon_ros.datasets.sample import Dataset, ImageFiles, Sample
 from triathlon_ros.errors import BadData
 from triathlon_ros.tasks.stored_examples import TEACHABLE
 from triathlon_ros.taught.folder import VIEW, WRITING, TaskFolder, task_folders
-from triathlon_ros.taught.view import FACTS
+from triathlon_ros.taught.view import INFO
 
 LAYOUT = "a task's folder in a teach folder: LABEL/view_TIME/"
 KINDS: tuple[str, ...] = TEACHABLE
@@ -16,7 +16,7 @@ KINDS: tuple[str, ...] = TEACHABLE
 
 def matches(path: Path) -> bool:
     """Also one level up and down, where the folders would pass for labels of photos."""
-    patterns = WRITING, f'{VIEW}*/{FACTS}', f'*/{VIEW}*/{FACTS}'
+    patterns = WRITING, f'{VIEW}*/{INFO}', f'*/{VIEW}*/{INFO}'
     return any(any(path.glob(pattern)) for pattern in patterns)
 
 
@@ -25,8 +25,8 @@ def read(path: Path) -> Dataset:
     folder.refresh()
     for label, views in folder.views.items():
         for view in views:
-            files = ImageFiles(*view.pictures, view.facts.intrinsics)
-            box = view.facts.box if view.facts.kind == 'object' else None
+            files = ImageFiles(*view.pictures, view.info.intrinsics)
+            box = view.info.box if view.info.kind == 'object' else None
             dataset.train.append(Sample(files, label, view.path.name, box))
     for fault in folder.faults:
         dataset.leave_out('damaged views', fault)

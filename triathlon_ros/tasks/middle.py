@@ -1,16 +1,48 @@
-"""Which thing is meant when a user shows one and gives no box."""
+"""Which object is meant when a user teaches or records one and gives no box."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import replace
 
+from triathlon_ros.errors import BadFrame
 from triathlon_ros.frames.frame import Box
+from triathlon_ros.frames.observation import Observation
+from triathlon_ros.geometry.held import held_out
 from triathlon_ros.tasks.answer import Answer, Detection
 
 FINDER = 'tabletop'  # the task that is asked
 TOUCHING = 0.01  # metres
 SLAB = 0.3  # of its width: the height of a plate, a book or a turntable that a thing is shown on
+
+
+def central_object(seen: Observation, found: Answer) -> Detection:
+    """The one that is held out in a hand, or else the one of `found` nearest the middle.
+
+    One that only depth shows has a score of 0 and no id. It raises BadFrame if there is none.
+    """
+    frame = seen.frame
+    held = None if seen.depth_fault(frame.whole) else held_out(frame)
+    if held and held.box is None:
+        raise BadFrame(
+            "what is in the middle can't be told from what holds it; hold it out towards "
+            'the camera, put it down, or give a box around it'
+        )
+    if held:
+        # What stands behind it isn't meant. A box on it leaves out more of the hand.
+        on_it = [each for each in found.detections or () if held.is_most_of(each.box)]
+        found = replace(found, detections=tuple(on_it))
+    if detection := nearest_the_middle(found, frame.size):
+        return detection
+    if fault := seen.picture.fault:
+        raise BadFrame(f"this view can't be taught: {fault}")
+    if held and held.box:
+        return Detection('', 0.0, held.box, None)
+    raise BadFrame(
+        'no thing was found near the middle of the picture'
+        + f' ({found.refusal})' * bool(found.refusal)
+        + '; put it there on a table, hold it out, or give a box around it'
+    )
 
 
 def nearest_the_middle(found: Answer, size: tuple[int, int]) -> Detection | None:

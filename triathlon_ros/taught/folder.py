@@ -21,7 +21,7 @@ from urllib.parse import unquote
 from triathlon_ros.errors import BadData, Busy, TriathlonError
 from triathlon_ros.tables import keyword
 from triathlon_ros.taught.lesson import folder_name
-from triathlon_ros.taught.view import View, sync, write_synced
+from triathlon_ros.taught.view import StoredView, sync, write_synced
 
 WRITING, FORGOTTEN, VIEW = '.writing', '.forgotten', 'view_'
 LOCK_TIMEOUT = 3.0
@@ -35,7 +35,7 @@ def default_folder() -> Path:
 class _Label:
     folder: str
     listed: tuple[int, int] | None = None  # its inode and time of change, when it was last read
-    views: dict[str, View] = field(default_factory=dict)
+    views: dict[str, StoredView] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
 
 
@@ -49,7 +49,7 @@ class TaskFolder:
         self.revision = 0  # It counts the changes, other than `add`.
 
     @property
-    def views(self) -> dict[str, list[View]]:
+    def views(self) -> dict[str, list[StoredView]]:
         """By label."""
         return {name: [*each.views.values()] for name, each in self._labels.items() if each.views}
 
@@ -89,12 +89,12 @@ class TaskFolder:
         # Any folder: a view may have been renamed, and a label moved in here must be reported.
         for path in map(Path, _subfolders(self.path / label.folder).values()):
             try:
-                label.views[path.name] = known.get(path.name) or View.read(path)
+                label.views[path.name] = known.get(path.name) or StoredView.read(path)
             except BadData as error:
                 label.faults.append(str(error))
         self.revision += bool(label.faults) or label.views.keys() != known.keys()
 
-    def add(self, label: str, files: dict[str, bytes]) -> View:
+    def add(self, label: str, files: dict[str, bytes]) -> StoredView:
         """Call it with the teach folder `locked`. Once it returns, the view is on disk."""
         entry = self._labels.get(label) or _Label(folder_name(label))
         name = f'{VIEW}{_now()}_{secrets.token_hex(2)}'
@@ -113,7 +113,7 @@ class TaskFolder:
             shutil.rmtree(draft, ignore_errors=True)
             raise
         self._labels[label] = entry
-        entry.views[name] = View.read(draft)
+        entry.views[name] = StoredView.read(draft)
         return entry.views[name]
 
     def forget(self, label: str) -> Path:

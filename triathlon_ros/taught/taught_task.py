@@ -11,11 +11,12 @@ from triathlon_ros.frames.files import read_color, read_depth
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.observation import Observation
 from triathlon_ros.matching.describer import Describer
+from triathlon_ros.streams import Streams
 from triathlon_ros.tasks.examples import LENGTH, Example
 from triathlon_ros.tasks.task import Task
-from triathlon_ros.tasks.taught import with_examples
+from triathlon_ros.tasks.taught import embedder_of, with_examples
 from triathlon_ros.taught.folder import TaskFolder
-from triathlon_ros.taught.view import View, view_files
+from triathlon_ros.taught.view import StoredView, view_files
 
 FAULTS_NAMED = 5
 
@@ -24,13 +25,15 @@ class TaughtTask:
     """`base` is the file's task, or a blank one. `task` is that with the views."""
 
     def __init__(
-        self, folder: TaskFolder, base: Task, describer: Describer, warn: Callable[[str], None]
+        self, folder: TaskFolder, base: Task, pool: Streams, warn: Callable[[str], None]
     ) -> None:
-        self.folder, self.base, self.task, self.describer = folder, base, base, describer
-        self._warn = warn
-        self._examples: dict[View, Example | None] = {}  # None: the view is of no use
+        base.check_backbone(pool.backbone)
+        self.describer = Describer(embedder_of(base), base.info.kind, pool)
+        self.folder, self.base, self.task, self._warn = folder, base, base, warn
+        self._examples: dict[StoredView, Example | None] = {}  # None: the view is of no use
         self._reported: set[str] = set()
         self._revision: int | None = None  # of the folder, that `task` is made of
+        self.catch_up()
 
     @property
     def extends_file(self) -> bool:
@@ -54,10 +57,10 @@ class TaughtTask:
         self._revision = self.folder.revision
         self._report([fault for fault in faults if fault not in self._reported])
 
-    def add(self, label: str, frame: Frame, box: Box, example: Example) -> View:
+    def add(self, label: str, frame: Frame, box: Box, example: Example) -> StoredView:
         """Call it with the teach folder locked. On failure nothing changes."""
         kind = self.base.info.kind
-        if any(views[0].facts.kind != kind for views in self.folder.views.values()):
+        if any(views[0].info.kind != kind for views in self.folder.views.values()):
             raise BadInput(
                 f'{self.folder.path} has views of another kind than {kind}; '
                 'move it away, or teach another task'
@@ -68,20 +71,20 @@ class TaughtTask:
         self.task, self._examples[view] = task, example
         return view
 
-    def _example(self, view: View, faults: list[str]) -> Example | None:
+    def _example(self, view: StoredView, faults: list[str]) -> Example | None:
         """The one that is kept, unless the stream has changed since."""
         try:
-            if view.facts.kind != self.base.info.kind:
-                raise BadInput(f'it is of kind {view.facts.kind}, and the task is not')
+            if view.info.kind != self.base.info.kind:
+                raise BadInput(f'it is of kind {view.info.kind}, and the task is not')
             cached = np.frombuffer(view.cached(self.describer.id) or b'', np.float16)
             if cached.size == LENGTH:
                 return cached
             color, depth = view.pictures
             metres = read_depth(depth) if depth else None
-            frame = Frame(read_color(color), metres, view.facts.intrinsics)
+            frame = Frame(read_color(color), metres, view.info.intrinsics)
             # Depth is kept only if it passed its checks, and the frame is kept upright.
             seen = Observation(frame, checks_depth=False)
-            example = self.describer.remake(seen, view.facts.box)
+            example = self.describer.remake(seen, view.info.box)
         except TriathlonError as error:
             faults.append(f'{view.path}: {error}')
             return None

@@ -1,48 +1,70 @@
-"""Teaching and forgetting, for a toolbox. It calls one of these methods at a time."""
+"""The teach store: it keeps views on disk, and returns the tasks that they make."""
 
 from __future__ import annotations
 
 import shlex
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from triathlon_ros.errors import BadFrame, BadInput, TriathlonError, UnknownTask
+from triathlon_ros.errors import BadFrame, BadInput, UnknownTask
 from triathlon_ros.frames.crop import color_inside
-from triathlon_ros.frames.frame import Frame
+from triathlon_ros.frames.frame import Box, Frame
+from triathlon_ros.frames.observation import Observation
 from triathlon_ros.frames.upright import upright
 from triathlon_ros.matching.gallery import Gallery, scores_of
-from triathlon_ros.tasks.catalog import NAMED
+from triathlon_ros.runner import TaskRunner
+from triathlon_ros.streams import Streams
+from triathlon_ros.tasks.catalog import NAMED, find_task
 from triathlon_ros.tasks.examples import Example
+from triathlon_ros.tasks.middle import FINDER, central_object
 from triathlon_ros.tasks.names import known_spelling
 from triathlon_ros.tasks.question import Question
 from triathlon_ros.tasks.stored_examples import TEACHABLE
 from triathlon_ros.tasks.task import Task
-from triathlon_ros.tasks.taught import label_in
+from triathlon_ros.tasks.task_file import read_task
+from triathlon_ros.tasks.taught import blank_task, label_in
 from triathlon_ros.taught.folder import TaskFolder, locked, task_folders
-from triathlon_ros.taught.lesson import (
-    Forgotten,
-    Lesson,
-    TaughtView,
-    folder_name,
-    storable_name,
-)
-from triathlon_ros.taught.shown import Finder
+from triathlon_ros.taught.lesson import Forgotten, Lesson, TaughtView, folder_name, storable_name
 from triathlon_ros.taught.taught_task import TaughtTask
 
-if TYPE_CHECKING:
-    from triathlon_ros.toolbox import Toolbox
-
 MAX_TASKS = 100
-# Most views of another thing score less than this, and few new sides of the same thing.
+# Most views of another object score less than this, and few new sides of the same object.
 STRAY_SCORE = 0.1
 
+Loaded = Mapping[str, Task]
 
-class Teacher:
-    def __init__(self, root: Path, finder: Finder, warn: Callable[[str], None]) -> None:
-        self.root, self._finder, self._warn = root, finder, warn
-        self._served: dict[str, TaughtTask] = {}
+
+@dataclass(frozen=True, eq=False)
+class AddedView:
+    """A view that is on disk. Only the task, once it is served, can tell what it resembles."""
+
+    taught: TaughtTask
+    label: str
+    example: Example
+    frame: Frame
+    box: Box
+    remarks: list[str]
+
+    def report(self, resembles: str) -> TaughtView:
+        task, label, frame = self.taught.task, self.label, self.frame
+        views = task.examples.views(label) if task.examples else 0
+        remarks = [f"'{label}' of the task '{task.name}' has {views} view{'s' * (views > 1)}"]
+        if resembles:
+            remarks.append(f"this one looks like '{resembles}', so the two may be confused")
+        crop, message = color_inside(frame, self.box).copy(), '; '.join(remarks + self.remarks)
+        return TaughtView(
+            task.name, views, resembles, self.box, crop, frame.stamp, frame.frame_id, message
+        )
+
+
+class TeachStore:
+    """For one thread at a time. Its caller serves what it returns, and enters that in `served`."""
+
+    def __init__(self, root: Path, pool: Streams, warn: Callable[[str], None]) -> None:
+        self.root, self._pool, self._warn = root, pool, warn
+        self.served: dict[str, TaughtTask] = {}  # These are not read from disk again.
 
     def names(self) -> dict[str, Path]:
         """Of the tasks that have labels on disk, with their folders."""
@@ -52,46 +74,36 @@ class Teacher:
             self._warn(f"the teach folder {self.root} can't be read: {error.strerror}")
             return {}
 
-    def load_all(self, toolbox: Toolbox) -> None:
-        """The tasks that are made of views alone."""
-        for name in self.names():
-            try:
-                if name not in toolbox.tasks:
-                    self._serve(toolbox, self._open(toolbox, name))
-            except TriathlonError as error:
-                self._warn(str(error))
+    def open(self, name: str, loaded: Loaded, kind: str = '') -> TaughtTask:
+        """As it is on disk now. `kind` is for a task that is new."""
+        if (taught := self.served.get(name)) and taught.folder.path.is_dir():
+            taught.catch_up()
+            return taught
+        folder = TaskFolder(self.names().get(name) or self.root / folder_name(name))
+        base = taught.base if taught else loaded.get(name)
+        return TaughtTask(folder, base or self._blank(name, folder, kind), self._pool, self._warn)
 
-    def load(self, toolbox: Toolbox, source: Task | str) -> Task:
-        """A file's task with the views that it was taught, or by its name a task of views."""
-        if isinstance(source, str):
-            self._serve(toolbox, taught := self._open(toolbox, source))
-            if not taught.task.info.labels:
-                raise UnknownTask(f"the task '{source}' has no views in {self.root}")
-            return taught.task
-        if (served := self._served.get(source.name)) and source is served.task:
-            return source
-        if source.info.kind in TEACHABLE and (path := self.names().get(source.name)):
-            taught = self._caught_up(toolbox, TaskFolder(path), source)
-            self._serve(toolbox, taught)
-            return taught.task
-        toolbox.serve(source)
-        self.drop(source.name)
-        return source
+    def extend(self, task: Task) -> TaughtTask | None:
+        """A file's task with the views that it was taught. None if there are none."""
+        if (taught := self.served.get(task.name)) and task is taught.task:
+            return taught
+        if task.info.kind in TEACHABLE and (path := self.names().get(task.name)):
+            return TaughtTask(TaskFolder(path), task, self._pool, self._warn)
+        return None
 
-    def drop(self, name: str) -> None:
-        self._served.pop(name, None)
-
-    def teach(self, toolbox: Toolbox, frame: Frame, lesson: Lesson) -> TaughtView:
-        lesson = checked_lesson(lesson, toolbox.tasks)
-        seen, names = toolbox.observe(frame), self.names()
-        name = known_spelling(lesson.task, [*toolbox.tasks, *names, *NAMED])
+    def teach(
+        self, seen: Observation, lesson: Lesson, loaded: Loaded, finder: TaskRunner | None
+    ) -> AddedView:
+        """`finder` is the loaded `tabletop`, for a lesson without a box."""
+        lesson, frame, names = checked_lesson(lesson, loaded), seen.frame, self.names()
+        name = known_spelling(lesson.task, [*loaded, *names, *NAMED])
         if name not in names and len(names) >= MAX_TASKS:
             raise BadInput(f'{self.root} has {MAX_TASKS} tasks, which is the limit; remove one')
-        taught = self._open(toolbox, name, lesson.kind)
+        taught = self.open(name, loaded, lesson.kind)
         kind = checked_lesson(replace(lesson, task=name), {name: taught.base}).kind
         box = lesson.box
         if box is None and kind == 'object':
-            box = self._finder.shown_box(toolbox, seen)
+            box = _central_box(seen, finder or self._shipped_finder)
         box = frame.checked_box(box).clipped(*frame.size)
         if fault := taught.describer.picture_fault(seen, box):
             raise BadFrame(f"this view can't be taught: {fault}")
@@ -101,18 +113,10 @@ class Teacher:
 
         with locked(self.root):
             taught.catch_up()
-            label = label_in(taught.task, lesson.label)
-            before = taught.task
+            before, label = taught.task, label_in(taught.task, lesson.label)
             view = taught.add(label, *kept, example)
-        self._serve(toolbox, taught)
 
-        views = taught.task.examples.views(label) if taught.task.examples else 0
-        resembles = toolbox.runner(name).resembles(example, label)
-        remarks = [f"'{label}' of the task '{name}' has {views} view{'s' * (views > 1)}"]
-        if not before.info.labels:
-            remarks.append('the task is new')
-        if resembles:
-            remarks.append(f"this one looks like '{resembles}', so the two may be confused")
+        remarks = [] if before.info.labels else ['the task is new']
         # Another corner of a room is often unlike the others, and no box can go astray there.
         if kind == 'object' and _is_stray(before, label, example):
             remarks.append(
@@ -121,28 +125,24 @@ class Teacher:
             )
         if depth_fault and kind == 'object':
             remarks.append(f'it was taught by colour alone, since {depth_fault}')
-        message = '; '.join([*remarks, f'it is kept in {view.path}'])
-        crop = color_inside(frame, box).copy()
-        return TaughtView(name, views, resembles, box, crop, frame.stamp, frame.frame_id, message)
+        remarks.append(f'it is kept in {view.path}')
+        return AddedView(taught, label, example, frame, box, remarks)
 
-    def forget(self, toolbox: Toolbox, task: str, label: str) -> Forgotten:
+    def forget(self, task: str, label: str, loaded: Loaded) -> tuple[TaughtTask, Forgotten]:
         task, label = storable_name('task', task), storable_name('label', label)
-        names = self.names()
-        name = known_spelling(task, [*toolbox.tasks, *names])
-        if name not in names:
-            toolbox.runner(name)  # It raises if there is no such task.
-        taught = self._open(toolbox, name)
+        names = [*loaded, *self.names()]
+        if (name := known_spelling(task, names)) not in names:
+            raise UnknownTask(f"there is no task '{name}'; loaded: {', '.join(loaded) or 'none'}")
+        taught = self.open(name, loaded)
         label = known_spelling(label, [*taught.task.info.labels, *taught.folder.views])
-        self._check_forgettable(taught, label)
+        _check_forgettable(taught, label)
         with locked(self.root):
             taught.catch_up()
-            self._check_forgettable(taught, label)
+            _check_forgettable(taught, label)
             spellings = taught.folder.spellings(label)
             views = sum(len(taught.folder.views[each]) for each in spellings)
             moved = [*map(taught.folder.forget, spellings)]
         taught.catch_up()
-        if name in toolbox.tasks:
-            self._serve(toolbox, taught)
 
         remarks = [f"'{label}' of the task '{name}' has lost its {views} view{'s' * (views > 1)}"]
         if label in taught.base.info.labels:
@@ -153,50 +153,44 @@ class Teacher:
         home = str(taught.folder.path / folder_name(label))
         undo = ' && '.join(shlex.join(['cp', '-r', f'{each}/.', home]) for each in moved)
         remarks.append(f'to undo this, run `{undo}` and load the task')
-        return Forgotten(views, '; '.join(remarks))
+        return taught, Forgotten(views, '; '.join(remarks))
 
-    def _check_forgettable(self, taught: TaughtTask, label: str) -> None:
-        if taught.folder.spellings(label):
-            return
-        name = taught.base.name
-        if label in taught.base.info.labels:
-            raise BadInput(
-                f"'{label}' is in the file of the task '{name}', so it can't be forgotten"
-            )
-        labels = ', '.join([*taught.folder.views][:20]) or 'none'
-        raise BadInput(f"the task '{name}' has no label '{label}'; it was taught: {labels}")
-
-    def _open(self, toolbox: Toolbox, name: str, kind: str = '') -> TaughtTask:
-        """As it is on disk now. `kind` is for a task that is new."""
-        if (taught := self._served.get(name)) and taught.folder.path.is_dir():
-            taught.catch_up()
-            return taught
-        folder = TaskFolder(self.names().get(name) or self.root / folder_name(name))
-        if base := taught.base if taught else toolbox.tasks.get(name):
-            return self._caught_up(toolbox, folder, base)
+    def _blank(self, name: str, folder: TaskFolder, kind: str) -> Task:
+        """The base of a task that has no file."""
         folder.refresh()
-        facts = [view.facts for views in folder.views.values() for view in views]
+        infos = [view.info for views in folder.views.values() for view in views]
         # Alone, they would answer under that task's name, but without its labels.
-        if facts and (name in NAMED or all(each.extends_file for each in facts)):
+        if infos and (name in NAMED or all(each.extends_file for each in infos)):
             raise UnknownTask(f"the views in {folder.path} wait for the task '{name}' to be loaded")
         if name in NAMED:
             raise UnknownTask(f"the shipped task '{name}' isn't loaded; load it, or name another")
-        kind = facts[0].kind if facts else kind or 'object'
-        return self._caught_up(toolbox, folder, toolbox.blank_task(name, kind))
+        kind = infos[0].kind if infos else kind or 'object'
+        return blank_task(name, kind, self._pool.backbone.id)
 
-    def _caught_up(self, toolbox: Toolbox, folder: TaskFolder, base: Task) -> TaughtTask:
-        taught = TaughtTask(folder, base, toolbox.describer(base), self._warn)
-        taught.catch_up()
-        return taught
+    @cached_property
+    def _shipped_finder(self) -> TaskRunner:
+        return TaskRunner(read_task(find_task(FINDER)), self._pool)
 
-    def _serve(self, toolbox: Toolbox, taught: TaughtTask) -> None:
-        name = taught.base.name
-        if taught.task.info.labels:
-            # Callers who name no task don't expect labels that someone has just made up.
-            toolbox.serve(taught.task, may_be_default=taught.extends_file)
-            self._served[name] = taught
-        elif name in toolbox.tasks:
-            toolbox.unload(name)
+
+def _central_box(seen: Observation, finder: TaskRunner) -> Box:
+    question = Question(FINDER)
+    try:
+        if finder.needs(question).intrinsics:
+            seen.require_intrinsics()
+        found = finder.run(seen, question)
+    except BadFrame as error:
+        raise BadFrame(f"the thing can't be found: {error}; give a box around it") from None
+    return central_object(seen, found).box
+
+
+def _check_forgettable(taught: TaughtTask, label: str) -> None:
+    if taught.folder.spellings(label):
+        return
+    name = taught.base.name
+    if label in taught.base.info.labels:
+        raise BadInput(f"'{label}' is in the file of the task '{name}', so it can't be forgotten")
+    labels = ', '.join([*taught.folder.views][:20]) or 'none'
+    raise BadInput(f"the task '{name}' has no label '{label}'; it was taught: {labels}")
 
 
 def _is_stray(task: Task, label: str, example: Example) -> bool:

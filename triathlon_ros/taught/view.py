@@ -18,11 +18,11 @@ from triathlon_ros.frames.crop import color_inside
 from triathlon_ros.frames.files import to_millimetres
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 
-FACTS, COLOR, DEPTH, CROP = 'view.json', 'color.jpg', 'depth.png', 'crop.jpg'
+INFO, COLOR, DEPTH, CROP = 'view.json', 'color.jpg', 'depth.png', 'crop.jpg'
 JPEG = (cv2.IMWRITE_JPEG_QUALITY, 95)
 
 
-class Facts(msgspec.Struct, frozen=True):
+class ViewInfo(msgspec.Struct, frozen=True):
     kind: Literal['object', 'scene']
     box: Box
     intrinsics: Intrinsics | None
@@ -31,27 +31,27 @@ class Facts(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class StoredView:
     path: Path
-    facts: Facts
+    info: ViewInfo
 
     @classmethod
-    def read(cls, path: Path) -> View:
-        name = FACTS
+    def read(cls, path: Path) -> StoredView:
+        name = INFO
         try:
-            facts = msgspec.json.decode((path / FACTS).read_bytes(), type=Facts)
+            info = msgspec.json.decode((path / INFO).read_bytes(), type=ViewInfo)
             for name in (COLOR, DEPTH):
-                if name in facts.sizes and (path / name).stat().st_size != facts.sizes[name]:
+                if name in info.sizes and (path / name).stat().st_size != info.sizes[name]:
                     raise ValueError('its size has changed')
         except OSError as error:
             raise BadData(f"{path / name} can't be read: {error.strerror}") from None
         except (ValueError, msgspec.MsgspecError, BadInput) as error:
             raise BadData(f'{path / name} is damaged: {error}') from None
-        return cls(path, facts)
+        return cls(path, info)
 
     @property
     def pictures(self) -> tuple[Path, Path | None]:
-        return self.path / COLOR, self.path / DEPTH if DEPTH in self.facts.sizes else None
+        return self.path / COLOR, self.path / DEPTH if DEPTH in self.info.sizes else None
 
     def cached(self, fingerprint: str) -> bytes | None:
         with suppress(OSError):
@@ -75,10 +75,10 @@ def view_files(frame: Frame, box: Box, kind: str, extends_file: bool) -> dict[st
         millimetres = to_millimetres(frame.depth)
         files[DEPTH] = cv2.imencode('.png', millimetres)[1].tobytes()
     sizes = {name: len(data) for name, data in files.items()}
-    facts = Facts(kind, box, frame.intrinsics, extends_file, sizes)  # type: ignore[arg-type]
+    info = ViewInfo(kind, box, frame.intrinsics, extends_file, sizes)  # type: ignore[arg-type]
     # The crop is for people, who look through the folder for a wrong view.
     crop = _jpeg(color_inside(frame, box))
-    return files | {CROP: crop, FACTS: msgspec.json.encode(facts, enc_hook=float)}
+    return files | {CROP: crop, INFO: msgspec.json.encode(info, enc_hook=float)}
 
 
 def write_synced(folder: Path, files: dict[str, bytes]) -> None:
