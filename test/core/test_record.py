@@ -1,5 +1,7 @@
 """`record --kind object` saves the thing on the table or nothing."""
 
+import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -7,11 +9,10 @@ import pytest
 
 from support import wire
 from support.bags import START, write_bag
-from support.pictures import make_frame
+from support.pictures import make_frame, save_frame
 from support.table import boat_shot
-from triathlon_ros import Box
+from triathlon_ros import Box, Frame, Toolbox
 from triathlon_ros.datasets import read_dataset
-from triathlon_ros.datasets.whole_frames import write_pair
 from triathlon_ros.tools.demo.table import table
 
 pytest.importorskip('embreex')
@@ -55,7 +56,8 @@ def test_a_moment_s_gap_is_bridged_and_an_older_take_is_added_to(
 ):
     older = tmp_path / 'photos/Boat/take_001'  # As release 0.4 wrote it: only the crops.
     older.mkdir(parents=True)
-    write_pair(older / '0001.jpg', without_the_boat.color[:99, :99], np.ones((99, 99), 'f4'))
+    crop = Frame(without_the_boat.color[:99, :99], np.ones((99, 99), 'f4'))
+    save_frame(crop, older / '0001.jpg', older / '0001_depth.png')
     frames = shots[0][0], without_the_boat, shots[1][0]
     said = record(frames, '--kind', 'object', period=0.1)[2]
     assert '2 saved, 1 without the object' in said and 'lost' not in said
@@ -95,3 +97,47 @@ def test_a_camera_on_its_side_is_saved_upright(record, tmp_path):
     np.testing.assert_array_equal(sample.source.load().depth, whole.depth[10:40, 3:43])
     assert sample.as_recorded.box == Box(3, 10, 40, 30)
     assert whole.intrinsics.cy == frame.intrinsics.cx
+
+
+def test_an_object_behind_an_arm_is_not_saved(record, shots):
+    frame, _ = shots[0]
+    color, depth, held = frame.color.copy(), frame.depth.copy(), np.s_[250:340, 250:]
+    color[held], depth[held] = (220, 170, 140), 0.25
+    code, _, said = record([replace(frame, color=color, depth=depth)], '--kind', 'object')
+    assert code and 'give --box' in said
+
+
+def test_takes_that_keep_their_frames_in_a_folder_apart_are_read_whole(tmp_path):
+    frame, lens = make_frame(size=(64, 48)), {'fx': 60, 'fy': 60, 'cx': 32, 'cy': 24}
+    take, box = tmp_path / 'cup/take_001', {'x': 10, 'y': 5, 'width': 30, 'height': 40}
+    whole, crop = take / 'whole_frames', Frame(frame.color[5:45, 10:40], frame.depth[5:45, 10:40])
+    for picture, path in ((frame, whole / '0001'), (crop, take / '0001'), (frame, take / '0002')):
+        save_frame(picture, path.with_suffix('.jpg'), path.with_name(f'{path.name}_depth.png'))
+    for name, each in (('0001', box), ('0002', None)):
+        (whole / f'{name}.json').write_text(json.dumps({'intrinsics': lens, 'box': each}))
+    dataset = read_dataset(tmp_path, 'object')
+    assert [s.source.load().size for s in dataset.train] == [(30, 40), (64, 48)]
+    assert [s.as_recorded.box for s in dataset.train] == [Box(**box), None] and not dataset.left_out
+    for sample in dataset.train:
+        recorded = sample.as_recorded.source.load()
+        assert recorded.intrinsics.fx == 60 and np.array_equal(recorded.depth, frame.depth)
+
+
+def test_a_toolbox_serves_the_takes_in_its_teach_folder(record, tmp_path):
+    frame, box, warnings = make_frame(1), Box(20, 10, 110, 100), []
+    dark = replace(frame, color=frame.color // 6)
+    for number, each in enumerate([frame, make_frame(2), dark]):
+        assert record([each], '--box', '20,10,110,100')[0] == 0
+        shutil.move(tmp_path / 'bag', tmp_path / f'.bag{number}')
+    things = shutil.copytree(tmp_path / 'photos', tmp_path / 'taught/things')
+    toolbox = Toolbox([], 'cpu', teach_folder=things.parent, warn=warnings.append)
+    assert toolbox.classify_object(frame, box, 'things').label == 'boat'
+    assert len(warnings) == 1 and 'take_003' in warnings[0] and 'dark' in warnings[0]
+    assert toolbox.teach(make_frame(3), 'things', 'boat', box).views == 3
+    groups = [sample.group for sample in read_dataset(things, 'object').train]
+    assert groups[:3] == ['boat/take_001', 'boat/take_002', 'boat/take_003'] and len(groups) == 4
+
+    shutil.rmtree(next((things / 'boat/take_002').iterdir()))
+    assert toolbox.load('things').examples.views('boat') == 2 and len(warnings) == 1
+    toolbox.forget('things', 'boat')
+    assert not toolbox.tasks

@@ -10,11 +10,12 @@ from torch.utils.data import default_collate
 
 from support.datasets import things_frame, write_bop
 from support.pictures import make_frame, save_frame
-from triathlon_ros.datasets import read_dataset, whole_frames
+from triathlon_ros.datasets import read_dataset
 from triathlon_ros.errors import BadData
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.tasks.task_file import read_task
+from triathlon_ros.taught.view import view_files, write_view
 from triathlon_ros.training.objectives.detection import DetectionObjective
 from triathlon_ros.training.objectives.detection_targets import FrameExamples
 from triathlon_ros.training.recipe import load_recipe
@@ -48,10 +49,8 @@ def write_takes(folder):
         (take := folder / label / 'take_001').mkdir(parents=True)
         for number in range(3):
             frame, boxes = things_frame(first + number)
-            x, y, side, _ = boxes[label]
-            whole_frames.save(take / f'{number}.jpg', frame, Box(*boxes[label]))
-            crop = frame.color[y : y + side, x : x + side]
-            whole_frames.write_pair(take / f'{number}.jpg', crop, None)
+            files = view_files(frame, Box(*boxes[label]), 'object', is_recorded=True)
+            write_view(files, take, take)
     return folder
 
 

@@ -1,4 +1,4 @@
-"""Save frames of a live camera or a bag as one take of a label, for `triathlon train`."""
+"""Save frames of a live camera or a bag as one take of a label, to train or teach with."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from triathlon_ros.camera.feed import CameraFeed
-from triathlon_ros.camera.subjects import BoxedThing, ThingOnTheTable
+from triathlon_ros.camera.subjects import BoxFollower, TabletopFollower
 from triathlon_ros.cli import options
-from triathlon_ros.datasets.takes import Subject, Take
+from triathlon_ros.datasets.takes import Follower, Take
 from triathlon_ros.errors import BadData, BadFrame, BadInput, NoFrame, StaleFrame
 from triathlon_ros.frames.observation import quarter_turns
 from triathlon_ros.frames.pairing import Arrival
@@ -47,9 +47,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    subject = _subject(args)
-    thing = subject if isinstance(subject, ThingOnTheTable) else None
-    take = Take(args.out, args.label, subject, quarter_turns(args.camera_rotation))
+    follower = _follower(args)
+    thing = follower if isinstance(follower, TabletopFollower) else None
+    take = Take(args.out, args.label, follower, quarter_turns(args.camera_rotation))
     wanted, cause, unusable = args.count or (9999 if args.bag else 20), '', 0
     with (
         closing(_from_bag(args) if args.bag else _live(args)) as images,
@@ -84,21 +84,21 @@ def run(args: argparse.Namespace) -> None:
             )
         raise BadData(f'no frame was saved{advice}')
     print(f'saved {take.counts["saved"]} frames in {take.folder}')
-    kind = 'object' if subject else 'scene'
+    kind = 'object' if follower else 'scene'
     print(
         'With two or more takes of each label: '
         f'triathlon train {shlex.quote(str(args.out))} --kind {kind} --out NAME.safetensors'
     )
 
 
-def _subject(args: argparse.Namespace) -> Subject | None:
+def _follower(args: argparse.Namespace) -> Follower | None:
     if args.box and args.kind == 'scene':
         raise BadInput('a scene is the whole picture; leave out --box, or pass --kind object')
     if args.box:
-        return BoxedThing(args.box)
+        return BoxFollower(args.box)
     if args.kind == 'object':
         rotation = args.camera_rotation
-        return ThingOnTheTable(
+        return TabletopFollower(
             Toolbox(FINDER, args.device, args.backbone, camera_rotation=rotation)
         )
     if not args.kind:

@@ -16,9 +16,9 @@ from triathlon_ros.datasets import (
     mixture,
     nyu_mat,
     photo_folders,
+    takes,
     taught_views,
     washington,
-    whole_frames,
 )
 from triathlon_ros.datasets.other_formats import refuse_other_formats
 from triathlon_ros.datasets.sample import Dataset
@@ -98,5 +98,5 @@ def _read(path: Path, kind: str, mesh_unit: str | None, min_visible: float | Non
 
         return with_test_frames(meshes.read_models(path, mesh_unit))
     if kind == 'detect' and reader is photo_folders:
-        return whole_frames.for_detection(reader.read(path))
+        return takes.for_detection(reader.read(path))
     return meshes.read(path, mesh_unit) if reader is meshes else reader.read(path)

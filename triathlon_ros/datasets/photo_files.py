@@ -10,16 +10,17 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from triathlon_ros.datasets import whole_frames
 from triathlon_ros.datasets.folders import PICTURES, pictures_below
 from triathlon_ros.datasets.sample import ImageFiles
 from triathlon_ros.errors import BadData
 from triathlon_ros.frames.files import is_depth_file, opened, read_color
+from triathlon_ros.taught.view import COLOR, CROP, DEPTH, INFO, StoredView
 
 # A phone's photo is far larger than any network's input.
 MAX_SIDE = 640
 # Words in a file's or a folder's name that only say which part of a frame it is.
 ROLE = re.compile(r'[\W_]*(?<![a-z])(rgb|image|colou?r(?:map)?|depth|mask)s?(?![a-z])')
+WHOLE_FRAMES = 'whole_frames'  # in a take from before takes were made of views
 MAX_MASK_COLORS = 8
 THUMBNAIL = (24, 18)
 # Grey levels between thumbnails. Sensor noise is below it, and a small step of the camera above.
@@ -30,7 +31,7 @@ def pairs_below(folder: Path) -> Iterator[ImageFiles]:
     """Each photo, with the depth image that is named like it."""
     by_name: dict[str, list[Path]] = defaultdict(list)
     for path in pictures_below(folder):
-        if path.parent.name != whole_frames.FOLDER:
+        if not _is_behind_a_crop(path):
             by_name[ROLE.sub('', _name_in(folder, path)).lstrip('/_- ')].append(path)
     for paths in by_name.values():
         readable = [path for path in paths if path.suffix.lower() in PICTURES]
@@ -44,6 +45,17 @@ def pairs_below(folder: Path) -> Iterator[ImageFiles]:
             raise BadData(f'{depths[0]} is depth, and needs exactly one photo of the same name')
         for color in colors:
             yield ImageFiles(color, depths[0] if depths else None, max_side=MAX_SIDE)
+
+
+def view_of(picture: Path) -> StoredView | None:
+    is_in_one = picture.name in (COLOR, DEPTH, CROP) and (picture.parent / INFO).exists()
+    return StoredView.read(picture.parent) if is_in_one else None
+
+
+def _is_behind_a_crop(picture: Path) -> bool:
+    """Whether it is the whole frame of a recorded object, which is no photo of its own."""
+    view = view_of(picture) if picture.name != CROP else None
+    return view.info.kind == 'object' if view else picture.parent.name == WHOLE_FRAMES
 
 
 def _name_in(folder: Path, path: Path) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from triathlon_ros.datasets import photo_files, whole_frames
+from triathlon_ros.datasets import photo_files, takes
 from triathlon_ros.datasets.duplicates import one_spelling, without_copies
 from triathlon_ros.datasets.folders import SPLITS, count_unused, shown_in
 from triathlon_ros.datasets.photo_labels import label_folders, possible_labels, with_pictures
@@ -36,7 +36,7 @@ def read(folder: Path) -> Dataset:
     for parent in dict.fromkeys(each.parent for _, each in found):
         for empty in sorted({*filter(Path.is_dir, shown_in(parent))} - {*with_pictures(parent)}):
             dataset.leave_out('folders without pictures', empty)
-    count_unused(dataset, folder, folder.rglob(f'{whole_frames.FOLDER}/*'))
+    count_unused(dataset, folder, takes.recorded_files(folder))
     return without_copies(dataset)
 
 
@@ -54,16 +54,14 @@ def _samples(folder: Path, label: str, split: str) -> Iterator[tuple[str, Sample
         own_split = next(
             (SPLITS[keyword(each)] for each in above if keyword(each) in SPLITS), split
         )
-        takes = [
+        groups = [
             t for t in above if keyword(t) not in SPLITS and photo_files.ROLE.sub('', t.lower())
         ]
         group = (
-            takes[0] if takes else _first_alike(name, photo_files.thumbnail(files.color), firsts)
+            groups[0] if groups else _first_alike(name, photo_files.thumbnail(files.color), firsts)
         )
-        yield (
-            own_split,
-            whole_frames.attached(Sample(files, label, f'{keyword(label)}/{group}'), files),
-        )
+        sample = Sample(files, label, f'{keyword(label)}/{group}')
+        yield own_split, takes.with_whole_frame(sample, files)
 
 
 def _first_alike(name: str, thumbnail: np.ndarray, firsts: dict[str, np.ndarray]) -> str:

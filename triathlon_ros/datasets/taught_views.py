@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from triathlon_ros.datasets.folders import is_picture
 from triathlon_ros.datasets.sample import Dataset, ImageFiles, Sample
 from triathlon_ros.errors import BadData
 from triathlon_ros.tasks.stored_examples import TEACHABLE
-from triathlon_ros.taught.folder import VIEW, WRITING, TaskFolder, task_folders
-from triathlon_ros.taught.view import INFO
+from triathlon_ros.taught.folder import WRITING, TaskFolder, task_folders
+from triathlon_ros.taught.view import INFO, VIEW
 
 LAYOUT = "a task's folder in a teach folder: LABEL/view_TIME/"
 KINDS: tuple[str, ...] = TEACHABLE
@@ -27,7 +28,11 @@ def read(path: Path) -> Dataset:
         for view in views:
             files = ImageFiles(*view.pictures, view.info.intrinsics)
             box = view.info.box if view.info.kind == 'object' else None
-            dataset.train.append(Sample(files, label, view.path.name, box))
+            take = f'{label}/{view.path.parent.name}'
+            group = take if view.info.is_recorded else view.path.name
+            dataset.train.append(Sample(files, label, group, box))
+    for picture in filter(is_picture, sorted(path.glob('[!.]*/[!.]*'))):
+        dataset.leave_out('pictures that belong to no view', picture)
     for fault in folder.faults:
         dataset.leave_out('damaged views', fault)
     if (path / WRITING).is_dir():

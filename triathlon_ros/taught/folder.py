@@ -1,4 +1,4 @@
-"""The teach folder: FOLDER/TASK/LABEL/view_TIME/.
+"""The teach folder: FOLDER/TASK/LABEL/view_TIME/, or LABEL/take_NNN/view_TIME/ if recorded.
 
 Each change is one rename, so a crash leaves it made or not made. No file is ever rewritten, and
 there is no index, so several nodes can share a folder.
@@ -8,22 +8,20 @@ from __future__ import annotations
 
 import fcntl
 import os
-import secrets
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from datetime import datetime, timezone
 from pathlib import Path
 from urllib.parse import unquote
 
 from triathlon_ros.errors import BadData, Busy, TriathlonError
 from triathlon_ros.tables import keyword
 from triathlon_ros.taught.lesson import folder_name
-from triathlon_ros.taught.view import StoredView, sync, write_synced
+from triathlon_ros.taught.view import TAKE, StoredView, sync, timestamp, write_view
 
-WRITING, FORGOTTEN, VIEW = '.writing', '.forgotten', 'view_'
+WRITING, FORGOTTEN = '.writing', '.forgotten'
 LOCK_TIMEOUT = 3.0
 
 
@@ -35,8 +33,9 @@ def default_folder() -> Path:
 class _Label:
     folder: str
     listed: tuple[int, int] | None = None  # its inode and time of change, when it was last read
-    views: dict[str, StoredView] = field(default_factory=dict)
+    views: dict[Path, StoredView] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
+    has_takes: bool = False  # a change in one leaves the label's own time as it was
 
 
 class TaskFolder:
@@ -75,8 +74,9 @@ class TaskFolder:
             label = labels[name] = self._labels.get(name) or _Label(entry.name)
             try:
                 status = entry.stat()
-                if label.faults or label.listed != (status.st_ino, status.st_mtime_ns):
-                    label.listed = status.st_ino, status.st_mtime_ns
+                listed = status.st_ino, status.st_mtime_ns
+                if label.faults or label.has_takes or label.listed != listed:
+                    label.listed = listed
                     self._read(label)
             except OSError as error:
                 label.faults = [f"{entry.path} can't be read: {error.strerror}"]
@@ -86,10 +86,15 @@ class TaskFolder:
 
     def _read(self, label: _Label) -> None:
         known, label.views, label.faults = label.views, {}, []
+        paths = [*map(Path, _subfolders(self.path / label.folder).values())]
+        # One with pictures of its own is a renamed view, or an older take, which is reported.
+        takes = [p for p in paths if p.name.startswith(TAKE) and not any(p.glob('*.jpg'))]
+        recorded = {take: [*map(Path, _subfolders(take).values())] for take in takes}
+        label.has_takes = bool(takes)
         # Any folder: a view may have been renamed, and a label moved in here must be reported.
-        for path in map(Path, _subfolders(self.path / label.folder).values()):
+        for path in (view for each in paths for view in recorded.get(each, [each])):
             try:
-                label.views[path.name] = known.get(path.name) or StoredView.read(path)
+                label.views[path] = known.get(path) or StoredView.read(path)
             except BadData as error:
                 label.faults.append(str(error))
         self.revision += bool(label.faults) or label.views.keys() != known.keys()
@@ -97,31 +102,20 @@ class TaskFolder:
     def add(self, label: str, files: dict[str, bytes]) -> StoredView:
         """Call it with the teach folder `locked`. Once it returns, the view is on disk."""
         entry = self._labels.get(label) or _Label(folder_name(label))
-        name = f'{VIEW}{_now()}_{secrets.token_hex(2)}'
-        root, folder = self.path.parent, self.path / entry.folder
-        shutil.rmtree(root / WRITING, ignore_errors=True)  # What a killed process left.
-        draft = root / WRITING / name
-        try:
-            draft.mkdir(parents=True)
-            write_synced(draft, files)
-            # Now, so that forgetting needs no room on the disk.
-            (self.path / FORGOTTEN).mkdir(parents=True, exist_ok=True)
-            folder.mkdir(exist_ok=True)
-            draft = draft.rename(folder / name)
-            sync(folder, self.path, root)
-        except OSError:
-            shutil.rmtree(draft, ignore_errors=True)
-            raise
-        self._labels[label] = entry
-        entry.views[name] = StoredView.read(draft)
-        return entry.views[name]
+        drafts = self.path.parent / WRITING
+        shutil.rmtree(drafts, ignore_errors=True)  # What a killed process left.
+        view = write_view(files, self.path / entry.folder, drafts)
+        with suppress(OSError):
+            (self.path / FORGOTTEN).mkdir()  # Now, so that forgetting needs no room on the disk.
+        self._labels[label], entry.views[view.path] = entry, view
+        return view
 
     def forget(self, label: str) -> Path:
         """Call it with the teach folder `locked`. It gives the place that the views move to."""
         forgotten, name = self.path / FORGOTTEN, self._labels[label].folder
         forgotten.mkdir(exist_ok=True)
         # Its own place each time, or forgetting a slip would erase all that was forgotten before.
-        moved = (self.path / name).rename(forgotten / f'{name[:50]}_{_now()}')
+        moved = (self.path / name).rename(forgotten / f'{name[:50]}_{timestamp()}')
         del self._labels[label]
         self.revision += 1
         sync(forgotten, self.path)
@@ -131,10 +125,6 @@ class TaskFolder:
 def task_folders(root: Path) -> dict[str, Path]:
     """By name, less those whose labels are all forgotten."""
     return {name: Path(entry) for name, entry in _subfolders(root).items() if _has_labels(entry)}
-
-
-def _now() -> str:
-    return f'{datetime.now(timezone.utc):%Y%m%d_%H%M%S_%f}'
 
 
 def _has_labels(task: os.DirEntry[str]) -> bool:

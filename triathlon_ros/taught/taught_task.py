@@ -82,9 +82,10 @@ class TaughtTask:
             color, depth = view.pictures
             metres = read_depth(depth) if depth else None
             frame = Frame(read_color(color), metres, view.info.intrinsics)
-            # Depth is kept only if it passed its checks, and the frame is kept upright.
-            seen = Observation(frame, checks_depth=False)
-            example = self.describer.remake(seen, view.info.box)
+            # A taught view has passed its checks, and as a JPEG it might just fail them.
+            seen = Observation(frame, checks_depth=view.info.is_recorded)
+            describe = self.describer.describe if view.info.is_recorded else self.describer.remake
+            example = describe(seen, view.info.box)
         except TriathlonError as error:
             faults.append(f'{view.path}: {error}')
             return None

@@ -159,8 +159,9 @@ class TeachStore:
         """The base of a task that has no file."""
         folder.refresh()
         infos = [view.info for views in folder.views.values() for view in views]
+        extend = [each.extends_file for each in infos if not each.is_recorded]
         # Alone, they would answer under that task's name, but without its labels.
-        if infos and (name in NAMED or all(each.extends_file for each in infos)):
+        if (infos and name in NAMED) or (extend and all(extend)):
             raise UnknownTask(f"the views in {folder.path} wait for the task '{name}' to be loaded")
         if name in NAMED:
             raise UnknownTask(f"the shipped task '{name}' isn't loaded; load it, or name another")

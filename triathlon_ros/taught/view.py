@@ -1,11 +1,14 @@
-"""One view on disk: a folder with an upright frame, and the examples that were made of it."""
+"""One view on disk, taught or recorded: a folder with an upright frame, its box and its crop."""
 
 from __future__ import annotations
 
 import os
+import secrets
+import shutil
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Literal
 
@@ -14,11 +17,13 @@ import msgspec
 import numpy as np
 
 from triathlon_ros.errors import BadData, BadInput
-from triathlon_ros.frames.crop import color_inside
+from triathlon_ros.frames.crop import color_inside, depth_inside
 from triathlon_ros.frames.files import to_millimetres
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 
-INFO, COLOR, DEPTH, CROP = 'view.json', 'color.jpg', 'depth.png', 'crop.jpg'
+VIEW, TAKE = 'view_', 'take_'  # how the names of their folders begin
+INFO, COLOR, DEPTH = 'view.json', 'color.jpg', 'depth.png'
+CROP, CROP_DEPTH = 'crop.jpg', 'crop_depth.png'
 JPEG = (cv2.IMWRITE_JPEG_QUALITY, 95)
 
 
@@ -28,6 +33,7 @@ class ViewInfo(msgspec.Struct, frozen=True):
     intrinsics: Intrinsics | None
     extends_file: bool  # it was taught to a task that came from a file
     sizes: dict[str, int]  # bytes, by picture: a start can't decode them all to find one cut short
+    is_recorded: bool = False  # by `triathlon record`, so it has not passed a lesson's checks
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,22 +75,45 @@ class StoredView:
         return self.path / f'.example_{fingerprint}'
 
 
-def view_files(frame: Frame, box: Box, kind: str, extends_file: bool) -> dict[str, bytes]:
+def view_files(
+    frame: Frame, box: Box, kind: str, extends_file: bool = False, is_recorded: bool = False
+) -> dict[str, bytes]:
     files = {COLOR: _jpeg(frame.color)}
     if frame.depth is not None:
-        millimetres = to_millimetres(frame.depth)
-        files[DEPTH] = cv2.imencode('.png', millimetres)[1].tobytes()
+        files[DEPTH] = _png(frame.depth)
     sizes = {name: len(data) for name, data in files.items()}
-    info = ViewInfo(kind, box, frame.intrinsics, extends_file, sizes)  # type: ignore[arg-type]
-    # The crop is for people, who look through the folder for a wrong view.
-    crop = _jpeg(color_inside(frame, box))
-    return files | {CROP: crop, INFO: msgspec.json.encode(info, enc_hook=float)}
+    info = ViewInfo(kind, box, frame.intrinsics, extends_file, sizes, is_recorded)  # type: ignore[arg-type]
+    files[INFO] = msgspec.json.encode(info, enc_hook=float)
+    if is_recorded and kind == 'scene':
+        return files
+    # People look through the crops for a wrong view, and the trainer learns those of a take.
+    crop = color_inside(frame, box)
+    if is_recorded and frame.depth is not None:
+        depth, size = depth_inside(frame, box), crop.shape[1::-1]
+        files[CROP_DEPTH] = _png(cv2.resize(depth, size, interpolation=cv2.INTER_NEAREST_EXACT))
+    return files | {CROP: _jpeg(crop)}
 
 
-def write_synced(folder: Path, files: dict[str, bytes]) -> None:
-    for name, data in files.items():
-        (folder / name).write_bytes(data)
-    sync(*(folder / name for name in files), folder)
+def write_view(files: dict[str, bytes], folder: Path, drafts: Path) -> StoredView:
+    """It is written in `drafts` and then renamed into `folder`, so it is whole or absent."""
+    name = f'{VIEW}{timestamp()}_{secrets.token_hex(2)}'
+    path = drafts / f'.{name}'
+    try:
+        path.mkdir(parents=True)
+        for file, data in files.items():
+            (path / file).write_bytes(data)
+        sync(*(path / file for file in files), path)
+        folder.mkdir(parents=True, exist_ok=True)
+        path = path.rename(folder / name)
+        sync(folder, folder.parent, folder.parent.parent)
+    except BaseException:
+        shutil.rmtree(path, ignore_errors=True)
+        raise
+    return StoredView.read(path)
+
+
+def timestamp() -> str:
+    return f'{datetime.now(timezone.utc):%Y%m%d_%H%M%S_%f}'
 
 
 def sync(*paths: Path) -> None:
@@ -98,6 +127,10 @@ def sync(*paths: Path) -> None:
 
 def _jpeg(color: np.ndarray) -> bytes:
     return cv2.imencode('.jpg', cv2.cvtColor(color, cv2.COLOR_RGB2BGR), JPEG)[1].tobytes()
+
+
+def _png(depth: np.ndarray) -> bytes:
+    return cv2.imencode('.png', to_millimetres(depth))[1].tobytes()
 
 
 def _checksum(data: bytes) -> bytes:
