@@ -13,9 +13,10 @@ from triathlon_ros.frames.crop import color_inside
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.observation import Observation
 from triathlon_ros.frames.upright import upright
+from triathlon_ros.inference.predictor import Predictor
 from triathlon_ros.matching.gallery import Gallery, scores_of
-from triathlon_ros.runner import TaskRunner
 from triathlon_ros.streams import Streams
+from triathlon_ros.tabletop.predictor import Tabletop
 from triathlon_ros.tasks.catalog import NAMED, find_task
 from triathlon_ros.tasks.examples import Example
 from triathlon_ros.tasks.middle import FINDER, central_object
@@ -92,7 +93,7 @@ class TeachStore:
         return None
 
     def teach(
-        self, seen: Observation, lesson: Lesson, loaded: Loaded, finder: TaskRunner | None
+        self, seen: Observation, lesson: Lesson, loaded: Loaded, finder: Predictor | None
     ) -> AddedView:
         """`finder` is the loaded `tabletop`, for a lesson without a box."""
         lesson, frame, names = checked_lesson(lesson, loaded), seen.frame, self.names()
@@ -169,11 +170,11 @@ class TeachStore:
         return blank_task(name, kind, self._pool.backbone.id)
 
     @cached_property
-    def _shipped_finder(self) -> TaskRunner:
-        return TaskRunner(read_task(find_task(FINDER)), self._pool)
+    def _shipped_finder(self) -> Tabletop:
+        return Tabletop(read_task(find_task(FINDER)), self._pool)
 
 
-def _central_box(seen: Observation, finder: TaskRunner) -> Box:
+def _central_box(seen: Observation, finder: Predictor) -> Box:
     question = Question(FINDER)
     try:
         if finder.needs(question).intrinsics:
