@@ -1,0 +1,1 @@
+"""Imitations of what a camera gives."""
