@@ -13,8 +13,8 @@ from triathlon_ros.engines import resolve_device
 from triathlon_ros.errors import BadInput
 from triathlon_ros.methods import method_class
 from triathlon_ros.tasks.backbone import Backbone
-from triathlon_ros.tasks.kinds import KINDS
-from triathlon_ros.tasks.task import Task
+from triathlon_ros.tasks.heads import head_shape
+from triathlon_ros.tasks.task import MESH_KINDS, Task
 from triathlon_ros.tasks.task_file import write_task
 from triathlon_ros.teaching.poses import surfaces_in, with_surfaces
 from triathlon_ros.training import hallucination
@@ -25,13 +25,16 @@ from triathlon_ros.training.finishing.joining import joined
 from triathlon_ros.training.finishing.quantization import judged
 from triathlon_ros.training.job import Job
 from triathlon_ros.training.network import AdaptedStream, TaskNetwork, seeded
-from triathlon_ros.training.objectives.base import Objective, objective_class
+from triathlon_ros.training.objectives.base import Objective
 from triathlon_ros.training.objectives.distillation import distillation_class, teacher_losses
+from triathlon_ros.training.objectives.labels import LabelObjective, PoseObjective
 from triathlon_ros.training.objectives.teacher import Looker
 from triathlon_ros.training.partial_depth import stream_by_stream
 from triathlon_ros.training.preparation import Split, prepare
 from triathlon_ros.training.trainer import Trainer
 from triathlon_ros.training.warm_start import copy_weights
+
+OBJECTIVES = {'object': LabelObjective, 'scene': LabelObjective, 'pose': PoseObjective}
 
 
 def train(
@@ -49,12 +52,12 @@ def train(
     """
     target = torch.device(resolve_device(device))
     _check_method(job, backbone)
-    is_fitted = keeps_surfaces and KINDS[job.kind].keeps_surfaces
+    is_fitted = keeps_surfaces and job.kind in MESH_KINDS
     # Now, so that a bad mesh is named before the training and not after it.
     surfaces = surfaces_in(job.dataset, job.labels) if is_fitted else {}
     fingerprint = '' if job.finished else job.fingerprint(backbone.id.sha256)
     checkpoints = [] if job.finished else [Checkpoint(out, fingerprint)]
-    objective_type: type[Objective] = objective_class(job.kind)
+    objective_type = _objective_class(job.kind)
     job, split = prepare(job, objective_type.examples)
     objective = objective_type(job.labels, job.recipe, job.dataset.symmetries)
 
@@ -115,7 +118,7 @@ def _teacher_losses(
 
 
 def _new_network(job: Job, backbone: Backbone, objective: Objective) -> TaskNetwork:
-    kind, method, recipe = KINDS[job.kind], method_class(job.method), job.recipe
+    method, recipe = method_class(job.method), job.recipe
     with seeded(job.seed):
         network = TaskNetwork(
             {
@@ -124,14 +127,21 @@ def _new_network(job: Job, backbone: Backbone, objective: Objective) -> TaskNetw
                 )
                 for name in job.inputs
             },
-            kind.outputs(len(job.labels), recipe.rotation_form),
-            kind.features,
+            *head_shape(job.kind, len(job.labels), recipe.rotation_form),
         )
         for head in network.heads.values():
             objective.init_head(head)
         if job.start:
             copy_weights(job.start, network, job)
     return network
+
+
+def _objective_class(kind: str) -> type[Objective]:
+    if kind == 'detect':  # Only this one needs torchvision, which is optional.
+        from triathlon_ros.training.objectives.detection import DetectionObjective
+
+        return DetectionObjective
+    return OBJECTIVES[kind]
 
 
 def _check_method(job: Job, backbone: Backbone) -> None:
