@@ -94,10 +94,8 @@ def render(
     # Light varies slowly, so a quarter of the pixels sample it.
     some = np.s_[..., ::2, ::2]
     light = _incoming(tracer, points[some], normals[some], to_lamp[some], bounce, rng)
-    light = _shared(light, owner[some], normals[some], depth[some])
-    halved = np.array([(0.5, 0, 0), (0, 0.5, 0)])
-    flags, border = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, cv2.BORDER_REPLICATE
-    light = np.array([cv2.warpAffine(x, halved, SIZE, None, flags, border) for x in light])
+    guide = np.array([*normals, owner, 10 * np.log(depth + 0.01)], np.float32)
+    light = _enlarged(_shared(light, guide[some]), guide)
 
     up = camera.rotation[:, 2].astype(np.float32)[:, None, None]
     sky = light[:3] * (0.8 + 0.2 * _dot(normals, up))
@@ -190,11 +188,8 @@ def _incoming(
     return np.array([*ambient, (faces < 0) | (distances > REACH)], np.float32)
 
 
-def _shared(
-    light: np.ndarray, owner: np.ndarray, normals: np.ndarray, depth: np.ndarray
-) -> np.ndarray:
-    """Averaged over a tile, among neighbours on the same surface."""
-    guide = np.array([*normals, owner, 40 * np.log(depth + 0.01)], np.float32)
+def _shared(light: np.ndarray, guide: np.ndarray) -> np.ndarray:
+    """Averaged over a tile, among neighbours on the same surface: those alike in `guide`."""
     for step, is_down in ((1, False), (1, True), (2, False), (2, True)):
         ends = slice(step, None), slice(-step)
         one, other = ((..., end, slice(None)) if is_down else (..., end) for end in ends)
@@ -204,6 +199,23 @@ def _shared(
         light[one] -= flow
         light[other] += flow
     return light
+
+
+def _enlarged(light: np.ndarray, guide: np.ndarray) -> np.ndarray:
+    """To twice the size. A pixel at an edge takes the nearby sample that is most like it."""
+    x, y = np.meshgrid(*(np.arange(side, dtype=np.float32) / 2 for side in SIZE))
+    key = guide[0] + 1.7 * guide[1] + 4 * guide[3] + guide[4]
+    rows, columns = np.nonzero(cv2.morphologyEx(key, cv2.MORPH_GRADIENT, np.ones((3, 3))) > 0.4)
+    down, across = np.mgrid[-1:2, -1:2].reshape(2, -1, 1)
+    near_y = (rows // 2 + down).clip(0, light.shape[1] - 1)
+    near_x = (columns // 2 + across).clip(0, light.shape[2] - 1)
+    unlike = np.abs(key[2 * near_y, 2 * near_x] - key[rows, columns]) + 0.05 * np.hypot(
+        down, across
+    )
+    best = unlike.argmin(axis=0), np.arange(len(rows))
+    x[rows, columns], y[rows, columns] = near_x[best], near_y[best]
+    border = cv2.BORDER_REPLICATE
+    return np.array([cv2.remap(each, x, y, cv2.INTER_LINEAR, None, border) for each in light])
 
 
 def _surroundings(directions: np.ndarray, rng: Generator) -> np.ndarray:
@@ -223,10 +235,10 @@ def _photographed(radiance: np.ndarray, rng: Generator) -> np.ndarray:
     saturation = rng.uniform(0.75, 1.15)
     mix = gains[:, None] * (saturation * np.eye(3) + (1 - saturation) / 3)
     picture = cv2.transform(cv2.merge(list(radiance)), mix).clip(1e-5, 1.5)
-    across, down = rng.uniform(0.5, 0.9) + (rng.random(2) < 0.08) * rng.uniform(0, 1.5, 2)
-    picture = cv2.GaussianBlur(picture, (0, 0), across, sigmaY=down)
+    across, down = rng.uniform(0.65, 1.05) + (rng.random(2) < 0.08) * rng.uniform(0, 1.5, 2)
     picture = 255 * picture ** (rng.uniform(0.85, 1.35) / GAMMA)
+    picture = cv2.GaussianBlur(picture, (0, 0), across, sigmaY=down)
     grain = rng.standard_normal((SIZE[1] * 2 // 3, SIZE[0] * 2 // 3, 3), np.float32)
     picture += cv2.resize(grain, SIZE) * log_uniform(0.7, 6, rng)
-    picture += rng.random() ** 2 * (picture - cv2.GaussianBlur(picture, (0, 0), 1.3))
+    picture += 0.7 * rng.random() ** 2 * (picture - cv2.GaussianBlur(picture, (0, 0), 1.6))
     return picture.clip(0, 255).astype(np.uint8)

@@ -167,7 +167,7 @@ def _add_container(scene: Scene, rng: Generator) -> None:
         ends = []
         for z in (low, high):
             outline = CrossSection.square(inner - 2 * radius, True)
-            outline = outline.offset(radius + grown + flare * z / height, JoinType.Round, 2, 16)
+            outline = outline.offset(radius + grown + flare * z / height, JoinType.Round, 2, 28)
             ends.append(outline.extrude(1e-5).translate((0, 0, z)))
         return Manifold.batch_hull(ends)
 
@@ -421,8 +421,9 @@ def random_gripper(scene: Scene, camera: Camera, rng: Generator) -> Body:
             solids.append((cuboid((0.015, width + 0.002, 0.02), (x, 0, -0.009)), 'plastic 2'))
     shape = Shape.of('gripper', solids, [])
     top = max((each.bounds()[1, 2] for each in scene.things), default=0.1)
-    if scene.container == 'shelf' or rng.random() < 0.5:
-        ahead = min(rng.uniform(0.14, 0.24), 0.6 * np.linalg.norm(camera.position))
+    free = float(np.linalg.norm(camera.position) - scene.area.max() / 2)
+    if scene.container == 'shelf' or (free > 0.2 and rng.random() < 0.55):
+        ahead = min(rng.uniform(0.14, 0.24), max(0.8 * free, 0.1))
         down = ahead * rng.uniform(0.3, 0.8) * SIZE[1] / 2 / camera.intrinsics.fy
         tilt = Rotation.from_euler('x', rng.uniform(0.5, 0.9)).as_matrix()
         position = camera.position + (0, down, ahead) @ camera.rotation
