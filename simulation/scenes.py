@@ -66,7 +66,7 @@ class Stock:
         if families and not self.is_held_out:
             return shapes.random_shape(rng.choice(families), rng)
         if self._scans and rng.random() < 0.4:
-            return shapes.scanned_shape(self._scans[rng.integers(len(self._scans))])
+            return shapes.scanned_shape(self._scans[int(rng.integers(len(self._scans)))])
         longest = rng.uniform(0.02, 0.04) if self._is_small else None
         return shapes.random_shape(rng.choice(self._families), rng, longest)
 

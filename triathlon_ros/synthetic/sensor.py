@@ -34,7 +34,7 @@ def sense_depth(
         return cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
 
     # A stereo camera measures disparity, so its errors are even in inverse depth.
-    inverse = 1 / np.where(depth > 0, depth, FAR).astype(np.float32)
+    inverse: np.ndarray = 1 / np.where(depth > 0, depth, FAR).astype(np.float32)
     # Gaps narrower than the matching window close, so packed boxes become one surface.
     window = 1 + 2 * round(scale * rng.uniform(1, 3 + 3 * poor))
     inverse = cv2.morphologyEx(inverse, cv2.MORPH_CLOSE, np.ones((window, window), np.uint8))
