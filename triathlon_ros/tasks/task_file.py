@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,7 +33,7 @@ from triathlon_ros.tasks.task import (
 )
 
 SUFFIX = '.safetensors'
-MAX_BYTES = 256 * 2**20
+MAX_BYTES = 2**30  # A thousand meshes fit.
 # The format of a task that needs nothing of a later one, so that release 0.4 reads it.
 WITHOUT_SURFACES = 3
 # safetensors writes several metadata keys in a random order; one key keeps files reproducible.
@@ -58,7 +59,8 @@ def write_task(task: Task, path: Path) -> None:
     envelope = _Envelope(version, _checksum(info, tensors), msgspec.Raw(info))
     metadata = {METADATA_KEY: msgspec.json.encode(envelope).decode()}
     with replacing(path) as temporary:
-        temporary.write_bytes(safetensors.numpy.save(tensors, metadata))
+        if temporary.write_bytes(safetensors.numpy.save(tensors, metadata)) > MAX_BYTES:
+            raise BadTaskFile(f'{path} would be above the limit of {MAX_BYTES >> 20} MB for a task')
 
 
 def read_task(path: Path) -> Task:
@@ -132,7 +134,7 @@ def _assemble(name: str, info_json: bytes, tensors: Tensors) -> Task:
     return task
 
 
-def _check_kind(info: TaskInfo, streams: dict[str, Tensors]) -> None:
+def _check_kind(info: TaskInfo, streams: Mapping[str, Tensors]) -> None:
     if info.kind != 'detect':
         if any(map(has_pyramid, streams.values())):
             raise ValueError(f'a task of kind {info.kind} has no pyramid')
