@@ -140,13 +140,14 @@ class Toolbox:
         min_score: float | None = None,
         label: str = '',
         outlines: bool = False,
+        masks: bool = False,
     ) -> Answer:
         """`box_task` names an object or pose task to run on every box.
 
         `task` may be a pose task with meshes, which then finds them, each with its pose.
         """
         question = Question(task, None, min_score, box_task, label, 'detect', outlines=outlines)
-        return self._answer_one(frame, question)
+        return self._answer_one(frame, replace(question, masks=masks))
 
     def _answer_one(self, frame: Frame, question: Question) -> Answer:
         return or_raise(self.answer(frame, [question])[0])

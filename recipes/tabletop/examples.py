@@ -69,7 +69,9 @@ class Examples:
             Source(hots, 0.11, (0.65, 1.5), 0.5, 0.2),
             Source(self._rooms, 0.13, (0.9, 1.5), 0.5, 0.7),
         ]
-        photos = [cv2.imread(str(f), cv2.IMREAD_UNCHANGED) for f in sorted(labelled.glob('cutouts/*'))]
+        photos = [
+            cv2.imread(str(f), cv2.IMREAD_UNCHANGED) for f in sorted(labelled.glob('cutouts/*'))
+        ]
         self._cutouts = [(each[..., 2::-1].copy(), each[..., 3]) for each in photos]
         self._cutouts += [each for file in hots[::2] for each in _cutouts_of(Scene.read(file))]
 
@@ -130,11 +132,15 @@ class Examples:
             scene.color = cv2.multiply(scene.color, cv2.merge([light] * 3), scale=1 / 255)
             opacity = alpha[window] * np.float32(1 / 255)
             scene.color[window] = cv2.blendLinear(lit, scene.color[window], opacity, 1 - opacity)
-            inward = cv2.distanceTransform(np.pad(inside, 1).view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
+            inward = cv2.distanceTransform(np.pad(inside, 1).view(np.uint8), cv2.DIST_L2, 3)[
+                1:-1, 1:-1
+            ]
             radius, behind = inward.max(), scene.depth[window]
             mound = np.sqrt(inward * (2 * radius - inward)) * rng.uniform(0, 1)
             base = np.minimum(behind, np.percentile(behind[inside], 20))
-            raised = base * (1 - (mound + radius * rng.uniform(0.2, 1.2)) / scene.focal).clip(min=0.5)
+            raised = base * (1 - (mound + radius * rng.uniform(0.2, 1.2)) / scene.focal).clip(
+                min=0.5
+            )
             behind[inside] = raised[inside]
             has_depth[window] |= inside
             scene.ids[window][inside] = number
@@ -166,7 +172,8 @@ def _cropped(scene: Scene, zoom: float, rng: Generator) -> Scene:
         warp[0] = np.array([0, 0, CROP[0] - 1]) - warp[0]
     color = cv2.warpAffine(scene.color, warp, CROP, borderValue=(124, 116, 104))
     depth, ids = (
-        cv2.warpAffine(each, warp, CROP, flags=cv2.INTER_NEAREST) for each in (scene.depth, scene.ids)
+        cv2.warpAffine(each, warp, CROP, flags=cv2.INTER_NEAREST)
+        for each in (scene.depth, scene.ids)
     )
     # Nearest neighbours alone would put steps on every slope.
     smooth = cv2.warpAffine(scene.depth, warp, CROP)

@@ -61,7 +61,9 @@ def scored(task: Task, backbone: Backbone, simulated: Sequence[Path], real: Sequ
 
     def cost(values: torch.Tensor) -> torch.Tensor:
         logits = features @ values[:-1] + values[-1]
-        loss = functional.binary_cross_entropy_with_logits(logits, is_right, weights, reduction='sum')
+        loss = functional.binary_cross_entropy_with_logits(
+            logits, is_right, weights, reduction='sum'
+        )
         return loss + 0.2 * values[:-1].square().sum()
 
     fitted = minimized(cost, torch.zeros(len(SCORED) + 1).double()).float().numpy()

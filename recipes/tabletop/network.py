@@ -87,13 +87,17 @@ def losses(outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
     seeds, seed_boxes = (each.take_along_dim(places, dim=1) for each in (cells, boxes))
     logits, truth = _mask_logits(seeds, seed_boxes, cells, boxes), batch['masks']
     masks, areas = logits.sigmoid(), truth.sum(dim=2)
-    dice = 1 - 2 * (masks * truth).sum(dim=2) / (masks.square() + truth.square()).sum(dim=2).add(0.1)
+    dice = 1 - 2 * (masks * truth).sum(dim=2) / (masks.square() + truth.square()).sum(dim=2).add(
+        0.1
+    )
     pixels = _entropy(logits, truth).sum(dim=2) / (areas + 30)
     with torch.no_grad():
         drawn = (2 * masks - 0.5).clamp_(0, 1)
         both = torch.minimum(drawn, truth).sum(dim=2)
         iou = both / (drawn.sum(dim=2) + areas - both + 1e-3)
-    quality = _entropy(seeds[..., head.QUALITY], ((iou - POOR_IOU) / (GOOD_IOU - POOR_IOU)).clamp(0, 1))
+    quality = _entropy(
+        seeds[..., head.QUALITY], ((iou - POOR_IOU) / (GOOD_IOU - POOR_IOU)).clamp(0, 1)
+    )
     counted = (areas > 0) / (areas > 0).sum().clamp(min=1)
     return {
         'thing': 8 * thing,
@@ -113,7 +117,9 @@ def _mask_logits(seeds: Tensor, seed_boxes: Tensor, cells: Tensor, boxes: Tensor
     constant = (scale * seed_boxes**2).sum(dim=2, keepdim=True)
     apart = torch.baddbmm(constant + 1, factors, torch.cat([boxes**2, boxes], dim=2).mT)
     alike = torch.baddbmm(
-        seeds[..., head.BIAS, None] + SAME_LOGIT, seeds[..., head.KERNEL], cells[..., head.FEATURES].mT
+        seeds[..., head.BIAS, None] + SAME_LOGIT,
+        seeds[..., head.KERNEL],
+        cells[..., head.FEATURES].mT,
     )
     strictness = 2 * functional.softplus(seeds[..., head.STRICTNESS, None])
     return alike - strictness * apart.clamp(min=1).log()

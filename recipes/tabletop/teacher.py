@@ -94,7 +94,9 @@ def _room(
     window = np.s_[top : top + WINDOW, left : left + WINDOW]
     color, depth, weight = color[window], depth[window], weight[window]
     is_flat = cv2.dilate(relief, np.ones((15, 15)))[window] < 0.012
-    ids = np.where(is_flat | is_furniture[window] | (depth > FARTHEST), 0, UNKNOWN).astype(np.uint16)
+    ids = np.where(is_flat | is_furniture[window] | (depth > FARTHEST), 0, UNKNOWN).astype(
+        np.uint16
+    )
     if sam is None or weight.mean() < 0.35:
         return color, depth, ids
     chances = weight.ravel().astype(float)

@@ -52,7 +52,9 @@ def train(stream: AdaptedStream, examples: Examples, steps: int, checkpoint: Pat
         for name, value in terms.items():
             recent[name].append(value.item())
         if step % SAVE_EVERY == 0 or step == steps:
-            print(step, *(f'{name} {np.mean(each):.3f}' for name, each in recent.items()), flush=True)
+            print(
+                step, *(f'{name} {np.mean(each):.3f}' for name, each in recent.items()), flush=True
+            )
             recent.clear()
             with replacing(checkpoint) as temporary:
                 torch.save((step, stream.state_dict(), optimizer.state_dict()), temporary)

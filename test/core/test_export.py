@@ -19,9 +19,9 @@ from triathlon_ros import Box, Toolbox
 from triathlon_ros.exporting.files import export
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.frames.rotations import angle_between, from_quaternion, from_two_columns
-from triathlon_ros.geometry.evidence import overlaps
 from triathlon_ros.tasks.catalog import find_task
 from triathlon_ros.tasks.clusters import Clusters
+from triathlon_ros.tasks.heads import overlaps
 from triathlon_ros.tasks.task import Calibration, Head
 from triathlon_ros.tasks.task_file import read_task
 

@@ -4,6 +4,7 @@ import json
 import threading
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 
@@ -40,7 +41,10 @@ class ByDepth(Toolbox):
     def _answer(self, seen, question):
         if question.task != 'tabletop':
             return super()._answer(seen, question)
-        boxes = [segment.box for segment in layout_of(seen).segments]
+        layout = layout_of(seen)
+        pieces = (layout.pieces == n for n in np.flatnonzero(layout.piece_sizes[1:] >= 24) + 1)
+        raised = (each for each in pieces if layout.relief.is_raised[each].mean() > 0.6)
+        boxes = [layout.cloud.in_frame(*cv2.boundingRect(each.view(np.uint8))) for each in raised]
         things = tuple(Detection('thing', 0.9, box, seen.position(box)[0]) for box in boxes)
         return Answer('tabletop', 'depth', seen.frame.stamp, seen.frame.frame_id, detections=things)
 

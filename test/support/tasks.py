@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from triathlon_ros.frames.inputs import InputSpec
-from triathlon_ros.tasks import pyramid
 from triathlon_ros.tasks.decoders import PYRAMID
 from triathlon_ros.tasks.heads import head_shape
 from triathlon_ros.tasks.resnet import CONVS

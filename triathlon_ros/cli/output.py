@@ -47,7 +47,7 @@ def _pose_facts(pose: Pose) -> dict[str, Any]:
 
 def _detection_facts(detection: Detection) -> dict[str, Any]:
     facts = asdict(replace(detection, follow_up=None))
-    del facts['follow_up']
+    del facts['follow_up'], facts['mask']
     if not detection.id:
         del facts['id']
     return facts | ({'follow_up': answer_facts(detection.follow_up)} if detection.follow_up else {})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.lens import box_metres
@@ -19,25 +19,25 @@ NOT_STANDING = f'only a thing of up to {MAX_LENGTH:g} m on a surface in view has
 
 def placed_boxes(query: Query, detections: Sequence[Detection]) -> Answer:
     """Furniture isn't measured: most of it is hidden or out of view."""
-    seen, wanted = query.seen, wanted_of(query, detections)
+    seen, wanted = query.seen, _wanted(query, detections)
     places = [seen.position(each.box) for each in wanted]
     placed = [replace(each, position=at) for each, (at, _) in zip(wanted, places, strict=True)]
     if any(_is_small(seen, each) for each in placed) and (layout := layout_of(seen)):
-        things = things_of(layout, detections)
+        things = _things(layout, detections)
         for index, each in enumerate(placed):
             if _is_small(seen, each) and things[each.box].patch:
-                placed[index] = measured(each, things[each.box], query)
+                placed[index] = _measured(each, things[each.box], query)
     faults = [fault for _, fault in places]
-    if query.outlines and not any(faults):
-        faults = ['' if each.outline else NOT_STANDING for each in placed]
+    if (query.outlines or query.masks) and not any(faults):
+        faults = ['' if each.outline or each.mask is not None else NOT_STANDING for each in placed]
     return query.reply_with(placed, summary(faults))
 
 
-def wanted_of(query: Query, detections: Sequence[Detection]) -> list[Detection]:
+def _wanted(query: Query, detections: Sequence[Detection]) -> list[Detection]:
     return [d for d in detections if d.score >= query.min_score and query.label in ('', d.label)]
 
 
-def things_of(layout: Layout, detections: Sequence[Detection]) -> dict[Box, Thing]:
+def _things(layout: Layout, detections: Sequence[Detection]) -> dict[Box, Thing]:
     """The likely ones share out their pixels, wanted or not, so a wish only cuts the list."""
     likely = [each.box for each in detections if each.score >= MIN_SCORE]
     unlikely = [each.box for each in detections if each.score < MIN_SCORE]
@@ -52,9 +52,11 @@ def _is_small(seen: Observation, found: Detection) -> bool:
     )
 
 
-def measured(found: Detection, thing: Thing, query: Query) -> Detection:
+def _measured(found: Detection, thing: Thing, query: Query) -> Detection:
     outline = thing.outline if query.outlines else ()
-    return replace(found, extent=thing.extent, support=thing.support, outline=outline)
+    x, y, width, height = map(int, astuple(found.box))
+    mask = thing.frame_mask()[y : y + height, x : x + width].copy() if query.masks else None
+    return replace(found, extent=thing.extent, support=thing.support, outline=outline, mask=mask)
 
 
 def summary(faults: Sequence[str]) -> str:

@@ -60,7 +60,7 @@ def _stem(graph: Graph, stem: Layer) -> str:
     constants = map(graph.constant, stem.folded())
     pooled = max_pool(graph, graph.node('Conv', 'image', *constants, **geometry(STEM)))
     # Only here does ReLU keep ONNX Runtime from rounding before the pool, which is slow on bytes.
-    return graph.node('Relu', stages)
+    return graph.node('Relu', pooled)
 
 
 def _graph(stem: Layer, size: Size) -> Graph:

@@ -155,7 +155,9 @@ class TorchEngine:
         return graph.replay
 
 
-def features_of(layers: dict[Conv, tuple[Tensor, Tensor]], image: Tensor, decoder: Decoder | None) -> Tensor:
+def features_of(
+    layers: dict[Conv, tuple[Tensor, Tensor]], image: Tensor, decoder: Decoder | None
+) -> Tensor:
     def convolve(conv: Conv, x: Tensor) -> Tensor:
         return functional.conv2d(x, *layers[conv], conv.stride, conv.padding)
 

@@ -8,12 +8,13 @@ import numpy as np
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.geometry.claim import Claim
 from triathlon_ros.geometry.cloud import SQUARE, Cloud, Window, within
-from triathlon_ros.geometry.contrast import is_unlike
 from triathlon_ros.geometry.layout import Layout
 
 # Cloud pixels around a box: where the thing may still be, and where its surroundings are sampled.
 SLACK, SURROUNDINGS = 1, 5
 MAX_PATTERNED = 0.3
+# How far a colour must be from the support's: in tint, and in the logarithm of brightness.
+MIN_TINT, MIN_DARKER, MIN_BRIGHTER = 0.12, 0.5, 0.2
 
 
 def silhouette(
@@ -66,7 +67,11 @@ def _differs(layout: Layout, claim: Claim, around: Window) -> np.ndarray:
     samples = np.sort(shades[:, is_bare][:, ::3], axis=1)
     if samples.shape[1] < 3:
         return np.ones(claim.central.shape, bool)
-    differs = is_unlike(shades, samples[:, samples.shape[1] // 2, None, None])
+    brighter, first, second = shades - samples[:, samples.shape[1] // 2, None, None]
+    # Shadows are lit by other lamps, so they have a tint of their own.
+    least_tint = np.float32(MIN_TINT) - np.float32(0.3) * np.minimum(brighter, 0)
+    is_tinted = np.abs(first) + np.abs(second) > least_tint
+    differs = is_tinted | (brighter < -MIN_DARKER) | (brighter > MIN_BRIGHTER)
     # On a patterned support, colour tells nothing.
     is_patterned = differs[is_bare].mean() > MAX_PATTERNED
     return (

@@ -93,7 +93,9 @@ class Surroundings:
         low, middle, high = readings[[len(readings) * n // 10 for n in (1, 5, 9)]]
         width = max(pixels.shape) * middle / self._cloud.lens.fx
         slack = 0.6 * (high - low) + 0.005
-        is_own &= (depth >= max(low - slack, middle - width)) & (depth <= min(high + slack, middle + width))
+        is_own &= (depth >= max(low - slack, middle - width)) & (
+            depth <= min(high + slack, middle + width)
+        )
         _, nearest = cv2.distanceTransformWithLabels(
             (~is_own).view(np.uint8), cv2.DIST_L1, 3, labelType=cv2.DIST_LABEL_PIXEL
         )
@@ -135,7 +137,9 @@ class Surroundings:
         """For each point, whether it lies behind the thing that has this depth in the window."""
         rows, columns = self._cloud.pixels_of(points)
         rows, columns = rows - window[0].start, columns - window[1].start
-        is_inside = (rows >= 0) & (rows < depth.shape[0]) & (columns >= 0) & (columns < depth.shape[1])
+        is_inside = (
+            (rows >= 0) & (rows < depth.shape[0]) & (columns >= 0) & (columns < depth.shape[1])
+        )
         front = depth.take((rows * depth.shape[1] + columns) * is_inside)
         return is_inside & (front > 0) & (front < points[2])
 

@@ -59,7 +59,9 @@ class Tabletop(Predictor):
         )
         if not things:
             return replace(answer, refusal=remark)
-        return replace(answer, position_fault='; '.join(filter(None, (answer.position_fault, remark))))
+        return replace(
+            answer, position_fault='; '.join(filter(None, (answer.position_fault, remark)))
+        )
 
     def segment(self, seen: Observation) -> tuple[np.ndarray, list[Instance]]:
         """The network's outputs, and the instances in them before they are scored."""

@@ -55,7 +55,9 @@ def instances(outputs: np.ndarray, depth: np.ndarray, focal: float) -> list[Inst
         seed, box = outputs[:, row, column], boxes[:, row, column]
         window = rows, columns = _around(box)
         near_boxes = boxes[:, rows, columns]
-        chances = _main_parts(sigmoid(mask_logits(seed, box, outputs[:, rows, columns], near_boxes)))
+        chances = _main_parts(
+            sigmoid(mask_logits(seed, box, outputs[:, rows, columns], near_boxes))
+        )
         inside = chances > 0.5
         if not (area := np.count_nonzero(inside)):
             continue
@@ -73,13 +75,16 @@ def instances(outputs: np.ndarray, depth: np.ndarray, focal: float) -> list[Inst
             'taken': taken[window][inside].sum() / area,
             # How far the mask's box, and those that its cells see, are from the seed's.
             'misfit': np.abs(((x, y, x + width, y + height) - box) / sides).sum(),
-            'discord': (np.abs(near_boxes[:, inside] - box[:, None]).sum(axis=1) / sides).sum() / area,
+            'discord': (np.abs(near_boxes[:, inside] - box[:, None]).sum(axis=1) / sides).sum()
+            / area,
             'area': math.log(area),
             'far': min(max(distance - REACH, 0), REACH),
             'large': min(max(max(width, height) * distance / focal - HANDY, 0), HANDY),
         }
         np.maximum(taken[window], chances, out=taken[window])
-        found.append(Instance(window, chances, visible, np.array([features[n] for n in head.SCORED])))
+        found.append(
+            Instance(window, chances, visible, np.array([features[n] for n in head.SCORED]))
+        )
     return found
 
 

@@ -125,7 +125,9 @@ def check_stream(stream: Tensors) -> None:
                 raise ValueError(f'{decoder.prefix}.{part} should be float16 of shape {shape}')
     stem = replace(STEM, inputs=image_channels(stream))
     if stem != STEM and below(STEM.name, stream).keys() != {'weight'}:
-        raise ValueError(f'a stem of {stem.inputs} channels needs its own weight, and no other edit')
+        raise ValueError(
+            f'a stem of {stem.inputs} channels needs its own weight, and no other edit'
+        )
     for conv in (stem, *BODY):
         for group in _edit_groups(conv, stream):
             if not group.keys() & stream.keys():

@@ -16,7 +16,6 @@ import cv2
 import numpy as np
 
 from triathlon_ros.frames.inputs import InputSpec
-from triathlon_ros.geometry.evidence import overlaps
 from triathlon_ros.tasks import pyramid
 from triathlon_ros.tasks.resnet import FEATURES
 from triathlon_ros.tasks.task import Calibration, RotationForm
@@ -86,6 +85,15 @@ def _penalized(found: Found, logits: np.ndarray, calibration: Calibration) -> Fo
     scores = _calibrated(logits - calibration.overlap_penalty * overlap**2, calibration)
     kept = np.argsort(-scores, kind='stable')[: np.count_nonzero(scores >= calibration.min_score)]
     return Found(found.labels[kept], scores[kept], found.boxes[kept])
+
+
+def overlaps(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """`Box.overlap` of each with each. Boxes are rows of x, y, width and height."""
+    first = np.maximum(boxes[:, None, :2], others[:, :2])
+    last = np.minimum((boxes[:, :2] + boxes[:, 2:])[:, None], others[:, :2] + others[:, 2:])
+    shared = (last - first).clip(min=0).prod(axis=2)
+    joined = boxes[:, 2:].prod(axis=1)[:, None] + others[:, 2:].prod(axis=1) - shared
+    return shared / np.where(joined > 0, joined, 1)
 
 
 def box_scores(outputs: np.ndarray, calibration: Calibration) -> np.ndarray:
