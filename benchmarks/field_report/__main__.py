@@ -14,7 +14,7 @@ from pathlib import Path
 
 from triathlon_ros import TriathlonError
 
-from . import saved
+from . import saved, simulated
 from .page import figure, page
 from .sets import LOOKS, SETS, DataSet
 from .table import HEADINGS, Tally, markdown
@@ -65,6 +65,7 @@ def _parser() -> argparse.ArgumentParser:
     add('--only', nargs='+', choices=HEADINGS, default=[*HEADINGS], help='these questions')
     add('--meshes', nargs='+', choices=LOOKS, default=LOOKS, help='teach them only in this way')
     add('--tabletop', default='tabletop', metavar='TASK', help='a file in place of the shipped one')
+    add('--simulated', type=Path, metavar='FOLDER', help='measure tabletop on these scenes instead')
     add('--device', default='cpu', help='default: cpu')
     add('--data', type=Path, default=data, metavar='FOLDER', help='default: $TRIATHLON_DATA')
     add('--page', type=Path, default='field_report.html', metavar='FILE', help='for the pictures')
@@ -77,6 +78,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = (parser := _parser()).parse_args(argv)
     if args.compare:
         return saved.compare(*(json.loads(path.read_text()) for path in args.compare))
+    if args.simulated:
+        print(simulated.table(args.simulated, args.tabletop, args.device))
+        return 0
     sets = [SETS[name] for name in dict.fromkeys(args.sets)]
     kinds = [kind for kind in HEADINGS if kind in args.only]
     if lacking := [each.folder for each in sets if not (args.data / each.folder).is_dir()]:

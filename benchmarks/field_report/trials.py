@@ -16,7 +16,7 @@ from typing import Literal
 
 import numpy as np
 import trimesh
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from triathlon_ros import Answer, Box, Detection, Frame, Question, Toolbox, TriathlonError
 from triathlon_ros.cli import main as triathlon
@@ -25,6 +25,7 @@ from triathlon_ros.datasets.sample import Sample
 from triathlon_ros.evaluation.matching import MIN_IOU, Match, match_boxes, match_labels, match_poses
 from triathlon_ros.evaluation.predictions import Experiment, Prediction
 from triathlon_ros.rendering.mesh_files import read_shape
+from triathlon_ros.tabletop.masks import Mask
 from triathlon_ros.tasks.symmetry import Symmetry
 
 from .sets import SETS, DataSet, Shot
@@ -83,7 +84,7 @@ class Bench:
             trials.append(trial := Trial(shot, self._tabletop))
             _judge_boxes(trial, trial.ask('all', experiment.question), experiment, dataset)
             if dataset.has_masks:
-                outlined = trial.ask('outlines', Question(task, outlines=True))
+                outlined = trial.ask('outlines', Question(task, outlines=True, masks=True))
                 trial.seconds.pop()
                 trial.counts['good masks'] = _good_masks(_detections(outlined), shot)
         return trials
@@ -195,18 +196,22 @@ def _judge_boxes(trial: Trial, given: Prediction, experiment: Experiment, datase
 
 
 def _good_masks(found: Sequence[Detection], shot: Shot) -> int:
-    """How many true instances have an outline that overlaps them well."""
+    """How many true instances have a mask that overlaps them well."""
     color = Path(str(shot.sample.source))
     instances = np.asarray(Image.open(color.parents[1] / 'label' / f'{color.stem}.png'))
     truths = [instances == number for number in np.unique(instances) if number]
-    masks = []
-    for outline in filter(None, (each.outline for each in found)):
-        ImageDraw.Draw(mask := Image.new('1', instances.shape[::-1])).polygon(outline, 1)
-        masks.append(np.asarray(mask))
+    masks = [whole_mask(each, instances.shape) for each in found]
     return sum(
         any((mask & truth).sum() >= MASK_IOU * (mask | truth).sum() for mask in masks)
         for truth in truths
     )
+
+
+def whole_mask(found: Detection, shape: tuple[int, ...]) -> np.ndarray:
+    whole = np.zeros(shape, bool)
+    if found.mask is not None:
+        whole[Mask(found.box, found.mask).window] = found.mask
+    return whole
 
 
 def _judge_pose(trial: Trial, truth: Sample, match: Match, box: Box | None) -> None:

@@ -85,7 +85,7 @@ def losses(outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
 
     places = batch['seeds'][..., None]
     seeds, seed_boxes = (each.take_along_dim(places, dim=1) for each in (cells, boxes))
-    logits, truth = _mask_logits(seeds, seed_boxes, cells, boxes), batch['masks']
+    logits, truth = mask_logits(seeds, seed_boxes, cells, boxes), batch['masks']
     masks, areas = logits.sigmoid(), truth.sum(dim=2)
     dice = 1 - 2 * (masks * truth).sum(dim=2) / (masks.square() + truth.square()).sum(dim=2).add(
         0.1
@@ -109,7 +109,7 @@ def losses(outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
     }
 
 
-def _mask_logits(seeds: Tensor, seed_boxes: Tensor, cells: Tensor, boxes: Tensor) -> Tensor:
+def mask_logits(seeds: Tensor, seed_boxes: Tensor, cells: Tensor, boxes: Tensor) -> Tensor:
     """`segmentation.mask_logits`, for every seed and cell at once, as matrix products."""
     sides = (seed_boxes[..., 2:] - seed_boxes[..., :2]).detach().repeat(1, 1, 2)
     scale = (SAME_BOX * sides + 1) ** -2

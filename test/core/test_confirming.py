@@ -18,7 +18,7 @@ pytest.importorskip('embreex')
 
 def test_depth_drops_a_box_on_another_shape(tmp_path):
     # Its network takes anything for a mug.
-    task, shape = read_task(find_task('tabletop')), printed(mug(), RED, BLUE)
+    task, shape = read_task(find_task('tabletop_boxes')), printed(mug(), RED, BLUE)
     task = replace(task, info=replace(task.info, labels=('mug',), on_supports=False))
     path = tmp_path / 'mugs.safetensors'
     write_task(with_surfaces(task, {'mug': surface_of(Mesh(shape, 0.001))}), path)

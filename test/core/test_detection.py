@@ -17,6 +17,7 @@ from triathlon_ros.frames.observation import Observation
 from triathlon_ros.inference.predictor import Query
 from triathlon_ros.streams import Streams
 from triathlon_ros.tasks import pyramid
+from triathlon_ros.tasks.catalog import find_task
 from triathlon_ros.tasks.heads import TYPICAL_REACH, decode
 from triathlon_ros.tasks.task import Calibration
 from triathlon_ros.tasks.task_file import read_task, write_task
@@ -127,16 +128,18 @@ def test_a_covered_camera_is_not_an_empty_scene_but_a_bare_wall_is(backbone, tmp
 
 
 @pytest.mark.parametrize('in_int8', [False, True])
-def test_the_shared_graph_gives_a_ready_stream_s_features(backbone, in_int8):
-    task, size = Toolbox('detect', 'cpu').tasks['detect'], (100, 70)
+@pytest.mark.parametrize(('name', 'shape'), [('detect', (164, 96)), ('tabletop', (450, 33))])
+def test_the_shared_graph_gives_a_ready_stream_s_features(backbone, name, shape, in_int8):
+    task, size = read_task(find_task(name)), (100, 70)
     image = replace(task.info.inputs['rgb'], size=size).prepare(FRAME, FRAME.whole)
+    image = np.concatenate([image, image / 3]) if task.segments else image
     ready, shared = (
         engine.run(
             [engine.load(task.streams['rgb'], size, task.int8['rgb'] if in_int8 else None)], [image]
         )[0]
         for engine in (OnnxEngine(backbone), OnnxEngine(backbone, memory_budget=1))
     )
-    assert ready.shape == (len(pyramid.locations(size)[0]), pyramid.CHANNELS)
+    assert ready.shape == shape
     np.testing.assert_allclose(shared, ready, atol=0 if in_int8 else 1e-3)
 
 

@@ -14,9 +14,11 @@ import pytest
 import yaml
 
 from support.pictures import make_frame
+from support.rooms import FLOOR, TABLE, Block, view_of
 from support.tasks import make_detector, make_task, scores
-from triathlon_ros import Box, Toolbox
+from triathlon_ros import Box, Frame, Toolbox
 from triathlon_ros.exporting.files import export
+from triathlon_ros.frames.depth_encodings import relief
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.frames.rotations import angle_between, from_quaternion, from_two_columns
 from triathlon_ros.tasks.catalog import find_task
@@ -107,6 +109,27 @@ def test_boxes_are_ours(run, backbone, tmp_path):
     assert sorted(final) == pytest.approx(sorted(each.score for each in ours), abs=1e-3)
     for each in ours:
         assert np.abs(boxes[kept] - list(vars(each.box).values())).max(axis=1).min() < 1.5
+
+
+def test_tabletop_gives_our_cells_with_depth_and_without_and_boxes_of_its_things(
+    backbone, tmp_path
+):
+    task, tin = read_task(find_task('tabletop')), Block((0, 0.8, 0.7), (0.2, 0.12, 0.1))
+    size, spec = (192, 144), task.info.inputs['rgb']
+    inputs = {'rgb': replace(spec, size=size)}
+    task = replace(task, info=replace(task.info, inputs=inputs, int8_streams=()))
+    view, toolbox = view_of([FLOOR, TABLE, tin], size=size), serving(task)
+    export(task, backbone, tmp_path)
+    color = pictures(tmp_path / 'tabletop.rgb.json', [view.frame])
+    for ending, frame, more in [
+        ('rgb', Frame(view.frame.color), {}),
+        ('rgbd', view.frame, {'relief': relief(view.frame.depth)[None]}),
+    ]:
+        outputs = on_onnx_runtime(tmp_path / f'tabletop.{ending}.onnx', color | more)
+        ours, _ = toolbox.predictor('tabletop').segment(toolbox.observe(frame))
+        np.testing.assert_allclose(outputs['cells'][0].T.reshape(ours.shape), ours, atol=0.02)
+        left, top, right, bottom = outputs['boxes'][0, outputs['scores'].argmax()]
+        assert Box(left, top, right - left, bottom - top).overlap(view.boxes[tin]) > 0.7
 
 
 @pytest.fixture(scope='module')

@@ -1,4 +1,4 @@
-"""Supports, the things on them, and how a network's boxes are joined with those."""
+"""From the network's outputs to masks, supports and extents; and the shipped network."""
 
 import json
 from dataclasses import replace
@@ -10,21 +10,26 @@ import pytest
 from support.datasets import write_bop
 from support.rooms import FLOOR, TABLE, WALL, Block, view_of
 from support.tasks import make_detector
-from triathlon_ros import Box, Frame, Intrinsics, Toolbox
+from triathlon_ros import Box, Frame, Intrinsics, Question, Toolbox
 from triathlon_ros.detection.placing import placed_boxes
 from triathlon_ros.frames.observation import Observation
 from triathlon_ros.frames.rotations import from_quaternion
 from triathlon_ros.geometry.layout import Layout
 from triathlon_ros.geometry.thing import things_in
 from triathlon_ros.inference.predictor import Query
-from triathlon_ros.tabletop.predictor import placed_things
+from triathlon_ros.tabletop.extents import Surroundings
+from triathlon_ros.tabletop.masks import Mask
+from triathlon_ros.tabletop.segmentation import SAME_LOGIT, sigmoid
+from triathlon_ros.tasks import mask_head as head
 from triathlon_ros.tasks.answer import Detection
 from triathlon_ros.tasks.catalog import find_task
+from triathlon_ros.tasks.task import Head
 from triathlon_ros.tasks.task_file import read_task, write_task
 
 ROOM = [FLOOR, WALL, TABLE]
 CARTON = Block((-0.13, 0.85, 0.7), (0.12, 0.06, 0.2), turn=0.5)
 TIN = Block((0.14, 0.8, 0.7), (0.09, 0.06, 0.05), (40, 60, 200), turn=-0.9)
+BY_QUALITY = Head(np.array([[name == 'quality' for name in head.SCORED]]) * 1.0, np.zeros(1))
 
 
 @pytest.fixture(scope='module')
@@ -32,18 +37,55 @@ def toolbox():
     return Toolbox(['tabletop', 'imagenet'], 'cpu')
 
 
-@pytest.fixture
-def placed(toolbox):
-    """The answer if a network had given these blocks' boxes."""
+def ideal_outputs(masks, spec, frame, turns=0, unsure=()):
+    """What a perfect network gives. It knows that the `unsure` are things, but not their masks."""
+    (width, height), stride = spec.size, head.STRIDE
+    outputs = np.zeros((head.OUTPUTS, height // stride, width // stride), np.float32)
+    outputs[[head.THING, head.FEATURES.start]] = -9
+    outputs[[head.KERNEL.start, head.VISIBLE]] = 1
+    outputs[head.STRICTNESS] = 5
+    y, x = np.indices(outputs.shape[1:]) + 0.5
+    for number, mask in enumerate([*masks, *unsure]):
+        white = Frame(np.dstack([mask * np.uint8(255)] * 3))
+        picture = spec.picture(white, frame.whole, turns)[..., 0] > 0.55
+        share = cv2.resize(picture.astype(np.float32), x.shape[::-1], interpolation=cv2.INTER_AREA)
+        left, top, across, down = np.divide(cv2.boundingRect(picture.view(np.uint8)), stride)
+        reach = np.array([x - left, y - top, left + across - x, top + down - y]).clip(min=0.05)
+        is_own = share > sigmoid(outputs[head.THING])
+        logits = np.log((share + 1e-3) / (1.001 - share))[is_own]
+        outputs[head.REACH, is_own] = np.log(reach / head.TYPICAL_REACH)[:, is_own]
+        outputs[head.THING, is_own] = logits
+        outputs[head.FEATURES.start, is_own] = logits - SAME_LOGIT
+        outputs[head.QUALITY, is_own] = 4 if number < len(masks) else -6
+    return outputs
 
-    def answer(view, blocks=(), turns=0, place=placed_things):
-        seen = Observation(view.frame, turns)
-        query = Query(
-            toolbox.tasks['tabletop'], 'rgb', seen, view.frame.whole, 0.5, None, outlines=True
-        )
-        return place(query, [Detection('thing', 0.9, view.boxes[each], None) for each in blocks])
+
+@pytest.fixture
+def placed(toolbox, monkeypatch):
+    """The answer if the network saw just these blocks, and saw them perfectly."""
+
+    def answer(view, blocks=(), turns=0, unsure=(), **wishes):
+        predictor = toolbox.predictor('tabletop')
+        sure, unsure = ([view.masks[each] for each in some] for some in (blocks, unsure))
+        outputs = ideal_outputs(sure, predictor.task.info.inputs['rgb'], view.frame, turns, unsure)
+        rows = outputs.reshape(head.OUTPUTS, -1).T
+        seen = Observation(view.frame, turns, checks_depth=False)
+        with monkeypatch.context() as patch:
+            patch.setattr(predictor.pool, 'run', lambda streams, images: [rows])
+            patch.setitem(predictor.task.heads, 'rgb', BY_QUALITY)
+            return predictor.run(seen, Question('tabletop', outlines=True, masks=True, **wishes))
 
     return answer
+
+
+def in_frame(found, view):
+    whole = np.zeros(view.frame.size[::-1], bool)
+    whole[Mask(found.box, found.mask).window] = found.mask
+    return whole
+
+
+def overlap(mask, other):
+    return (mask & other).sum() / (mask | other).sum()
 
 
 def detection_of(block, answer, view):
@@ -51,11 +93,11 @@ def detection_of(block, answer, view):
     return found
 
 
-def assert_measured(block, answer, view, spare=0.025):
+def assert_measured(block, answer, view, spare=0.015):
     found = detection_of(block, answer, view)
     surplus = np.subtract(found.extent.size, block.size)
-    assert surplus.min() > -0.003 and surplus.max() < spare
-    assert view.in_room(found.extent.center) == pytest.approx(block.center, abs=spare / 2)
+    assert np.abs(surplus).max() < spare
+    assert view.in_room(found.extent.center) == pytest.approx(block.center, abs=0.6 * spare)
     axes = view.rotation.T @ from_quaternion(found.extent.orientation)
     assert axes[2, 2] > 0.999
     assert abs(axes[:2, 0] @ (np.cos(block.turn), np.sin(block.turn))) > 0.98
@@ -75,9 +117,9 @@ def assert_measured(block, answer, view, spare=0.025):
     ],
     ids=str,
 )
-def test_depth_alone_finds_and_measures_things_from_any_camera(placed, camera):
+def test_things_are_measured_from_any_camera(placed, camera):
     view = view_of([*ROOM, CARTON, TIN], **camera)
-    answer = placed(view)
+    answer = placed(view, [CARTON, TIN])
     assert len(answer.detections) == 2 and not answer.position_fault
     for block in (CARTON, TIN):
         assert_measured(block, answer, view)
@@ -109,18 +151,63 @@ def test_the_top_of_a_large_box_is_no_support(placed):
     assert_measured(crate, placed(view, [crate]), view)
 
 
-def test_boxes_split_things_that_touch(placed):
+def test_things_that_touch_get_their_own_pixels(placed):
     pair = [
         Block((-0.05, 0.8, 0.7), (0.1, 0.06, 0.15)),
         Block((0.06, 0.8, 0.7), (0.12, 0.06, 0.09), TIN.color),
     ]
     view = view_of([*ROOM, *pair], (0.1, 0.2, 1.25))
-    assert len(Layout(view.frame, view.frame.intrinsics).segments) == 1
     answer = placed(view, pair)
     assert len(answer.detections) == 2
     for block in pair:
         found = detection_of(block, answer, view)
-        assert found.extent.size[:2] == pytest.approx(block.size[:2], abs=0.03)
+        assert found.extent.size[:2] == pytest.approx(block.size[:2], abs=0.02)
+        assert overlap(in_frame(found, view), view.masks[block]) > 0.88
+    assert not np.logical_and(*(in_frame(each, view) for each in answer.detections)).any()
+
+
+@pytest.mark.parametrize('turns', range(4))
+@pytest.mark.parametrize('size', [(320, 240), (853, 300), (301, 500)])
+def test_masks_fit_a_frame_of_any_shape_that_is_turned_any_way(placed, size, turns):
+    rod = Block((0.1, 0.85, 0.7), (0.3, 0.08, 0.06), turn=0.8)
+    view = view_of([*ROOM, rod], size=size)
+    (found,) = placed(view, [rod], turns).detections
+    assert found.mask.dtype == bool and found.mask.shape == (found.box.height, found.box.width)
+    assert overlap(in_frame(found, view), view.masks[rod]) > 0.9
+    assert found.visible == pytest.approx(sigmoid(1), abs=1e-3)
+
+
+def test_a_thing_on_another_reaches_down_to_that(placed):
+    crate, tin = Block((0, 0.8, 0.7), (0.4, 0.3, 0.12)), replace(TIN, foot=(0, 0.8, 0.82))
+    view = view_of([*ROOM, crate, tin])
+    found = detection_of(tin, placed(view, [crate, tin]), view)
+    assert view.in_room(found.extent.center) == pytest.approx(tin.center, abs=0.01)
+    assert view.in_room(found.support.point)[2] == pytest.approx(0.7, abs=0.004)
+
+
+def test_packed_things_that_hide_every_surface_are_measured(placed):
+    places = [(x, y) for x in (-0.16, 0, 0.16) for y in (-0.11, 0, 0.11)]
+    boxes = [
+        Block((x, y, 0), (0.158, 0.108, 0.05), (40 + 20 * n, 90, 90))
+        for n, (x, y) in enumerate(places)
+    ]
+    view = view_of(boxes, (0, 0, 0.42), pitch=90)
+    answer = placed(view, boxes)
+    assert len(answer.detections) == 9 and answer.support is None
+    found = detection_of(boxes[4], answer, view)
+    assert found.extent.size[:2] == pytest.approx(boxes[4].size[:2], abs=0.008)
+    assert view.in_room(found.position) == pytest.approx((0, 0, 0.05), abs=0.005)
+
+
+def test_what_is_seen_and_not_given_is_mentioned_and_never_an_empty_ok(placed):
+    view = view_of([*ROOM, CARTON, TIN])
+    nothing, some = (placed(view, blocks, unsure=[CARTON]) for blocks in ([], [TIN]))
+    assert nothing.detections == () and "can't be outlined" in nothing.refusal
+    assert some.recognized and len(some.detections) == 1
+    assert some.position_fault == nothing.refusal
+    # A wish for surer ones only cuts the list.
+    strict = placed(view, [CARTON, TIN], min_score=1)
+    assert strict.recognized and strict.detections == () and not strict.position_fault
 
 
 def test_flat_things_and_those_without_depth_are_measured_by_their_outlines(placed):
@@ -143,38 +230,31 @@ def test_an_outline_follows_the_thing_and_not_its_box(placed):
     assert (drawn & true).sum() / (drawn | true).sum() > 0.85
 
 
-def test_pictures_furniture_and_the_far_room_are_dropped(placed):
-    picture = Block((0.2, 1.45, 0.95), (0.3, 0.004, 0.2))
-    view = view_of([*ROOM, picture, CARTON], (0, 0, 1.1), pitch=15)
-    answer = placed(view, [picture, CARTON, TABLE])
-    assert [each.box for each in answer.detections] == [view.boxes[CARTON]]
-
-    cupboard, far = Block((-0.6, 2, 0), (0.9, 0.5, 0.65)), Block((0.8, 4.2, 0), (0.3, 0.3, 0.3))
-    view = view_of([FLOOR, cupboard, far], (0, 0, 1.1), pitch=20)
-    assert placed(view, [cupboard, far]).detections == ()
-
-
-def test_without_a_surface_it_says_so_and_keeps_what_stands_out(placed):
-    held, picture = replace(CARTON, foot=(0, 0, 1.2)), Block((0.7, 1.45, 1.2), (0.3, 0.004, 0.2))
-    view = view_of([WALL, held, picture], (0, -0.8, 1.4), pitch=0)
-    answer = placed(view, [held, picture])
+def test_without_a_surface_it_says_so_and_still_measures(placed):
+    held = replace(CARTON, foot=(0, 0, 1.2))
+    view = view_of([WALL, held], (0, -0.8, 1.4), pitch=0)
+    answer = placed(view, [held])
     assert answer.recognized and answer.support is None
     assert answer.position_fault == 'no table, shelf or floor is in view'
     (found,) = answer.detections
     assert found.support is None
-    assert view.in_room(found.extent.center) == pytest.approx(held.center, abs=0.03)
+    assert view.in_room(found.extent.center) == pytest.approx(held.center, abs=0.04)
 
 
-def test_another_detector_gets_extents_for_small_things_and_a_reason_for_the_rest(placed):
+def test_another_detector_gets_extents_for_small_things_and_a_reason_for_the_rest(toolbox):
     view = view_of([*ROOM, CARTON], (0, 0, 1.25))
-    answer = placed(view, [CARTON, FLOOR], place=placed_boxes)
-    assert_measured(CARTON, answer, view)
+    seen, task = Observation(view.frame), toolbox.tasks['tabletop']
+    query = Query(task, 'rgb', seen, view.frame.whole, 0.5, None, outlines=True, masks=True)
+    boxes = [Detection('thing', 0.9, view.boxes[each], None) for each in (CARTON, FLOOR)]
+    answer = placed_boxes(query, boxes)
+    assert_measured(CARTON, answer, view, spare=0.025)
+    assert overlap(in_frame(answer.detections[0], view), view.masks[CARTON]) > 0.8
     assert answer.detections[0].outline and answer.detections[1].extent is None
     assert 'for 1 of 2 boxes, only a thing of up to' in answer.position_fault
 
 
 @pytest.mark.parametrize('size', [(1, 1), (3, 2), (9, 7), (40, 30), (2000, 3), (160, 120)])
-def test_any_depth_and_any_box_give_finite_answers(size):
+def test_any_depth_and_any_box_or_mask_give_finite_answers(size):
     rng, lens = np.random.default_rng(0), Intrinsics(max(size), max(size), size[0] / 2, size[1] / 2)
     color = rng.integers(0, 256, (*size[::-1], 3), np.uint8)
     noise = rng.random(size[::-1])
@@ -186,11 +266,18 @@ def test_any_depth_and_any_box_give_finite_answers(size):
         1 - 0.1 * (noise > 0.9),
     ):
         layout = Layout(Frame(color, depth, lens), lens)
-        boxes = [Box(0, 0, *size), Box(0, 0, 1, 1), *(each.box for each in layout.segments)]
+        boxes = [Box(0, 0, *size), Box(0, 0, 1, 1)]
         for thing in things_in(layout, boxes):
             assert len(thing.outline) >= 3 and thing.frame_mask().shape == size[::-1]
             if thing.extent:
                 assert np.isfinite([thing.extent.center, thing.extent.size, thing.position]).all()
+        masks = [Mask(boxes[0], noise >= 0), Mask(boxes[0], noise >= 0.9 * noise.max()).tight()]
+        masks.append(Mask(boxes[1], np.ones((1, 1), bool)))
+        around = Surroundings(layout.cloud, masks[1:])
+        for mask in masks:
+            position, extent, _ = around.place(mask)
+            assert len(mask.outline()) >= 3
+            assert not extent or np.isfinite([extent.center, extent.size, position]).all()
 
 
 def test_the_shipped_task_finds_and_names_things_and_a_bare_table_is_empty(toolbox):
@@ -199,7 +286,9 @@ def test_the_shipped_task_finds_and_names_things_and_a_bare_table_is_empty(toolb
     assert len(answer.detections) == 2
     for block in (CARTON, TIN):
         assert_measured(block, answer, view)
-    assert all(each.follow_up.hypotheses and not each.outline for each in answer.detections)
+    for each in answer.detections:
+        assert each.follow_up.hypotheses and each.visible > 0.8
+        assert not each.outline and each.mask is None
     more = toolbox.detect_objects(view.frame, 'tabletop', min_score=0.01).detections
     assert [replace(each, follow_up=None) for each in answer.detections] == list(more[:2])
 
@@ -210,7 +299,8 @@ def test_the_shipped_task_finds_and_names_things_and_a_bare_table_is_empty(toolb
 @pytest.mark.parametrize('lacking', ['depth', 'intrinsics'])
 def test_without_depth_or_intrinsics_it_says_why_there_are_no_extents(toolbox, lacking):
     frame = replace(view_of([*ROOM, CARTON, TIN], size=(640, 480)).frame, **{lacking: None})
-    answer = toolbox.detect_objects(frame, 'tabletop')
+    answer = toolbox.detect_objects(frame, 'tabletop', masks=True)
+    assert [each.mask.mean() > 0.6 for each in answer.detections] == [True, True]
     assert answer.recognized and answer.position_fault == f'the frame has no {lacking}'
     assert not any(each.extent or each.position for each in answer.detections)
 
@@ -219,8 +309,30 @@ def test_only_a_task_with_one_label_is_on_supports_and_older_releases_refuse_it(
     task, path = make_detector(backbone, 'rgb', masks=0), tmp_path / 'mine.safetensors'
     with pytest.raises(ValueError, match='has one label'):
         write_task(replace(task, info=replace(task.info, on_supports=True)), path)
-    write_task(read_task(find_task('tabletop')), path)
-    assert read_task(path).format_version == 4
+    for name, version in (('tabletop_boxes', 4), ('tabletop', 5)):
+        write_task(read_task(find_task(name)), path)
+        assert read_task(path).format_version == version
+
+
+def test_the_tabletop_file_of_format_4_is_served_as_a_detector():
+    view = view_of([*ROOM, CARTON, TIN], size=(640, 480))
+    answer = Toolbox('tabletop_boxes', 'cpu').detect_objects(view.frame, 'tabletop_boxes')
+    for block in (CARTON, TIN):
+        assert_measured(block, answer, view, spare=0.025)
+
+
+@pytest.mark.parametrize(
+    ('change', 'said'),
+    [
+        ({'conv1.weight': np.zeros((64, 3, 7, 7), np.float32)}, r'\(64, 6, 7, 7\)'),
+        ({'conv1.center': np.zeros((64, 6), np.float32)}, 'no other edit'),
+        ({'masks.outputs.bias': np.zeros(3, np.float16)}, 'masks.outputs.bias should be'),
+    ],
+)
+def test_a_segmenting_stream_of_the_wrong_shape_is_refused(toolbox, tmp_path, change, said):
+    task = toolbox.tasks['tabletop']
+    with pytest.raises(ValueError, match=said):
+        write_task(replace(task, streams={'rgb': task.streams['rgb'] | change}), tmp_path / 'odd')
 
 
 def test_eval_ignores_the_labels_of_bop_data(cli, tmp_path):

@@ -34,6 +34,7 @@ class View:
     boxes: dict  # by block
     rotation: np.ndarray  # room to camera
     eye: np.ndarray
+    masks: dict  # by block
 
     def in_room(self, point):
         return np.array(point) @ self.rotation + self.eye
@@ -61,9 +62,7 @@ def view_of(blocks, eye=(0, 0.2, 1.25), pitch=40, roll=0, size=(320, 240), disto
     depth += rng.normal(0, 0.001, depth.shape) * np.minimum(depth, 4) ** 2
     depth[np.isin(owners, [i for i, block in enumerate(blocks) if not block.has_depth])] = 0
     color = (color + rng.normal(0, 1.5, color.shape)).clip(0, 255).astype(np.uint8)
-    boxes = {
-        block: Box(*cv2.boundingRect((owners == index).reshape(shape).astype(np.uint8)))
-        for index, block in enumerate(blocks)
-    }
+    masks = {block: (owners == index).reshape(shape) for index, block in enumerate(blocks)}
+    boxes = {block: Box(*cv2.boundingRect(mask.view(np.uint8))) for block, mask in masks.items()}
     frame = Frame(color.reshape(*shape, 3), depth.reshape(shape), lens)
-    return View(frame, boxes, rotation, np.array(eye))
+    return View(frame, boxes, rotation, np.array(eye), masks)

@@ -8,7 +8,6 @@ import cv2
 import numpy as np
 
 from triathlon_ros.frames.frame import Point
-from triathlon_ros.frames.observation import Observation
 from triathlon_ros.geometry.bounds import extent_around, hidden_side, unseen_surface
 from triathlon_ros.geometry.cloud import SQUARE, Cloud, Window, turned
 from triathlon_ros.geometry.extent import Extent, Plane
@@ -28,12 +27,12 @@ MARGIN = 0.002  # metres, that an extent's sides are longer than measured
 class Surroundings:
     """A frame's points and supports. No part of `things` is taken for a support."""
 
-    def __init__(self, seen: Observation, things: Sequence[Mask]) -> None:
-        self._cloud = cloud = Cloud(seen.frame, seen.require_intrinsics())
-        self._is_thing = np.zeros(cloud.depth.shape, bool)
+    def __init__(self, cloud: Cloud, things: Sequence[Mask], turns: int = 0) -> None:
+        self._cloud = cloud
+        is_thing = np.zeros(cloud.depth.shape, bool)
         for window, pixels in map(self._shrunk, things):
-            self._is_thing[window] |= pixels
-        self.supports = find_supports(find_patches(Cells(cloud, self._is_thing)), seen.turns)
+            is_thing[window] |= pixels
+        self.supports = find_supports(find_patches(Cells(cloud, is_thing)), turns)
 
     def place(self, mask: Mask) -> tuple[Point | None, Extent | None, Plane | None]:
         window, pixels = self._shrunk(mask)

@@ -15,6 +15,7 @@ from triathlon_ros.frames.depth_encodings import TYPICAL_FOCAL, relief
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.frames.observation import Observation
+from triathlon_ros.geometry.cloud import Cloud
 from triathlon_ros.inference.predictor import Predictor, Query, search_fault
 from triathlon_ros.tabletop.extents import Surroundings
 from triathlon_ros.tabletop.masks import Mask
@@ -117,7 +118,8 @@ def _frame_box(spec: InputSpec, seen: Observation, cells: Box) -> Box:
 def _placed(query: Query, things: list[tuple[Detection, Mask]], likely: list[Mask]) -> Answer:
     seen = query.seen
     fault = seen.depth_fault(seen.frame.whole) or seen.intrinsics_fault
-    around = None if fault else Surroundings(seen, likely)
+    cloud = None if fault else Cloud(seen.frame, seen.require_intrinsics())
+    around = cloud and Surroundings(cloud, likely, seen.turns)
     placed = []
     for found, mask in things:
         if around:

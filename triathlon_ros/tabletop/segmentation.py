@@ -41,7 +41,7 @@ class Instance:
 
 
 def instances(outputs: np.ndarray, depth: np.ndarray, focal: float) -> list[Instance]:
-    """`outputs` are channels x rows x columns; `depth` and `focal` are the cells'. They may overlap."""
+    """`outputs` are channels x rows x columns; `depth` and `focal` are the cells'."""
     boxes, judged = _boxes(outputs), sigmoid(outputs[: head.VISIBLE + 1])
     promise = judged[head.THING] * judged[head.QUALITY]
     peaks = np.argwhere((promise >= cv2.dilate(promise, SQUARE)) & (promise > MIN_PROMISE))
