@@ -118,7 +118,8 @@ def lathe(profile: ArrayLike) -> Manifold:
 
 
 def ellipsoid(radii: ArrayLike, at: ArrayLike = (0, 0, 0)) -> Manifold:
-    return Manifold.sphere(1, 20).scale(np.ones(3) * np.asarray(radii)).translate(np.asarray(at, float))
+    sphere = Manifold.sphere(1, 20)
+    return sphere.scale(np.ones(3) * np.asarray(radii)).translate(np.asarray(at, float))
 
 
 def sheet(points: np.ndarray, finish: str) -> Part:
