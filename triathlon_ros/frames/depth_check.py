@@ -13,11 +13,15 @@ import numpy as np
 
 from triathlon_ros.frames.frame import Frame, Intrinsics
 from triathlon_ros.frames.lens import MIN_SENSOR_SIDE, looks_uncropped
+from triathlon_ros.frames.picture_check import Picture
 
 THUMBNAIL = (160, 120)
 MIN_VALID_SHARE = 0.05
 # Metres. No depth camera reads nearer.
 MIN_DISTANCE = 0.05
+# The most noise, in metres: near the camera, and more with the square of the distance.
+MAX_NOISE, MAX_NOISE_GROWTH = 0.008, 0.003
+MIN_NOISE_SAMPLES = 50
 # Depth in a wrong unit has nothing nearer than the first, or is mostly nearer than the second.
 FAR, NEAR = 2.0, 0.45
 # How many times further, or nearer, than the picture suggests. From 3 m on, less is tolerated.
@@ -31,6 +35,7 @@ MAX_CONTRAST = 0.08
 MIN_AGREEMENT = 0.3
 # In thumbnail pixels, for a camera that moves between its two exposures.
 SLACK = 2 * np.array([0, 1, -1, THUMBNAIL[0], -THUMBNAIL[0]])[:, None]
+UNLESS_RIGHT = '(if it is right, turn check_depth off)'
 UNIT_ADVICE = 'its unit may be wrong: 16 bits must be millimetres, and floats metres'
 _INSIDE = np.pad(np.ones((THUMBNAIL[1] - 8, THUMBNAIL[0] - 8), bool), 4)
 _LOG_GREY = np.log(np.arange(20, 276, dtype=np.float32))
@@ -40,7 +45,7 @@ def depth_fault(
     frame: Frame,
     lens: Intrinsics | None,
     turns: int,
-    is_lit: bool,
+    picture: Picture,
     view_width: Callable[[], float | None],
 ) -> str:
     """Empty if nothing contradicts it. `view_width` guesses the metres that the picture spans."""
@@ -54,7 +59,19 @@ def depth_fault(
     nearest, typical = readings[[len(readings) // 50, len(readings) // 2]].tolist()
     if typical < MIN_DISTANCE:
         return f'depth puts the scene {1000 * typical:.2g} mm away; {UNIT_ADVICE}'
-    if not is_lit or max(frame.size) < MIN_SENSOR_SIDE:  # A crop shows too little around it.
+    if (excess := noise_ratio(depth)) > 1:
+        noise = 1000 * excess * (MAX_NOISE + MAX_NOISE_GROWTH * typical**2)
+        return (
+            f'depth has about {noise:.0f} mm of noise at {typical:.2g} m, too much to show things '
+            f'{UNLESS_RIGHT}'
+        )
+    if max(frame.size) < MIN_SENSOR_SIDE:  # A crop shows too little around it.
+        return ''
+    # Only a simulated camera that faces a bare table rightly reads one distance everywhere.
+    is_constant = readings[0] == readings[-1] and np.ptp(depth[depth > 0]) == 0
+    if is_constant and not picture.is_bare:
+        return f'depth is {typical:.3g} m everywhere, so it shows nothing {UNLESS_RIGHT}'
+    if not picture.is_lit:  # Then depth is all that there is, and nothing can speak against it.
         return ''
     if edge_agreement(frame.color, depth) < MIN_AGREEMENT:
         return "depth's edges are not where the picture's are, so it shows another scene or moment"
@@ -69,9 +86,19 @@ def depth_fault(
         if too_far or (typical < NEAR and ratio < 1 / TOO_NEAR):
             return (
                 f'depth puts the scene {typical:.2g} m away, but the picture looks like '
-                f'{typical / ratio:.2g} m; {UNIT_ADVICE} (if it is right, turn check_depth off)'
+                f'{typical / ratio:.2g} m; {UNIT_ADVICE} {UNLESS_RIGHT}'
             )
     return ''
+
+
+def noise_ratio(depth: np.ndarray) -> float:
+    """A thumbnail's typical noise, as a multiple of the most that is allowed at its distances."""
+    left, middle, right = depth[::6, :-2], depth[::6, 1:-1], depth[::6, 2:]
+    is_valid = np.minimum(np.minimum(left, right), middle) > 0
+    bends = np.abs(left + right - 2 * middle) / (MAX_NOISE + MAX_NOISE_GROWTH * middle * middle)
+    bends = np.sort(bends[is_valid])
+    # For Gaussian noise, half of the second differences are above 1.65 sigma.
+    return float(bends[len(bends) // 2]) / 1.65 if len(bends) >= MIN_NOISE_SAMPLES else 0.0
 
 
 def edge_agreement(color: np.ndarray, depth: np.ndarray) -> float:

@@ -104,7 +104,6 @@ class Observation:
 
     def _contradiction(self) -> str:
         lens = None if self.intrinsics_fault else self.frame.intrinsics
-        # In the dark, depth is all that there is, and the picture can't speak against it.
         return depth_fault(
-            self.frame, lens, self.turns, self.picture.is_lit, lambda: self._view_width(self)
+            self.frame, lens, self.turns, self.picture, lambda: self._view_width(self)
         )

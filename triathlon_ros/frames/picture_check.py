@@ -23,13 +23,16 @@ MAX_NOISE = 35
 MIN_CONTRAST = 30
 # A picture without detail whose mean is outside these is a dark or dazzled one.
 EXPOSED = (40, 235)
-# Between neighbours in the thumbnail. Noise has none.
-MIN_CORRELATION = 0.25
+# Noise has no correlation between neighbours in the thumbnail, nor between pixels two apart.
+MIN_CORRELATION, MIN_FINE_CORRELATION = 0.25, 0.3
+# Of the width: a blur that evens out a table's pattern. And the grey levels that it may leave.
+PATTERN, MAX_UNEVENNESS = 1 / 25, 3.0
 MAX_DARK_SHARE, MAX_FLAT_SHARE = 0.8, 0.88
 MIN_PIXELS, MIN_BOX_PIXELS = 32 * 32, 16 * 16
 MIN_SIDE = 8
 # Sigmas: in a network's input, and in the frame, where a small box is enlarged but not blurred.
 MAX_BLUR, SHARP = 3.2, 1.7
+CRISP = 1.4  # a sigma at full size that no blurred picture has
 MIN_SLOPE = 8  # one grey level a pixel, as Sobel's kernel gives it
 # A sigma that no sharp picture has, once shrunk to this side.
 PLAIN_BLUR, BLUR_SIDE = 1.2, 160
@@ -49,7 +52,7 @@ class Picture:
                 color, None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_NEAREST
             )
         grey = cv2.cvtColor(color, cv2.COLOR_RGB2GRAY)
-        self._rows = grey[:: len(grey) // THUMBNAIL[1] + 1]
+        self._color, self._grey = color, grey
         # Halving bytes is the quickest way down, while enough pixels are left to hide its rounding.
         while min(grey.shape) >= 8 * THUMBNAIL[1] and not any(side % 2 for side in grey.shape):
             grey = cv2.resize(grey, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
@@ -70,15 +73,30 @@ class Picture:
 
     @cached_property
     def _is_grainy(self) -> bool:
-        bends = np.abs(np.diff(self._rows[:, :: len(self._rows[0]) // 256 + 1].astype(np.int16), 2))
+        height, width = self._grey.shape
+        rows = self._grey[:: height // THUMBNAIL[1] + 1, :: width // 256 + 1]
+        bends = np.abs(np.diff(rows.astype(np.int16), 2))
         # For Gaussian noise, half of the second differences are above 1.65 sigma.
         return bool(np.count_nonzero(bends > 1.65 * MAX_NOISE) > bends.size / 2)
 
     @property
     def _is_speckled(self) -> bool:
-        spread = self._thumbnail - self._thumbnail.mean()
-        together = np.mean(spread[1:] * spread[:-1]) + np.mean(spread[:, 1:] * spread[:, :-1])
-        return bool(together / 2 < MIN_CORRELATION * spread.var())
+        if _correlation(self._thumbnail, self._thumbnail, 1) >= MIN_CORRELATION:
+            return False
+        # A fine pattern is speckled too, but its pixels and its channels vary together.
+        red, green, blue = cv2.split(self._color)
+        shared = (abs(_correlation(green, each, 2)) for each in (red, blue))
+        return max(shared) < MIN_FINE_CORRELATION
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it is lit, and nothing stands out from an even colour or pattern."""
+        sigma, grey = PATTERN * max(self._small.shape), self._small.astype(np.float32)
+        near, around = (cv2.GaussianBlur(grey, (0, 0), each * sigma) for each in (1, 1.4))
+        rim = min(round(2.5 * sigma), min(grey.shape) // 3)
+        unevenness = np.abs(near - around)[rim : len(grey) - rim, rim : len(grey[0]) - rim]
+        self.u = unevenness.max()
+        return self.is_lit and bool(unevenness.max() < MAX_UNEVENNESS)
 
     @property
     def is_lit(self) -> bool:
@@ -107,7 +125,7 @@ class Picture:
         shares = box.height / window.height, box.width / window.width
         down, across = (int((1 - s) / 2 * n) + 2 for s, n in zip(shares, green.shape, strict=True))
         inside = (green[down:-down, across:-across] * spec.std[1] + spec.mean[1]) * 255
-        # Around one small thing, a plain table looks blank, and a speckled one like noise.
+        # Around one small thing, a plain table looks blank, and a finely speckled one like noise.
         is_small = box.width * box.height < math.prod(self._size) / 4
         may_be_a_table = self.fault in (BLANK, NOISE) and not self._is_grainy
         shows_more = may_be_a_table and is_small and _contrast(inside) > MIN_CONTRAST
@@ -122,10 +140,19 @@ class Picture:
             return 'the image is too dark to recognise anything; add light, or raise the exposure'
         scale = math.sqrt(window.width * window.height / green.size)
         is_same_view = (box.width, box.height) == self._size and scale > 1
-        blur = max(0 if is_same_view else _blur(inside), self._overall_blur / scale)
-        if blur > MAX_BLUR and blur * scale > SHARP:
+        limit = max(MAX_BLUR * scale, SHARP)
+        if (self._overall_blur > limit and not self._is_sharp(Box(0, 0, *self._size))) or (
+            not is_same_view and _blur(inside) * scale > limit and not self._is_sharp(box)
+        ):
             return 'the image is too blurred here: hold the camera still, or focus it'
         return ''
+
+    def _is_sharp(self, box: Box) -> bool:
+        """At full size. Once shrunk, steps side by side, as at a bin's rim, look like a blur."""
+        shrink = len(self._grey) / self._size[1]
+        box = box.scaled(shrink, shrink).clipped(*self._grey.shape[::-1])
+        grey = self._grey[int(box.y) :, int(box.x) :][: int(box.height), : int(box.width)]
+        return grey.size > 0 and _blur(grey.astype(np.float32), True, math.inf) < CRISP
 
     @cached_property
     def _overall_blur(self) -> float:
@@ -137,11 +164,18 @@ class Picture:
         return blur * self._size[1] / len(grey) if blur > PLAIN_BLUR else 0
 
 
+def _correlation(one: np.ndarray, other: np.ndarray, apart: int) -> float:
+    """Between the pixels of one image and those of the other that are below or beside them."""
+    a, b = (each.astype(np.float32) - np.float32(each.mean()) for each in (one, other))
+    together = np.mean(a[apart:] * b[:-apart]) + np.mean(a[:, apart:] * b[:, :-apart])
+    return float(together / 2 / spread) if (spread := a.std() * b.std()) else 1.0
+
+
 def _contrast(grey: np.ndarray) -> float:
     return float(np.ptp(cv2.resize(grey, (6, 6), interpolation=cv2.INTER_AREA))) if grey.size else 0
 
 
-def _blur(grey: np.ndarray, by_axis: bool = False) -> float:
+def _blur(grey: np.ndarray, by_axis: bool = False, edgeless: float = 0) -> float:
     """The sigma of its strongest edges. Blurring a sharp edge flattens it more than a soft one.
 
     `by_axis` takes the worse of the two directions, since a moving camera smears only one.
@@ -155,6 +189,8 @@ def _blur(grey: np.ndarray, by_axis: bool = False) -> float:
             on_edges = np.flatnonzero(slopes >= 0.7 * steepest)
             ratio = (slopes.take(on_edges).sum() / max(flatter.take(on_edges).sum(), 1e-6)) ** 2
             sigma = max(sigma, math.sqrt(max(9 - ratio, 0) / max(ratio - 1, 1e-3)))
+        else:
+            sigma = max(sigma, edgeless)
     return sigma
 
 
