@@ -15,6 +15,10 @@ class BadFrame(BadInput):
     """The frame is at fault, not the question about it."""
 
 
+class MissingColor(BadFrame):
+    """The task needs a picture, and the frame has only depth."""
+
+
 class MissingDepth(BadFrame):
     """The task reads depth, and there is none or too little."""
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from triathlon_ros.errors import BadInput, BadTaskFile, MissingDepth, TriathlonError
+from triathlon_ros.errors import BadInput, BadTaskFile, MissingColor, MissingDepth, TriathlonError
 from triathlon_ros.eye import BackboneEye
 from triathlon_ros.frames.observation import Observation
 from triathlon_ros.geometry.likeness import SIDE
@@ -42,7 +42,7 @@ class TaskRunner:
     def foresee(self, seen: Observation, question: Question) -> None:
         """Begin the passes that `run` will need, unless its checks find fault with depth."""
         task, wanted = self._trained, question.modality or self._default_modality
-        if task.is_taught or self._searches(question):
+        if task.is_taught or self._searches(question) or not seen.frame.has_color:
             return
         lacks_depth = seen.frame.depth is None and task.reads_depth(wanted)
         if modality := self._modality(wanted, lacks_depth):
@@ -50,6 +50,10 @@ class TaskRunner:
             self.pool.foresee(self.streams_of(modality).values(), seen, box)
 
     def run(self, seen: Observation, question: Question) -> Answer:
+        if not seen.frame.has_color and self._reads_color(question):
+            raise MissingColor(
+                f"the task '{self.task.name}' needs a picture, but {seen.frame.no_color}"
+            )
         if self._searches(question):
             whole, min_score = seen.frame.whole, question.min_score or MIN_SCORE
             query = Query(self.task, 'rgbd', seen, whole, min_score, self._eye, question.label)
@@ -93,6 +97,11 @@ class TaskRunner:
         answer = self.kind.read_out(query, outputs, refusal or self._unfamiliar(features, modality))
         if seen.checks_depth and (dispute := self.kind.dispute(query, features, answer)):
             answer = self.kind.read_out(query, outputs, dispute)
+        if task.info.on_supports and seen.frame.depth is not None:
+            # Its network may read only colour, but it leaves to depth whatever that misses.
+            depth_fault = seen.depth_fault(box)
+            if depth_fault and answer.recognized and not answer.detections:
+                answer = replace(answer, refusal="colour shows no thing, and depth can't be used")
         return replace(self.kind.finished(query, answer, is_boxed), depth_fault=depth_fault)
 
     def _modality(self, wanted: str | None, lacks_depth: bool) -> str:
@@ -121,12 +130,22 @@ class TaskRunner:
                 f'the nearest are {", ".join(near)}'
             )
         if searches:
-            return Needs(Depth.REQUIRED, intrinsics=True)
+            return Needs(Depth.REQUIRED, intrinsics=True, color=self._reads_color(question))
         measures = kind.gives_position or (task.examples and kind.takes_box and not task.is_taught)
         depth = Depth.OPTIONAL if measures else Depth.UNUSED
         if task.reads_depth(wanted):
             depth = Depth.PREFERRED if task.without_depth(wanted) else Depth.REQUIRED
-        return Needs(depth, kind.needs_intrinsics)
+        return Needs(depth, kind.needs_intrinsics, self._reads_color(question))
+
+    def _reads_color(self, question: Question) -> bool:
+        """Meshes without colours need no picture, and nor does a network that reads only depth."""
+        task = self.task
+        if self.kind.fits_surfaces and (task.is_taught or self._searches(question)):
+            sought = (s for label, s in task.surfaces.items() if question.label in ('', label))
+            return any(each.colors.size for each in sought)
+        if self.matcher and (task.is_taught or question.modality != 'depth'):
+            return True
+        return (question.modality or task.info.modality) != 'depth'
 
     def _searches(self, question: Question) -> bool:
         """Whether a task that keeps meshes is asked to detect them."""

@@ -42,7 +42,7 @@ class CameraBag:
         infos = {topic for topic, kind in types.items() if kind == INFO_TYPE}
         self.topics: dict[str, str] = {}
         try:
-            self.topics = choose_topics(images, infos, color, depth)
+            self.topics = choose_topics(images, infos, color, depth, needs_color=False)
         except BadData as error:
             if not self.loss:
                 raise
@@ -61,8 +61,9 @@ class CameraBag:
             if read < expected:
                 counts.append(f'{expected - read} of {expected} messages on {topic} are lost')
         if faults and not recording.expected and self.topics:
-            read = recording.counts[self.topics['color/image']]
-            counts.append(f'{read} colour images are left, and nothing says how many there were')
+            kind = 'colour' if 'color/image' in self.topics else 'depth'
+            read = recording.counts[self.topics.get('color/image') or self.topics['depth/image']]
+            counts.append(f'{read} {kind} images are left, and nothing says how many there were')
         return (
             f'{self._path} is incomplete: {"; ".join(faults + counts)}' if faults or counts else ''
         )

@@ -35,15 +35,21 @@ class Rig:
 
 @dataclass(frozen=True, eq=False)
 class Capture:
-    color: Message
+    color: Message | None  # None for a camera that has only depth
     depth: Message | None = None
-    color_info: Message | None = None
+    color_info: Message | None = None  # that of `image`
     depth_info: Message | None = None
     rig: Rig = Rig()
-    rectified: bool = False  # the colour image
+    rectified: bool = False  # `image` is
     no_depth: str = 'the frame has no depth'  # why, if there is none
     expires: float = 0  # when a live one gets too old to answer from, on the steady clock
     first_arrived: int = 0  # the colour image, on that clock; a frozen camera's copies share it
+    no_color: str = 'the frame has only depth'
+
+    @property
+    def image(self) -> Message:
+        """The one whose header the answers get."""
+        return self.color or self.depth
 
     def frame(self, with_depth: bool = True) -> Frame:
         """Decoded once. A fault in depth or in the intrinsics costs only that, and is named."""
@@ -64,21 +70,24 @@ class Capture:
     @cached_property
     def _without_depth(self) -> Frame:
         try:
-            color = decode_color(self.color)
+            pixels = decode_color(self.color) if self.color else decode_depth(self.depth)
         except BadInput as error:
             raise BadFrame(str(error)) from None
-        intrinsics, fault = None, 'the colour image has no CameraInfo'
+        stream = 'colour' if self.color else 'depth'
+        intrinsics, fault = None, f'the {stream} image has no CameraInfo'
         if self.color_info is not None:
             try:
-                intrinsics = intrinsics_for(self.color_info, color.shape[1::-1], self.rectified)
+                intrinsics = intrinsics_for(self.color_info, pixels.shape[1::-1], self.rectified)
             except BadInput as error:
                 fault = str(error)
-        origin = stamp_of(self.color), self.color.header.frame_id
-        return Frame(color, None, intrinsics, *origin, self.no_depth, fault).read_only()
+        facts = intrinsics, stamp_of(self.image), self.image.header.frame_id, self.no_depth, fault
+        if self.color:
+            return Frame(pixels, None, *facts).read_only()
+        return Frame.from_depth(pixels, *facts, self.no_color).read_only()
 
     @cached_property
     def _with_depth(self) -> Frame:
-        if not self.depth:
+        if not (self.color and self.depth):
             return self._without_depth
         decoded = Backlog[np.ndarray]()
         if is_compressed(self.depth):

@@ -43,7 +43,8 @@ def check_camera(
             continue
         if seen.frame.depth is not None:
             check.valid_depth = float(np.mean(seen.frame.depth > 0))
-        fatal = [seen.picture.fault or seen.picture.cover, seen.intrinsics_fault * need.intrinsics]
+        picture_fault = seen.picture.fault or seen.picture.cover
+        fatal = [picture_fault * need.color, seen.intrinsics_fault * need.intrinsics]
         if need.depth is Depth.REQUIRED:
             fatal.append(seen.depth_fault(seen.frame.whole))
         elif need.depth is Depth.PREFERRED or (

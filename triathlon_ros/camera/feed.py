@@ -19,9 +19,12 @@ MAX_SKEW = 0.05
 MAX_WAIT = 120 * SECOND
 # Depth is lost once no pair has come for this long: more than one dropped frame takes at 6 Hz.
 DEPTH_LOST = SECOND * 35 // 100
+# A colour topic that is still silent so long after the first depth is taken to be turned off.
+NO_COLOR = SECOND
 RECTIFIED = re.compile(r'(^|[/_])(rect|rectified|undistorted)($|[/_])')
 # So many equal pictures in a row come from no real sensor, which has noise.
 REPEATS = 3
+NO_INTRINSICS = 'this task needs intrinsics, and nothing has come on'
 AWAITING_DEPTH = 'the newest colour image is waiting for its depth'
 
 
@@ -54,6 +57,7 @@ class CameraFeed:
         self._lock = threading.Lock()
         self._was_on_time: set[str] = set()
         self._last: Capture | None = None
+        self._first_depth: int | None = None
         # The inputs that are known to have a publisher.
         self.advertised: frozenset[str] = frozenset()
 
@@ -67,6 +71,7 @@ class CameraFeed:
                 arrival = self._pairing.add_color(arrival)
             elif name == 'depth/image':
                 arrival = self._pairing.add_depth(arrival)
+                self._first_depth = now if self._first_depth is None else self._first_depth
             else:
                 self._infos[name] = message
         return arrival
@@ -80,6 +85,8 @@ class CameraFeed:
 
     def newest(self, needs: Needs, now: int, not_before: int = 0) -> Capture:
         with self._lock:
+            if self._has_only_depth(now):
+                return self._depth_alone(needs, self._pairing.depths, now, not_before)
             color, depth = self._fresh('color/image', self._pairing.colors, now), None
             if needs.depth is Depth.REQUIRED:
                 self._fresh('depth/image', self._pairing.depths, now)
@@ -91,17 +98,20 @@ class CameraFeed:
                 color, depth = self._pair_unless_lost(now) or (color, None)
             elif needs.depth is Depth.OPTIONAL and 'depth/image' in self.advertised:
                 color, depth = self._with_depth_if_prompt(now)
-            if not_before and (early := not_before - captured(color, not_before)) > 0:
-                lead = (color.stamp - color.node_time) / SECOND
-                clock = f"; its stamp was {lead:+.3f} s from the node's clock" * bool(color.stamp)
-                raise NoFrame(
-                    f'the newest frame is {early / SECOND:.3f} s short of not_before{clock}'
-                )
+            _check_not_before(color, not_before)
             return self._capture(needs, color, depth, now)
 
-    def around(self, color: Arrival, needs: Needs) -> Capture:
-        """The capture of one particular colour image."""
+    def has_image_since(self, not_before: int) -> bool:
+        """Whether one was captured from then on, however old or incomplete it is."""
         with self._lock:
+            images = self._pairing.colors or self._pairing.depths
+            return bool(images) and captured(images[-1], not_before) >= not_before
+
+    def around(self, color: Arrival, needs: Needs) -> Capture:
+        """The capture of one particular colour image, or depth image if there is no colour."""
+        with self._lock:
+            if not self._pairing.colors:
+                return self._depth_alone(needs, [color], color.arrived)
             depth = self._pairing.partner(self._fresh('color/image', [color], color.arrived))
             if needs.depth is Depth.REQUIRED and depth is None:
                 raise self._unpaired(color)
@@ -111,7 +121,8 @@ class CameraFeed:
         with self._lock:
             colors, depths = self._pairing.colors, self._pairing.depths
             offset = self._offset() if colors and depths else None
-            age = (now - colors[-1].first_arrived) / SECOND if colors else None
+            images = colors or depths
+            age = (now - images[-1].first_arrived) / SECOND if images else None
             is_frozen = len(colors) > 1 and all(each.repeated for each in [*colors][1:])
             return FeedHealth(rate_of(colors, now), rate_of(depths, now), age, offset, is_frozen)
 
@@ -141,6 +152,40 @@ class CameraFeed:
             elif last[0].stamp == last[-1].stamp != 0:
                 found.append(f"{topic} repeats one stamp; the camera's clock may have stopped")
         return found
+
+    def _has_only_depth(self, now: int) -> bool:
+        """A camera whose picture has stopped is at fault: boxes are in that picture's pixels."""
+        if self._pairing.colors:
+            return False
+        if 'color/image' in self.advertised:
+            return self._first_depth is not None and now - self._first_depth > NO_COLOR
+        return self._first_depth is not None or 'depth/image' in self.advertised
+
+    def _depth_alone(
+        self, needs: Needs, depths: Sequence[Arrival], now: int, not_before: int = 0
+    ) -> Capture:
+        topics, no_color = self._settings.topics, str(self._silent('color/image'))
+        if needs.color:
+            raise NoFrame(f'this task needs a picture, but {no_color}')
+        depth = self._fresh('depth/image', depths, now)
+        _check_not_before(depth, not_before)
+        # Aligned depth may have only the colour camera's.
+        info = self._infos.get('depth/camera_info')
+        shared = self._infos.get('color/camera_info')
+        if shared and shared.header.frame_id == depth.message.header.frame_id:
+            info = info or (None if 'depth/camera_info' in self.advertised else shared)
+        if needs.intrinsics and not info:
+            raise NoFrame(f'{NO_INTRINSICS} {topics["depth/camera_info"]}')
+        capture = Capture(
+            None,
+            depth.message,
+            info,
+            rectified=bool(RECTIFIED.search(topics['depth/image'])),
+            expires=depth.first_arrived + self._settings.max_frame_age * SECOND,
+            first_arrived=depth.first_arrived,
+            no_color=no_color,
+        )
+        return self._shared(capture)
 
     def _fresh_pair(self, now: int) -> tuple[Arrival, Arrival] | None:
         pair = self._pairing.newest_pair(now)
@@ -177,9 +222,7 @@ class CameraFeed:
     def _capture(self, needs: Needs, color: Arrival, depth: Arrival | None, now: int) -> Capture:
         infos, topics = self._infos, self._settings.topics
         if needs.intrinsics and 'color/camera_info' not in infos:
-            raise NoFrame(
-                f'this task needs intrinsics, and nothing has come on {topics["color/camera_info"]}'
-            )
+            raise NoFrame(f'{NO_INTRINSICS} {topics["color/camera_info"]}')
         if late := self._late_info():
             if needs.depth is Depth.REQUIRED:
                 raise NoFrame(late)
@@ -198,7 +241,10 @@ class CameraFeed:
             + self._settings.max_frame_age * SECOND,
             first_arrived=color.first_arrived,
         )
-        # Several requests about one frame get one capture, which is decoded once.
+        return self._shared(capture)
+
+    def _shared(self, capture: Capture) -> Capture:
+        """Several requests about one frame get one capture, which is decoded once."""
         if not (self._last and self._last.is_same(capture)):
             self._last = capture
         return self._last
@@ -234,7 +280,7 @@ class CameraFeed:
             cause = f'{topic} is frozen: it has repeated one image and its stamp for {age:.1f} s'
         raise StaleFrame(
             f'{cause}, and max_frame_age is {self._settings.max_frame_age:g} s; '
-            'check that the camera is running'
+            'check that the camera is running, or raise max_frame_age if it is triggered or slow'
         )
 
     def _silent(self, name: str) -> NoFrame:
@@ -261,6 +307,13 @@ class CameraFeed:
         """Between the closest recent images; the newest colour may still be waiting for depth."""
         recent = list(self._pairing.colors)[-HISTORY // 2 :]
         return min(map(self._pairing.offset, recent), key=abs) / SECOND
+
+
+def _check_not_before(image: Arrival, not_before: int) -> None:
+    if not_before and (early := not_before - captured(image, not_before)) > 0:
+        lead = (image.stamp - image.node_time) / SECOND
+        clock = f"; its stamp was {lead:+.3f} s from the node's clock" * bool(image.stamp)
+        raise NoFrame(f'the newest frame is {early / SECOND:.3f} s short of not_before{clock}')
 
 
 def captured(color: Arrival, not_before: int) -> int:

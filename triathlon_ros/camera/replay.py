@@ -16,7 +16,11 @@ HISTORY = 128
 
 
 def color_images(bag: CameraBag, settings: FeedSettings) -> Iterator[tuple[Arrival, CameraFeed]]:
-    """Each colour image, with the feed as it is once that image's depth has had time to come."""
+    """Each colour image, with the feed as it is once that image's depth has had time to come.
+
+    In a bag without a picture, each depth image takes that place.
+    """
+    lead = 'color/image' if 'color/image' in bag.topics else 'depth/image'
     feed = CameraFeed(settings, HISTORY)
     feed.advertised = frozenset(bag.topics)
     for name in ('color/camera_info', 'depth/camera_info'):
@@ -36,12 +40,12 @@ def color_images(bag: CameraBag, settings: FeedSettings) -> Iterator[tuple[Arriv
         while waiting:
             oldest = waiting[0]
             is_from_before = abs(oldest.stamp - last_stamp) <= abs(oldest.stamp - stamp)
-            is_outdated = restarted and (is_from_before or name == 'color/image')
+            is_outdated = restarted and (is_from_before or name == lead)
             if not is_outdated and time - oldest.arrived <= LOOK_AHEAD:
                 break
             yield waiting.popleft(), feed
         arrival = feed.add(name, message, time)
-        if name == 'color/image':
+        if name == lead:
             waiting.append(arrival)
     for color in waiting:
         yield color, feed

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping
 from pathlib import PurePosixPath
 
@@ -19,6 +20,11 @@ IMAGE_TYPES = ('sensor_msgs/msg/Image', 'sensor_msgs/msg/CompressedImage')
 INFO_TYPE = 'sensor_msgs/msg/CameraInfo'
 # Pictures that have the encoding of colour or depth, and are neither.
 LOOKALIKES = ('infra', '/ir/', '/ir_', 'confidence', 'disparity', 'debug')
+# One deep channel is depth or a picture. The last of these words in its topic tells which.
+CONTENT = re.compile(
+    r'(?<![a-z])(?:(?P<depth>depth|distance|range|stereo|disparity|confidence)'
+    r'|intensit|amplitude|texture|infra|ir(?![a-z])|mono|gr[ae]y|colou?r|rgb)'
+)
 
 
 def choose_topics(
@@ -26,16 +32,21 @@ def choose_topics(
     info_topics: Collection[str],
     color: str | None = None,
     depth: str | None = None,
+    needs_color: bool = True,
 ) -> dict[str, str]:
     """Topics by input, given one message of each image topic and any that the user named."""
     for wanted in (color, depth):
         if wanted and wanted not in images:
             raise BadData(f'there are no images on {wanted}, only on {", ".join(images) or "none"}')
-    depths = [topic for topic, image in images.items() if encoding_of(image) in DEPTH_ENCODINGS]
-    colors = [topic for topic in images if topic not in depths]
-    if not color and not colors:
+    deep = {t: _content(t) for t, image in images.items() if encoding_of(image) in DEPTH_ENCODINGS}
+    depths = [topic for topic, content in deep.items() if content != 'picture' and topic != color]
+    # One whose name doesn't tell is a picture only beside another that is depth.
+    pictures = ('picture', '') if depth or 'depth' in deep.values() else ('picture',)
+    colors = [t for t in images if deep.get(t, 'picture') in pictures and t != depth]
+    if not (color or colors or (depths and not needs_color)):
+        advice = '. From depth alone, the node finds only meshes without colours' * bool(depths)
         raise BadData(
-            f'there is no colour image; the image topics are: {", ".join(images) or "none"}'
+            f'there is no colour image; the image topics are: {", ".join(images) or "none"}{advice}'
         )
 
     def doubt(topic: str) -> tuple[bool, ...]:
@@ -52,25 +63,27 @@ def choose_topics(
 
     def partner(of: str) -> str | None:
         return depth or min(
-            (topic for topic in depths if not any(doubt(topic))),
+            (topic for topic in depths if topic != of and not any(doubt(topic))),
             key=lambda topic: (not aligned(of, topic), -_shared(of, topic), effort(topic)),
             default=None,
         )
 
     def aligned(one: str, other: str | None) -> bool:
-        return other is not None and images[one].header.frame_id == images[other].header.frame_id
+        return bool(one and other and images[one].header.frame_id == images[other].header.frame_id)
 
     color = color or min(
         colors,
         key=lambda topic: (
+            topic in deep,
             doubt(topic),
             not aligned(topic, partner(topic)),
             '/rgb_to_depth/' in topic,
             effort(topic),
         ),
+        default='',
     )
-    chosen = {'color/image': color}
-    if found := partner(color):
+    chosen = {'color/image': color} if color else {}
+    if found := partner(color) or ('' if color else depths[0]):
         chosen['depth/image'] = found
     for name, topic in list(chosen.items()):
         if info := _info_for(topic, info_topics):
@@ -80,6 +93,13 @@ def choose_topics(
 
 def base_topic(topic: str) -> str:
     return topic.removesuffix('/compressedDepth').removesuffix('/compressed')
+
+
+def _content(topic: str) -> str:
+    """'depth', 'picture', or empty if the name doesn't tell."""
+    name = re.sub(r'_to_[a-z]+', '', base_topic(topic).lower())  # as in aligned_depth_to_color
+    words = [*CONTENT.finditer(name)]
+    return '' if not words else 'depth' if words[-1]['depth'] else 'picture'
 
 
 def _shared(topic: str, other: str) -> int:

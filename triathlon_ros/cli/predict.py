@@ -13,7 +13,7 @@ from triathlon_ros.cli.output import answer_facts, answer_text, print_facts
 from triathlon_ros.cli.picture_file import PictureFile
 from triathlon_ros.drawing import DETECTION_INK, draw_answer, draw_box
 from triathlon_ros.errors import BadInput
-from triathlon_ros.frames.files import MILLIMETRE
+from triathlon_ros.frames.files import MILLIMETRE, read_depth
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 from triathlon_ros.tasks.answer import Answer, or_raise
 from triathlon_ros.tasks.question import Depth, Question
@@ -23,7 +23,8 @@ from triathlon_ros.tasks.task import Task
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_task(parser)
     add = parser.add_argument
-    add('image', type=Path, metavar='IMAGE')
+    # With nargs='?', an option before IMAGE would be an error.
+    add('image', type=Path, metavar='IMAGE', help='meshes without colours need none').required = False
     add('--depth', type=Path, metavar='FILE', help='a 16-bit PNG, aligned to IMAGE')
     add(
         '--depth-unit',
@@ -52,21 +53,28 @@ def run(args: argparse.Namespace) -> None:
     toolbox = options.load_toolbox(args)
     task = toolbox.load(args.task)
     box_task = toolbox.load(args.box_task).name if args.box_task else ''
-    picture = PictureFile(args.image)
+    if not (args.image or args.depth):
+        raise BadInput('give an IMAGE, or for meshes without colours at least --depth FILE')
+    picture = PictureFile(args.image or args.depth)
     box = picture.in_frame_pixels(args.box)
     kind = 'detect' if args.find else ''
     question = Question(
         task.name, box, args.min_score, box_task, args.label, kind, args.modality, args.outlines
     )
     needs = toolbox.needs(question)
+    if needs.color and args.image in (None, args.depth):
+        raise BadInput(f"the task '{task.name}' needs a picture: give an IMAGE as well as depth")
     if needs.depth is Depth.REQUIRED and not args.depth:
         other = ', or --modality rgb' if 'rgb' in task.heads and task.reads_depth() else ''
         raise BadInput(f"the task '{task.name}' needs depth: pass --depth FILE{other}")
     if needs.intrinsics and not args.intrinsics:
         raise BadInput(f"the task '{task.name}' needs --intrinsics FX,FY,CX,CY")
     intrinsics = Intrinsics(*args.intrinsics) if args.intrinsics else None
-    files = picture.files(args.depth, intrinsics, args.depth_unit)
-    frame = files.load(needs.depth is not Depth.UNUSED)
+    if args.image in (None, args.depth):
+        frame = Frame.from_depth(read_depth(args.depth, args.depth_unit), intrinsics)
+    else:
+        files = picture.files(args.depth, intrinsics, args.depth_unit)
+        frame = files.load(needs.depth is not Depth.UNUSED)
     answer = or_raise(*toolbox.answer(frame, [question]))
     if args.draw:
         _drawn(frame, box, answer, toolbox.tasks).save(args.draw)
@@ -85,7 +93,7 @@ def _check_picture_name(out: Path, inputs: list[Path | None]) -> None:
 
 
 def _drawn(frame: Frame, box: Box | None, answer: Answer, tasks: Mapping[str, Task]) -> Image.Image:
-    picture = Image.fromarray(frame.color)
+    picture = Image.fromarray(frame.shown)
     draw = ImageDraw.Draw(picture)
     if box:
         draw_box(draw, box, DETECTION_INK)

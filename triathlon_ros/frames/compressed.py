@@ -9,6 +9,7 @@ import numpy as np
 
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.files import color_pixels, depth_units, opened, to_metres
+from triathlon_ros.frames.frame import grey_to_rgb
 from triathlon_ros.frames.rvl import decode_rvl
 
 # An unused number, then the two constants that quantise 32FC1.
@@ -17,6 +18,8 @@ DEPTH_HEADER = struct.Struct('<iff')
 
 def color(message: Any) -> np.ndarray:
     transport = message.format.partition(';')[2]
+    if transport.strip().startswith('compressedDepth'):  # The one transport that carries floats.
+        return grey_to_rgb(depth(message))
     with opened(bytes(message.data), ['JPEG', 'PNG']) as image:
         rgb = color_pixels(image)
     # The encoder takes any pixels for BGR, so one that says it was handed RGB has swapped them.

@@ -10,7 +10,7 @@ import numpy as np
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames import compressed
 from triathlon_ros.frames.files import to_metres
-from triathlon_ros.frames.frame import check_size
+from triathlon_ros.frames.frame import check_size, grey_to_rgb
 from triathlon_ros.frames.stamps import Message
 
 # Bytes a pixel, and OpenCV's conversion to RGB. OpenCV names a Bayer pattern by its second row.
@@ -33,6 +33,7 @@ COLOR_ENCODINGS: dict[str, tuple[int, int | None]] = {
     'bayer_gbrg8': (1, cv2.COLOR_BayerGR2RGB),
     'bayer_grbg8': (1, cv2.COLOR_BayerGB2RGB),
 }
+# One channel of more than 8 bits: depth, or a picture's intensity.
 DEPTH_ENCODINGS = {'16UC1': 'u2', 'mono16': 'u2', '32FC1': 'f4'}
 
 
@@ -70,8 +71,10 @@ def _color(message: Message) -> np.ndarray:
         if not is_mosaic or not np.array_equal(rgb[..., 0], rgb[..., 1]):
             return rgb
         pixels = rgb[..., :1]
+    elif encoding in DEPTH_ENCODINGS:
+        return grey_to_rgb(_values(message))
     else:
-        _check_encoding(encoding, COLOR_ENCODINGS)
+        _check_encoding(encoding, COLOR_ENCODINGS | DEPTH_ENCODINGS)
         pixels = _pixel_bytes(message, COLOR_ENCODINGS[encoding][0])
     channels, conversion = COLOR_ENCODINGS[encoding]
     if channels == 2 and pixels.shape[1] % 2:
@@ -84,9 +87,13 @@ def _color(message: Message) -> np.ndarray:
 
 def _raw_depth(message: Message) -> np.ndarray:
     _check_encoding(message.encoding, DEPTH_ENCODINGS)
+    values = _values(message)
+    return values.astype(np.float32) if values.dtype.kind == 'f' else to_metres(values)
+
+
+def _values(message: Message) -> np.ndarray:
     dtype = np.dtype(('>' if message.is_bigendian else '<') + DEPTH_ENCODINGS[message.encoding])
-    values = np.ascontiguousarray(_pixel_bytes(message, dtype.itemsize)).view(dtype)[..., 0]
-    return values.astype(np.float32) if dtype.kind == 'f' else to_metres(values)
+    return np.ascontiguousarray(_pixel_bytes(message, dtype.itemsize)).view(dtype)[..., 0]
 
 
 def _check_encoding(encoding: str, known: dict[str, Any]) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from triathlon_ros.errors import BadInput
-from triathlon_ros.frames.frame import MAX_PIXELS, MAX_SIDE, check_size
+from triathlon_ros.frames.frame import MAX_PIXELS, MAX_SIDE, check_size, grey_to_rgb
 
 MILLIMETRE = 0.001
 SHRUNK_SIDE = 2048
@@ -62,7 +62,7 @@ def read_bytes(path: Path) -> bytes:
 
 def color_pixels(image: Image.Image) -> np.ndarray:
     if image.mode.startswith(('I', 'F')):
-        raise BadInput('it has more than 8 bits a pixel, like depth; colour must have 8')
+        return grey_to_rgb(np.asarray(image))
     return np.asarray(image if image.mode == 'RGB' else image.convert('RGB'))
 
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
+import cv2
 import numpy as np
 
 from triathlon_ros.errors import BadInput
@@ -15,6 +17,10 @@ MAX_PIXELS = 8192 * 4320
 ASPECT_TOLERANCE = 0.02
 # Metres. Beyond it lie a saturated 16-bit value, and millimetres that were taken for metres.
 MAX_DEPTH = 65.0
+# An intensity image's white is the least of these multiples of these quantiles. So hot pixels
+# and retro-reflectors saturate, as in an 8-bit camera, and don't darken the rest.
+WHITE = {0.995: 1.05, 0.9: 2.0, 0.7: 6.0}
+_BLACK = np.zeros(3, np.uint8)
 
 Point = tuple[float, float, float]
 
@@ -28,6 +34,19 @@ def check_size(width: int, height: int) -> None:
 
 def same_aspect(size: tuple[int, int], other: tuple[int, int]) -> bool:
     return math.isclose(size[0] * other[1], size[1] * other[0], rel_tol=ASPECT_TOLERANCE)
+
+
+def grey_to_rgb(intensity: np.ndarray) -> np.ndarray:
+    """RGB uint8 from one channel. Beyond 8 bits no white is fixed, so each image sets its own."""
+    check_size(*intensity.shape[::-1])
+    if intensity.dtype != np.uint8:
+        with np.errstate(all='ignore'):
+            values = np.fmax(intensity.astype(np.float32), 0)
+            sample = values[:: len(values) // 64 + 1, :: len(values[0]) // 64 + 1]
+            sample = sample[(sample > 0) & (sample < np.inf)]
+            white = min(np.quantile(sample, [*WHITE]) * [*WHITE.values()]) if sample.size else 1
+            intensity = np.fmin(values / np.float32(white) * 255 + 0.5, 255).astype(np.uint8)
+    return cv2.cvtColor(np.ascontiguousarray(intensity), cv2.COLOR_GRAY2RGB)
 
 
 @dataclass(frozen=True)
@@ -114,8 +133,10 @@ class Box:
 class Frame:
     """One view of the world.
 
-    `color` is RGB uint8. `depth` is in metres and aligned to colour, at any resolution; zero, NaN
-    and 65 m or more mean no reading. `intrinsics` are in colour pixels, `stamp` in nanoseconds.
+    `color` is RGB uint8. One channel of intensity, of any type, is converted to that. None, for a
+    camera without a picture, becomes black at depth's size, and `has_color` is then false.
+    `depth` is in metres and aligned to colour, at any resolution; zero, NaN and 65 m or more mean
+    no reading. `intrinsics` are in colour pixels, `stamp` in nanoseconds.
     """
 
     color: np.ndarray
@@ -126,19 +147,28 @@ class Frame:
     # Why these are None, if they are.
     no_depth: str = field(default='the frame has no depth', repr=False)
     no_intrinsics: str = field(default='the frame has no intrinsics', repr=False)
+    no_color: str = field(default='the frame has only depth', repr=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, 'color', np.asarray(self.color))
+        object.__setattr__(self, 'color', self._as_rgb(self.color))
         if not isinstance(self.intrinsics, Intrinsics | None):
             raise BadInput('intrinsics must be Intrinsics(fx, fy, cx, cy)')
         if self.color.dtype != np.uint8 or self.color.shape[2:] != (3,):
             raise BadInput(
-                f'colour must be uint8 of shape (height, width, 3), '
+                f'colour must be uint8 of shape (height, width, 3), or one channel of intensity, '
                 f'not {self.color.dtype} of shape {self.color.shape}'
             )
         check_size(*self.size)
         if self.depth is not None:
             object.__setattr__(self, 'depth', self._checked_depth(np.asarray(self.depth)))
+
+    def _as_rgb(self, color: np.ndarray | None) -> np.ndarray:
+        if color is None:
+            if self.depth is None or np.ndim(self.depth) != 2:
+                raise BadInput('a frame without colour needs depth of shape (height, width)')
+            return np.broadcast_to(_BLACK, (*np.shape(self.depth), 3))
+        color = np.asarray(color)
+        return grey_to_rgb(color) if color.ndim == 2 and color.dtype.kind in 'uif' else color
 
     def _checked_depth(self, depth: np.ndarray) -> np.ndarray:
         if depth.dtype.kind != 'f' or depth.ndim != 2:
@@ -160,6 +190,20 @@ class Frame:
         if depth.flags.owndata and not depth.flags.writeable and bits.max() < limit:
             return depth
         return (bits * (bits < limit)).view(np.float32)
+
+    @classmethod
+    def from_depth(cls, depth: np.ndarray, *others: Any, **named: Any) -> Frame:
+        """`Frame(None, depth, ...)`, for typed code."""
+        return cls(None, depth, *others, **named)  # type: ignore[arg-type]
+
+    @property
+    def has_color(self) -> bool:
+        return self.color.base is not _BLACK
+
+    @property
+    def shown(self) -> np.ndarray:
+        """RGB to draw answers on: the picture, or else depth in grey."""
+        return self.color if self.has_color or self.depth is None else grey_to_rgb(self.depth)
 
     @property
     def size(self) -> tuple[int, int]:

@@ -25,14 +25,13 @@ MIN_CONTRAST = 30
 EXPOSED = (40, 235)
 # Noise has no correlation between neighbours in the thumbnail, nor between pixels two apart.
 MIN_CORRELATION, MIN_FINE_CORRELATION = 0.25, 0.3
-# Of the width: a blur that evens out a table's pattern. And the grey levels that it may leave.
-PATTERN, MAX_UNEVENNESS = 1 / 25, 3.0
+# Two sigmas that even out a table's pattern, and the grey levels by which their results may differ.
+EVENING, MAX_UNEVENNESS = (3.2, 4.5), 3.5
 MAX_DARK_SHARE, MAX_FLAT_SHARE = 0.8, 0.88
 MIN_PIXELS, MIN_BOX_PIXELS = 32 * 32, 16 * 16
 MIN_SIDE = 8
 # Sigmas: in a network's input, and in the frame, where a small box is enlarged but not blurred.
 MAX_BLUR, SHARP = 3.2, 1.7
-CRISP = 1.4  # a sigma at full size that no blurred picture has
 MIN_SLOPE = 8  # one grey level a pixel, as Sobel's kernel gives it
 # A sigma that no sharp picture has, once shrunk to this side.
 PLAIN_BLUR, BLUR_SIDE = 1.2, 160
@@ -47,6 +46,7 @@ class Picture:
 
     def __init__(self, frame: Frame) -> None:
         self._size, color = frame.size, frame.color
+        self._absence = '' if frame.has_color else frame.no_color
         if (step := min(max(self._size) // ENOUGH_SIDE, min(self._size))) > 1:
             color = cv2.resize(
                 color, None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_NEAREST
@@ -66,7 +66,7 @@ class Picture:
     def fault(self) -> str:
         """That spoils every question."""
         if self.is_blank:
-            return BLANK
+            return self._absence or BLANK
         if math.prod(self._size) < MIN_PIXELS or min(self._size) < MIN_SIDE:
             return 'the image is only {}x{}, too small to recognise anything'.format(*self._size)
         return NOISE if self._is_grainy or self._is_speckled else ''
@@ -91,12 +91,11 @@ class Picture:
     @property
     def is_bare(self) -> bool:
         """Whether it is lit, and nothing stands out from an even colour or pattern."""
-        sigma, grey = PATTERN * max(self._small.shape), self._small.astype(np.float32)
-        near, around = (cv2.GaussianBlur(grey, (0, 0), each * sigma) for each in (1, 1.4))
-        rim = min(round(2.5 * sigma), min(grey.shape) // 3)
-        unevenness = np.abs(near - around)[rim : len(grey) - rim, rim : len(grey[0]) - rim]
-        self.u = unevenness.max()
-        return self.is_lit and bool(unevenness.max() < MAX_UNEVENNESS)
+        small = cv2.resize(self._color, (80, 60), interpolation=cv2.INTER_AREA).astype(np.float32)
+        near, around = (cv2.GaussianBlur(small, (0, 0), sigma) for sigma in EVENING)
+        unevenness = np.abs(near - around)[8:-8, 8:-8]  # At the rim, a slope looks like a bump.
+        most = min(1 + 4 * float(np.median(unevenness)), MAX_UNEVENNESS)
+        return self.is_lit and bool(unevenness.max() < most)
 
     @property
     def is_lit(self) -> bool:
@@ -152,7 +151,7 @@ class Picture:
         shrink = len(self._grey) / self._size[1]
         box = box.scaled(shrink, shrink).clipped(*self._grey.shape[::-1])
         grey = self._grey[int(box.y) :, int(box.x) :][: int(box.height), : int(box.width)]
-        return grey.size > 0 and _blur(grey.astype(np.float32), True, math.inf) < CRISP
+        return grey.size > 0 and _blur(grey.astype(np.float32), True, math.inf) < SHARP
 
     @cached_property
     def _overall_blur(self) -> float:

@@ -38,7 +38,9 @@ def frame_message(frame: Frame) -> msg.Frame:
     if not isinstance(frame, Frame):
         raise BadInput('a frame must be Frame(color, depth, intrinsics)')
     header = Header(stamp=time_from(frame.stamp), frame_id=frame.frame_id)
-    message = msg.Frame(color=image_message(frame.color, 'rgb8', header))
+    message = msg.Frame()
+    if frame.has_color:
+        message.color = image_message(frame.color, 'rgb8', header)
     if frame.depth is not None:
         message.depth = image_message(frame.depth, '32FC1', header)
     if lens := frame.intrinsics:

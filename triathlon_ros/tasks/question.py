@@ -62,6 +62,8 @@ class Depth(IntEnum):
 class Needs:
     depth: Depth
     intrinsics: bool = False
+    color: bool = True
 
     def __or__(self, other: Needs) -> Needs:
-        return Needs(max(self.depth, other.depth), self.intrinsics or other.intrinsics)
+        depth, intrinsics = max(self.depth, other.depth), self.intrinsics or other.intrinsics
+        return Needs(depth, intrinsics, self.color or other.color)

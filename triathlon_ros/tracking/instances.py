@@ -8,6 +8,7 @@ import numpy as np
 
 from triathlon_ros.errors import MissingDepth
 from triathlon_ros.frames.frame import Box, Frame
+from triathlon_ros.frames.observation import Observation
 from triathlon_ros.tasks.answer import Answer, Detection
 from triathlon_ros.tasks.kinds.found_poses import look_fault, placed_detection
 from triathlon_ros.tasks.question import Question
@@ -39,6 +40,10 @@ class Instances:
         toolbox.observe(frame).require_intrinsics()
         if frame.depth is None:
             raise MissingDepth(f'tracking a pose needs depth, but {frame.no_depth}')
+        # A sensor never repeats itself. Frozen depth would fit for ever, so the picture must agree.
+        before = flow.before.frame.depth
+        if before is not None and np.array_equal(before[::16, ::16], frame.depth[::16, ::16]):
+            _require_depth(toolbox.observe(frame))
 
         # Those that were seen last have the first claim to what is there.
         for track in sorted(self.tracks, key=lambda track: track.unseen):
@@ -70,8 +75,7 @@ class Instances:
     def _refusal(self, toolbox: Toolbox, frame: Frame) -> str:
         """A fit vouches for its frame. Without one, a bad frame must not pass for a bare table."""
         seen, question = toolbox.observe(frame), self._question
-        if fault := seen.depth_fault(frame.whole):
-            raise MissingDepth(f'tracking a pose needs depth, but {fault}')
+        _require_depth(seen)
         task = toolbox.runner(question.task).task
         return look_fault(task, question.label, seen) or self._search.refusal()
 
@@ -150,6 +154,11 @@ class Instances:
         seen = (each for each in self.tracks if each.is_seen)
         near = (each for each in seen if np.linalg.norm(each.place - track.place) < each.size / 2)
         return next((each for each in near if each.is_at(track)), None)
+
+
+def _require_depth(seen: Observation) -> None:
+    if fault := seen.depth_fault(seen.frame.whole):
+        raise MissingDepth(f'tracking a pose needs depth, but {fault}')
 
 
 def _cost(lost: PoseTrack, find: PoseTrack) -> float:

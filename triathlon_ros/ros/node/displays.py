@@ -152,7 +152,7 @@ def debug_image(
     capture: Capture, box: Box | None, outcomes: Mapping[str, Outcome], tasks: Mapping[str, Task]
 ) -> Image:
     seen = capture.frame(with_depth=False)
-    pixels = seen.color
+    pixels = seen.shown
     picture = ImageOps.contain(Picture.fromarray(pixels), DEBUG_SIZE)
     draw, font = ImageDraw.Draw(picture), ImageFont.load_default(16)
     scale = picture.width / pixels.shape[1]
@@ -163,7 +163,7 @@ def debug_image(
     for row, (line, outcome) in enumerate(zip(_lines(outcomes), outcomes.values(), strict=False)):
         ink = INK[is_ok(outcome)]
         draw.text((6, 4 + LINE * row), line, ink, font, stroke_width=2, stroke_fill='black')
-    return image_message(np.asarray(picture), 'rgb8', capture.color.header)
+    return image_message(np.asarray(picture), 'rgb8', capture.image.header)
 
 
 def _ink(color: tuple[int, int, int], opacity: float = 1.0) -> ColorRGBA:

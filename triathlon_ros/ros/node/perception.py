@@ -100,9 +100,9 @@ class Perception:
         self._runtime.active()  # A deactivation has cut them short.
         if capture is None:
             return await reply(Header(), outcomes)
-        placed = await frames.place(outcomes, target, capture.color)
-        self._runtime.broadcast(outcomes, capture.color)
-        return await reply(capture.color.header, placed)
+        placed = await frames.place(outcomes, target, capture.image)
+        self._runtime.broadcast(outcomes, capture.image)
+        return await reply(capture.image.header, placed)
 
     async def _each(
         self, work: Callable[[Any], T], items: Sequence[Any], limit: int = 0
@@ -148,7 +148,7 @@ class Perception:
                 await self._runtime.signal.wait()
             finally:
                 self._waiting_for_frames -= 1
-        if not not_before:
+        if not not_before or camera.feed.has_image_since(not_before):
             return choice
         late = f'no frame after not_before in {timeout:g} s'
         pairs = zip(choice.needs, needs, strict=True)
@@ -160,7 +160,8 @@ def _lane(questions: Sequence[Question], request: Any) -> Hashable:
     kinds = {
         (q.task, q.kind, q.box_task, bool(q.box), bool(q.label), q.views > 1) for q in questions
     }
-    return frozenset(kinds), len(questions).bit_length(), len(request.frame.color.data).bit_length()
+    size = len(request.frame.color.data) or len(request.frame.depth.data)
+    return frozenset(kinds), len(questions).bit_length(), size.bit_length()
 
 
 def _now() -> int:
@@ -173,9 +174,7 @@ def _capture_in(frame: msg.Frame) -> Capture | None:
         image if image.width or image.height or image.encoding or len(image.data) else None
         for image in (frame.color, frame.depth)
     )
-    if color is None and depth is not None:
-        raise BadInput('the frame in the request has depth but no colour image')
-    if color is None:
+    if color is None and depth is None:
         return None
     info = frame.camera_info
     info = info if info.width or any(info.k) or any(info.p) else None

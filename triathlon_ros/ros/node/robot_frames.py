@@ -119,7 +119,7 @@ class RobotFrames:
 
         def is_known() -> bool:
             nonlocal first
-            if (capture := newest()) is None or self._is_settled(target, image := capture.color):
+            if (capture := newest()) is None or self._is_settled(target, image := capture.image):
                 return True
             source = frame_name(image.header.frame_id)
             latest = attempt(self._listen().lookup, target.frame_id, source, 0)

@@ -126,14 +126,14 @@ class Streaming:
             asked = {topic: questions[topic] for topic in group}
             outcomes = await engine.run(partial(topics.outcomes, toolbox, capture, asked), LANE)
             self._runtime.active()  # A deactivation has cut them short.
-            placed = await frames.place(outcomes, target, capture.color)
-            self._runtime.broadcast(outcomes, capture.color)
+            placed = await frames.place(outcomes, target, capture.image)
+            self._runtime.broadcast(outcomes, capture.image)
             for topic, outcome, sent in zip(group, outcomes, placed, strict=True):
                 name = questions[topic].task or toolbox.defaults.get(questions[topic].kind, '')
                 if name and not (is_instance and _has_detections(shown.get(name))):
                     shown[name] = outcome
                 if topic in heard:
-                    answer = answer_message(sent, questions[topic], capture.color.header)
+                    answer = answer_message(sent, questions[topic], capture.image.header)
                     self._publishers[topic].publish(recast(answer, TOPICS[topic]))
                 if 'pose_stamped' in heard and has_pose(sent):
                     self._publishers['pose_stamped'].publish(pose_message(sent))
@@ -150,17 +150,17 @@ def _markers(
     frames: RobotFrames, capture: Capture, outcomes: dict[str, Outcome], lifetime: float
 ) -> MarkerArray:
     """Without the transform only the captions are left, and they stay in the camera's frame."""
-    target, header, camera = frames.target(), capture.color.header, Motion.of()
+    target, header, camera = frames.target(), capture.image.header, Motion.of()
     with suppress(NoTransform):
-        camera = frames.motion(target, capture.color)
+        camera = frames.motion(target, capture.image)
         header = Header(stamp=header.stamp, frame_id=target.frame_id or header.frame_id)
-    placed = frames.place_now([*outcomes.values()], target, capture.color)
+    placed = frames.place_now([*outcomes.values()], target, capture.image)
     return displays.markers(header, camera, dict(zip(outcomes, placed, strict=True)), lifetime)
 
 
 def _newest(camera: CameraInput) -> Capture:
     camera.check_senders()
-    return camera.feed.newest(Needs(Depth.PREFERRED), time.monotonic_ns())
+    return camera.feed.newest(Needs(Depth.PREFERRED, color=False), time.monotonic_ns())
 
 
 def _questions(toolbox: Toolbox, parameters: Parameters, box: Box | None) -> dict[str, Question]:
