@@ -152,7 +152,7 @@ def test_a_position_near_a_corner_allows_for_the_lens(toolbox, model, coefficien
     point, project = np.array([0.5, 0.33, 1.0]), cv2.fisheye if model == 'equidistant' else cv2
     given = np.zeros(3), np.zeros(3), FRAME.intrinsics.matrix(), np.array(coefficients, float)
     u, v = project.projectPoints(point[None, None], *given)[0].ravel()
-    frame = replace(FRAME, depth=np.ones((480, 640)))
+    frame = replace(FRAME, depth=np.linspace(1, 1.001, 640) * np.ones((480, 1)))
     info = replace(wire.info_message(frame), distortion_model=model, d=np.array(coefficients))
     capture = Capture(wire.color_message(frame), wire.depth_message(frame), info)
     box = Box(u - 19.5, v - 19.5, 40, 40)
@@ -282,7 +282,8 @@ def test_depth_that_vetoes_every_box_is_not_an_empty_room(shipped, rooms):
     ]
     for room in furnished:
         assert shipped.detect_objects(room).modality == 'rgbd'
-        answer = shipped.detect_objects(replace(room, depth=np.full_like(room.depth, 2)))
+        wall = np.linspace(2, 2.001, 320) * np.ones((240, 1))
+        answer = shipped.detect_objects(replace(room, depth=wall))
         assert not (answer.recognized or answer.detections)
         assert 'depth shows nothing' in answer.refusal
     assert furnished
@@ -317,5 +318,6 @@ def test_a_blurred_dark_or_tiny_object_is_refused_with_the_cause(shipped, data):
 @pytest.mark.parametrize('size', [(640, 2), (3, 4000), (5000, 1), (8000, 9)], ids=str)
 def test_a_sliver_of_a_picture_is_refused_and_breaks_nothing(toolbox, size):
     color = np.random.default_rng(0).integers(0, 256, (*size[::-1], 3), np.uint8)
+    depth = np.linspace(1, 1.01, color[..., 0].size).reshape(color.shape[:2])
     for task in ('scene', 'object'):
-        assert toolbox.ask(task, Frame(color, np.ones(color.shape[:2]))).refusal
+        assert toolbox.ask(task, Frame(color, depth)).refusal

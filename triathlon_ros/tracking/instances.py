@@ -9,8 +9,8 @@ import numpy as np
 from triathlon_ros.errors import MissingDepth
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.observation import Observation
+from triathlon_ros.pose.found_poses import look_fault, placed_detection
 from triathlon_ros.tasks.answer import Answer, Detection
-from triathlon_ros.tasks.kinds.found_poses import look_fault, placed_detection
 from triathlon_ros.tasks.question import Question
 from triathlon_ros.toolbox import Toolbox
 from triathlon_ros.tracking.flow import Flow, Sight
@@ -66,7 +66,7 @@ class Instances:
         answer, outlined = track.found.follow_up, frame if self._question.outlines else None
         assert isinstance(answer, Answer)
         found = placed_detection(
-            track.runner.task, answer, track.found.box, track.up, [track.beneath], outlined
+            track.predictor.task, answer, track.found.box, track.up, [track.beneath], outlined
         )
         if found.support:
             track.up = np.array(found.support.normal)
@@ -76,7 +76,7 @@ class Instances:
         """A fit vouches for its frame. Without one, a bad frame must not pass for a bare table."""
         seen, question = toolbox.observe(frame), self._question
         _require_depth(seen)
-        task = toolbox.runner(question.task).task
+        task = toolbox.predictor(question.task).task
         return look_fault(task, question.label, seen) or self._search.refusal()
 
     def _follow(self, toolbox: Toolbox, track: PoseTrack, sight: Sight) -> None:
@@ -104,7 +104,7 @@ class Instances:
         if not (isinstance(answer, Answer) and answer.pose and is_fitted(answer)):
             return []
         found = Detection(label, answer.hypotheses[0].score, box, answer.pose.position, answer)
-        return [PoseTrack.of(found, lost.runner, lost.min_score, lost.up)]
+        return [PoseTrack.of(found, lost.predictor, lost.min_score, lost.up)]
 
     def _withdraw_all_but(self, finds: list[PoseTrack]) -> None:
         """A refit doesn't weigh the whole frame, so it would hold on to a lookalike for ever."""

@@ -60,7 +60,7 @@ class Perception:
 
         async def reply(header: Header, outcomes: Sequence[Outcome]) -> Any:
             pairs = [*zip(outcomes, questions, strict=True)]
-            answers = await self._each(lambda pair: answer_message(*pair, header), pairs)
+            answers = await self._each(lambda pair: answer_message(pair[0], pair[1], header), pairs)
             by_question = dict(zip(questions, answers, strict=True))
             return _reply_from(header, [by_question[each] for each in asked])
 
@@ -92,7 +92,11 @@ class Perception:
             return used.capture, outcomes
 
         pairs = zip(questions, choice.needs, strict=True)
-        kinds = (toolbox.runner(q.task, q.kind).kind for q, met in pairs if isinstance(met, Needs))
+        kinds = (
+            toolbox.predictor(q.task, q.kind).task.info.kind
+            for q, met in pairs
+            if isinstance(met, Needs)
+        )
         if not given and any(map(target.concerns_kind, kinds)):
             await frames.catch_up(target, lambda: newest().capture)
         start = time.monotonic()
