@@ -46,6 +46,8 @@ def workcell(
     directions = np.dstack([rays(LENS, SIZE), np.ones(SIZE[::-1])]).reshape(-1, 3) @ camera
     depth = -eye[2] / directions[:, 2].clip(max=-0.15)
     x, y, _ = 1000 * (eye + directions * depth[:, None]).T
+    if pattern is holes:
+        depth += 0.015 * (holes(x, y) < 1)
     color = np.outer(pattern(x, y) if pattern else np.ones(len(x)), table)
     for shape, paint in things:
         mesh = Mesh(shape, 0.001)

@@ -17,9 +17,8 @@ MAX_PIXELS = 8192 * 4320
 ASPECT_TOLERANCE = 0.02
 # Metres. Beyond it lie a saturated 16-bit value, and millimetres that were taken for metres.
 MAX_DEPTH = 65.0
-# An intensity image's white is the least of these multiples of these quantiles. So hot pixels
-# and retro-reflectors saturate, as in an 8-bit camera, and don't darken the rest.
-WHITE = {0.995: 1.05, 0.9: 2.0, 0.7: 6.0}
+# So many times brighter than most of an intensity image is a hot pixel or a retro-reflector.
+GLARE = 16
 _BLACK = np.zeros(3, np.uint8)
 
 Point = tuple[float, float, float]
@@ -42,11 +41,18 @@ def grey_to_rgb(intensity: np.ndarray) -> np.ndarray:
     if intensity.dtype != np.uint8:
         with np.errstate(all='ignore'):
             values = np.fmax(intensity.astype(np.float32), 0)
-            sample = values[:: len(values) // 64 + 1, :: len(values[0]) // 64 + 1]
-            sample = sample[(sample > 0) & (sample < np.inf)]
-            white = min(np.quantile(sample, [*WHITE]) * [*WHITE.values()]) if sample.size else 1
-            intensity = np.fmin(values / np.float32(white) * 255 + 0.5, 255).astype(np.uint8)
+            intensity = np.fmin(values / _white(values) * 255 + 0.5, 255).astype(np.uint8)
     return cv2.cvtColor(np.ascontiguousarray(intensity), cv2.COLOR_GRAY2RGB)
+
+
+def _white(values: np.ndarray) -> float:
+    """Glare and highlights saturate, as in an 8-bit camera, and don't darken the rest."""
+    sample = values[:: len(values) // 64 + 1, :: len(values[0]) // 64 + 1]
+    sample = np.sort(sample[(sample > 0) & (sample < np.inf)])
+    if not sample.size:
+        return 1
+    sample = sample[sample <= GLARE * sample[len(sample) * 8 // 10]]
+    return float(min(1.05 * sample[len(sample) * 995 // 1000], 2 * sample[len(sample) * 9 // 10]))
 
 
 @dataclass(frozen=True)
