@@ -1,11 +1,14 @@
-"""One view on disk: a folder with an upright frame, and the examples that were made of it."""
+"""One view on disk, taught or recorded: a folder with an upright frame, its box and its crop."""
 
 from __future__ import annotations
 
 import os
+import secrets
+import shutil
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Literal
 
@@ -14,44 +17,47 @@ import msgspec
 import numpy as np
 
 from triathlon_ros.errors import BadData, BadInput
-from triathlon_ros.frames.crop import color_inside
+from triathlon_ros.frames.crop import color_inside, depth_inside
 from triathlon_ros.frames.files import to_millimetres
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 
-FACTS, COLOR, DEPTH, CROP = 'view.json', 'color.jpg', 'depth.png', 'crop.jpg'
+VIEW, TAKE = 'view_', 'take_'  # how the names of their folders begin
+INFO, COLOR, DEPTH = 'view.json', 'color.jpg', 'depth.png'
+CROP, CROP_DEPTH = 'crop.jpg', 'crop_depth.png'
 JPEG = (cv2.IMWRITE_JPEG_QUALITY, 95)
 
 
-class Facts(msgspec.Struct, frozen=True):
+class ViewInfo(msgspec.Struct, frozen=True):
     kind: Literal['object', 'scene']
     box: Box
     intrinsics: Intrinsics | None
     extends_file: bool  # it was taught to a task that came from a file
     sizes: dict[str, int]  # bytes, by picture: a start can't decode them all to find one cut short
+    is_recorded: bool = False  # by `triathlon record`, so it has not passed a lesson's checks
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class StoredView:
     path: Path
-    facts: Facts
+    info: ViewInfo
 
     @classmethod
-    def read(cls, path: Path) -> View:
-        name = FACTS
+    def read(cls, path: Path) -> StoredView:
+        name = INFO
         try:
-            facts = msgspec.json.decode((path / FACTS).read_bytes(), type=Facts)
+            info = msgspec.json.decode((path / INFO).read_bytes(), type=ViewInfo)
             for name in (COLOR, DEPTH):
-                if name in facts.sizes and (path / name).stat().st_size != facts.sizes[name]:
+                if name in info.sizes and (path / name).stat().st_size != info.sizes[name]:
                     raise ValueError('its size has changed')
         except OSError as error:
             raise BadData(f"{path / name} can't be read: {error.strerror}") from None
         except (ValueError, msgspec.MsgspecError, BadInput) as error:
             raise BadData(f'{path / name} is damaged: {error}') from None
-        return cls(path, facts)
+        return cls(path, info)
 
     @property
     def pictures(self) -> tuple[Path, Path | None]:
-        return self.path / COLOR, self.path / DEPTH if DEPTH in self.facts.sizes else None
+        return self.path / COLOR, self.path / DEPTH if DEPTH in self.info.sizes else None
 
     def cached(self, fingerprint: str) -> bytes | None:
         with suppress(OSError):
@@ -69,22 +75,45 @@ class View:
         return self.path / f'.example_{fingerprint}'
 
 
-def view_files(frame: Frame, box: Box, kind: str, extends_file: bool) -> dict[str, bytes]:
+def view_files(
+    frame: Frame, box: Box, kind: str, extends_file: bool = False, is_recorded: bool = False
+) -> dict[str, bytes]:
     files = {COLOR: _jpeg(frame.color)}
     if frame.depth is not None:
-        millimetres = to_millimetres(frame.depth)
-        files[DEPTH] = cv2.imencode('.png', millimetres)[1].tobytes()
+        files[DEPTH] = _png(frame.depth)
     sizes = {name: len(data) for name, data in files.items()}
-    facts = Facts(kind, box, frame.intrinsics, extends_file, sizes)  # type: ignore[arg-type]
-    # The crop is for people, who look through the folder for a wrong view.
-    crop = _jpeg(color_inside(frame, box))
-    return files | {CROP: crop, FACTS: msgspec.json.encode(facts, enc_hook=float)}
+    info = ViewInfo(kind, box, frame.intrinsics, extends_file, sizes, is_recorded)  # type: ignore[arg-type]
+    files[INFO] = msgspec.json.encode(info, enc_hook=float)
+    if is_recorded and kind == 'scene':
+        return files
+    # People look through the crops for a wrong view, and the trainer learns those of a take.
+    crop = color_inside(frame, box)
+    if is_recorded and frame.depth is not None:
+        depth, size = depth_inside(frame, box), crop.shape[1::-1]
+        files[CROP_DEPTH] = _png(cv2.resize(depth, size, interpolation=cv2.INTER_NEAREST_EXACT))
+    return files | {CROP: _jpeg(crop)}
 
 
-def write_synced(folder: Path, files: dict[str, bytes]) -> None:
-    for name, data in files.items():
-        (folder / name).write_bytes(data)
-    sync(*(folder / name for name in files), folder)
+def write_view(files: dict[str, bytes], folder: Path, drafts: Path) -> StoredView:
+    """It is written in `drafts` and then renamed into `folder`, so it is whole or absent."""
+    name = f'{VIEW}{timestamp()}_{secrets.token_hex(2)}'
+    path = drafts / f'.{name}'
+    try:
+        path.mkdir(parents=True)
+        for file, data in files.items():
+            (path / file).write_bytes(data)
+        sync(*(path / file for file in files), path)
+        folder.mkdir(parents=True, exist_ok=True)
+        path = path.rename(folder / name)
+        sync(folder, folder.parent, folder.parent.parent)
+    except BaseException:
+        shutil.rmtree(path, ignore_errors=True)
+        raise
+    return StoredView.read(path)
+
+
+def timestamp() -> str:
+    return f'{datetime.now(timezone.utc):%Y%m%d_%H%M%S_%f}'
 
 
 def sync(*paths: Path) -> None:
@@ -98,6 +127,10 @@ def sync(*paths: Path) -> None:
 
 def _jpeg(color: np.ndarray) -> bytes:
     return cv2.imencode('.jpg', cv2.cvtColor(color, cv2.COLOR_RGB2BGR), JPEG)[1].tobytes()
+
+
+def _png(depth: np.ndarray) -> bytes:
+    return cv2.imencode('.png', to_millimetres(depth))[1].tobytes()
 
 
 def _checksum(data: bytes) -> bytes:
