@@ -12,7 +12,7 @@ from support.bags import START, write_bag
 from support.pictures import make_frame, save_frame
 from support.table import boat_shot
 from triathlon_ros import Box, Frame, Toolbox
-from triathlon_ros.datasets import read_dataset
+from triathlon_ros.datasets import read_dataset, read_strangers
 from triathlon_ros.tools.demo.table import table
 
 pytest.importorskip('embreex')
@@ -65,6 +65,7 @@ def test_a_moment_s_gap_is_bridged_and_an_older_take_is_added_to(
     assert [(s.label, bool(s.as_recorded)) for s in samples] == [
         ('Boat', bool(n)) for n in range(3)
     ]
+    assert len(read_strangers(older.parent).train) == 3
 
 
 def test_another_thing_of_its_size_in_its_place_is_not_saved(record, shots):

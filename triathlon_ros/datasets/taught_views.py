@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from triathlon_ros.datasets.folders import is_picture
+from triathlon_ros.datasets.photo_labels import TAKE
 from triathlon_ros.datasets.sample import Dataset, ImageFiles, Sample
 from triathlon_ros.errors import BadData
 from triathlon_ros.tasks.stored_examples import TEACHABLE
@@ -17,8 +18,10 @@ KINDS: tuple[str, ...] = TEACHABLE
 
 def matches(path: Path) -> bool:
     """Also one level up and down, where the folders would pass for labels of photos."""
-    patterns = WRITING, f'{VIEW}*/{INFO}', f'*/{VIEW}*/{INFO}'
-    return any(any(path.glob(pattern)) for pattern in patterns)
+    infos = (each for above in ('', '*/') for each in path.glob(f'{above}{VIEW}*/{INFO}'))
+    # Takes alone are a folder of photos, which may hold other pictures too.
+    is_taught = any(not TAKE.fullmatch(info.parent.parent.name) for info in infos)
+    return is_taught or (path / WRITING).exists()
 
 
 def read(path: Path) -> Dataset:
