@@ -5,6 +5,7 @@ from __future__ import annotations
 import string
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import cv2
@@ -56,6 +57,8 @@ def random_material(part: Part, photos: Sequence[np.ndarray], rng: Generator) ->
         texture = surface([], rng)
         if rng.random() < (0.55 if finish == 'wall' else 0.07):
             texture = any_photo(photos, (PAGE, PAGE), rng)
+        elif rng.random() < 0.12:
+            texture = _dotted(texture, rng)
         elif rng.random() < 0.25:
             pale = rng.uniform(120, 235) + rng.normal(0, 8) * np.array([1, 0, -1])
             texture = _mottled(pale, 0.01, 30, rng)
@@ -92,6 +95,21 @@ def _page(picture: np.ndarray) -> np.ndarray:
 def _mottled(color: np.ndarray, strength: float, grain: float, rng: Generator) -> np.ndarray:
     shade = 1 + strength * waves((PAGE, PAGE), grain, grain, rng)
     return cv2.merge([cv2.convertScaleAbs(shade, alpha=float(each)) for each in color])
+
+
+def _dotted(texture: np.ndarray, rng: Generator) -> np.ndarray:
+    """With a grid of holes, dots or markers."""
+    texture = _mottled(_color(rng), 0.02, 30, rng) if rng.random() < 0.6 else _page(texture)
+    pitch = PAGE // int(rng.choice([6, 8, 12, 16, 24]))
+    radius, is_round = int(pitch * rng.uniform(0.1, 0.36)) + 1, rng.random() < 0.7
+    ink = (_color(rng) if rng.random() < 0.35 else np.full(3, rng.uniform(5, 50))).tolist()
+    for x, y in product(range(pitch // 2, PAGE, pitch), repeat=2):
+        if is_round:
+            cv2.circle(texture, (x, y), radius, ink, -1, cv2.LINE_AA)
+        else:
+            cv2.rectangle(texture, (x - radius, y - radius), (x + radius, y + radius), ink, -1)
+            cv2.rectangle(texture, (x, y), rng.normal((x, y), radius / 2).astype(int), [230] * 3, -1)
+    return texture
 
 
 def _projected(part: Part) -> tuple[np.ndarray, np.ndarray]:

@@ -368,7 +368,13 @@ def _furnish(scene: Scene, reach: np.ndarray, rng: Generator) -> None:
     solids.append((cuboid((7, 7, 4), (0, 0, 1)) - cuboid((5, 5, 5), (0, 0, 1)), 'wall'))
     top = -0.002 if scene.container else 0
     if scene.container != 'shelf':
-        solids.append((cuboid((*2 * half, 0.03), (0, 0, top - 0.015), 0.004), 'table'))
+        table = cuboid((*2 * half, 0.03), (0, 0, top - 0.015), 0.004)
+        if rng.random() < 0.08:  # A fixture table or a pegboard.
+            pitch = rng.uniform(0.03, 0.07)
+            hole = rod(pitch * rng.uniform(0.1, 0.25), -rng.uniform(0.01, 0.04), 0.01)
+            places = product(pitch * np.arange(-8, 9), repeat=2)
+            table -= Manifold.compose([hole.translate((x, y, 0)) for x, y in places])
+        solids.append((table, 'table'))
         if rng.random() < 0.25:
             solids.append((cuboid((5, 0.1, 3), (0, half[1] + 0.05, 0)), 'wall 2'))
             scene.max_azimuth = min(scene.max_azimuth, 70)

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 from triathlon_ros.detection.detector import Detector
 from triathlon_ros.engines import create_engine
-from triathlon_ros.errors import BadInput, BadTaskFile, TriathlonError, UnknownTask
+from triathlon_ros.errors import BadInput, BadTaskFile, MissingColor, TriathlonError, UnknownTask
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.observation import Checks, Observation, quarter_turns
 from triathlon_ros.inference.predictor import Predictor
@@ -185,9 +185,12 @@ class Toolbox:
 
     def _answer(self, seen: Observation, question: Question) -> Answer:
         checkpoint()
-        if self.needs(question).intrinsics:
+        needs, predictor = self.needs(question), self.predictor(question.task, question.kind)
+        if needs.color and not seen.frame.has_color:
+            name, cause = predictor.task.name, seen.frame.no_color
+            raise MissingColor(f"the task '{name}' needs a picture, but {cause}")
+        if needs.intrinsics:
             seen.require_intrinsics()
-        predictor = self.predictor(question.task, question.kind)
         answer = predictor.run(seen, question)
         if not (question.box_task and answer.detections):
             return answer
@@ -203,7 +206,8 @@ class Toolbox:
         """What a frame must bring for this question. It raises if no frame would do."""
         question.check()
         question = self.spelled(question)
-        needs = self.predictor(question.task, question.kind).needs(question)
+        predictor = self.predictor(question.task, question.kind)
+        needs = replace(predictor.needs(question), color=predictor.reads_color(question))
         if question.box_task:
             return needs | self.needs(self._follow_up(question, Box(0, 0, 1, 1)))
         return needs

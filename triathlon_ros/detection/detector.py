@@ -37,6 +37,8 @@ class Detector(Predictor):
         answer = self.read_out(query, outputs)
         if query.seen.checks_depth and (refusal := self._dispute(query, features, answer)):
             return query.reply(refusal=refusal, detections=())
+        if query.depth_fault and query.seen.frame.depth is not None and not answer.detections:
+            return replace(answer, refusal="colour shows nothing, and depth can't be used")
         return answer
 
     def read_out(self, query: Query, outputs: np.ndarray) -> Answer:

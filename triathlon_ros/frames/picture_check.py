@@ -23,8 +23,10 @@ MAX_NOISE = 35
 MIN_CONTRAST = 30
 # A picture without detail whose mean is outside these is a dark or dazzled one.
 EXPOSED = (40, 235)
-# Between neighbours in the thumbnail. Noise has none.
-MIN_CORRELATION = 0.25
+# Noise has no correlation between neighbours in the thumbnail, nor between pixels two apart.
+MIN_CORRELATION, MIN_FINE_CORRELATION = 0.25, 0.3
+# Two sigmas that even out a table's pattern, and the grey levels by which their results may differ.
+EVENING, MAX_UNEVENNESS = (3.2, 4.5), 3.5
 MAX_DARK_SHARE, MAX_FLAT_SHARE = 0.8, 0.88
 MIN_PIXELS, MIN_BOX_PIXELS = 32 * 32, 16 * 16
 MIN_SIDE = 8
@@ -44,12 +46,13 @@ class Picture:
 
     def __init__(self, frame: Frame) -> None:
         self._size, color = frame.size, frame.color
+        self._absence = '' if frame.has_color else frame.no_color
         if (step := min(max(self._size) // ENOUGH_SIDE, min(self._size))) > 1:
             color = cv2.resize(
                 color, None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_NEAREST
             )
         grey = cv2.cvtColor(color, cv2.COLOR_RGB2GRAY)
-        self._rows = grey[:: len(grey) // THUMBNAIL[1] + 1]
+        self._color, self._grey = color, grey
         # Halving bytes is the quickest way down, while enough pixels are left to hide its rounding.
         while min(grey.shape) >= 8 * THUMBNAIL[1] and not any(side % 2 for side in grey.shape):
             grey = cv2.resize(grey, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
@@ -63,22 +66,36 @@ class Picture:
     def fault(self) -> str:
         """That spoils every question."""
         if self.is_blank:
-            return BLANK
+            return self._absence or BLANK
         if math.prod(self._size) < MIN_PIXELS or min(self._size) < MIN_SIDE:
             return 'the image is only {}x{}, too small to recognise anything'.format(*self._size)
         return NOISE if self._is_grainy or self._is_speckled else ''
 
     @cached_property
     def _is_grainy(self) -> bool:
-        bends = np.abs(np.diff(self._rows[:, :: len(self._rows[0]) // 256 + 1].astype(np.int16), 2))
+        height, width = self._grey.shape
+        rows = self._grey[:: height // THUMBNAIL[1] + 1, :: width // 256 + 1]
+        bends = np.abs(np.diff(rows.astype(np.int16), 2))
         # For Gaussian noise, half of the second differences are above 1.65 sigma.
         return bool(np.count_nonzero(bends > 1.65 * MAX_NOISE) > bends.size / 2)
 
     @property
     def _is_speckled(self) -> bool:
-        spread = self._thumbnail - self._thumbnail.mean()
-        together = np.mean(spread[1:] * spread[:-1]) + np.mean(spread[:, 1:] * spread[:, :-1])
-        return bool(together / 2 < MIN_CORRELATION * spread.var())
+        if _correlation(self._thumbnail, self._thumbnail, 1) >= MIN_CORRELATION:
+            return False
+        # A fine pattern is speckled too, but its pixels and its channels vary together.
+        red, green, blue = cv2.split(self._color)
+        shared = (abs(_correlation(green, each, 2)) for each in (red, blue))
+        return max(shared) < MIN_FINE_CORRELATION
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it is lit, and nothing stands out from an even colour or pattern."""
+        small = cv2.resize(self._color, (80, 60), interpolation=cv2.INTER_AREA).astype(np.float32)
+        near, around = (cv2.GaussianBlur(small, (0, 0), sigma) for sigma in EVENING)
+        unevenness = np.abs(near - around)[8:-8, 8:-8]  # At the rim, a slope looks like a bump.
+        most = min(1 + 4 * float(np.median(unevenness)), MAX_UNEVENNESS)
+        return self.is_lit and bool(unevenness.max() < most)
 
     @property
     def is_lit(self) -> bool:
@@ -107,7 +124,7 @@ class Picture:
         shares = box.height / window.height, box.width / window.width
         down, across = (int((1 - s) / 2 * n) + 2 for s, n in zip(shares, green.shape, strict=True))
         inside = (green[down:-down, across:-across] * spec.std[1] + spec.mean[1]) * 255
-        # Around one small thing, a plain table looks blank, and a speckled one like noise.
+        # Around one small thing, a plain table looks blank, and a finely speckled one like noise.
         is_small = box.width * box.height < math.prod(self._size) / 4
         may_be_a_table = self.fault in (BLANK, NOISE) and not self._is_grainy
         shows_more = may_be_a_table and is_small and _contrast(inside) > MIN_CONTRAST
@@ -122,10 +139,19 @@ class Picture:
             return 'the image is too dark to recognise anything; add light, or raise the exposure'
         scale = math.sqrt(window.width * window.height / green.size)
         is_same_view = (box.width, box.height) == self._size and scale > 1
-        blur = max(0 if is_same_view else _blur(inside), self._overall_blur / scale)
-        if blur > MAX_BLUR and blur * scale > SHARP:
+        limit = max(MAX_BLUR * scale, SHARP)
+        if (self._overall_blur > limit and not self._is_sharp(Box(0, 0, *self._size))) or (
+            not is_same_view and _blur(inside) * scale > limit and not self._is_sharp(box)
+        ):
             return 'the image is too blurred here: hold the camera still, or focus it'
         return ''
+
+    def _is_sharp(self, box: Box) -> bool:
+        """At full size. Once shrunk, steps side by side, as at a bin's rim, look like a blur."""
+        shrink = len(self._grey) / self._size[1]
+        box = box.scaled(shrink, shrink).clipped(*self._grey.shape[::-1])
+        grey = self._grey[int(box.y) :, int(box.x) :][: int(box.height), : int(box.width)]
+        return grey.size > 0 and _blur(grey.astype(np.float32), True, math.inf) < SHARP
 
     @cached_property
     def _overall_blur(self) -> float:
@@ -137,11 +163,18 @@ class Picture:
         return blur * self._size[1] / len(grey) if blur > PLAIN_BLUR else 0
 
 
+def _correlation(one: np.ndarray, other: np.ndarray, apart: int) -> float:
+    """Between the pixels of one image and those of the other that are below or beside them."""
+    a, b = (each.astype(np.float32) - np.float32(each.mean()) for each in (one, other))
+    together = np.mean(a[apart:] * b[:-apart]) + np.mean(a[:, apart:] * b[:, :-apart])
+    return float(together / 2 / spread) if (spread := a.std() * b.std()) else 1.0
+
+
 def _contrast(grey: np.ndarray) -> float:
     return float(np.ptp(cv2.resize(grey, (6, 6), interpolation=cv2.INTER_AREA))) if grey.size else 0
 
 
-def _blur(grey: np.ndarray, by_axis: bool = False) -> float:
+def _blur(grey: np.ndarray, by_axis: bool = False, edgeless: float = 0) -> float:
     """The sigma of its strongest edges. Blurring a sharp edge flattens it more than a soft one.
 
     `by_axis` takes the worse of the two directions, since a moving camera smears only one.
@@ -155,6 +188,8 @@ def _blur(grey: np.ndarray, by_axis: bool = False) -> float:
             on_edges = np.flatnonzero(slopes >= 0.7 * steepest)
             ratio = (slopes.take(on_edges).sum() / max(flatter.take(on_edges).sum(), 1e-6)) ** 2
             sigma = max(sigma, math.sqrt(max(9 - ratio, 0) / max(ratio - 1, 1e-3)))
+        else:
+            sigma = max(sigma, edgeless)
     return sigma
 
 

@@ -41,6 +41,9 @@ class ExampleMatcher(Predictor):
         measures_size = self._classifier and self.describer.takes_box
         return super().needs(question) | Needs(Depth.OPTIONAL if measures_size else Depth.UNUSED)
 
+    def reads_color(self, question: Question) -> bool:
+        return not (self._classifier and question.modality == 'depth')
+
     def run(self, seen: Observation, question: Question) -> Answer:
         if not self._classifier:
             return super().run(seen, question)

@@ -60,8 +60,11 @@ def best_in_frame(query: Query, as_a_crop: Answer) -> Answer:
 
 def look_fault(task: Task, label: str, seen: Observation) -> str:
     """Why the picture won't do to find these meshes. Bare ones need only depth."""
-    has_colors = any(each.colors.size for each in _sought(task, label))
-    return search_fault(seen, WHOLE_LOOK) if has_colors else ''
+    return search_fault(seen, WHOLE_LOOK) if has_colors(task, label) else ''
+
+
+def has_colors(task: Task, label: str) -> bool:
+    return any(each.colors.size for each in _sought(task, label))
 
 
 def _sought(task: Task, wanted: str) -> list[Surface]:

@@ -14,7 +14,7 @@ from triathlon_ros.frames.observation import Observation
 from triathlon_ros.geometry.likeness import SIDE
 from triathlon_ros.inference.predictor import Query, picture_fault
 from triathlon_ros.pose.fitted_pose import LOOK, fitted_answer, with_mesh_box
-from triathlon_ros.pose.found_poses import best_in_frame, found_answer
+from triathlon_ros.pose.found_poses import best_in_frame, found_answer, has_colors
 from triathlon_ros.recognition.classifier import Classifier
 from triathlon_ros.tasks.answer import Answer, Hypothesis, Pose
 from triathlon_ros.tasks.heads import rotation_slots
@@ -70,6 +70,11 @@ class MeshPose(RotationNetwork):
             raise BadInput(f'meshes are found from rgbd, not from {question.modality[:80]}')
         return super().needs(question) | Needs(Depth.REQUIRED)
 
+    def reads_color(self, question: Question) -> bool:
+        if self.task.is_taught or question.kind == 'detect':
+            return has_colors(self.task, question.label)
+        return super().reads_color(question)
+
     def foresee(self, seen: Observation, question: Question) -> None:
         if question.kind != 'detect':
             super().foresee(seen, question)
@@ -96,8 +101,8 @@ class MeshPose(RotationNetwork):
         labels = [label for label, each in surfaces.items() if not wanted or each.is_like(wanted)]
         answer = query.reply(hypotheses=(Hypothesis(query.label or labels[0], 0.0),))
         # A mesh without colours is fitted to depth alone, and so in the dark too.
-        has_colors = any(surfaces[label].colors.size for label in labels)
-        if has_colors and (fault := picture_fault(query.seen, query.box, LOOK)):
+        is_colored = any(surfaces[label].colors.size for label in labels)
+        if is_colored and (fault := picture_fault(query.seen, query.box, LOOK)):
             return replace(answer, refusal=fault)
         return fitted_answer(query, answer, dict.fromkeys(labels, (None, 0.0)))
 
