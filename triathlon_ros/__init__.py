@@ -7,8 +7,7 @@ from triathlon_ros.errors import TriathlonError
 
 if TYPE_CHECKING:
     from triathlon_ros.frames.frame import Box, Frame, Intrinsics
-    from triathlon_ros.geometry.extent import Extent, Plane
-    from triathlon_ros.tasks.answer import Answer, Detection, Hypothesis, Pose
+    from triathlon_ros.tasks.answer import Answer, Detection, Extent, Hypothesis, Plane, Pose
     from triathlon_ros.tasks.question import Question
     from triathlon_ros.toolbox import Toolbox
     from triathlon_ros.tracking.tracker import Tracker

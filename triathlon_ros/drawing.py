@@ -9,15 +9,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from triathlon_ros.atomic import replacing
+from triathlon_ros.files import replacing
 from triathlon_ros.frames.frame import MAX_SIDE, Box, Intrinsics
-from triathlon_ros.frames.lens import project
-from triathlon_ros.frames.motion import Motion
-from triathlon_ros.frames.rotations import from_quaternion
-from triathlon_ros.geometry.extent import Extent
-from triathlon_ros.geometry.outline import outline
-from triathlon_ros.geometry.surface import Surface
-from triathlon_ros.tasks.answer import Answer, Detection, Hypothesis, Outcome
+from triathlon_ros.frames.intrinsics import project
+from triathlon_ros.frames.transforms import RigidTransform, from_quaternion
+from triathlon_ros.tasks.answer import Answer, Detection, Extent, Hypothesis, Outcome
+from triathlon_ros.tasks.object_model import ObjectModel, outline
 from triathlon_ros.tasks.task import Task
 
 AXES = ((255, 59, 48), (52, 199, 89), (59, 130, 246))  # x, y, z
@@ -47,7 +44,7 @@ def draw_answer(
     outcome: Outcome | None,
     box: Box,
     scale: float,
-    lens: Intrinsics | None,
+    intrinsics: Intrinsics | None,
     tasks: Mapping[str, Task],
 ) -> None:
     """Its detections, its fitted mesh, or else its axes in `box`.
@@ -58,12 +55,12 @@ def draw_answer(
         return
     # The best is drawn last, and so stays legible.
     for found in reversed(outcome.detections or ()):
-        _draw_detection(draw, found, scale, lens)
-        draw_answer(draw, found.follow_up, found.box.scaled(scale, scale), scale, lens, tasks)
-    if outcome.pose and outcome.pose.origin and lens:
+        _draw_detection(draw, found, scale, intrinsics)
+        draw_answer(draw, found.follow_up, found.box.scaled(scale, scale), scale, intrinsics, tasks)
+    if outcome.pose and outcome.pose.origin and intrinsics:
         surface = tasks[outcome.task].surfaces[outcome.hypotheses[0].label]
-        pose = Motion.of(outcome.pose.orientation, outcome.pose.origin)
-        _draw_fit(draw, surface, pose, lens.scaled(scale, scale))
+        pose = RigidTransform.of(outcome.pose.orientation, outcome.pose.origin)
+        _draw_fit(draw, surface, pose, intrinsics.scaled(scale, scale))
     elif outcome.pose:
         rotation = from_quaternion(outcome.pose.orientation)
         tips = box.center + 0.6 * max(box.width, box.height) * rotation[:2].T
@@ -72,10 +69,14 @@ def draw_answer(
 
 
 def _draw_detection(
-    draw: ImageDraw.ImageDraw, found: Detection, scale: float, lens: Intrinsics | None
+    draw: ImageDraw.ImageDraw, found: Detection, scale: float, intrinsics: Intrinsics | None
 ) -> None:
     box = found.box.scaled(scale, scale)
-    corners = _corners(found.extent, lens.scaled(scale, scale)) if found.extent and lens else None
+    corners = (
+        _corners(found.extent, intrinsics.scaled(scale, scale))
+        if found.extent and intrinsics
+        else None
+    )
     if corners is None:
         draw_box(draw, box, DETECTION_INK)
     else:
@@ -89,22 +90,28 @@ def _draw_detection(
     draw.text(corner, named(found), DETECTION_INK, font, 'ld', stroke_width=2, stroke_fill='black')
 
 
-def _corners(extent: Extent, lens: Intrinsics) -> np.ndarray | None:
-    return _pixels(Motion.of(extent.orientation, extent.center)(CORNERS * extent.size), lens)
+def _corners(extent: Extent, intrinsics: Intrinsics) -> np.ndarray | None:
+    return _pixels(
+        RigidTransform.of(extent.orientation, extent.center)(CORNERS * extent.size), intrinsics
+    )
 
 
-def _draw_fit(draw: ImageDraw.ImageDraw, surface: Surface, pose: Motion, lens: Intrinsics) -> None:
-    for polygon in outline(surface, pose.rotation, pose.translation, lens):
+def _draw_fit(
+    draw: ImageDraw.ImageDraw, surface: ObjectModel, pose: RigidTransform, intrinsics: Intrinsics
+) -> None:
+    for polygon in outline(surface, pose.rotation, pose.translation, intrinsics):
         draw.line(np.vstack([polygon, polygon[:1]]).ravel().tolist(), MESH_INK, 2)
     ends = pose(np.vstack([np.zeros(3), surface.diameter / 2 * np.eye(3)]))
-    if (pixels := _pixels(ends, lens)) is not None:
+    if (pixels := _pixels(ends, intrinsics)) is not None:
         for tip, ink in zip(pixels[1:], AXES, strict=True):
             draw.line([*pixels[0].tolist(), *tip.tolist()], ink, 3)
 
 
-def _pixels(points: np.ndarray, lens: Intrinsics) -> np.ndarray | None:
+def _pixels(points: np.ndarray, intrinsics: Intrinsics) -> np.ndarray | None:
     """None if any is out of reach: a mesh's origin may even be behind the camera."""
-    if (points[:, 2] > NEAREST).all() and np.abs(pixels := project(lens, points)).max() < MAX_SIDE:
+    if (points[:, 2] > NEAREST).all() and np.abs(
+        pixels := project(intrinsics, points)
+    ).max() < MAX_SIDE:
         return pixels
     return None
 

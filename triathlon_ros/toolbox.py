@@ -13,32 +13,31 @@ from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from triathlon_ros.detection.detector import Detector
-from triathlon_ros.engines import create_engine
 from triathlon_ros.errors import BadInput, BadTaskFile, MissingColor, TriathlonError, UnknownTask
+from triathlon_ros.fewshot.embedder import Describer
+from triathlon_ros.fewshot.lesson import Forgotten, Lesson, TaughtView
+from triathlon_ros.fewshot.predictor import ExampleMatcher
+from triathlon_ros.fewshot.selection import FINDER
+from triathlon_ros.fewshot.store import TeachStore
+from triathlon_ros.fewshot.task import TaughtTask, blank_task, embedder_of
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.observation import Checks, Observation, quarter_turns
+from triathlon_ros.inference.devices import create_engine
 from triathlon_ros.inference.predictor import Predictor
-from triathlon_ros.matching.describer import Describer
-from triathlon_ros.matching.matcher import ExampleMatcher
+from triathlon_ros.inference.streams import Streams
+from triathlon_ros.inference.view_width import ViewWidth
+from triathlon_ros.names import known_spelling
 from triathlon_ros.pose.predictor import MeshPose, RotationNetwork
 from triathlon_ros.recognition.classifier import Classifier
-from triathlon_ros.recognition.views import ANY_SCORE, different_views, overreaches, together
+from triathlon_ros.recognition.multiview import ANY_SCORE, different_views, overreaches, together
 from triathlon_ros.scheduler import checkpoint
-from triathlon_ros.streams import Streams
 from triathlon_ros.tabletop.predictor import Tabletop
 from triathlon_ros.tasks.answer import Answer, Outcome, attempt, or_raise
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.tasks.catalog import NAMED, SHIPPED, find_task, find_tasks
-from triathlon_ros.tasks.middle import FINDER
-from triathlon_ros.tasks.names import known_spelling
 from triathlon_ros.tasks.question import MAX_VIEWS, Needs, Question, check_questions
 from triathlon_ros.tasks.task import Task
 from triathlon_ros.tasks.task_file import read_task
-from triathlon_ros.tasks.taught import blank_task, embedder_of
-from triathlon_ros.taught.lesson import Forgotten, Lesson, TaughtView
-from triathlon_ros.taught.taught_task import TaughtTask
-from triathlon_ros.taught.teacher import TeachStore
-from triathlon_ros.view_width import ViewWidth
 
 _log = logging.getLogger(__name__)
 

@@ -25,7 +25,7 @@ from triathlon_ros.datasets.sample import Sample
 from triathlon_ros.evaluation.matching import MIN_IOU, Match, match_boxes, match_labels, match_poses
 from triathlon_ros.evaluation.predictions import Experiment, Prediction
 from triathlon_ros.rendering.mesh_files import read_shape
-from triathlon_ros.tasks.symmetry import Symmetry
+from triathlon_ros.tasks.object_model import Symmetry
 
 from .sets import SETS, DataSet, Shot
 

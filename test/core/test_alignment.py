@@ -9,11 +9,10 @@ from support import wire
 from support.pictures import make_frame
 from triathlon_ros import Frame, Intrinsics
 from triathlon_ros.camera.bag import CameraBag
-from triathlon_ros.camera.capture import Capture, Rig
+from triathlon_ros.camera.capture import Capture, Rig, Transform
 from triathlon_ros.camera.feed import CameraFeed, FeedSettings
-from triathlon_ros.camera.presets import GENERIC
+from triathlon_ros.camera.topics import GENERIC
 from triathlon_ros.errors import BadFrame, BadInput
-from triathlon_ros.frames.registration import Transform
 from triathlon_ros.tasks.question import Depth, Needs
 
 FRAME = make_frame()
@@ -90,8 +89,10 @@ def test_a_rectified_image_has_the_projection_matrix_s_intrinsics(topic, fx):
 
 def test_registration_puts_a_ball_where_the_colour_camera_sees_it():
     turn, shift = Rotation.from_euler('yz', [4, 3], degrees=True), np.array([0.08, -0.02, 0.01])
-    center, lens = np.array([0.1, 0.05, 0.9]), Intrinsics(140, 140, 75, 62)
-    seen = Frame(FRAME.color, ball_depth(lens, turn.inv().apply(center - shift)), lens, 0, 'ir')
+    center, intrinsics = np.array([0.1, 0.05, 0.9]), Intrinsics(140, 140, 75, 62)
+    seen = Frame(
+        FRAME.color, ball_depth(intrinsics, turn.inv().apply(center - shift)), intrinsics, 0, 'ir'
+    )
     rig = Rig(Transform.from_values([*shift, *turn.as_quat()]))
     registered = capture(seen, rig=rig).complete_frame(BOTH).depth
     truth = ball_depth(FRAME.intrinsics, center)

@@ -8,9 +8,9 @@ import pytest
 
 from support.pictures import make_frame
 from triathlon_ros import Box, Frame, Question, Toolbox
-from triathlon_ros.backlog import Backlog
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.crop import crop_color, crop_depth
+from triathlon_ros.scheduler import Backlog
 
 
 def test_the_caller_takes_back_what_a_busy_helper_has_not_begun():

@@ -22,7 +22,7 @@ from support.pictures import make_frame
 from triathlon_ros.camera.bag import CameraBag
 from triathlon_ros.errors import BadData
 from triathlon_ros.frames.decoding import decode_color, decode_depth
-from triathlon_ros.frames.stamps import stamp_of
+from triathlon_ros.frames.frame import stamp_of
 
 COUNT = 12
 FRAMES = [make_frame(seed, (320, 240), START + seed * 10**8) for seed in range(COUNT)]

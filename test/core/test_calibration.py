@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from triathlon_ros.tasks.calibration import calibrate_labels, distance_limit
-from triathlon_ros.tasks.clusters import Clusters, nearest_distance
+from triathlon_ros.tasks.task import Clusters, nearest_distance
+from triathlon_ros.training.objectives import calibrate_labels, distance_limit
 
 
 def scores(logits, calibration):

@@ -10,13 +10,12 @@ from support import wire
 from support.pictures import make_frame
 from support.tasks import make_detector, scores
 from triathlon_ros import Box, Frame, Intrinsics, Toolbox
-from triathlon_ros.camera.capture import Capture, Rig
-from triathlon_ros.camera.check import check_camera
+from triathlon_ros.camera.capture import Capture, Rig, Transform
+from triathlon_ros.camera.doctor import check_camera
 from triathlon_ros.camera.feed import CameraFeed, FeedSettings
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.errors import BadFrame, BadInput, StaleFrame
-from triathlon_ros.frames.registration import Transform
-from triathlon_ros.frames.rotations import about_axis, angle_between, from_quaternion
+from triathlon_ros.frames.transforms import about_axis, angle_between, from_quaternion
 from triathlon_ros.tasks.question import Depth, Needs
 
 MS, BOTH = 10**6, Needs(Depth.PREFERRED)
@@ -128,8 +127,8 @@ def test_impossible_intrinsics_cost_only_what_needs_them(toolbox, values):
         ((640, 480), Intrinsics(5000, 5000, 300, 260)),
     ],
 )
-def test_crops_and_unusual_lenses_are_possible(toolbox, size, lens):
-    assert toolbox.estimate_pose(replace(make_frame(size=size), intrinsics=lens)).pose
+def test_crops_and_unusual_lenses_are_possible(toolbox, size, intrinsics):
+    assert toolbox.estimate_pose(replace(make_frame(size=size), intrinsics=intrinsics)).pose
 
 
 def test_p_stands_in_for_a_k_of_zeros():
@@ -185,17 +184,17 @@ def test_registered_depth_is_bent_as_the_colour_image_is():
 
 @pytest.mark.parametrize('degrees', [90, 180, 270])
 def test_a_turned_camera_gives_the_upright_one_s_answers_in_its_own_pixels(toolbox, degrees):
-    turns, lens = degrees // 90, FRAME.intrinsics
+    turns, intrinsics = degrees // 90, FRAME.intrinsics
 
     def turned(box):
         mask = np.zeros((480, 640), np.uint8)
         mask[box.y : box.y + box.height, box.x : box.x + box.width] = 1
         return Box(*cv2.boundingRect(np.ascontiguousarray(np.rot90(mask, turns))))
 
-    center = (lens.cy, lens.cx) if turns % 2 else (lens.cx, lens.cy)
+    center = (intrinsics.cy, intrinsics.cx) if turns % 2 else (intrinsics.cx, intrinsics.cy)
     images = (np.ascontiguousarray(np.rot90(each, turns)) for each in (FRAME.color, FRAME.depth))
     frame, mounted = (
-        Frame(*images, Intrinsics(lens.fx, lens.fy, *center)),
+        Frame(*images, Intrinsics(intrinsics.fx, intrinsics.fy, *center)),
         Toolbox([], 'cpu', camera_rotation=degrees),
     )
     for task in toolbox.tasks.values():

@@ -10,11 +10,11 @@ from support.pictures import make_frame, save_frame
 from support.table import boat_shot
 from support.tasks import make_task, scores
 from triathlon_ros import Box, Question, Toolbox
-from triathlon_ros.cli.picture_file import PictureFile
+from triathlon_ros.cli.predict import PictureFile
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.datasets.sample import InMemory
 from triathlon_ros.drawing import AXES, MESH_INK
-from triathlon_ros.evaluation import metrics
+from triathlon_ros.evaluation import scores as metrics
 from triathlon_ros.evaluation.evaluate import evaluate
 from triathlon_ros.evaluation.predictions import Experiment
 from triathlon_ros.tasks.answer import Answer, Detection

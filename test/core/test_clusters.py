@@ -6,8 +6,7 @@ import pytest
 from support.pictures import make_frame
 from support.tasks import make_task, scores
 from triathlon_ros import Toolbox
-from triathlon_ros.tasks.clusters import Clusters, nearest_distance
-from triathlon_ros.tasks.task import Calibration
+from triathlon_ros.tasks.task import Calibration, Clusters, nearest_distance
 from triathlon_ros.tasks.task_file import write_task
 
 CENTERS = np.random.default_rng(0).random((4, 512))

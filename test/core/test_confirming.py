@@ -7,11 +7,11 @@ import trimesh
 
 from support.scenes import BLUE, RED, mug, on_table, printed
 from triathlon_ros import Toolbox
+from triathlon_ros.pose.sampling import surface_of
 from triathlon_ros.rendering.mesh import Mesh
 from triathlon_ros.tasks.catalog import find_task
 from triathlon_ros.tasks.task_file import read_task, write_task
-from triathlon_ros.teaching.poses import with_surfaces
-from triathlon_ros.teaching.surfaces import surface_of
+from triathlon_ros.training.teach_meshes import with_surfaces
 
 pytest.importorskip('embreex')
 

@@ -8,10 +8,9 @@ import pytest
 from support.pictures import make_frame
 from support.tasks import make_task
 from triathlon_ros import Toolbox
-from triathlon_ros.engines.int8 import rounded_layers
-from triathlon_ros.engines.onnx_engine import OnnxEngine
-from triathlon_ros.engines.residency import Residency, Resident
 from triathlon_ros.errors import BadInput, BadTaskFile
+from triathlon_ros.inference.int8 import rounded_layers
+from triathlon_ros.inference.onnx_engine import OnnxEngine, Residency, Resident
 from triathlon_ros.tasks.catalog import find_task
 from triathlon_ros.tasks.folding import layers_of
 from triathlon_ros.tasks.task_file import read_task, write_task

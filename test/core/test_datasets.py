@@ -10,12 +10,11 @@ import pytest
 from support.datasets import write_bop, write_coco, write_index
 from triathlon_ros import Box
 from triathlon_ros.datasets import read_dataset
-from triathlon_ros.datasets.learned import learned_record, unlearned
 from triathlon_ros.datasets.sample import check_samples
-from triathlon_ros.datasets.splits import group_tag, split_by_group
+from triathlon_ros.datasets.splits import group_tag, learned_record, split_by_group, unlearned
 from triathlon_ros.errors import BadData, TriathlonError
-from triathlon_ros.frames.rotations import about_axis
-from triathlon_ros.tasks.symmetry import Symmetry
+from triathlon_ros.frames.transforms import about_axis
+from triathlon_ros.tasks.object_model import Symmetry
 
 RESAVED = {
     'semicolons': lambda text: text.replace(',', ';'),

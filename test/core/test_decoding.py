@@ -11,9 +11,8 @@ from support import wire
 from support.pictures import make_frame
 from triathlon_ros import Frame
 from triathlon_ros.errors import BadInput
-from triathlon_ros.frames.camera_info import intrinsics_for
-from triathlon_ros.frames.decoding import COLOR_ENCODINGS, decode_color, decode_depth
-from triathlon_ros.frames.rvl import decode_rvl
+from triathlon_ros.frames.decoding import COLOR_ENCODINGS, decode_color, decode_depth, decode_rvl
+from triathlon_ros.frames.intrinsics import intrinsics_for
 
 FRAME = make_frame()
 LAYOUTS = [{}, {'padding': 5}, {'padding': 2, 'big_endian': True}]

@@ -10,12 +10,12 @@ from support.pictures import make_frame, save_frame
 from support.tasks import make_detector, make_task
 from triathlon_ros import Box, Frame, Toolbox
 from triathlon_ros.detection.detector import Detector
-from triathlon_ros.engines import create_engine
-from triathlon_ros.engines.onnx_engine import OnnxEngine
 from triathlon_ros.errors import BadInput, MissingDepth, MissingIntrinsics
 from triathlon_ros.frames.observation import Observation
+from triathlon_ros.inference.devices import create_engine
+from triathlon_ros.inference.onnx_engine import OnnxEngine
 from triathlon_ros.inference.predictor import Query
-from triathlon_ros.streams import Streams
+from triathlon_ros.inference.streams import Streams
 from triathlon_ros.tasks import pyramid
 from triathlon_ros.tasks.heads import TYPICAL_REACH, decode
 from triathlon_ros.tasks.task import Calibration

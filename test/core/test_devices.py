@@ -5,14 +5,15 @@ import sys
 import pytest
 
 from support.pictures import make_frame
-from triathlon_ros import Toolbox, engines
-from triathlon_ros.engines import create_engine, gpu, resolve_device
+from triathlon_ros import Toolbox, inference
 from triathlon_ros.errors import GpuFailure
+from triathlon_ros.inference import devices
+from triathlon_ros.inference.devices import create_engine, resolve_device
 
 
 @pytest.fixture
 def driver(monkeypatch):
-    return lambda status: monkeypatch.setattr(gpu, '_driver_status', lambda: status)
+    return lambda status: monkeypatch.setattr(devices, '_driver_status', lambda: status)
 
 
 @pytest.mark.parametrize('status', [None, 100])
@@ -32,8 +33,8 @@ def test_a_driver_that_fails_is_named(driver, caplog):
 def test_a_torch_that_fails_to_import(small_tasks, driver, monkeypatch, tmp_path, caplog, error):
     (tmp_path / 'torch.py').write_text(f'raise {error}("no libcudnn.so.8\\nmore advice")')
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.delattr(engines, 'torch_checks', raising=False)
-    for name in ('torch', 'triathlon_ros.engines.torch_checks'):
+    monkeypatch.delattr(inference, 'torch_engine', raising=False)
+    for name in ('torch', 'triathlon_ros.inference.torch_engine'):
         monkeypatch.delitem(sys.modules, name, raising=False)
     driver(0)
     reason, task = f'{error}: no libcudnn.so.8', small_tasks / 'scene.safetensors'

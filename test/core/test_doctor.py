@@ -6,12 +6,10 @@ import pytest
 
 from support import wire
 from support.pictures import make_frame
-from triathlon_ros.camera.depth_edges import GREEN, draw_depth_edges
-from triathlon_ros.camera.diagnosis import LAUNCH, Heard, diagnose
+from triathlon_ros.camera.doctor import GREEN, LAUNCH, Heard, diagnose, draw_depth_edges
 from triathlon_ros.camera.feed import FeedSettings
-from triathlon_ros.camera.presets import PRESETS
-from triathlon_ros.camera.survey import choose_topics
-from triathlon_ros.frames.pairing import Arrival
+from triathlon_ros.camera.pairing import Arrival
+from triathlon_ros.camera.topics import PRESETS, choose_topics
 
 FRAME = make_frame()
 COLOR, DEPTH = wire.color_message(FRAME), wire.depth_message(FRAME)

@@ -12,13 +12,12 @@ from support.pictures import make_frame, save_frame
 from support.tasks import make_task, scores
 from triathlon_ros import Box, Frame, Intrinsics, Question, Toolbox
 from triathlon_ros.errors import BadInput, BadTaskFile, MissingDepth
-from triathlon_ros.matching.gallery import Gallery
-from triathlon_ros.matching.look import Look
-from triathlon_ros.tasks import taught
+from triathlon_ros.fewshot import task as taught
+from triathlon_ros.fewshot.embedder import Look
+from triathlon_ros.fewshot.gallery import Gallery
+from triathlon_ros.fewshot.task import with_examples
 from triathlon_ros.tasks.examples import LOOKS, METRES
-from triathlon_ros.tasks.stored_examples import shipped_embedder
-from triathlon_ros.tasks.task_file import read_task, write_task
-from triathlon_ros.tasks.taught import with_examples
+from triathlon_ros.tasks.task_file import read_task, shipped_embedder, write_task
 
 RED, BLUE, WHITE = (200, 35, 35), (35, 60, 200), (235, 235, 235)
 # Each part of a thing: its corners, and its colour.
@@ -254,7 +253,7 @@ def test_on_real_things_most_are_named_and_most_others_refused(toolbox, data):
     from triathlon_ros.datasets import read_dataset
     from triathlon_ros.evaluation.evaluate import evaluate
     from triathlon_ros.evaluation.predictions import Experiment
-    from triathlon_ros.teaching.views import taught_from
+    from triathlon_ros.training.teach_views import taught_from
 
     dataset = read_dataset(data / 'tabletop', 'object')
     labels = 'apple', 'can_jumbo', 'lemon', 'orange', 'pear'

@@ -15,10 +15,9 @@ from support import wire
 from support.bags import FIXTURES, START, disc_frames, write_bag
 from triathlon_ros import Answer, Box, Detection, Hypothesis, Toolbox
 from triathlon_ros.errors import NoFrame
-from triathlon_ros.expectations.differences import Judge
-from triathlon_ros.expectations.file import Entry, Tolerance
-from triathlon_ros.expectations.runs import MAX_ENTRIES, Recorder
-from triathlon_ros.frames.rotations import about_axis, to_quaternion
+from triathlon_ros.evaluation.expectations import Entry, Tolerance
+from triathlon_ros.evaluation.replay import MAX_ENTRIES, Judge, Recorder
+from triathlon_ros.frames.transforms import about_axis, to_quaternion
 
 BAG = FIXTURES / 'discs'
 

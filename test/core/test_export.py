@@ -16,13 +16,12 @@ import yaml
 from support.pictures import make_frame
 from support.tasks import make_detector, make_task, scores
 from triathlon_ros import Box, Toolbox
-from triathlon_ros.exporting.files import export
+from triathlon_ros.frames.frame import overlaps
 from triathlon_ros.frames.inputs import InputSpec
-from triathlon_ros.frames.rotations import angle_between, from_quaternion, from_two_columns
-from triathlon_ros.geometry.evidence import overlaps
+from triathlon_ros.frames.transforms import angle_between, from_quaternion, from_two_columns
+from triathlon_ros.inference.export import export
 from triathlon_ros.tasks.catalog import find_task
-from triathlon_ros.tasks.clusters import Clusters
-from triathlon_ros.tasks.task import Calibration, Head
+from triathlon_ros.tasks.task import Calibration, Clusters, Head
 from triathlon_ros.tasks.task_file import read_task
 
 FRAMES = [make_frame(seed) for seed in range(3)]

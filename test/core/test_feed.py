@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from support import wire
 from triathlon_ros.camera.feed import CameraFeed, FeedSettings
 from triathlon_ros.errors import NoFrame, StaleFrame
-from triathlon_ros.frames.stamps import stamp_of
+from triathlon_ros.frames.frame import stamp_of
 from triathlon_ros.tasks.question import Depth, Needs
 
 MS, HOUR = 10**6, 3600 * 10**9

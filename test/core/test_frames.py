@@ -7,10 +7,9 @@ from hypothesis import strategies as st
 from support.pictures import make_frame
 from triathlon_ros import Box, Frame, Intrinsics
 from triathlon_ros.errors import BadInput
+from triathlon_ros.frames.checks import Picture
 from triathlon_ros.frames.crop import OUTSIDE_COLOR, crop_color, crop_depth
-from triathlon_ros.frames.depth_encodings import DEPTH_ENCODINGS, fill_holes
-from triathlon_ros.frames.inputs import InputSpec
-from triathlon_ros.frames.picture_check import Picture
+from triathlon_ros.frames.inputs import DEPTH_ENCODINGS, InputSpec, fill_holes
 
 COLOR = np.zeros((48, 64, 3), np.uint8)
 

@@ -21,15 +21,15 @@ from support.scenes import (
     together,
 )
 from support.tasks import make_task
+from tools.demo.shots import motorcycle_shot
 from triathlon_ros import Box, Frame, Intrinsics, Question, Toolbox
 from triathlon_ros.cli import main
 from triathlon_ros.datasets.meshes import read_models
 from triathlon_ros.errors import BadInput, MissingDepth, MissingIntrinsics
-from triathlon_ros.frames.rotations import from_quaternion
+from triathlon_ros.frames.transforms import from_quaternion
 from triathlon_ros.rendering.tugboat import tugboat
 from triathlon_ros.tasks.task_file import write_task
-from triathlon_ros.teaching.poses import taught_task, with_meshes
-from triathlon_ros.tools.demo.shots import motorcycle_shot
+from triathlon_ros.training.teach_meshes import taught_task, with_meshes
 
 pytest.importorskip('embreex')
 
@@ -162,8 +162,8 @@ def test_a_thing_may_be_stacked_or_held(toolbox):
 
 
 def test_a_lens_s_distortion_is_allowed_for(toolbox):
-    lens = Intrinsics(420, 420, 199.5, 149.5, (-0.35, 0.1, 0, 0, 0))
-    seen = on_table(SHAPES['carton'], place=(0.05, 0.18), lens=lens)
+    intrinsics = Intrinsics(420, 420, 199.5, 149.5, (-0.35, 0.1, 0, 0, 0))
+    seen = on_table(SHAPES['carton'], place=(0.05, 0.18), intrinsics=intrinsics)
     (found,) = find(toolbox, seen.frame, label='carton')
     assert seen.error(found.follow_up.pose) < 0.003 and found.box.overlap(seen.box) > 0.9
 
@@ -182,8 +182,8 @@ def test_an_empty_answer_is_only_ok_if_nothing_is_there(toolbox, crowd):
 @pytest.mark.parametrize('size', [(1, 1), (7, 5), (40, 30), (400, 3)])
 def test_a_tiny_frame_finds_nothing(toolbox, size):
     color = np.random.default_rng(0).integers(255, size=(*size[::-1], 3), dtype=np.uint8)
-    lens = Intrinsics(size[0], size[0], size[0] / 2, size[1] / 2, cropped=True)
-    frame = Frame(color, np.full(size[::-1], 0.6), lens)
+    intrinsics = Intrinsics(size[0], size[0], size[0] / 2, size[1] / 2, cropped=True)
+    frame = Frame(color, np.full(size[::-1], 0.6), intrinsics)
     assert toolbox.detect_objects(frame, 'things', label='keyed').detections == ()
 
 
@@ -197,8 +197,8 @@ def test_a_pose_without_a_box_is_that_of_the_best_instance(toolbox, crowd):
     seen = on_table(SHAPES['boat'])
     x, y, width, height = vars(seen.box).values()
     inside = np.s_[y : y + height, x : x + width]
-    lens = replace(LENS, cx=LENS.cx - x, cy=LENS.cy - y, cropped=True)
-    crop = Frame(seen.frame.color[inside], seen.frame.depth[inside], lens)
+    intrinsics = replace(LENS, cx=LENS.cx - x, cy=LENS.cy - y, cropped=True)
+    crop = Frame(seen.frame.color[inside], seen.frame.depth[inside], intrinsics)
     assert seen.error(toolbox.estimate_pose(crop, task='things').pose) < 0.003
 
 

@@ -12,9 +12,8 @@ from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 pytest.importorskip('embreex')
 import trimesh
 
-from triathlon_ros.rendering.mesh import Mesh
+from triathlon_ros.rendering.mesh import Light, Mesh, Placement, looking_from, render
 from triathlon_ros.rendering.mesh_files import read_shape
-from triathlon_ros.rendering.renderer import Light, Placement, looking_from, render
 from triathlon_ros.rendering.tugboat import block, tugboat
 
 SQUARE = 'v -50 -50 0\nv 50 -50 0\nv 50 50 0\nv -50 50 0\nvt 0 0\nvt 1 0\nvt 1 1\nvt 0 1\n'

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from triathlon_ros import Answer, Box, Detection, Extent
-from triathlon_ros.tasks.middle import nearest_the_middle
+from triathlon_ros.fewshot.selection import nearest_the_middle
 
 SIZE = 640, 480
 

@@ -14,9 +14,9 @@ from support.bags import START, write_bag
 from support.pictures import make_frame, millimetres
 from support.scenes import LENS, RED, as_models, can, on_table
 from triathlon_ros import Frame, Question, Toolbox, Tracker
-from triathlon_ros.camera.check import check_camera
+from triathlon_ros.camera.doctor import check_camera
 from triathlon_ros.camera.feed import CameraFeed, FeedSettings
-from triathlon_ros.camera.survey import choose_topics
+from triathlon_ros.camera.topics import choose_topics
 from triathlon_ros.cli import main
 from triathlon_ros.datasets.meshes import read_models
 from triathlon_ros.errors import BadFrame, MissingDepth, NoFrame, StaleFrame
@@ -25,7 +25,7 @@ from triathlon_ros.frames.files import read_color
 from triathlon_ros.rendering.tugboat import tugboat
 from triathlon_ros.tasks.question import Depth, Needs
 from triathlon_ros.tasks.task_file import write_task
-from triathlon_ros.teaching.poses import taught_task
+from triathlon_ros.training.teach_meshes import taught_task
 
 GREY = make_frame(size=(320, 240)).color[..., 1]
 COUNTS = np.rint(GREY * (1000 / 255)).astype(np.uint16)

@@ -10,9 +10,9 @@ from support.pictures import make_frame
 from support.tasks import make_task
 from triathlon_ros import Box, Frame, Intrinsics, Toolbox
 from triathlon_ros.datasets.sample import ImageFiles
-from triathlon_ros.frames import rotations
-from triathlon_ros.frames.position import surface_position
-from triathlon_ros.tasks.symmetry import Symmetry
+from triathlon_ros.frames import transforms
+from triathlon_ros.frames.crop import surface_position
+from triathlon_ros.tasks.object_model import Symmetry
 from triathlon_ros.tasks.task import Head
 from triathlon_ros.tasks.task_file import write_task
 
@@ -26,8 +26,8 @@ quaternions = st.tuples(*[st.sampled_from([0, 1, -1]) | st.floats(-1, 1)] * 4).f
 @given(quaternions)
 def test_quaternions_are_scipy_s(values):
     truth = Rotation.from_quat(values)
-    np.testing.assert_allclose(rotations.from_quaternion(values), truth.as_matrix(), atol=1e-9)
-    assert abs(truth.as_quat() @ rotations.to_quaternion(truth.as_matrix())) == pytest.approx(1)
+    np.testing.assert_allclose(transforms.from_quaternion(values), truth.as_matrix(), atol=1e-9)
+    assert abs(truth.as_quat() @ transforms.to_quaternion(truth.as_matrix())) == pytest.approx(1)
 
 
 @pytest.mark.parametrize('form', ['6d', 'quaternion'])
@@ -61,7 +61,7 @@ def test_a_symmetric_turn_is_no_error():
 
     def error(axes, angles):
         turned = (pose * Rotation.from_euler(axes, angles, degrees=True)).as_matrix()
-        return np.degrees(rotations.angle_between(turned, pose.as_matrix() @ twins))
+        return np.degrees(transforms.angle_between(turned, pose.as_matrix() @ twins))
 
     assert error('zx', [77, 180]) < 1.01
     assert error('zx', [0, 30]) == pytest.approx(30)

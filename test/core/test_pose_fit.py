@@ -12,11 +12,10 @@ from triathlon_ros import Box, Intrinsics, Toolbox
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.datasets.meshes import read_models
 from triathlon_ros.errors import MissingDepth
-from triathlon_ros.frames.rotations import angle_between, from_quaternion
-from triathlon_ros.geometry.outline import outline
+from triathlon_ros.frames.transforms import angle_between, from_quaternion
 from triathlon_ros.rendering.tugboat import tugboat
-from triathlon_ros.tasks.symmetry import Symmetry
-from triathlon_ros.teaching.poses import taught_task, with_meshes
+from triathlon_ros.tasks.object_model import Symmetry, outline
+from triathlon_ros.training.teach_meshes import taught_task, with_meshes
 
 pytest.importorskip('embreex')
 
@@ -87,8 +86,8 @@ def test_the_outline_fills_the_box(task):
         Intrinsics(420, 420, 199.5, 149.5, (0.05, 0, 0, 0), fisheye=True),
     ],
 )
-def test_a_lens_s_distortion_is_allowed_for(ask, lens):
-    seen = on_table(SHAPES['carton'], place=(0.05, 0.18), lens=lens)
+def test_a_lens_s_distortion_is_allowed_for(ask, intrinsics):
+    seen = on_table(SHAPES['carton'], place=(0.05, 0.18), intrinsics=intrinsics)
     assert seen.error(ask(seen, 'carton').pose) < 0.003
 
 

@@ -17,26 +17,25 @@ from triathlon_ros.evaluation.evaluate import evaluate
 from triathlon_ros.evaluation.pose_errors import Model
 from triathlon_ros.evaluation.predictions import Experiment
 from triathlon_ros.frames.frame import Frame, Intrinsics
-from triathlon_ros.frames.motion import Motion
-from triathlon_ros.frames.rotations import about_axis, to_quaternion
+from triathlon_ros.frames.transforms import RigidTransform, about_axis, to_quaternion
 from triathlon_ros.tasks.answer import Answer, Hypothesis, Pose
+from triathlon_ros.tasks.object_model import Symmetry
 from triathlon_ros.tasks.question import Question
-from triathlon_ros.tasks.symmetry import Symmetry
 
 LENS = Intrinsics(1000, 1000, 640, 8)
 MIDDLE = np.array([0.1, 0, 0])
 CARD = np.array(list(itertools.product((-0.03, 0.03), (-0.04, 0.04), (0,)))) + MIDDLE
-TRUTH = Motion(np.eye(3), np.array([0, 0, 1.0]))
+TRUTH = RigidTransform(np.eye(3), np.array([0, 0, 1.0]))
 HALF_TURN = Symmetry(turns=((0, 0, 1, 0),), translations=((0.2, 0, 0),))
 
 
 def spun(angle, axis=(0, 0, 1)):
     turn = about_axis(axis, angle)
-    return TRUTH.after(Motion(turn, MIDDLE - turn @ MIDDLE))
+    return TRUTH.after(RigidTransform(turn, MIDDLE - turn @ MIDDLE))
 
 
 def shifted(metres):
-    return Motion(np.eye(3), np.array([metres, 0, 1]))
+    return RigidTransform(np.eye(3), np.array([metres, 0, 1]))
 
 
 def test_a_shift_is_its_own_error():

@@ -11,7 +11,7 @@ from support.tasks import make_detector, make_task
 from triathlon_ros import Answer, Box, Question, Toolbox
 from triathlon_ros.camera.feed import CameraFeed, FeedSettings
 from triathlon_ros.errors import BadInput, MissingDepth, UnknownTask
-from triathlon_ros.status import status_of
+from triathlon_ros.tasks.answer import status_of
 from triathlon_ros.tasks.question import MAX_QUESTIONS, Depth, Needs
 from triathlon_ros.tasks.task_file import write_task
 

@@ -11,9 +11,9 @@ from support import wire
 from support.bags import START, write_bag
 from support.pictures import make_frame, save_frame
 from support.table import boat_shot
+from tools.demo.table import table
 from triathlon_ros import Box, Frame, Toolbox
 from triathlon_ros.datasets import read_dataset, read_strangers
-from triathlon_ros.tools.demo.table import table
 
 pytest.importorskip('embreex')
 
@@ -109,13 +109,13 @@ def test_an_object_behind_an_arm_is_not_saved(record, shots):
 
 
 def test_takes_that_keep_their_frames_in_a_folder_apart_are_read_whole(tmp_path):
-    frame, lens = make_frame(size=(64, 48)), {'fx': 60, 'fy': 60, 'cx': 32, 'cy': 24}
+    frame, intrinsics = make_frame(size=(64, 48)), {'fx': 60, 'fy': 60, 'cx': 32, 'cy': 24}
     take, box = tmp_path / 'cup/take_001', {'x': 10, 'y': 5, 'width': 30, 'height': 40}
     whole, crop = take / 'whole_frames', Frame(frame.color[5:45, 10:40], frame.depth[5:45, 10:40])
     for picture, path in ((frame, whole / '0001'), (crop, take / '0001'), (frame, take / '0002')):
         save_frame(picture, path.with_suffix('.jpg'), path.with_name(f'{path.name}_depth.png'))
     for name, each in (('0001', box), ('0002', None)):
-        (whole / f'{name}.json').write_text(json.dumps({'intrinsics': lens, 'box': each}))
+        (whole / f'{name}.json').write_text(json.dumps({'intrinsics': intrinsics, 'box': each}))
     dataset = read_dataset(tmp_path, 'object')
     assert [s.source.load().size for s in dataset.train] == [(30, 40), (64, 48)]
     assert [s.as_recorded.box for s in dataset.train] == [Box(**box), None] and not dataset.left_out

@@ -8,8 +8,7 @@ from support.bags import FIXTURES, disc_frames, write_bag
 from support.pictures import make_frame
 from support.tasks import scores
 from triathlon_ros import Toolbox
-from triathlon_ros.camera.presets import PRESETS
-from triathlon_ros.camera.survey import choose_topics
+from triathlon_ros.camera.topics import PRESETS, choose_topics
 
 
 @pytest.fixture

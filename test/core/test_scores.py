@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from triathlon_ros.benchmark.accuracies import THESIS
+from triathlon_ros.benchmark.scores import THESIS
 
 HEADER = 'method,setting,task,accuracy,overhead\n'
 

@@ -137,8 +137,8 @@ def test_a_chair_of_a_dolls_house_is_no_chair(data):
     def labels(shrunk):
         for chair in chairs:
             frame = chair.source.load()
-            lens = Intrinsics(519, 519, 320, 240)
-            frame = replace(frame, depth=frame.depth / shrunk, intrinsics=lens)
+            intrinsics = Intrinsics(519, 519, 320, 240)
+            frame = replace(frame, depth=frame.depth / shrunk, intrinsics=intrinsics)
             yield toolbox.classify_object(frame, chair.box_in(frame)).label
 
     assert [*labels(1)].count('chair') >= 5 and 'chair' not in labels(12)

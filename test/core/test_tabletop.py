@@ -11,11 +11,11 @@ from support.datasets import write_bop
 from support.rooms import FLOOR, TABLE, WALL, Block, view_of
 from support.tasks import make_detector
 from triathlon_ros import Box, Frame, Intrinsics, Toolbox
-from triathlon_ros.detection.placing import placed_boxes
+from triathlon_ros.detection.detector import placed_boxes
 from triathlon_ros.frames.observation import Observation
-from triathlon_ros.frames.rotations import from_quaternion
+from triathlon_ros.frames.transforms import from_quaternion
+from triathlon_ros.geometry.extents import things_in
 from triathlon_ros.geometry.layout import Layout
-from triathlon_ros.geometry.thing import things_in
 from triathlon_ros.inference.predictor import Query
 from triathlon_ros.tabletop.predictor import placed_things
 from triathlon_ros.tasks.answer import Detection
@@ -175,7 +175,10 @@ def test_another_detector_gets_extents_for_small_things_and_a_reason_for_the_res
 
 @pytest.mark.parametrize('size', [(1, 1), (3, 2), (9, 7), (40, 30), (2000, 3), (160, 120)])
 def test_any_depth_and_any_box_give_finite_answers(size):
-    rng, lens = np.random.default_rng(0), Intrinsics(max(size), max(size), size[0] / 2, size[1] / 2)
+    rng, intrinsics = (
+        np.random.default_rng(0),
+        Intrinsics(max(size), max(size), size[0] / 2, size[1] / 2),
+    )
     color = rng.integers(0, 256, (*size[::-1], 3), np.uint8)
     noise = rng.random(size[::-1])
     for depth in (
@@ -185,7 +188,7 @@ def test_any_depth_and_any_box_give_finite_answers(size):
         (noise > 0.5) * 0.8,
         1 - 0.1 * (noise > 0.9),
     ):
-        layout = Layout(Frame(color, depth, lens), lens)
+        layout = Layout(Frame(color, depth, intrinsics), intrinsics)
         boxes = [Box(0, 0, *size), Box(0, 0, 1, 1), *(each.box for each in layout.segments)]
         for thing in things_in(layout, boxes):
             assert len(thing.outline) >= 3 and thing.frame_mask().shape == size[::-1]

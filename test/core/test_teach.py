@@ -12,11 +12,11 @@ from support.scenes import BLUE, RED, YELLOW, can, mug, printed
 from support.tasks import make_task
 from triathlon_ros.datasets.meshes import MAX_MESHES, read_models
 from triathlon_ros.errors import BadData
+from triathlon_ros.pose.sampling import surface_of
+from triathlon_ros.pose.symmetry import symmetry_of
 from triathlon_ros.rendering.mesh import Mesh
 from triathlon_ros.rendering.tugboat import tugboat
 from triathlon_ros.tasks.task_file import read_task, write_task
-from triathlon_ros.teaching.surfaces import surface_of
-from triathlon_ros.teaching.symmetries import symmetry_of
 
 ASKEW = trimesh.transformations.euler_matrix(0.4, 1.1, 2.0) + np.outer(
     (300, -80, 50, 0), np.eye(4)[3]
@@ -134,12 +134,12 @@ def test_a_taught_task_takes_new_meshes_in_place_and_loses_nothing(teach, tmp_pa
     written = path.read_bytes()
     tugboat().export(tmp_path / 'Can.stl')
     assert "'taught' has 'can'" in teach(tmp_path / 'Can.stl', *in_place)[1]
-    monkeypatch.setattr('triathlon_ros.teaching.poses.MAX_MESHES', 2)
+    monkeypatch.setattr('triathlon_ros.training.teach_meshes.MAX_MESHES', 2)
     assert (
         'the limit is 2' in teach((tmp_path / 'Can.stl').rename(tmp_path / 'c.stl'), *in_place)[1]
     )
     with monkeypatch.context() as patch:
-        patch.setattr('triathlon_ros.teaching.poses.MAX_MESHES', 3)
+        patch.setattr('triathlon_ros.training.teach_meshes.MAX_MESHES', 3)
         patch.setattr('triathlon_ros.tasks.task_file.MAX_BYTES', len(written))
         assert 'would be above the limit' in teach(tmp_path / 'c.stl', *in_place)[1]
     assert path.read_bytes() == written

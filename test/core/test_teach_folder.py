@@ -20,14 +20,13 @@ from support.tasks import scores
 from triathlon_ros import Box, Frame, Intrinsics, Question, Toolbox, TriathlonError
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.errors import BadData, BadInput, Busy, UnknownTask
-from triathlon_ros.frames.lens import project
-from triathlon_ros.frames.upright import upright
-from triathlon_ros.matching.describer import Describer
-from triathlon_ros.matching.matcher import ExampleMatcher
+from triathlon_ros.fewshot import views as folder
+from triathlon_ros.fewshot.embedder import Describer
+from triathlon_ros.fewshot.predictor import ExampleMatcher
+from triathlon_ros.fewshot.views import TaskFolder, locked, view_files
+from triathlon_ros.frames.crop import upright
+from triathlon_ros.frames.intrinsics import project
 from triathlon_ros.recognition.classifier import label_answer
-from triathlon_ros.taught import folder
-from triathlon_ros.taught.folder import TaskFolder, locked
-from triathlon_ros.taught.view import view_files
 
 BOX = Box(20, 10, 110, 100)
 
@@ -244,8 +243,8 @@ def test_a_view_that_would_mislead_is_refused_and_leaves_nothing(start, root, sm
 
 
 def test_limits(start, monkeypatch):
-    monkeypatch.setattr('triathlon_ros.taught.teacher.MAX_TASKS', 1)
-    monkeypatch.setattr('triathlon_ros.tasks.taught.MAX_VIEWS_A_LABEL', 2)
+    monkeypatch.setattr('triathlon_ros.fewshot.store.MAX_TASKS', 1)
+    monkeypatch.setattr('triathlon_ros.fewshot.task.MAX_VIEWS_A_LABEL', 2)
     toolbox = start()
     for seed, label in enumerate(['mug', 'mug', 'can']):
         teach(toolbox, label, seed)
@@ -254,7 +253,7 @@ def test_limits(start, monkeypatch):
     with pytest.raises(BadInput, match='the limit'):
         teach(toolbox, 'mug', 3, 'more')
     assert views(start()) == {'mug': 2, 'can': 1}
-    monkeypatch.setattr('triathlon_ros.tasks.taught.MAX_VIEWS_A_LABEL', 1)
+    monkeypatch.setattr('triathlon_ros.fewshot.task.MAX_VIEWS_A_LABEL', 1)
     assert views(start()) == {'mug': 2, 'can': 1}
     for label in ('mug', 'can'):
         toolbox.forget('things', label)
@@ -380,9 +379,9 @@ def test_examples_are_made_again_only_when_the_stream_changes(start, root, monke
 
 
 def test_an_upright_lens_sees_each_point_where_its_pixel_went():
-    lens = Intrinsics(130, 120, 70, 65, (0.1, -0.05, 0.02, -0.03, 0.01))
-    turned, _ = upright(Frame(make_frame().color, None, lens), BOX, 1)
-    ((x, y),) = project(lens, np.array([[0.3, 0.2, 1]]))
+    intrinsics = Intrinsics(130, 120, 70, 65, (0.1, -0.05, 0.02, -0.03, 0.01))
+    turned, _ = upright(Frame(make_frame().color, None, intrinsics), BOX, 1)
+    ((x, y),) = project(intrinsics, np.array([[0.3, 0.2, 1]]))
     assert np.allclose(project(turned.intrinsics, np.array([[-0.2, 0.3, 1]])), [[119 - y, x]])
 
 

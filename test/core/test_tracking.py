@@ -13,20 +13,19 @@ from support import scenes, wire
 from support.bags import write_bag
 from support.scenes import BLUE, RED, YELLOW, can, mug, on_table
 from support.tasks import make_detector
+from tools.speed.tracking import TASK, ids_of, staged
 from triathlon_ros import Answer, Detection, Frame, Intrinsics, Toolbox, Tracker
 from triathlon_ros.datasets import bop
 from triathlon_ros.datasets.meshes import read_models
 from triathlon_ros.errors import BadInput, MissingDepth, TriathlonError, UnknownTask
-from triathlon_ros.frames.motion import Motion
-from triathlon_ros.frames.rotations import angle_between, from_quaternion
+from triathlon_ros.frames.transforms import RigidTransform, angle_between, from_quaternion
 from triathlon_ros.geometry.layout import layout_of
 from triathlon_ros.rendering.tugboat import tugboat
 from triathlon_ros.tasks.answer import Hypothesis
 from triathlon_ros.tasks.task_file import write_task
-from triathlon_ros.teaching.poses import taught_task
-from triathlon_ros.tools.speed.tracking import TASK, ids_of, staged
-from triathlon_ros.tracking import search
+from triathlon_ros.tracking import poses as search
 from triathlon_ros.tracking.tracks import MEMORY
+from triathlon_ros.training.teach_meshes import taught_task
 
 TENTH = 10**8
 SHAPES = {'printed': can(RED, BLUE, YELLOW), 'plain': can().apply_scale((1.4, 1.4, 0.6))}
@@ -246,11 +245,11 @@ def test_a_bad_frame_is_no_bare_table_and_costs_no_id(toolbox):
 def test_any_detector_gets_ids_on_any_frames(backbone, size):
     toolbox, rng = Toolbox((), 'cpu'), np.random.default_rng(0)
     tracker = Tracker(toolbox, toolbox.load(make_detector(backbone, 'rgb')).name)
-    lens = Intrinsics(size[0], size[0], size[0] / 2, size[1] / 2)
+    intrinsics = Intrinsics(size[0], size[0], size[0] / 2, size[1] / 2)
     for number in range(6):
         color = rng.integers(0, 256, (*size[::-1], 3), np.uint8)
         depth = rng.uniform(0, 3, size[::-1]) if number % 2 else None
-        frame = Frame(color, depth, lens if number % 3 else None)
+        frame = Frame(color, depth, intrinsics if number % 3 else None)
         found, plain = tracker.update(frame).detections, toolbox.detect_objects(frame).detections
         assert [each.box for each in found] == [each.box for each in plain]
         assert len({each.id for each in found} - {0}) == len(found)
@@ -290,6 +289,9 @@ def test_no_object_is_lost_in_a_real_video(data, backbone):
             given.add((found.label, found.id))
             pose, truth = found.follow_up.pose, samples[found.label]
             center = toolbox.tasks['ycb'].surfaces[found.label].center
-            ours = Motion.of(pose.orientation, pose.origin)(center)
-            assert np.linalg.norm(ours - Motion(truth.rotation, truth.translation)(center)) < 0.01
+            ours = RigidTransform.of(pose.orientation, pose.origin)(center)
+            assert (
+                np.linalg.norm(ours - RigidTransform(truth.rotation, truth.translation)(center))
+                < 0.01
+            )
     assert len(frames) == 20 and len(given) == len(labels)

@@ -11,8 +11,8 @@ from support.tasks import scores
 from triathlon_ros import Question, Toolbox
 from triathlon_ros.camera.recent_views import RecentViews
 from triathlon_ros.errors import BadInput
-from triathlon_ros.frames.stamps import SECOND
-from triathlon_ros.recognition.views import together
+from triathlon_ros.frames.frame import SECOND
+from triathlon_ros.recognition.multiview import together
 from triathlon_ros.tasks.answer import Answer, Hypothesis
 
 HERE, THERE, YONDER = (make_frame(seed) for seed in range(3))

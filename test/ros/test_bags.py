@@ -8,15 +8,15 @@ from support import wire
 from support.bags import FIXTURES, START, disc_frames, write_bag
 from support.live import Robot
 from support.tasks import scores
+from tools.harness.bag_player import BagPlayer
 from triathlon_ros import Intrinsics, Question, Toolbox
 from triathlon_ros.camera.bag import CameraBag
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.datasets.sample import ImageFiles
 from triathlon_ros.evaluation.evaluate import evaluate
 from triathlon_ros.evaluation.predictions import Experiment
-from triathlon_ros.frames.stamps import nanoseconds, stamp_of
+from triathlon_ros.frames.frame import nanoseconds, stamp_of
 from triathlon_ros.ros.conversions import roi_message, status_name, time_from
-from triathlon_ros.tools.harness.bag_player import BagPlayer
 
 
 def moments_of(robot, path, last_input='depth/image'):

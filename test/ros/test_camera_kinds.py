@@ -19,7 +19,7 @@ from triathlon_ros.rendering.tugboat import tugboat
 from triathlon_ros.ros.conversions import outcome_from, status_name, time_from
 from triathlon_ros.ros.messages import frame_message
 from triathlon_ros.tasks.task_file import write_task
-from triathlon_ros.teaching.poses import taught_task
+from triathlon_ros.training.teach_meshes import taught_task
 
 
 def test_a_camera_without_a_picture_gives_a_bare_mesh_s_pose(node, backbone, small_tasks, tmp_path):

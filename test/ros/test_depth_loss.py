@@ -11,11 +11,11 @@ from support.bags import START, write_bag
 from support.live import Robot, as_ros, now
 from support.pictures import make_frame
 from support.tasks import make_hallucinating_task
+from tools.harness.bag_player import BagPlayer
 from triathlon_ros.camera.bag import CameraBag
-from triathlon_ros.frames.stamps import stamp_of
+from triathlon_ros.frames.frame import stamp_of
 from triathlon_ros.ros.conversions import status_name
 from triathlon_ros.tasks.task_file import write_task
-from triathlon_ros.tools.harness.bag_player import BagPlayer
 
 PERIOD, FRAMES, DROPPED, CUT = 10**8, 55, 8, range(18, 42)
 

@@ -9,7 +9,7 @@ from std_msgs.msg import Header
 
 from triathlon_ros import Answer, Box, Detection, Extent, Hypothesis, Plane, Pose, Question, msg
 from triathlon_ros.cli.output import answer_facts, answer_text
-from triathlon_ros.frames.motion import Motion
+from triathlon_ros.frames.transforms import RigidTransform
 from triathlon_ros.ros.conversions import (
     answer_message,
     outcome_from,
@@ -48,7 +48,7 @@ def test_the_wish_for_outlines_survives_a_request():
 
 
 def test_in_another_frame_a_normal_is_turned_and_not_shifted():
-    in_base = moved(FOUND, Motion.of((-HALF, 0, 0, HALF), (0, 0, 1)), 'base')
+    in_base = moved(FOUND, RigidTransform.of((-HALF, 0, 0, HALF), (0, 0, 1)), 'base')
     thing, bare = in_base.detections
     assert in_base.support == thing.support and bare == BARE
     assert thing.support.normal == pytest.approx((0, 0, 1))

@@ -18,15 +18,14 @@ from triathlon_ros import Answer, Box, Detection, Hypothesis, Pose, Question
 from triathlon_ros.cli.output import answer_facts, answer_text
 from triathlon_ros.errors import BadInput, NoFrame
 from triathlon_ros.frames.decoding import decode_color
-from triathlon_ros.frames.motion import Motion
+from triathlon_ros.frames.transforms import RigidTransform
 from triathlon_ros.msg import Result
 from triathlon_ros.rendering.tugboat import tugboat
 from triathlon_ros.ros.client import TriathlonClient
 from triathlon_ros.ros.conversions import answer_message, outcome_from, recast, time_from, xyz, xyzw
 from triathlon_ros.ros.messages import has_pose, pose_message
 from triathlon_ros.ros.node import displays
-from triathlon_ros.ros.node.object_frames import named_poses
-from triathlon_ros.ros.node.robot_frames import moved
+from triathlon_ros.ros.node.robot_frames import moved, named_poses
 from triathlon_ros.srv import EstimatePose
 
 HALF = math.sqrt(0.5)
@@ -75,7 +74,7 @@ def test_a_pose_message_has_one_meaning_for_one_task():
 
 
 def test_everything_in_space_moves_to_the_target_frame():
-    found = moved(FOUND, Motion.of(ABOUT_Z, (10, 20, 30)), 'base')
+    found = moved(FOUND, RigidTransform.of(ABOUT_Z, (10, 20, 30)), 'base')
     duck, cup = found.detections
     assert duck.position == pytest.approx((10, 21, 30)) and duck.box == Box(1, 2, 3, 4)
     assert cup == FOUND.detections[1]
@@ -91,7 +90,7 @@ def test_everything_in_space_moves_to_the_target_frame():
 
 
 def test_markers_put_the_axes_at_the_origin_and_a_box_around_the_mesh():
-    *_, axis, cube = displays.markers(HEADER, Motion.of(), {'pose': DUCK}, 1).markers
+    *_, axis, cube = displays.markers(HEADER, RigidTransform.of(), {'pose': DUCK}, 1).markers
     assert xyz(axis.pose.position) == POSE.origin
     assert (cube.type, xyz(cube.scale)) == (Marker.CUBE, (1, 2, 3))
     assert xyz(cube.pose.position) == pytest.approx((0.25, 0, 1.5))
@@ -120,7 +119,7 @@ def test_the_relay_gives_the_box_the_covariance_and_pixels_in_the_camera_s_frame
     pytest.importorskip('vision_msgs')
     from triathlon_ros.ros import vision_relay as relay
 
-    result = message_of(moved(DUCK, Motion.of(), 'base'))
+    result = message_of(moved(DUCK, RigidTransform.of(), 'base'))
     (solid,) = relay.detections_3d(result).detections
     assert solid.header.frame_id == 'base' and xyz(solid.bbox.size) == (1, 2, 3)
     assert xyz(solid.bbox.center.position) == pytest.approx((0.25, 0, 1.5))

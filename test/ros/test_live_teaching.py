@@ -10,13 +10,13 @@ from PIL import Image
 
 from support.live import Robot, listening, now
 from support.pictures import make_frame
+from tools.harness.player import camera_messages
 from triathlon_ros import Box, Frame
 from triathlon_ros.errors import BadInput, Busy, NoFrame, UnknownTask
+from triathlon_ros.fewshot.views import locked
 from triathlon_ros.msg import Result
 from triathlon_ros.ros.client import TriathlonClient
 from triathlon_ros.ros.messages import frame_message
-from triathlon_ros.taught.folder import locked
-from triathlon_ros.tools.harness.player import camera_messages
 
 BOX = Box(20, 10, 110, 100)
 

@@ -19,7 +19,7 @@ from triathlon_ros.msg import Detections, Question, Result
 from triathlon_ros.ros.conversions import SERVICES, status_name
 from triathlon_ros.srv import Perceive
 from triathlon_ros.tasks.task_file import write_task
-from triathlon_ros.teaching.poses import taught_task
+from triathlon_ros.training.teach_meshes import taught_task
 
 FRAME = replace(scenes.on_table(scenes.mug()).frame, frame_id='camera')
 SEARCH = Question(task='mugs', kind='detect')

@@ -17,15 +17,15 @@ from rclpy.parameter import Parameter
 from support import wire
 from support.live import Robot, eventually, now, streaming, unique_namespace
 from support.pictures import make_frame
+from tools.harness.node_process import NodeProcess
 from triathlon_ros.camera.feed import MAX_SKEW
 from triathlon_ros.errors import BadInput
 from triathlon_ros.ros.conversions import SERVICES, status_name, time_from
 from triathlon_ros.ros.messages import frame_message
-from triathlon_ros.ros.node import preview
+from triathlon_ros.ros.node import main
 from triathlon_ros.ros.node.parameters import NAMES, Parameters
 from triathlon_ros.ros.parameter_file import DEFAULTS
 from triathlon_ros.tasks.catalog import SHIPPED
-from triathlon_ros.tools.harness.node_process import NodeProcess
 
 FRAME = make_frame()
 
@@ -152,7 +152,7 @@ def test_a_later_override_wins_whatever_its_type(tmp_path):
     later = ['stream_rate:=5', 'stream_rate:=0.5', 'stream_box:=[1,2,3,4]', 'max_skew:=0.2']
     words = ['--params-file', shipped, '--params-file', own, '-r', '__ns:=/front']
     words += [word for rule in later for word in ('-p', rule)]
-    code = f'import sys, {preview.__name__} as p; print(p.preview(sys.argv).overrides)'
+    code = f'import sys, {main.__name__} as p; print(p.preview(sys.argv).overrides)'
     command = [sys.executable, '-c', code, '--ros-args', *words]
     found = literal_eval(subprocess.check_output(command, cwd=tmp_path, text=True))
     expected = {'stream_rate': 0.5, 'stream_box': [1, 2, 3, 4], 'max_skew': 0.2}

@@ -12,7 +12,7 @@ from support.pictures import make_frame
 from support.tasks import make_detector
 from triathlon_ros import Answer, Box, Intrinsics, Question, Toolbox, msg
 from triathlon_ros.errors import BadInput, NoFrame, UnknownTask, Unrecognized
-from triathlon_ros.frames.stamps import stamp_of
+from triathlon_ros.frames.frame import stamp_of
 from triathlon_ros.ros.client import TriathlonClient
 from triathlon_ros.ros.conversions import (
     question_message,
@@ -91,8 +91,8 @@ def test_their_number_is_limited(robot, count):
 
 
 def test_the_client_gives_the_toolbox_s_answers(client, tasks):
-    lens = Intrinsics(128, 128, 10, 10, (-0.2, 0.05, 0, 0, 0), cropped=True)
-    frame = replace(FRAME, intrinsics=lens)
+    intrinsics = Intrinsics(128, 128, 10, 10, (-0.2, 0.05, 0, 0, 0), cropped=True)
+    frame = replace(FRAME, intrinsics=intrinsics)
     questions = [Question('pose', BOX), Question('pose', Box(-1, 0, 5, 5)), Question('mugs')]
     pose, negative, unknown = client.answer(frame, questions)
     assert pose.pose.position == Toolbox(tasks, 'cpu').answer(frame, questions)[0].pose.position

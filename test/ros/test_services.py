@@ -10,7 +10,7 @@ from support.live import Robot, as_ros, eventually, now, streaming
 from support.pictures import make_frame
 from support.tasks import make_task, scores
 from triathlon_ros import Box
-from triathlon_ros.frames.stamps import stamp_of
+from triathlon_ros.frames.frame import stamp_of
 from triathlon_ros.msg import Status
 from triathlon_ros.ros.conversions import SERVICES, roi_message, status_name, time_from
 from triathlon_ros.ros.messages import frame_message

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from triathlon_ros.engines import onnx_engine
-from triathlon_ros.tools.speed import commands, cpu_passes, finding, poses, subjects, training_step
-from triathlon_ros.tools.speed.node import rounds
+from tools.speed import commands, cpu_passes, finding, poses, subjects, training_step
+from tools.speed.node import rounds
+from triathlon_ros.inference import onnx_engine
 
 
 def test_each_section_reports_ratios_of_its_own_times(cli, monkeypatch):
@@ -73,7 +73,7 @@ def test_finding_gives_the_same_in_python_and_on_the_node(cli, monkeypatch):
 
 def test_the_teaching_section_runs(cli, monkeypatch):
     pytest.importorskip('embreex')
-    from triathlon_ros.tools.speed import teaching
+    from tools.speed import teaching
 
     for name, count in (('MANY', 6), ('VIEWS', 1)):
         monkeypatch.setattr(teaching, name, count)

@@ -22,7 +22,7 @@ from support.tasks import scores
 from triathlon_ros import Box
 from triathlon_ros.errors import BadInput, NoFrame, Overdue, UnknownTask, Unrecognized
 from triathlon_ros.frames.decoding import decode_color
-from triathlon_ros.frames.stamps import stamp_of
+from triathlon_ros.frames.frame import stamp_of
 from triathlon_ros.msg import Result, Status
 from triathlon_ros.ros.client import TriathlonClient
 from triathlon_ros.ros.conversions import box_from, roi_message, status_name

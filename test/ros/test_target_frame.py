@@ -14,16 +14,16 @@ from visualization_msgs.msg import MarkerArray
 from support import wire
 from support.live import Robot, eventually, listening, now, streaming, unique_namespace
 from support.pictures import make_frame
+from tools.harness.node_process import NodeProcess
 from triathlon_ros import Box, Question
 from triathlon_ros.errors import NoTransform
-from triathlon_ros.frames.stamps import SECOND, stamp_of
+from triathlon_ros.frames.frame import SECOND, stamp_of
 from triathlon_ros.msg import Result
 from triathlon_ros.ros.client import TriathlonClient
 from triathlon_ros.ros.conversions import roi_message, status_name, time_from, xyz
 from triathlon_ros.ros.messages import frame_message
 from triathlon_ros.ros.node.robot_frames import has_tf2
 from triathlon_ros.srv import EstimatePose
-from triathlon_ros.tools.harness.node_process import NodeProcess
 
 FRAME, BOX = make_frame(), Box(90, 20, 60, 70)
 with_tf2 = pytest.mark.skipif(not has_tf2(), reason='tf2 is missing')

@@ -17,13 +17,13 @@ from support import wire
 from support.bags import FIXTURES
 from support.live import now, streaming
 from support.pictures import make_frame
-from triathlon_ros.camera.depth_edges import draw_depth_edges
-from triathlon_ros.camera.presets import PRESETS
+from tools.demo.shots import labelled_shots
+from tools.demo.table import MOUNT
+from tools.harness.player import Player
+from tools.soak.__main__ import WORK
+from triathlon_ros.camera.doctor import draw_depth_edges
+from triathlon_ros.camera.topics import PRESETS
 from triathlon_ros.ros.node.robot_frames import has_tf2
-from triathlon_ros.tools.demo.shots import labelled_shots
-from triathlon_ros.tools.demo.table import MOUNT
-from triathlon_ros.tools.harness.player import Player
-from triathlon_ros.tools.soak.__main__ import WORK
 
 FRAME = make_frame()
 EXAMPLES = Path(__file__).resolve().parents[2] / 'examples'

@@ -10,12 +10,12 @@ from visualization_msgs.msg import Marker, MarkerArray
 from support import wire
 from support.live import Robot, eventually, listening, now, streaming
 from triathlon_ros import Answer, Box, Detection, Hypothesis, Pose
-from triathlon_ros.frames.motion import Motion
-from triathlon_ros.geometry.extent import Extent, Plane
+from triathlon_ros.frames.transforms import RigidTransform
 from triathlon_ros.msg import Detections, Result
 from triathlon_ros.ros.conversions import status_name, xyz
 from triathlon_ros.ros.node import displays
-from triathlon_ros.ros.node.object_frames import named_poses
+from triathlon_ros.ros.node.robot_frames import named_poses
+from triathlon_ros.tasks.answer import Extent, Plane
 
 STRAIGHT, BOX, TABLE = (0, 0, 0, 1), Box(1, 2, 3, 4), Plane((0, 0.1, 1), (0, -1, 0))
 
@@ -47,14 +47,16 @@ def test_each_tracked_thing_has_a_frame_named_by_its_id():
 
 
 def test_markers_show_each_thing_and_its_support():
-    clear, *markers = displays.markers(Header(), Motion.of(), {'a': MUGS, 'b': THINGS}, 1).markers
+    clear, *markers = displays.markers(
+        Header(), RigidTransform.of(), {'a': MUGS, 'b': THINGS}, 1
+    ).markers
     shown = {(each.ns, each.id): each for each in markers}
     assert clear.action == Marker.DELETEALL and len(shown) == len(markers)
     assert shown['detections', 7].text == 'mug 90% #7'
     assert xyz(shown['mesh', 2].pose.position) == (-0.5, 0, 1.1)
     assert xyz(shown['extents', 9].scale) == (0.1, 0.2, 0.3)
     again = replace(THINGS, detections=(replace(THINGS.detections[0], box=BOX),))
-    markers = displays.markers(Header(), Motion.of(), {'a': MUGS, 'b': again}, 1).markers
+    markers = displays.markers(Header(), RigidTransform.of(), {'a': MUGS, 'b': again}, 1).markers
     assert [each.id for each in markers if each.ns == 'detections'] == [7, 2]
     slab = shown['supports', 0]
     assert slab.pose.position.y == pytest.approx(0.1) and max(xyz(slab.scale)) > 1

@@ -13,14 +13,14 @@ from support import wire
 from support.live import Robot, as_ros, eventually, now, streaming, unique_namespace
 from support.pictures import make_frame
 from support.tasks import scores
+from tools.harness.player import Player
 from triathlon_ros import Toolbox
-from triathlon_ros.camera.presets import INPUTS, PRESETS
-from triathlon_ros.frames.registration import Transform, register
-from triathlon_ros.frames.stamps import stamp_of
+from triathlon_ros.camera.capture import Transform, register
+from triathlon_ros.camera.topics import INPUTS, PRESETS
+from triathlon_ros.frames.frame import stamp_of
 from triathlon_ros.ros.conversions import SERVICES, status_name, time_from
-from triathlon_ros.ros.fastdds import PROFILE_VARIABLES, buffer_advice, image_sockets
 from triathlon_ros.ros.messages import frame_message
-from triathlon_ros.tools.harness.player import Player
+from triathlon_ros.ros.transport import PROFILE_VARIABLES, buffer_advice, image_sockets
 
 FRAME, HOUR = make_frame(), 3600 * 10**9
 BEST_EFFORT = dict.fromkeys(INPUTS, qos_profile_sensor_data)
@@ -146,8 +146,10 @@ def test_a_frame_that_queued_while_the_node_stood_still_is_stale(robot, player):
 def test_unaligned_depth_is_registered_with_the_transform(node, small_tasks):
     toolbox = Toolbox(small_tasks, 'cpu', check_depth=False)  # This depth is no real lens's.
     # A narrower lens beside the colour camera, under the same frame name.
-    lens, values = replace(FRAME.intrinsics, fx=150, fy=150), [0.05, 0, 0, 0, 0, 0, 1]
-    depth = register(FRAME.depth, lens, Transform.from_values(values), FRAME.intrinsics, FRAME.size)
+    intrinsics, values = replace(FRAME.intrinsics, fx=150, fy=150), [0.05, 0, 0, 0, 0, 0, 1]
+    depth = register(
+        FRAME.depth, intrinsics, Transform.from_values(values), FRAME.intrinsics, FRAME.size
+    )
     expected = scores(toolbox.classify_scene(replace(FRAME, depth=depth)))
     assert expected != pytest.approx(scores(toolbox.classify_scene(FRAME)), abs=1e-4)
     with (
@@ -157,7 +159,7 @@ def test_unaligned_depth_is_registered_with_the_transform(node, small_tasks):
         robot.player() as player,
     ):
         player.wait_for_listener()
-        info = {'depth/camera_info': wire.info_message(replace(FRAME, intrinsics=lens))}
+        info = {'depth/camera_info': wire.info_message(replace(FRAME, intrinsics=intrinsics))}
         reply = robot.show(player, wire.camera(now(FRAME)) | info)
         assert scores(reply) == pytest.approx(expected, abs=1e-6)
 
@@ -280,5 +282,5 @@ def test_a_users_own_fast_dds_settings_are_left_alone(monkeypatch, variable):
 @pytest.mark.parametrize(('limit', 'is_small'), [(212992, True), (4194304, False)])
 def test_a_small_limit_on_sockets_is_named_with_its_remedy(monkeypatch, tmp_path, limit, is_small):
     (tmp_path / 'rmem_max').write_text(f'{limit}\n')
-    monkeypatch.setattr('triathlon_ros.ros.fastdds.KERNEL_LIMIT', tmp_path / 'rmem_max')
+    monkeypatch.setattr('triathlon_ros.ros.transport.KERNEL_LIMIT', tmp_path / 'rmem_max')
     assert ('sysctl -w net.core.rmem_max=' in buffer_advice()) == is_small

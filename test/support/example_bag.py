@@ -6,7 +6,7 @@ from pathlib import Path
 
 from support import wire
 from support.bags import START, write_bag
-from triathlon_ros.tools.demo.table import boat_on_the_table, table
+from tools.demo.table import boat_on_the_table, table
 
 if __name__ == '__main__':
     # The demo's rendered table, and then the same with the tugboat taken away.

@@ -11,10 +11,10 @@ from dataclasses import replace
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState
 
+from tools.harness.caller import Caller
+from tools.harness.node_process import NodeProcess
+from tools.harness.player import Player, from_bag
 from triathlon_ros.ros.conversions import status_name, time_from
-from triathlon_ros.tools.harness.caller import Caller
-from triathlon_ros.tools.harness.node_process import NodeProcess
-from triathlon_ros.tools.harness.player import Player, from_bag
 
 _numbers = itertools.count()
 

@@ -11,9 +11,8 @@ from support.tasks import make_task
 from triathlon_ros import Frame
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.errors import TriathlonError
-from triathlon_ros.frames.decoding import decode_depth
+from triathlon_ros.frames.decoding import decode_depth, decode_rvl
 from triathlon_ros.frames.files import read_depth
-from triathlon_ros.frames.rvl import decode_rvl
 from triathlon_ros.tasks import task_file
 from triathlon_ros.tasks.backbone import load_backbone
 

@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 
 from triathlon_ros import Box, Frame, Intrinsics
-from triathlon_ros.frames.lens import rays
-from triathlon_ros.frames.rotations import about_axis
+from triathlon_ros.frames.intrinsics import rays
+from triathlon_ros.frames.transforms import about_axis
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,11 @@ class View:
 
 def view_of(blocks, eye=(0, 0.2, 1.25), pitch=40, roll=0, size=(320, 240), distortion=()):
     """`pitch` is downwards, in degrees."""
-    lens = Intrinsics(0.9 * size[0], 0.9 * size[0], size[0] / 2, size[1] / 2, distortion)
+    intrinsics = Intrinsics(0.9 * size[0], 0.9 * size[0], size[0] / 2, size[1] / 2, distortion)
     rotation = about_axis((0, 0, 1), np.radians(roll)) @ about_axis(
         (1, 0, 0), np.radians(90 + pitch)
     )
-    directions = np.insert(rays(lens, size), 2, 1, axis=2).reshape(-1, 3) @ rotation
+    directions = np.insert(rays(intrinsics, size), 2, 1, axis=2).reshape(-1, 3) @ rotation
     depth, owners = np.full(len(directions), 70.0), np.full(len(directions), -1)
     color = np.zeros((len(directions), 3))
     for index, block in enumerate(blocks):
@@ -65,5 +65,5 @@ def view_of(blocks, eye=(0, 0.2, 1.25), pitch=40, roll=0, size=(320, 240), disto
         block: Box(*cv2.boundingRect((owners == index).reshape(shape).astype(np.uint8)))
         for index, block in enumerate(blocks)
     }
-    frame = Frame(color.reshape(*shape, 3), depth.reshape(shape), lens)
+    frame = Frame(color.reshape(*shape, 3), depth.reshape(shape), intrinsics)
     return View(frame, boxes, rotation, np.array(eye))

@@ -8,10 +8,9 @@ import trimesh
 
 from triathlon_ros import Box, Frame, Intrinsics
 from triathlon_ros.datasets.meshes import read_models
-from triathlon_ros.frames.lens import rays
-from triathlon_ros.frames.rotations import about_axis, from_quaternion
-from triathlon_ros.rendering.mesh import Mesh
-from triathlon_ros.rendering.renderer import looking_from
+from triathlon_ros.frames.intrinsics import rays
+from triathlon_ros.frames.transforms import about_axis, from_quaternion
+from triathlon_ros.rendering.mesh import Mesh, looking_from
 
 SIZE, LENS = (400, 300), Intrinsics(420, 420, 199.5, 149.5)
 CAMERA, TABLE = looking_from(0, 0.7), np.array([0, 0.03, 0.62])
@@ -49,11 +48,11 @@ def mug():
     return can() + trimesh.creation.box((40, 14, 60)).apply_translation((50, 0, 0))
 
 
-def on_table(shape, spin=0.6, place=(0, 0), lens=LENS, lift=0):
+def on_table(shape, spin=0.6, place=(0, 0), intrinsics=LENS, lift=0):
     """`shape` is in millimetres, and stands on its lowest point. The rest is in metres."""
     mesh, rotation = Mesh(shape, 0.001), CAMERA @ about_axis((0, 0, 1), spin)
     middle = TABLE + CAMERA @ (*place, lift + mesh.extents[2] / 2)
-    directions = np.dstack([rays(lens, SIZE), np.ones(SIZE[::-1])]).reshape(-1, 3)
+    directions = np.dstack([rays(intrinsics, SIZE), np.ones(SIZE[::-1])]).reshape(-1, 3)
     depth = TABLE @ CAMERA[:, 2] / (directions @ CAMERA[:, 2]).clip(max=-0.15)
     rng = np.random.default_rng(0)
     color = cv2.resize(rng.uniform(90, 170, (30, 40, 3)), SIZE).reshape(-1, 3)
@@ -61,7 +60,9 @@ def on_table(shape, spin=0.6, place=(0, 0), lens=LENS, lift=0):
     light = 0.8 - 0.2 * (hits.normals @ rotation[1])
     depth[hits.is_hit], color[hits.is_hit] = hits.distances, 255 * hits.colors * light[:, None]
     depth += rng.normal(0, 0.001, depth.shape)
-    frame = Frame(color.reshape(*SIZE[::-1], 3).astype(np.uint8), depth.reshape(SIZE[::-1]), lens)
+    frame = Frame(
+        color.reshape(*SIZE[::-1], 3).astype(np.uint8), depth.reshape(SIZE[::-1]), intrinsics
+    )
     box = Box(*cv2.boundingRect(hits.is_hit.reshape(SIZE[::-1]).astype(np.uint8)))
     return Seen(frame, box, rotation, middle + rotation @ mesh.origin, shape.vertices / 1000)
 

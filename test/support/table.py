@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
+from tools.demo.table import LENS, MOUNT, boat_on_the_table, table
 from triathlon_ros.frames.files import MILLIMETRE
-from triathlon_ros.rendering.mesh import Mesh
-from triathlon_ros.rendering.renderer import Placement
+from triathlon_ros.rendering.mesh import Mesh, Placement
 from triathlon_ros.rendering.tugboat import tugboat
-from triathlon_ros.tools.demo.table import LENS, MOUNT, boat_on_the_table, table
 
 
 def boat_shot(x=0.66, y=0, degrees=125):

@@ -7,8 +7,8 @@ import numpy as np
 
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.tasks import pyramid
+from triathlon_ros.tasks.backbone import CONVS
 from triathlon_ros.tasks.heads import head_shape
-from triathlon_ros.tasks.resnet import CONVS
 from triathlon_ros.tasks.task import MODALITIES, Calibration, Head, Task, TaskInfo
 
 INPUTS = {

@@ -4,10 +4,9 @@ import numpy as np
 from trimesh import creation
 
 from triathlon_ros import Frame, Intrinsics
-from triathlon_ros.frames.lens import rays
-from triathlon_ros.frames.rotations import about_axis
-from triathlon_ros.rendering.mesh import Mesh
-from triathlon_ros.rendering.renderer import looking_from
+from triathlon_ros.frames.intrinsics import rays
+from triathlon_ros.frames.transforms import about_axis
+from triathlon_ros.rendering.mesh import Mesh, looking_from
 
 SIZE, LENS = (640, 480), Intrinsics(600, 600, 319.5, 239.5)
 GREY, BLUE = (150, 150, 150), (40, 70, 170)

@@ -8,13 +8,11 @@ from scipy.spatial.transform import Rotation
 from support.pictures import make_frame
 from triathlon_ros import Box, Frame, Intrinsics
 from triathlon_ros.datasets.sample import Sample
-from triathlon_ros.frames.depth_holes import with_depth_holes
 from triathlon_ros.frames.inputs import InputSpec
-from triathlon_ros.training.augmentation.backgrounds import Backgrounds
-from triathlon_ros.training.augmentation.geometry import rolled
-from triathlon_ros.training.augmentation.negatives import Negatives
-from triathlon_ros.training.augmentation.view import View
+from triathlon_ros.rendering.sensor import with_depth_holes
+from triathlon_ros.training.augmentation import Backgrounds, TrainingView, rolled
 from triathlon_ros.training.examples import Examples
+from triathlon_ros.training.negatives import Negatives
 from triathlon_ros.training.recipe import Augmentation
 
 
@@ -29,7 +27,7 @@ class InMemory:
 def test_patterns_are_negatives_that_can_be_drawn_from_any_picture():
     frames = make_frame(), Frame(np.zeros((1, 3, 3), np.uint8))
     for seed in range(20):
-        own = View(frames[seed % 2], frames[seed % 2].whole)
+        own = TrainingView(frames[seed % 2], frames[seed % 2].whole)
         view = Negatives(1, patterns=1).view(own, Backgrounds(), np.random.default_rng(seed))
         assert view.frame.size == (256, 256) and view.frame.color.std() > 0
         assert (view.frame.depth is None) == (own.frame.depth is None)
@@ -64,7 +62,7 @@ def test_the_target_rotation_matches_the_picture(angle):
     cv2.circle(color, np.rint(tip).astype(int).tolist(), 3, (255, 255, 255), -1)
     box = Box(*(pixel(center) - 49.5), 100, 100)
     sample = Sample(InMemory(Frame(color, None, camera)), 'a', 'g', box, rotation.as_matrix())
-    view = rolled(View.of(sample, with_depth=False), angle)
+    view = rolled(TrainingView.of(sample, with_depth=False), angle)
     seen = np.argwhere(view.frame.color[..., 0] > 200).mean(axis=0)[::-1] - view.box.center
     axis = view.rotation[:2, 0]
     assert seen @ axis / np.linalg.norm(seen) / np.linalg.norm(axis) > np.cos(np.radians(4))
@@ -73,7 +71,9 @@ def test_the_target_rotation_matches_the_picture(angle):
 def test_a_new_background_keeps_the_object_and_stays_behind_it():
     frame, inside = make_frame(), np.zeros((120, 160), bool)
     inside[40:90, 50:110] = True
-    view = Backgrounds().behind(View(frame, frame.whole, None, inside), np.random.default_rng(0))
+    view = Backgrounds().behind(
+        TrainingView(frame, frame.whole, None, inside), np.random.default_rng(0)
+    )
     change = np.abs(view.frame.color.astype(int) - frame.color)
     assert change[50:80, 60:100].max() <= 1 and change[~inside].mean() > 20
     assert view.frame.depth[~inside].min() >= frame.depth[inside].max()
@@ -92,7 +92,7 @@ def test_an_example_of_none_has_depth_of_its_own(has_mask):
     frame, box = Frame(np.dstack([grey] * 3), depth), Box(50, 40, 60, 50)
     sample = Sample(InMemory(frame), 'a', 'g', box, mask=(lambda: inside) if has_mask else None)
     for seed in range(12):
-        own = View.of(sample, with_depth=True)
+        own = TrainingView.of(sample, with_depth=True)
         none = Negatives().view(own, Backgrounds(), np.random.default_rng(seed))
         if has_mask:
             own = rolled(own, np.random.default_rng(seed).uniform(0, 2 * np.pi))

@@ -15,11 +15,9 @@ from support.bags import FIXTURES
 from support.datasets import write_bop, write_index
 from triathlon_ros import __version__
 from triathlon_ros.benchmark import execution
-from triathlon_ros.benchmark.accuracies import Accuracy
-from triathlon_ros.benchmark.results import Result
-from triathlon_ros.benchmark.run_folder import RunMetrics, begun_runs
-from triathlon_ros.benchmark.scene_splits import resplit
-from triathlon_ros.benchmark.scores import score_table
+from triathlon_ros.benchmark.grid import resplit
+from triathlon_ros.benchmark.runs import Result, RunMetrics, begun_runs
+from triathlon_ros.benchmark.scores import Accuracy, score_table
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.methods import method_class, method_names
 from triathlon_ros.tasks.task_file import read_task

@@ -2,9 +2,9 @@ import pytest
 import torch
 from torch.nn import functional
 
-from triathlon_ros.methods._convolution import as_matrix_product, convolve
-from triathlon_ros.tasks.resnet import Conv
-from triathlon_ros.training.precision import mixed_precision
+from triathlon_ros.methods._base import as_matrix_product, convolve
+from triathlon_ros.tasks.backbone import Conv
+from triathlon_ros.training.network import mixed_precision
 
 
 @pytest.mark.parametrize('size', [(1, 1), (2, 2), (5, 7), (4, 3)])

@@ -10,21 +10,21 @@ from support.datasets import things_frame, write_coco, write_things
 from support.tasks import make_detector
 from triathlon_ros import Toolbox
 from triathlon_ros.datasets import read_dataset
-from triathlon_ros.engines.onnx_engine import OnnxEngine
-from triathlon_ros.engines.torch_engine import TorchEngine
 from triathlon_ros.frames.inputs import InputSpec
+from triathlon_ros.inference.onnx_engine import OnnxEngine
+from triathlon_ros.inference.torch_engine import TorchEngine
 from triathlon_ros.tasks import pyramid
 from triathlon_ros.tasks.heads import TYPICAL_REACH, decode
 from triathlon_ros.tasks.task_file import read_task
-from triathlon_ros.training.network import FinishedStream
-from triathlon_ros.training.objectives.detection import DetectionObjective
-from triathlon_ros.training.objectives.detection_targets import (
+from triathlon_ros.training.detection import (
     BACKGROUND,
     IGNORED,
+    DetectionObjective,
     FrameExamples,
+    Pyramid,
     assign,
 )
-from triathlon_ros.training.objectives.pyramid import Pyramid
+from triathlon_ros.training.network import FinishedStream
 from triathlon_ros.training.recipe import Augmentation, load_recipe
 
 SMALL = """

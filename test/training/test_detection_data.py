@@ -12,18 +12,17 @@ from support.datasets import things_frame, write_bop
 from support.pictures import make_frame, save_frame
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.errors import BadData
+from triathlon_ros.fewshot.views import view_files, write_view
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.tasks.task_file import read_task
-from triathlon_ros.taught.view import view_files, write_view
-from triathlon_ros.training.objectives.detection import DetectionObjective
-from triathlon_ros.training.objectives.detection_targets import FrameExamples
+from triathlon_ros.training.detection import DetectionObjective, FrameExamples
 from triathlon_ros.training.recipe import load_recipe
 
 pytest.importorskip('embreex')
-from triathlon_ros.datasets import pasted_things
+from triathlon_ros.datasets import pasted
 from triathlon_ros.rendering import cutouts, shapes, tables
-from triathlon_ros.rendering.collage import Collage
+from triathlon_ros.rendering.cutouts import Collage
 from triathlon_ros.rendering.tugboat import block
 
 TINY = """
@@ -41,7 +40,7 @@ settings:
 def few_frames(monkeypatch):
     counts = {'FRAMES': 9, 'FRAMES_A_LABEL': 0, 'TEST_FRAMES': 3, 'PARTS': 3}
     for name, count in (counts | {'VIEWS': 6, 'TEST_VIEWS': 2, 'RECORDED_VIEWS': 3}).items():
-        monkeypatch.setattr(pasted_things, name, count)
+        monkeypatch.setattr(pasted, name, count)
 
 
 def write_takes(folder):
@@ -103,7 +102,7 @@ def test_takes_give_their_whole_frames_and_their_things_are_pasted_too(tmp_path)
     assert own.box == Box(*things_frame(0)[1]['disc'])
     assert (other.label, other.box, other.is_crowd) == ('square', Box(0, 0, 128, 96), True)
 
-    samples = pasted_things.with_training_frames(recorded).train
+    samples = pasted.with_training_frames(recorded).train
     assert len(samples) == 15 and len({sample.group for sample in samples}) == 3
     hues = {'disc': [], 'square': []}
     for sample in samples:

@@ -10,9 +10,9 @@ from triathlon_ros.datasets.sample import InMemory, Sample
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.inputs import InputSpec
-from triathlon_ros.training.augmentation.negatives import Negatives
+from triathlon_ros.training.distillation import cut_from, teacher_losses
 from triathlon_ros.training.examples import Examples, place_key
-from triathlon_ros.training.objectives.distillation import cut_from, teacher_losses
+from triathlon_ros.training.negatives import Negatives
 from triathlon_ros.training.recipe import Augmentation, Teacher, load_recipe
 
 BOX = Box(60, 30, 120, 100)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from recipes.embedding import staging, stream
+from recipes.embedding.episodes import Collection, episodes, figures, fitted_weights
+from recipes.embedding.look_alikes import look_alikes
 from support.pictures import make_frame
 from triathlon_ros.tasks.examples import LENGTH, PARTS, WIDTH
-from triathlon_ros.training.embedding import staging, stream
-from triathlon_ros.training.embedding.episodes import Collection, episodes, figures, fitted_weights
-from triathlon_ros.training.embedding.look_alikes import look_alikes
 
 
 def test_a_step_changes_the_stream_and_it_exports(backbone, monkeypatch):

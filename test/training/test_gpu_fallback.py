@@ -4,17 +4,18 @@ import numpy as np
 import pytest
 import torch
 
-from triathlon_ros.engines import create_engine, gpu, resolve_device, torch_checks, torch_engine
-from triathlon_ros.engines.torch_engine import TorchEngine
-from triathlon_ros.engines.torch_weights import Slot
 from triathlon_ros.errors import GpuFailure, TriathlonError
+from triathlon_ros.inference import devices, torch_engine
+from triathlon_ros.inference import torch_engine as torch_checks
+from triathlon_ros.inference.devices import create_engine, resolve_device
+from triathlon_ros.inference.torch_engine import Slot, TorchEngine
 
 IMAGE = np.random.default_rng(0).standard_normal((3, 32, 32), np.float32)
 
 
 @pytest.fixture
 def stand_in(monkeypatch):
-    monkeypatch.setattr(gpu, '_driver_status', lambda: 0)
+    monkeypatch.setattr(devices, '_driver_status', lambda: 0)
     monkeypatch.setattr(torch_checks, 'check_kernels', lambda: None)
     monkeypatch.setattr(torch_engine, 'TorchEngine', lambda base, _, half: TorchEngine(base, 'cpu'))
 
@@ -29,7 +30,7 @@ def not_finite(slot):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason='this GPU works')
 def test_a_gpu_that_is_available_but_runs_no_kernel(monkeypatch, caplog):
-    monkeypatch.setattr(gpu, '_driver_status', lambda: 0)
+    monkeypatch.setattr(devices, '_driver_status', lambda: 0)
     monkeypatch.setattr(torch.cuda, 'is_available', lambda: True)
     assert resolve_device('auto') == 'cpu' and 'because PyTorch fails' in caplog.text
 

@@ -8,7 +8,7 @@ from support.datasets import write_bop, write_index
 from support.pictures import make_frame
 from triathlon_ros import Toolbox
 from triathlon_ros.datasets import read_dataset
-from triathlon_ros.evaluation.metrics import paired_lead
+from triathlon_ros.evaluation.scores import paired_lead
 from triathlon_ros.tasks.task_file import read_task
 from triathlon_ros.training.job import Job
 from triathlon_ros.training.recipe import load_recipe

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from support.tasks import make_task
-from triathlon_ros.engines.onnx_engine import OnnxEngine
-from triathlon_ros.engines.torch_engine import TorchEngine
+from triathlon_ros.inference.onnx_engine import OnnxEngine
+from triathlon_ros.inference.torch_engine import TorchEngine
 from triathlon_ros.methods import method_class, method_names
 from triathlon_ros.methods._base import AdaptedConv
-from triathlon_ros.tasks.resnet import CONVS
+from triathlon_ros.tasks.backbone import CONVS
 from triathlon_ros.tasks.task_file import read_task, write_task
 from triathlon_ros.training.network import AdaptedStream
 

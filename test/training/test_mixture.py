@@ -17,11 +17,8 @@ from triathlon_ros.datasets.sample import InMemory, Part, Sample
 from triathlon_ros.errors import BadData, MissingDepth
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.tasks.task_file import read_task
-from triathlon_ros.training.augmentation.backgrounds import Backgrounds
-from triathlon_ros.training.augmentation.photos import restaged
-from triathlon_ros.training.augmentation.view import View
-from triathlon_ros.training.batches import shuffled
-from triathlon_ros.training.examples import Examples
+from triathlon_ros.training.augmentation import Backgrounds, TrainingView, restaged
+from triathlon_ros.training.examples import Examples, shuffled
 
 
 def spotted(seed, ink):
@@ -151,7 +148,7 @@ def test_an_epoch_repeats_or_thins_each_set():
 @pytest.mark.parametrize('seed', range(4))
 def test_a_thing_on_white_is_put_on_a_surface_where_the_teacher_expects_it(seed):
     photo = cv2.circle(np.full((300, 400, 3), 255, np.uint8), (100, 150), 60, (200, 0, 0), -1)
-    view = View.of(Sample(InMemory(Frame(photo)), 'a', '', Box(0, 0, 400, 300)), False)
+    view = TrainingView.of(Sample(InMemory(Frame(photo)), 'a', '', Box(0, 0, 400, 300)), False)
     staged = restaged(view, Backgrounds(), np.random.default_rng(seed))
     assert staged.to_sample @ (*staged.box.center, 1) == pytest.approx((-0.5, 0, 1), abs=0.04)
     assert (staged.frame.color.min(axis=2) > 250).mean() < 0.3

@@ -1,8 +1,8 @@
 import torch
 from scipy.spatial.transform import Rotation
 
-from triathlon_ros.tasks.symmetry import Symmetry
-from triathlon_ros.training.objectives.labels import PoseObjective
+from triathlon_ros.tasks.object_model import Symmetry
+from triathlon_ros.training.objectives import PoseObjective
 from triathlon_ros.training.recipe import load_recipe
 
 RECIPE = load_recipe('default', 'pose', 'rgb', 'bat')

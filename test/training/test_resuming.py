@@ -8,11 +8,10 @@ from support.datasets import write_bop, write_index
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.errors import BadInput
 from triathlon_ros.tasks.task_file import read_task
-from triathlon_ros.training.epochs import is_drop
 from triathlon_ros.training.job import Job
 from triathlon_ros.training.recipe import load_recipe
 from triathlon_ros.training.train import train
-from triathlon_ros.training.trainer import Trainer
+from triathlon_ros.training.trainer import Trainer, is_drop
 
 
 def stop_after(epoch):

@@ -9,8 +9,8 @@ import torch
 from support.pictures import make_frame
 from support.tasks import make_task
 from triathlon_ros import Toolbox
-from triathlon_ros.engines.onnx_engine import OnnxEngine
-from triathlon_ros.engines.torch_engine import TorchEngine
+from triathlon_ros.inference.onnx_engine import OnnxEngine
+from triathlon_ros.inference.torch_engine import TorchEngine
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason='there is no GPU')
 SIZES = [(64, 48), (32, 32), (64, 48), (64, 48)]

@@ -11,22 +11,21 @@ from pathlib import Path
 from typing import Any
 
 from triathlon_ros.benchmark.grid import Run
-from triathlon_ros.benchmark.run_folder import RunMetrics
-from triathlon_ros.datasets.learned import RECORD
+from triathlon_ros.benchmark.runs import RunMetrics
+from triathlon_ros.datasets.splits import RECORD
 from triathlon_ros.errors import BadInput, TriathlonError
 from triathlon_ros.evaluation.evaluate import evaluate
-from triathlon_ros.evaluation.metrics import percent
 from triathlon_ros.evaluation.predictions import Experiment
+from triathlon_ros.evaluation.scores import percent
 from triathlon_ros.memory import keep_freed_memory
 from triathlon_ros.methods import method_class
 from triathlon_ros.tasks.backbone import Backbone, load_backbone
 from triathlon_ros.tasks.question import Question
 from triathlon_ros.tasks.task_file import read_task
 from triathlon_ros.toolbox import Toolbox
-from triathlon_ros.training.checkpoint import migrate_checkpoint
-from triathlon_ros.training.epochs import EpochReport
 from triathlon_ros.training.network import AdaptedStream
 from triathlon_ros.training.train import train
+from triathlon_ros.training.trainer import EpochReport, migrate_checkpoint
 
 CURVE_DEGREES = 45
 MAX_REQUEUES = 20

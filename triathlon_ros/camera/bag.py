@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import struct
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -15,12 +15,13 @@ import numpy as np
 import zstandard
 from rosbags.typesys import Stores, get_typestore
 
-from triathlon_ros.camera.bag_files import Recording
-from triathlon_ros.camera.bag_salvage import Record
-from triathlon_ros.camera.survey import IMAGE_TYPES, INFO_TYPE, choose_topics
+from triathlon_ros.camera.bag_files import Record, Recording
+from triathlon_ros.camera.feed import CameraFeed, FeedSettings
+from triathlon_ros.camera.pairing import Arrival
+from triathlon_ros.camera.topics import IMAGE_TYPES, INFO_TYPE, choose_topics
 from triathlon_ros.errors import BadData, BadInput
 from triathlon_ros.frames.decoding import decode_depth, encoding_of, is_compressed
-from triathlon_ros.frames.stamps import Message
+from triathlon_ros.frames.frame import SECOND, Message, stamp_of
 
 # Where librealsense keeps a sensor's options: in files of version 2, and in later ones.
 UNIT_TOPIC = re.compile(r'(/device_\d+/sensor_\d+/)(property|option/Depth[ _]Units/value)')
@@ -129,3 +130,46 @@ class CameraBag:
         pixels = depth.ravel().view(np.uint8)
         image_type = self._store.types['sensor_msgs/msg/Image']
         return image_type(image.header, height, width, '32FC1', 0, 4 * width, pixels)
+
+
+# Run tasks over a bag, with the node's rules for pairing and alignment.
+
+# How long after a colour image its depth may have been recorded.
+LOOK_AHEAD = SECOND // 2
+HISTORY = 128
+
+
+def color_images(bag: CameraBag, settings: FeedSettings) -> Iterator[tuple[Arrival, CameraFeed]]:
+    """Each colour image, with the feed as it is once that image's depth has had time to come.
+
+    In a bag without a picture, each depth image takes that place.
+    """
+    lead = 'color/image' if 'color/image' in bag.topics else 'depth/image'
+    feed = CameraFeed(settings, HISTORY)
+    feed.advertised = frozenset(bag.topics)
+    for name in ('color/camera_info', 'depth/camera_info'):
+        # The first CameraInfo holds for the images recorded before it too.
+        for _, time, info in bag.messages(name):
+            feed.add(name, info, time)
+            break
+
+    waiting: deque[Arrival] = deque()
+    last: dict[str, tuple[int, object]] = {}
+    for name, time, message in bag.messages():
+        # A jump in time or a new resolution outdates what the waiting images depend on.
+        stamp, size = stamp_of(message), getattr(message, 'width', None)
+        last_stamp, last_size = last.get(name, (stamp, size))
+        restarted = stamp < last_stamp or size != last_size
+        last[name] = stamp, size
+        while waiting:
+            oldest = waiting[0]
+            is_from_before = abs(oldest.stamp - last_stamp) <= abs(oldest.stamp - stamp)
+            is_outdated = restarted and (is_from_before or name == lead)
+            if not is_outdated and time - oldest.arrived <= LOOK_AHEAD:
+                break
+            yield waiting.popleft(), feed
+        arrival = feed.add(name, message, time)
+        if name == lead:
+            waiting.append(arrival)
+    for color in waiting:
+        yield color, feed

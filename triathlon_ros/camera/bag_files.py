@@ -2,22 +2,175 @@
 
 from __future__ import annotations
 
+import io
+import mmap
 import re
 import shutil
+import sqlite3
 import tempfile
 import weakref
 from collections import Counter
-from collections.abc import Collection, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 import zstandard
+from mcap import records as mcap
+from mcap.data_stream import ReadDataStream
+from mcap.opcode import Opcode
+from mcap.stream_reader import MAGIC_SIZE, get_chunk_data_stream
 from rosbags import rosbag1, rosbag2
+from rosbags.rosbag1 import reader as ros1
+from rosbags.typesys.msg import normalize_msgtype
 
-from triathlon_ros.camera.bag_salvage import McapScanner, Record, Ros1Scanner, SqliteScanner
 from triathlon_ros.errors import BadData
+
+# How a chunk begins, which is where reading resumes.
+ROS1_CHUNK = re.compile(rb'[\x28\x29]\0{3}.\0{3}(op=\x05|compression=)', re.DOTALL)
+MCAP_CHUNK = re.compile(
+    rb'\x06.{4}\0{4}.{28}(\0{4}|\x04\0{3}zstd|\x03\0{3}lz4).{4}\0{4}', re.DOTALL
+)
+# Only where there are no chunks: compressed data has pieces that look like a message too.
+MCAP_MESSAGE = re.compile(rb'\x05.{4}\0{4}.{22}\0\x01\0\0', re.DOTALL)
+MAX_RECORD, CHUNK_HEADER = 2**31, 40
+# A database that is cut short doesn't say where its rows ended.
+MAX_BAD_ROWS = 20_000
+
+
+class Record(NamedTuple):
+    topic: str
+    type: str
+    time: int
+    data: bytes
+
+
+# Each record, and in the place of what can't be read, its bytes; 0 if they are unknown.
+Scan = Iterator[Record | int]
+
+
+class Ros1Scanner:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        # These outlast a scan: the copy at the file's end serves the next, if the first is lost.
+        self._channels: dict[int, tuple[str, str]] = {}
+
+    def scan(self) -> Scan:
+        return _walk_file(self._path, len(b'#ROSBAG V2.0\n'), self._read, ROS1_CHUNK)
+
+    def _read(self, source: Any) -> Iterable[Record | int]:
+        header = ros1.Header.read(source)
+        kind, size = ros1.RecordType(header.get_uint8('op')), ros1.read_uint32(source)
+        if kind == ros1.RecordType.CHUNK and header.get_string('compression') == 'none':
+            return []  # Its records follow, even if it was never closed.
+        if kind == ros1.RecordType.CONNECTION:
+            source.seek(-4, io.SEEK_CUR)
+            name = normalize_msgtype(ros1.Header.read(source).get_string('type'))
+            topic = ros1.normalize(header.get_string('topic'))
+            self._channels[header.get_uint32('conn')] = topic, name
+            return []
+        data = ros1.read_bytes(source, size)
+        if kind == ros1.RecordType.CHUNK:
+            data = ros1.decompressors[header.get_string('compression')](data)
+            return _walk(io.BytesIO(data), data, self._read, ROS1_CHUNK)
+        if kind == ros1.RecordType.MSGDATA:
+            channel = self._channels.get(header.get_uint32('conn'))
+            return [Record(*channel, header.get_time('time'), data) if channel else size]
+        return []
+
+
+class McapScanner:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._channels: dict[int, tuple[str, str]] = {}
+        self._types: dict[int, str] = {}
+
+    def scan(self) -> Scan:
+        return _walk_file(self._path, MAGIC_SIZE, self._read, MCAP_CHUNK, MCAP_MESSAGE)
+
+    def _read(self, source: Any) -> Iterable[Record | int]:
+        stream = ReadDataStream(source)
+        kind, size = stream.read1(), stream.read8()
+        if not kind or size > MAX_RECORD:
+            raise ValueError('no record')
+        body = source.read(size + MAGIC_SIZE * (kind == Opcode.FOOTER))
+        stream, is_cut = ReadDataStream(io.BytesIO(body)), len(body) < size
+        if kind == Opcode.CHUNK:
+            record = mcap.Chunk.read(stream)
+            if not record.compression and record.uncompressed_size != size - CHUNK_HEADER:
+                raise ValueError('no chunk')
+            chunk, length = get_chunk_data_stream(record, validate_crc=not is_cut)
+            data = chunk.read(length)
+            return _walk(io.BytesIO(data), data, self._read, MCAP_MESSAGE)
+        if is_cut:
+            raise ValueError('no whole record')
+        if kind == Opcode.SCHEMA:
+            schema = mcap.Schema.read(stream)
+            self._types[schema.id] = schema.name
+        elif kind == Opcode.CHANNEL:
+            channel = mcap.Channel.read(stream)
+            self._channels[channel.id] = channel.topic, self._types.get(channel.schema_id, '')
+        elif kind == Opcode.MESSAGE:
+            message = mcap.Message.read(stream, size)
+            known = self._channels.get(message.channel_id)
+            return [Record(*known, message.log_time, message.data) if known else size]
+        return []
+
+
+class SqliteScanner:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def scan(self) -> Scan:
+        # A recorder that was killed leaves its last rows in the log, which `immutable` ignores.
+        log = Path(f'{self._path}-wal')
+        has_log = log.is_file() and log.stat().st_size > 0
+        uri = f'{self._path.resolve().as_uri()}?{"mode=ro" if has_log else "immutable=1"}'
+        query = (
+            'SELECT messages.id, name, type, timestamp, data FROM messages CROSS JOIN topics '
+            'WHERE topics.id = topic_id AND messages.id > ? ORDER BY messages.id LIMIT 1'
+        )
+        with closing(sqlite3.connect(uri, uri=True, timeout=0)) as database:
+            # Otherwise SQLite refuses a file that is shorter than its header says.
+            database.execute('PRAGMA writable_schema = ON')
+            last, failures = 0, 0
+            while failures < MAX_BAD_ROWS:
+                try:
+                    row = database.execute(query, [last]).fetchone()
+                except sqlite3.DatabaseError:
+                    last, failures = last + 1, failures + 1
+                    yield 0
+                    continue
+                if row is None:
+                    return
+                last, failures = row[0], 0
+                yield Record(*row[1:]) if isinstance(row[-1], bytes) else 0
+
+
+Read = Callable[[Any], Iterable[Record | int]]
+
+
+def _walk_file(path: Path, start: int, read: Read, *beginnings: re.Pattern[bytes]) -> Scan:
+    if path.stat().st_size > start:
+        with path.open('rb') as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            data.seek(start)
+            yield from _walk(data, data, read, *beginnings)
+
+
+def _walk(source: Any, data: bytes | mmap.mmap, read: Read, *beginnings: re.Pattern[bytes]) -> Scan:
+    while (start := source.tell()) < len(data):
+        try:
+            found = read(source)
+        except Exception:  # Each library, and each decompressor, fails in its own way.
+            beginning = next((each for each in beginnings if each.search(data)), beginnings[0])
+            resumed = beginning.search(data, start + 1)
+            source.seek(resumed.start() if resumed else len(data))
+            found = [source.tell() - start]
+        yield from found
+
+
+# The files of a recording, finished or not, and what each still holds.
 
 FORMATS: dict[str, tuple[Any, Any]] = {
     '.bag': (rosbag1.Reader, Ros1Scanner),

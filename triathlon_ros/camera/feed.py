@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from triathlon_ros.camera.capture import Capture, Choice, Rig, choose
-from triathlon_ros.camera.presets import GENERIC
+from triathlon_ros.camera.pairing import HISTORY, MAX_DELAY, PATIENCE, Arrival, Pairing
+from triathlon_ros.camera.topics import GENERIC
 from triathlon_ros.errors import NoFrame, StaleFrame, TriathlonError
-from triathlon_ros.frames.pairing import HISTORY, MAX_DELAY, PATIENCE, Arrival, Pairing
-from triathlon_ros.frames.stamps import SECOND, Message, stamp_of
+from triathlon_ros.frames.frame import SECOND, Message, stamp_of
 from triathlon_ros.tasks.question import Depth, Needs
 
 MAX_SKEW = 0.05

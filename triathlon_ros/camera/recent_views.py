@@ -9,10 +9,9 @@ import numpy as np
 
 from triathlon_ros.camera.capture import Capture
 from triathlon_ros.camera.feed import captured
-from triathlon_ros.frames.frame import Frame
-from triathlon_ros.frames.look import Look
-from triathlon_ros.frames.pairing import Arrival
-from triathlon_ros.frames.stamps import SECOND
+from triathlon_ros.camera.pairing import Arrival
+from triathlon_ros.frames.frame import SECOND, Frame
+from triathlon_ros.recognition.multiview import Look
 from triathlon_ros.tasks.question import MAX_VIEWS
 
 # A robot can be in another room after this.
@@ -56,10 +55,10 @@ class RecentViews:
 
 
 def _shrunk(frame: Frame) -> Frame:
-    scale, depth, lens = min(WIDTH / frame.size[0], 1), frame.depth, frame.intrinsics
+    scale, depth, intrinsics = min(WIDTH / frame.size[0], 1), frame.depth, frame.intrinsics
     width, height = np.maximum(np.rint(np.multiply(frame.size, scale)), 1).astype(int).tolist()
     color = cv2.resize(frame.color, (width, height), interpolation=cv2.INTER_AREA)
     if depth is not None:
         depth = cv2.resize(depth, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
-    lens = lens and lens.scaled(width / frame.size[0], height / frame.size[1])
-    return replace(frame, color=color, depth=depth, intrinsics=lens).read_only()
+    intrinsics = intrinsics and intrinsics.scaled(width / frame.size[0], height / frame.size[1])
+    return replace(frame, color=color, depth=depth, intrinsics=intrinsics).read_only()

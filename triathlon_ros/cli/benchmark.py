@@ -6,8 +6,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from triathlon_ros.benchmark.run_folder import finished_runs
-from triathlon_ros.benchmark.scene_splits import SPLITS, resplit
+from triathlon_ros.benchmark.grid import SPLITS, resplit
+from triathlon_ros.benchmark.runs import finished_runs
 from triathlon_ros.cli import options
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.errors import BadInput

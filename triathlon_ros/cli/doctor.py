@@ -8,9 +8,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from triathlon_ros.camera.depth_edges import draw_depth_edges
-from triathlon_ros.camera.diagnosis import diagnose
-from triathlon_ros.camera.survey import choose_topics
+from triathlon_ros.camera.doctor import diagnose, draw_depth_edges
+from triathlon_ros.camera.topics import choose_topics
 from triathlon_ros.cli import options
 from triathlon_ros.drawing import save_picture
 from triathlon_ros.errors import BadInput
@@ -39,8 +38,8 @@ def run(args: argparse.Namespace) -> int:
         print(f'PROBLEM: {runtime_fault}\n')
     if importlib.util.find_spec('rclpy') is None:
         raise BadInput('doctor looks at a live ROS 2 system; source your ROS setup first')
-    from triathlon_ros.ros.fastdds import buffer_advice
-    from triathlon_ros.ros.listening import listen, listening_node
+    from triathlon_ros.ros.standalone import listen, listening_node
+    from triathlon_ros.ros.transport import buffer_advice
 
     with listening_node() as node:
         heard = listen(node, args.seconds)

@@ -15,7 +15,7 @@ from triathlon_ros.datasets.sample import Sample
 from triathlon_ros.errors import BadInput
 from triathlon_ros.evaluation.evaluate import evaluate
 from triathlon_ros.evaluation.predictions import Experiment
-from triathlon_ros.tables import keyword
+from triathlon_ros.names import keyword
 from triathlon_ros.tasks.question import MAX_VIEWS, Question
 
 

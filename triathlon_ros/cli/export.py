@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 
 from triathlon_ros.cli import options
-from triathlon_ros.exporting.files import export
+from triathlon_ros.inference.export import export
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.tasks.catalog import find_task
 from triathlon_ros.tasks.task_file import read_task

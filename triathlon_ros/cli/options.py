@@ -8,17 +8,16 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
-from triathlon_ros.camera.capture import Rig
+from triathlon_ros.camera.capture import Rig, Transform
 from triathlon_ros.camera.feed import MAX_SKEW, FeedSettings
-from triathlon_ros.camera.presets import GENERIC
-from triathlon_ros.datasets.learned import unlearned
+from triathlon_ros.camera.topics import GENERIC
 from triathlon_ros.datasets.meshes import UNITS
 from triathlon_ros.datasets.sample import Dataset
-from triathlon_ros.engines import DEVICES, PRECISIONS
+from triathlon_ros.datasets.splits import unlearned
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.observation import ROTATIONS
-from triathlon_ros.frames.registration import Transform
+from triathlon_ros.inference.devices import DEVICES, PRECISIONS
 from triathlon_ros.tasks.backbone import PATH_VARIABLE
 from triathlon_ros.tasks.task import MODALITIES, Task
 from triathlon_ros.tasks.task_file import SUFFIX

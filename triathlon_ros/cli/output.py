@@ -10,8 +10,7 @@ from typing import Any
 
 import yaml
 
-from triathlon_ros.status import remarks_on, status_of
-from triathlon_ros.tasks.answer import Answer, Detection, Pose
+from triathlon_ros.tasks.answer import Answer, Detection, Pose, remarks_on, status_of
 
 
 def print_facts(facts: dict[str, Any], as_json: bool) -> None:

@@ -11,14 +11,14 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from triathlon_ros.camera.feed import CameraFeed
-from triathlon_ros.camera.subjects import BoxFollower, TabletopFollower
+from triathlon_ros.camera.followers import BoxFollower, TabletopFollower
+from triathlon_ros.camera.pairing import Arrival
 from triathlon_ros.cli import options
 from triathlon_ros.datasets.takes import Follower, Take
 from triathlon_ros.errors import BadData, BadFrame, BadInput, NoFrame, StaleFrame
+from triathlon_ros.fewshot.selection import FINDER
 from triathlon_ros.frames.observation import quarter_turns
-from triathlon_ros.frames.pairing import Arrival
 from triathlon_ros.tasks.answer import Detection
-from triathlon_ros.tasks.middle import FINDER
 from triathlon_ros.tasks.question import Depth, Needs
 from triathlon_ros.toolbox import Toolbox
 
@@ -118,8 +118,7 @@ def _counts(take: Take) -> str:
 
 
 def _from_bag(args: argparse.Namespace) -> Images:
-    from triathlon_ros.camera.bag import CameraBag
-    from triathlon_ros.camera.replay import color_images
+    from triathlon_ros.camera.bag import CameraBag, color_images
 
     bag = CameraBag(args.bag, args.color_topic, args.depth_topic)
     _announce(bag.topics)
@@ -133,8 +132,8 @@ def _from_bag(args: argparse.Namespace) -> Images:
 def _live(args: argparse.Namespace) -> Images:
     if importlib.util.find_spec('rclpy') is None:
         raise BadInput('a live camera needs ROS 2: source your ROS setup, or give a bag')
-    from triathlon_ros.camera.survey import choose_topics
-    from triathlon_ros.ros.listening import listen, listening_node, newest_color_images
+    from triathlon_ros.camera.topics import choose_topics
+    from triathlon_ros.ros.standalone import listen, listening_node, newest_color_images
 
     with listening_node() as node:
         heard = listen(node, 2.0)

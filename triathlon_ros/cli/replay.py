@@ -15,15 +15,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from triathlon_ros.camera.capture import Choice, choose
+from triathlon_ros.camera.pairing import Arrival
 from triathlon_ros.cli import options
 from triathlon_ros.cli.output import answer_facts
 from triathlon_ros.errors import BadData, BadInput
-from triathlon_ros.frames.frame import Box, Frame
-from triathlon_ros.frames.pairing import Arrival
-from triathlon_ros.frames.stamps import SECOND
+from triathlon_ros.frames.frame import SECOND, Box, Frame
+from triathlon_ros.names import known_spelling
 from triathlon_ros.tasks.answer import Outcome, attempt
 from triathlon_ros.tasks.catalog import NAMED, SHIPPED
-from triathlon_ros.tasks.names import known_spelling
 from triathlon_ros.tasks.question import Needs, Question
 from triathlon_ros.tasks.task import BOXED_KINDS
 from triathlon_ros.tasks.task_file import SUFFIX
@@ -31,7 +30,7 @@ from triathlon_ros.toolbox import Toolbox
 from triathlon_ros.tracking.tracker import Tracker
 
 if TYPE_CHECKING:
-    from triathlon_ros.expectations.file import Expectations
+    from triathlon_ros.evaluation.expectations import Expectations
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -95,7 +94,7 @@ def _with_paths(args: argparse.Namespace, moved: Callable[[str], str]) -> argpar
 
 
 def run(args: argparse.Namespace) -> int:
-    from triathlon_ros.expectations.file import place, read_expectations
+    from triathlon_ros.evaluation.expectations import place, read_expectations
 
     if args.write and (args.write.is_dir() or (args.write.exists() and not args.force)):
         raise BadInput(
@@ -130,7 +129,7 @@ class _Replay:
         self, disturb: Callable[[Frame], Frame] = lambda frame: frame
     ) -> Iterator[tuple[int, Arrival, str, Outcome]]:
         """A frame's number and image, a task's name, and its answer."""
-        from triathlon_ros.camera.replay import color_images
+        from triathlon_ros.camera.bag import color_images
 
         toolbox, questions = self.toolbox, self.questions
         needs = [attempt(toolbox.needs, question) for question in questions]
@@ -165,8 +164,7 @@ def _print(replay: _Replay) -> int:
 
 
 def _check(args: argparse.Namespace, replay: _Replay, expected: Expectations) -> int:
-    from triathlon_ros.expectations.differences import Judge
-    from triathlon_ros.expectations.runs import Check
+    from triathlon_ros.evaluation.replay import Check, Judge
 
     judge = Judge(replay.toolbox.tasks, expected.tolerance, args.min_score)
     check = Check(args.expect, expected, judge, replay.questions)
@@ -178,9 +176,8 @@ def _check(args: argparse.Namespace, replay: _Replay, expected: Expectations) ->
 
 
 def _write(args: argparse.Namespace, replay: _Replay, former: Expectations | None) -> int:
-    from triathlon_ros.expectations.differences import Judge
-    from triathlon_ros.expectations.file import Expectations, Tolerance, write_expectations
-    from triathlon_ros.expectations.runs import SCORE_TOLERANCE, Recorder, faint_noise
+    from triathlon_ros.evaluation.expectations import Expectations, Tolerance, write_expectations
+    from triathlon_ros.evaluation.replay import SCORE_TOLERANCE, Judge, Recorder, faint_noise
 
     tolerance = former.tolerance if former else Tolerance(score=SCORE_TOLERANCE)
     recorder = Recorder(Judge(replay.toolbox.tasks, tolerance, args.min_score))

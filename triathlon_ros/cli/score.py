@@ -6,9 +6,8 @@ import argparse
 import json
 from pathlib import Path
 
-from triathlon_ros.benchmark.accuracies import COLUMNS, read_accuracies
-from triathlon_ros.benchmark.results import score_rows
-from triathlon_ros.benchmark.scores import score_table
+from triathlon_ros.benchmark.runs import score_rows
+from triathlon_ros.benchmark.scores import COLUMNS, read_accuracies, score_table
 from triathlon_ros.cli import options
 
 

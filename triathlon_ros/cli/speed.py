@@ -9,12 +9,12 @@ import sys
 from functools import partial
 from pathlib import Path
 
+from tools.speed.report import Figure, machine
 from triathlon_ros.cli import options
-from triathlon_ros.engines import resolve_device
 from triathlon_ros.errors import BadInput
+from triathlon_ros.inference.devices import resolve_device
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.toolbox import Toolbox
-from triathlon_ros.tools.speed.report import Figure, machine
 
 FINDING = ('tabletop', 'tabletop-node', 'search', 'search-node')
 TRACKING = ('tracking', 'tracking-node')
@@ -93,13 +93,8 @@ def run(args: argparse.Namespace) -> None:
 def _measure(section: str, args: argparse.Namespace, device: str) -> list[Figure]:
     import torch
 
-    from triathlon_ros.engines.onnx_engine import thread_count
-    from triathlon_ros.tools.speed import (
-        cpu_passes,
-        cuda_passes,
-        many_tasks,
-        training_step,
-    )
+    from tools.speed import cpu_passes, cuda_passes, many_tasks, training_step
+    from triathlon_ros.inference.onnx_engine import thread_count
 
     # The peers get as many threads as we take, whatever the environment says.
     torch.set_num_threads(thread_count())
@@ -114,44 +109,44 @@ def _measure(section: str, args: argparse.Namespace, device: str) -> list[Figure
     if section == 'detection':
         return cpu_passes.detecting(Toolbox('detect', device, args.backbone), args.turns)
     if section == 'pose':
-        from triathlon_ros.tools.speed import poses
+        from tools.speed import poses
 
         return poses.measure(args.backbone, device, args.turns)
     if section == 'teaching':
-        from triathlon_ros.tools.speed import teaching
+        from tools.speed import teaching
 
         return teaching.measure(args.backbone, device, args.turns)
     if section == 'interfaces':
-        from triathlon_ros.tools.speed.node import interfaces
+        from tools.speed.node import interfaces
 
         return interfaces.measure(args.backbone, device, max(args.turns // 3, 1))
     if section == 'commands':
-        from triathlon_ros.tools.speed import commands
+        from tools.speed import commands
 
         return commands.measure(args.backbone, device)
     if section == 'tracking':
-        from triathlon_ros.tools.speed import tracking
+        from tools.speed import tracking
 
         return tracking.measure(args.backbone, device)
     if section == 'tracking-node':
-        from triathlon_ros.tools.speed.node import tracked
+        from tools.speed.node import tracked
 
         return tracked.measure(args.backbone, device, seconds=args.turns)
     if section in FINDING:
         return _finding(section, args, device)
     if section == 'training':
         return training_step.measure(load_backbone(args.backbone), args.turns, device)
-    from triathlon_ros.tools.speed.node import served
+    from tools.speed.node import served
 
     return served.measure(args.backbone, device, args.turns)
 
 
 def _finding(section: str, args: argparse.Namespace, device: str) -> list[Figure]:
-    from triathlon_ros.tools.speed import finding
+    from tools.speed import finding
 
     start = partial(finding.started, args.backbone, device)
     if section.endswith('-node'):
-        from triathlon_ros.tools.speed.node import finder
+        from tools.speed.node import finder
 
         start = partial(finder.started, args.backbone, device)
     if section.startswith('tabletop'):

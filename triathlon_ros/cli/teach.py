@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import argparse
 import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from triathlon_ros.cli import options, teach_live, teach_views
-from triathlon_ros.datasets import meshes
+from triathlon_ros.cli import options, teach_live
+from triathlon_ros.datasets import meshes, read_dataset
 from triathlon_ros.errors import BadData, BadInput
+from triathlon_ros.evaluation.scores import percent
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.tasks.catalog import find_task
-from triathlon_ros.tasks.stored_examples import TEACHABLE
-from triathlon_ros.tasks.symmetry import Symmetry
+from triathlon_ros.tasks.object_model import Symmetry
 from triathlon_ros.tasks.task import MESH_KINDS, Task
-from triathlon_ros.tasks.task_file import read_task, write_task
+from triathlon_ros.tasks.task_file import TEACHABLE, read_task, write_task
+from triathlon_ros.toolbox import Toolbox
+from triathlon_ros.training.teach_views import Checked, look_alikes, taught_from
 
 # Bytes of meshes that stay in memory. A scan's texture alone may take 50 MB.
 MESH_MEMORY = 500 * 2**20
@@ -54,7 +58,7 @@ def run(args: argparse.Namespace) -> None:
     start = read_task(find_task(args.trained)) if args.trained else None
     kind = start.info.kind if start else args.kind
     if kind in TEACHABLE:
-        teach_views.run(args, start, out)
+        _teach_views(args, start, out)
     elif kind in MESH_KINDS:
         _teach_meshes(args, start, out)
     else:
@@ -62,7 +66,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _teach_meshes(args: argparse.Namespace, start: Task | None, out: Path) -> None:
-    from triathlon_ros.teaching.poses import taught_task, with_meshes
+    from triathlon_ros.training.teach_meshes import taught_task, with_meshes
 
     if args.views:
         raise BadInput('--views is for the kinds object and scene; a mesh shows every side')
@@ -100,3 +104,53 @@ def _described(symmetry: Symmetry | None) -> str:
     if symmetry.axes:
         return 'symmetric about an axis' + ' and end for end' * bool(symmetry.turns)
     return f'the same in {len(symmetry.turns) + 1} poses'
+
+
+# `triathlon teach DATA`, for an object or scene task.
+
+PAIRS_SHOWN = 5
+
+
+def _teach_views(args: argparse.Namespace, start: Task | None, out: Path) -> None:
+    if args.mesh_unit:
+        raise BadInput('--mesh-unit is for meshes, which teach a task of kind pose')
+    kind = start.info.kind if start else args.kind
+    dataset = read_dataset(args.source, kind)
+    toolbox = Toolbox([], 'cpu', args.backbone)
+    task = start or toolbox.blank_task(out.stem, kind)
+    task, checked = taught_from(toolbox, task, dataset, args.views, quiet=not sys.stderr.isatty())
+    description = args.description or task.info.description
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_task(replace(task, info=replace(task.info, description=description)), out)
+
+    for note in dataset.notes():
+        print(note, file=sys.stderr)
+    assert task.examples is not None
+    counts = [len(stack) for stack in task.examples.by_label.values()]
+    trained = len(task.without_examples().info.labels)
+    print(
+        f'wrote {out} ({out.stat().st_size / 1e6:.1f} MB): '
+        f'{_counted(sum(counts), "view")} of {_counted(len(counts), "label")}'
+        + f', beside {trained} trained ones'
+        * bool(trained)
+    )
+    print(*_summary(checked), sep='\n')
+
+
+def _summary(checked: Sequence[Checked]) -> Iterator[str]:
+    if not checked:
+        yield 'no label has a second view, so none was checked; give each about five'
+        return
+    right = percent([each.best == each.truth for each in checked])
+    named = percent([each.is_ok and each.best == each.truth for each in checked])
+    refused = percent([not each.is_ok for each in checked])
+    yield (
+        f'of {len(checked)} views left out in turn, {right:.0f}% had the right label first, '
+        f'{named:.0f}% were named and {refused:.0f}% were refused'
+    )
+    for (one, other), count in look_alikes(checked)[:PAIRS_SHOWN]:
+        yield f"'{one}' and '{other}' look alike: {_counted(count, 'view')} passed for the other"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f'{count} {noun}{"s" * (count != 1)}'

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import argparse
 import importlib.util
+import itertools
+import math
 import re
+import shutil
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -12,16 +15,16 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import cv2
 import numpy as np
 from PIL import Image
 
 from triathlon_ros.cli import options
-from triathlon_ros.cli.terminal_picture import terminal_picture
 from triathlon_ros.drawing import save_picture
 from triathlon_ros.errors import BadFrame, BadInput, Overdue
-from triathlon_ros.tasks.names import known_spelling
-from triathlon_ros.tasks.stored_examples import TEACHABLE
-from triathlon_ros.taught.lesson import TaughtView
+from triathlon_ros.fewshot.lesson import TaughtView
+from triathlon_ros.names import known_spelling
+from triathlon_ros.tasks.task_file import TEACHABLE
 
 if TYPE_CHECKING:
     from triathlon_ros.ros.client import TriathlonClient
@@ -133,3 +136,29 @@ def _side_by_side(views: list[TaughtView]) -> Image.Image:
     height = max(len(view.crop) for view in views)
     crops = [np.pad(view.crop, ((0, height - len(view.crop)), (0, 0), (0, 0))) for view in views]
     return Image.fromarray(np.hstack(crops))
+
+
+# A picture as coloured text, for a robot that is reached by ssh.
+
+COLUMNS, ROWS = 64, 20
+# xterm's colours from number 16 on, which every terminal has: a cube, and then greys.
+FIRST = 16
+PALETTE = np.array(
+    [
+        *itertools.product((0, 95, 135, 175, 215, 255), repeat=3),
+        *([grey] * 3 for grey in range(8, 248, 10)),
+    ]
+)
+
+
+def terminal_picture(color: np.ndarray) -> str:
+    """Each character is two pixels, one above the other."""
+    height, width = color.shape[:2]
+    scale = min(min(COLUMNS, shutil.get_terminal_size().columns) / width, 2 * ROWS / height)
+    size = max(round(width * scale), 1), 2 * math.ceil(height * scale / 2)
+    small = cv2.resize(color, size, interpolation=cv2.INTER_AREA)
+    codes = FIRST + np.square(small[:, :, None] - PALETTE).sum(axis=-1).argmin(axis=-1)
+    return '\n'.join(
+        ''.join(f'\x1b[38;5;{a};48;5;{b}m\u2580' for a, b in zip(*rows, strict=True)) + '\x1b[0m'
+        for rows in zip(codes[::2], codes[1::2], strict=True)
+    )

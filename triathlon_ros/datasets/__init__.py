@@ -20,7 +20,7 @@ from triathlon_ros.datasets import (
     taught_views,
     washington,
 )
-from triathlon_ros.datasets.other_formats import refuse_other_formats
+from triathlon_ros.datasets.folders import refuse_other_formats
 from triathlon_ros.datasets.sample import Dataset
 from triathlon_ros.errors import BadData
 
@@ -94,7 +94,7 @@ def _read(path: Path, kind: str, mesh_unit: str | None, min_visible: float | Non
     if reader is bop:
         return bop.read(path, min_visible, kind == 'detect')
     if kind == 'detect' and reader is meshes:
-        from triathlon_ros.datasets.pasted_things import with_test_frames
+        from triathlon_ros.datasets.pasted import with_test_frames
 
         return with_test_frames(meshes.read_models(path, mesh_unit))
     if kind == 'detect' and reader is photo_folders:

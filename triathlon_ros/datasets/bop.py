@@ -13,7 +13,7 @@ import numpy as np
 from msgspec import Struct
 
 from triathlon_ros.datasets.bop_models import INFO, label_of, names_in, symmetries_in
-from triathlon_ros.datasets.json_files import Matrix3, read_json
+from triathlon_ros.datasets.folders import Matrix3, read_json
 from triathlon_ros.datasets.sample import (
     FRAMES_A_GROUP,
     Dataset,
@@ -25,7 +25,7 @@ from triathlon_ros.datasets.sample import (
 from triathlon_ros.errors import BadData
 from triathlon_ros.frames.files import MILLIMETRE
 from triathlon_ros.frames.frame import Box, Intrinsics
-from triathlon_ros.frames.rotations import nearest_rotation
+from triathlon_ros.frames.transforms import nearest_rotation
 
 LAYOUT = 'BOP: train/SCENE/scene_gt.json and test/SCENE/scene_gt.json'
 KINDS: tuple[str, ...] = ('pose', 'object', 'detect')
@@ -162,6 +162,6 @@ def _outlined(sample: Sample, files: ImageFiles, model: Path) -> Sample:
     rotation, translation = sample.rotation, sample.translation
     if rotation is None or translation is None or not (model.exists() and find_spec('embreex')):
         return sample
-    from triathlon_ros.datasets.rendered_view import projected_silhouette
+    from triathlon_ros.datasets.meshes import projected_silhouette
 
     return replace(sample, mask=partial(projected_silhouette, model, files, rotation, translation))

@@ -10,11 +10,11 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta, Struct
 
-from triathlon_ros.datasets.json_files import read_json
+from triathlon_ros.datasets.folders import read_json
 from triathlon_ros.errors import BadData
 from triathlon_ros.frames.files import MILLIMETRE
-from triathlon_ros.frames.rotations import nearest_rotation, to_quaternion
-from triathlon_ros.tasks.symmetry import Symmetry, Vector
+from triathlon_ros.frames.transforms import nearest_rotation, to_quaternion
+from triathlon_ros.tasks.object_model import Symmetry, Vector
 
 INFO = 'models_info.json'
 Matrix4 = Annotated[list[float], Meta(min_length=16, max_length=16)]

@@ -11,13 +11,16 @@ from typing import Any
 
 from msgspec import Struct
 
-from triathlon_ros.datasets.coco_boxes import overhanging
-from triathlon_ros.datasets.coco_files import PictureFinder, annotation_files, split_of
-from triathlon_ros.datasets.duplicates import one_spelling, without_copies
-from triathlon_ros.datasets.folders import count_unused
-from triathlon_ros.datasets.json_files import Matrix3, read_json
-from triathlon_ros.datasets.labelled_view import LabelledView
+from triathlon_ros.datasets.coco_files import (
+    LabelledView,
+    PictureFinder,
+    annotation_files,
+    overhanging,
+    split_of,
+)
+from triathlon_ros.datasets.folders import Matrix3, count_unused, read_json
 from triathlon_ros.datasets.sample import Dataset, ImageFiles, Sample, Thing
+from triathlon_ros.datasets.splits import one_spelling, without_copies
 from triathlon_ros.errors import BadData
 from triathlon_ros.frames.files import picture_size
 from triathlon_ros.frames.frame import Box, Intrinsics

@@ -6,8 +6,12 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Annotated, TypeVar
+
+import msgspec
 
 from triathlon_ros.datasets.sample import Dataset, ImageFiles
+from triathlon_ros.errors import BadData
 
 PICTURES = (
     *('.jpg', '.jpeg', '.jfif', '.png', '.bmp', '.webp'),
@@ -55,3 +59,51 @@ def count_unused(dataset: Dataset, folder: Path, used: Iterable[Path] = ()) -> N
             dataset.leave_out(what, path)
         elif path not in known and is_picture(path):
             dataset.leave_out('hidden pictures', path)
+
+
+# JSON annotation files, checked against the shape that a reader expects.
+
+T = TypeVar('T')
+Matrix3 = Annotated[list[float], msgspec.Meta(min_length=9, max_length=9)]
+
+
+def read_json(path: Path, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(path.read_text('utf-8-sig'), type=shape, strict=False)
+    except FileNotFoundError:
+        raise BadData(f'{path} is missing') from None
+    except (UnicodeDecodeError, msgspec.MsgspecError) as error:
+        raise BadData(f"{path} can't be read: {error}") from None
+
+
+# Recognise annotations that no reader takes, whose folders would pass for labelled photos.
+
+# By a file's suffix, and something near its start.
+FORMATS = (
+    ('YOLO', '.txt', rb'\A\W*\d+([ \t]+[01]\.\d+(e-\d+)?|[ \t]+[01]\b){4}'),
+    ('KITTI', '.txt', rb'\A\W*[A-Za-z]\S*([ \t]+-?\d[\d.e+-]*){14}'),
+    ('CVAT XML', '.xml', rb'<annotations\b'),
+    ('Pascal VOC', '.xml', rb'<annotation\b'),
+    ('LabelMe', '.json', rb'"shapes"\s*:'),
+    ('Supervisely', '.json', rb'"classTitle"\s*:'),
+    ('Label Studio JSON', '.json', rb'"rectanglelabels"|"polygonlabels"'),
+    ('VGG Image Annotator', '.json', rb'"shape_attributes"'),
+    ('Create ML', '.json', rb'(?s)"annotations".*"coordinates"'),
+    ('CSV', '.csv', rb'(?i)\A[^\n]*\b(x_?min|bbox_x|region_shape_attributes)\b'),
+)
+START = 2**16  # bytes
+
+
+def refuse_other_formats(folder: Path) -> None:
+    for path in filter(Path.is_file, files_below(folder)):
+        for name, suffix, pattern in FORMATS:
+            if path.suffix.lower() == suffix and re.search(pattern, _start_of(path)):
+                raise BadData(
+                    f"{path} holds {name} annotations, which can't be read; export them as COCO. "
+                    "If the folders' names are the labels, move the annotations away"
+                )
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open('rb') as file:
+        return file.read(START)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from difflib import get_close_matches
 from pathlib import Path, PureWindowsPath
 
-from triathlon_ros.datasets.duplicates import one_spelling, without_copies
-from triathlon_ros.datasets.folders import SPLITS, count_unused
+from triathlon_ros.datasets.folders import SPLITS, count_unused, pictures_below
 from triathlon_ros.datasets.sample import Dataset, ImageFiles, Sample
+from triathlon_ros.datasets.splits import one_spelling, without_copies
 from triathlon_ros.errors import BadData
-from triathlon_ros.tables import Row, keyword, read_table
+from triathlon_ros.files import Row, read_table
+from triathlon_ros.names import keyword
 
 LAYOUT = 'index.csv with the columns rgb, label and optionally depth, split, group'
 KINDS: tuple[str, ...] = ('scene', 'object')
@@ -70,3 +71,17 @@ def _index_in(place: Path) -> Path | None:
     if place.is_file():
         return place if place.suffix.lower() == '.csv' else None
     return next((p for p in sorted(place.iterdir()) if p.name.lower() == 'index.csv'), None)
+
+
+# Unlabelled photos, for backgrounds.
+
+
+def training_photos(folder: Path) -> tuple[Path, ...]:
+    """Every photo below `folder`; with an index.csv there, only its training split."""
+    if folder.is_dir() and matches(folder):
+        photos = [Path(str(sample.source)) for sample in read(folder).train]
+    else:
+        photos = list(pictures_below(folder)) if folder.is_dir() else []
+    if not photos:
+        raise BadData(f'{folder} holds no photos')
+    return tuple(photos)

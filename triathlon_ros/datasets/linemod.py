@@ -14,7 +14,7 @@ from triathlon_ros.datasets.folders import count_unused
 from triathlon_ros.datasets.sample import FRAMES_A_GROUP, Dataset, ImageFiles, Sample
 from triathlon_ros.errors import BadData
 from triathlon_ros.frames.frame import Box, Intrinsics
-from triathlon_ros.frames.rotations import nearest_rotation
+from triathlon_ros.frames.transforms import nearest_rotation
 
 LAYOUT = 'LineMOD: OBJECT/data/colorN.jpg, depthN.dpt, rotN.rot and traN.tra'
 KINDS: tuple[str, ...] = ('pose',)

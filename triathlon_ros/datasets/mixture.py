@@ -13,11 +13,11 @@ import msgspec
 import yaml
 from msgspec import Meta, Struct
 
-from triathlon_ros.datasets.duplicates import one_spelling, without_repeats
 from triathlon_ros.datasets.sample import Dataset, Part, Sample
+from triathlon_ros.datasets.splits import one_spelling, without_repeats
 from triathlon_ros.errors import BadData
-from triathlon_ros.tables import keyword
-from triathlon_ros.yaml_files import read_yaml
+from triathlon_ros.files import read_yaml
+from triathlon_ros.names import keyword
 
 SUFFIXES = ('.yaml', '.yml')
 UNKNOWN = ''  # the label of a sample that shows none of the labels

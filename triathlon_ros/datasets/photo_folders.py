@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from triathlon_ros.datasets import photo_files, takes
-from triathlon_ros.datasets.duplicates import one_spelling, without_copies
 from triathlon_ros.datasets.folders import SPLITS, count_unused, shown_in
-from triathlon_ros.datasets.photo_labels import label_folders, possible_labels, with_pictures
+from triathlon_ros.datasets.photo_files import label_folders, possible_labels, with_pictures
 from triathlon_ros.datasets.sample import Dataset, Sample
-from triathlon_ros.tables import keyword
+from triathlon_ros.datasets.splits import one_spelling, without_copies
+from triathlon_ros.names import keyword
 
 LAYOUT = 'photos in LABEL/, or in train/LABEL/ and test/LABEL/'
 KINDS: tuple[str, ...] = ('object', 'scene', 'detect')

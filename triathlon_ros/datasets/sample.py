@@ -22,8 +22,8 @@ from triathlon_ros.frames.files import (
     read_mask,
 )
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
-from triathlon_ros.frames.lens import box_metres
-from triathlon_ros.tasks.symmetry import Symmetry
+from triathlon_ros.frames.intrinsics import box_metres
+from triathlon_ros.tasks.object_model import Symmetry
 
 if TYPE_CHECKING:
     from triathlon_ros.rendering.mesh import Mesh
@@ -249,8 +249,8 @@ def box_sizes(samples: Sequence[Sample]) -> dict[str, tuple[float, float]]:
     for sample in samples[:: len(samples) // SIZED_SAMPLES + 1]:
         if sample.translation is None or sample.box is None:
             continue
-        if lens := sample.source.load(with_depth=False).intrinsics:
-            metres = box_metres(sample.box, lens, float(sample.translation[2]))
+        if intrinsics := sample.source.load(with_depth=False).intrinsics:
+            metres = box_metres(sample.box, intrinsics, float(sample.translation[2]))
             sizes[sample.label].append(round(metres, 4))
     return {label: (min(each), max(each)) for label, each in sizes.items()}
 

@@ -1,16 +1,22 @@
-"""Cut validation data from the training data, a whole group at a time."""
+"""Keep training, validation and test apart: by group, by copy, and by what a task has learned."""
 
 from __future__ import annotations
 
 import hashlib
+import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from triathlon_ros.datasets.sample import Part, Sample
+from triathlon_ros.datasets.sample import Dataset, FrameSource, Part, Sample
 from triathlon_ros.errors import BadData
+from triathlon_ros.names import keyword
 
 # The cut doesn't follow the training seed, so that all runs are compared on the same samples.
 SEED = 0
@@ -104,3 +110,130 @@ def groups_digest(samples: Iterable[Sample]) -> str:
 def group_tag(group: str) -> str:
     """For a task file, which shouldn't give away the names of a user's folders."""
     return hashlib.sha256(group.encode(errors='replace')).hexdigest()[:10]
+
+
+# Which pictures a task has learned, so that it is never measured on them.
+
+RECORD = 'learned_pictures'  # in a task's `training`: the tags, joined
+# Hexadecimal digits. A new picture passes for one of 100,000 learned ones once in 10^7.
+TAG_LENGTH = 10
+
+Training = Mapping[str, Any]
+
+
+def learned_record(dataset: Dataset, earlier: Training | None = None) -> dict[str, str]:
+    """Validation pictures count, as the task is fitted to them; so do an `earlier` task's.
+
+    Rendered views need no record: those for testing are drawn apart.
+    """
+    sources = () if dataset.origin == 'meshes' else {sample.source for sample in dataset.train}
+    return {RECORD: ''.join(sorted({*map(_tag, sources), *_tags_in(earlier or {})}))}
+
+
+def learned_sources(samples: list[Sample], training: Training) -> set[FrameSource]:
+    tags = _tags_in(training)
+    return {source for source in {s.source for s in samples} if _tag(source) in tags}
+
+
+def unlearned(dataset: Dataset, training: Training) -> Dataset:
+    """With the samples to measure a task on as `test`: all, if there is no such split."""
+    samples = dataset.test or dataset.train
+    if not samples:
+        raise BadData('; '.join([f'{dataset.path} has no samples', *dataset.notes()]))
+    if _tags_in(training):
+        learned = learned_sources(samples, training)
+        for sample in samples:
+            if sample.source in learned:
+                dataset.leave_out('samples that the task has learned', sample.source)
+        samples = [sample for sample in samples if sample.source not in learned]
+    elif not dataset.test and RECORD not in training:
+        dataset.remarks.append("the task doesn't record its pictures, so none can be left out")
+        samples = [] if _has_the_shape_of(training, dataset) else samples
+    if not samples:
+        raise BadData(
+            f'the task has learned the pictures in {dataset.path}; measure it on other ones'
+        )
+    return replace(dataset, train=[], test=samples)
+
+
+def _has_the_shape_of(training: Training, dataset: Dataset) -> bool:
+    """Tasks of release 0.4 and before record only how many samples, and some groups."""
+    count = training.get('samples', 0) + training.get('validation_samples', 0)
+    if groups := set(training.get('validation_groups', ())):
+        return len(dataset.train) >= count and groups <= {group_tag(s.group) for s in dataset.train}
+    return len(dataset.train) == count
+
+
+def _tag(source: FrameSource) -> str:
+    return source.digest(with_depth=False)[:TAG_LENGTH]
+
+
+def _tags_in(training: Training) -> set[str]:
+    joined = str(training.get(RECORD, ''))
+    return {joined[start : start + TAG_LENGTH] for start in range(0, len(joined), TAG_LENGTH)}
+
+
+# A picture that a data set holds twice, and a label that it spells in two ways.
+
+
+def one_spelling(names: Iterable[str], dataset: Dataset) -> dict[str, str]:
+    """The label of each name. 'Living room' and 'living_room' are one, spelled as most are."""
+    by_keyword: dict[str, str] = {}
+    labels = {}
+    for name, _ in Counter(names).most_common():
+        plain = unicodedata.normalize('NFC', name.strip())  # macOS stores accents apart
+        if not plain:
+            raise BadData(f'{dataset.path} has a label without a name')
+        labels[name] = by_keyword.setdefault(keyword(name), plain)
+        if labels[name] != plain:
+            dataset.remarks.append(f"'{name}' is read as the label '{labels[name]}'")
+    return labels
+
+
+def without_copies(dataset: Dataset) -> Dataset:
+    """Each picture once. Of a picture that is in both splits, the test split's copy stays."""
+    by_content: dict[str, list[Sample]] = defaultdict(list)
+    for sample in dataset.test + dataset.train:
+        by_content[sample.source.digest(with_depth=False)].append(sample)
+    kept, test = set(), set(dataset.test)
+    for first, *copies in by_content.values():
+        rival = next((copy for copy in copies if {*copy.labels} != {*first.labels}), None)
+        if rival and first.label:
+            raise BadData(
+                f'{first.source} ({first.label}) and {rival.source} ({rival.label}) '
+                'are one picture under two labels; remove one'
+            )
+        if rival:
+            for sample in (first, *copies):
+                dataset.leave_out('copies of a picture with different labels', sample.source)
+            continue
+        kept.add(first)
+        for copy in copies:
+            is_leak = first in test and copy not in test
+            what = 'training copies of test pictures' if is_leak else 'copies of pictures'
+            dataset.leave_out(what, copy.source)
+    train, tested = ([s for s in split if s in kept] for split in (dataset.train, dataset.test))
+    return replace(dataset, train=train, test=tested)
+
+
+def without_repeats(datasets: Sequence[Dataset]) -> list[Dataset]:
+    """Less the samples that an earlier one has too, by whatever path. Test samples come first."""
+    seen: dict[Hashable, list[tuple[int, Sample]]] = defaultdict(list)
+    digest = cache(lambda source: source.digest())
+    splits: dict[str, list[list[Sample]]] = {}
+    for split in ('test', 'train'):
+        splits[split] = [[] for _ in datasets]
+        for index, dataset in enumerate(datasets):
+            for sample in getattr(dataset, split):
+                # Only these are read and compared, which for different data sets is hardly any.
+                alike = seen[Path(str(sample.source)).name, sample.label, sample.box, sample.things]
+                others = (other.source for owner, other in alike if owner != index)
+                if any(digest(other) == digest(sample.source) for other in others):
+                    dataset.leave_out('samples that are listed twice', sample.source)
+                else:
+                    alike.append((index, sample))
+                    splits[split][index].append(sample)
+    return [
+        replace(dataset, train=train, test=test)
+        for dataset, train, test in zip(datasets, splits['train'], splits['test'], strict=True)
+    ]

@@ -14,17 +14,16 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from triathlon_ros.datasets import photo_files, photo_labels
-from triathlon_ros.datasets.folders import HIDDEN, SPLITS
-from triathlon_ros.datasets.json_files import read_json
+from triathlon_ros.datasets import photo_files
+from triathlon_ros.datasets import photo_files as photo_labels
+from triathlon_ros.datasets.folders import HIDDEN, SPLITS, read_json
 from triathlon_ros.datasets.sample import Dataset, ImageFiles, Sample, Thing, unboxed
 from triathlon_ros.errors import BadData, BadInput
-from triathlon_ros.frames.crop import color_inside
+from triathlon_ros.fewshot.views import INFO, TAKE, view_files, write_view
+from triathlon_ros.frames.checks import MIN_DETAIL, Picture
+from triathlon_ros.frames.crop import color_inside, upright
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
-from triathlon_ros.frames.picture_check import MIN_DETAIL, Picture
-from triathlon_ros.frames.upright import upright
-from triathlon_ros.tables import keyword
-from triathlon_ros.taught.view import INFO, TAKE, view_files, write_view
+from triathlon_ros.names import keyword
 
 # The object's box in each frame in turn; None if it isn't surely there.
 Follower = Callable[[Frame], Box | None]

@@ -5,12 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 
 from triathlon_ros.datasets.folders import is_picture
-from triathlon_ros.datasets.photo_labels import TAKE
+from triathlon_ros.datasets.photo_files import TAKE
 from triathlon_ros.datasets.sample import Dataset, ImageFiles, Sample
 from triathlon_ros.errors import BadData
-from triathlon_ros.tasks.stored_examples import TEACHABLE
-from triathlon_ros.taught.folder import WRITING, TaskFolder, task_folders
-from triathlon_ros.taught.view import INFO, VIEW
+from triathlon_ros.fewshot.views import INFO, VIEW, WRITING, TaskFolder, task_folders
+from triathlon_ros.tasks.task_file import TEACHABLE
 
 LAYOUT = "a task's folder in a teach folder: LABEL/view_TIME/"
 KINDS: tuple[str, ...] = TEACHABLE

@@ -19,13 +19,12 @@ from triathlon_ros.evaluation.pose_errors import ROTATION_LIMIT, Model, PoseErro
 from triathlon_ros.evaluation.predictions import Experiment, Prediction, true_pose
 from triathlon_ros.frames.files import MILLIMETRE
 from triathlon_ros.frames.frame import Box
-from triathlon_ros.frames.motion import Motion
-from triathlon_ros.frames.rotations import from_quaternion
+from triathlon_ros.frames.transforms import RigidTransform, from_quaternion
+from triathlon_ros.names import keyword
 from triathlon_ros.rendering.mesh_files import read_shape
-from triathlon_ros.tables import keyword
 from triathlon_ros.tasks.answer import Answer, Hypothesis
 from triathlon_ros.tasks.heads import MAX_DETECTIONS, Found
-from triathlon_ros.tasks.symmetry import Symmetry
+from triathlon_ros.tasks.object_model import Symmetry
 
 MIN_IOU = 0.5
 RECALLS = np.linspace(0, 1, 101)
@@ -187,7 +186,7 @@ class _PoseJudge:
         if not (pose and pose.origin and truth and label):
             return PoseErrors()
         model = self._model(sample, label)
-        estimate = Motion.of(pose.orientation, pose.origin)
+        estimate = RigidTransform.of(pose.orientation, pose.origin)
         is_listed = bool(model.symmetry.turns or model.symmetry.axes)
         is_named = keyword(label) in map(keyword, self.experiment.symmetric)
         add = (model.add_s if is_listed or is_named else model.add)(estimate, truth)

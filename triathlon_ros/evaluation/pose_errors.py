@@ -11,10 +11,9 @@ import numpy as np
 from scipy.spatial import ConvexHull, KDTree
 
 from triathlon_ros.frames.frame import Intrinsics
-from triathlon_ros.frames.lens import project
-from triathlon_ros.frames.motion import Motion
-from triathlon_ros.frames.rotations import about_axis, from_quaternion
-from triathlon_ros.tasks.symmetry import Symmetry
+from triathlon_ros.frames.intrinsics import project
+from triathlon_ros.frames.transforms import RigidTransform, about_axis, from_quaternion
+from triathlon_ros.tasks.object_model import Symmetry
 
 # About a free axis, so that no point moves by more than a hundredth of the diameter.
 AXIS_STEPS = math.ceil(math.pi / 0.01)
@@ -52,48 +51,50 @@ class Model:
         corners = self.points[ConvexHull(self.points, qhull_options='QJ').vertices]
         return max(float(np.linalg.norm(corners - each, axis=1).max()) for each in corners)
 
-    def add(self, estimate: Motion, truth: Motion) -> float:
+    def add(self, estimate: RigidTransform, truth: RigidTransform) -> float:
         """The mean distance of each point from its true place."""
         return float(np.linalg.norm(estimate(self.points) - truth(self.points), axis=1).mean())
 
-    def add_s(self, estimate: Motion, truth: Motion) -> float:
+    def add_s(self, estimate: RigidTransform, truth: RigidTransform) -> float:
         """The mean distance from each true point to the nearest estimated one."""
         return float(KDTree(estimate(self.points)).query(truth(self.points))[0].mean())
 
-    def mssd(self, estimate: Motion, truth: Motion) -> float:
+    def mssd(self, estimate: RigidTransform, truth: RigidTransform) -> float:
         """The largest distance of a point from its true place, under the kindest symmetry."""
         placed = estimate(self.points)
         return min(_largest(placed - each(self.points)) for each in self._like(truth, estimate))
 
-    def mspd(self, estimate: Motion, truth: Motion, lens: Intrinsics) -> float:
+    def mspd(
+        self, estimate: RigidTransform, truth: RigidTransform, intrinsics: Intrinsics
+    ) -> float:
         """The same in pixels."""
-        seen = project(lens, estimate(self.points))
+        seen = project(intrinsics, estimate(self.points))
         alike = self._like(truth, estimate)
-        return min(_largest(seen - project(lens, each(self.points))) for each in alike)
+        return min(_largest(seen - project(intrinsics, each(self.points))) for each in alike)
 
-    def origin_error(self, estimate: Motion, truth: Motion) -> float:
+    def origin_error(self, estimate: RigidTransform, truth: RigidTransform) -> float:
         origins = np.array([each.translation for each in self._like(truth, estimate)])
         return float(np.linalg.norm(origins - estimate.translation, axis=1).min())
 
-    def _like(self, truth: Motion, estimate: Motion) -> Iterator[Motion]:
+    def _like(self, truth: RigidTransform, estimate: RigidTransform) -> Iterator[RigidTransform]:
         """The poses that look like `truth`; of a ball's, the one that is turned as `estimate`."""
         if not self.symmetry.is_any_turn:
             return map(truth.after, self._symmetries)
         middle = (self.points.min(axis=0) + self.points.max(axis=0)) / 2
-        return iter([Motion(estimate.rotation, truth(middle) - estimate.rotation @ middle)])
+        return iter([RigidTransform(estimate.rotation, truth(middle) - estimate.rotation @ middle)])
 
     @cached_property
-    def _symmetries(self) -> list[Motion]:
-        listed, still = self.symmetry, Motion.of()
+    def _symmetries(self) -> list[RigidTransform]:
+        listed, still = self.symmetry, RigidTransform.of()
         shifts = listed.translations or np.zeros((len(listed.turns), 3))
         offsets = listed.offsets or np.zeros((len(listed.axes), 3))
         turns, spins = [still], [still]
         for turn, shift in zip(listed.turns, np.asarray(shifts), strict=True):
-            turns.append(Motion(from_quaternion(turn), shift))
+            turns.append(RigidTransform(from_quaternion(turn), shift))
         for axis, offset in zip(listed.axes, np.asarray(offsets), strict=True):
             for step in range(1, AXIS_STEPS):
                 spin = about_axis(axis, 2 * math.pi * step / AXIS_STEPS)
-                spins.append(Motion(spin, offset - spin @ offset))
+                spins.append(RigidTransform(spin, offset - spin @ offset))
         return [spin.after(turn) for turn in turns for spin in spins]
 
 

@@ -15,13 +15,13 @@ from tqdm import tqdm
 
 from triathlon_ros.datasets.sample import Sample, check_samples
 from triathlon_ros.errors import BadData, MissingDepth
-from triathlon_ros.frames.depth_holes import with_depth_holes
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
-from triathlon_ros.frames.motion import Motion
-from triathlon_ros.tables import keyword
+from triathlon_ros.frames.transforms import RigidTransform
+from triathlon_ros.names import keyword
+from triathlon_ros.rendering.sensor import with_depth_holes
 from triathlon_ros.tasks.answer import Answer, or_raise
+from triathlon_ros.tasks.object_model import Symmetry
 from triathlon_ros.tasks.question import MAX_VIEWS, Question
-from triathlon_ros.tasks.symmetry import Symmetry
 from triathlon_ros.tasks.task import Task
 from triathlon_ros.toolbox import Toolbox
 
@@ -125,10 +125,10 @@ def predict(experiment: Experiment, samples: Sequence[Sample]) -> list[Predictio
     return predictions
 
 
-def true_pose(sample: Sample) -> Motion | None:
+def true_pose(sample: Sample) -> RigidTransform | None:
     if sample.rotation is None or sample.translation is None:
         return None
-    return Motion(sample.rotation, sample.translation)
+    return RigidTransform(sample.rotation, sample.translation)
 
 
 def _labels_to_ask(

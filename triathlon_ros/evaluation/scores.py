@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from triathlon_ros.evaluation import metrics
 from triathlon_ros.evaluation.matching import BoxMatches, Match
 from triathlon_ros.evaluation.pose_errors import PoseErrors
 from triathlon_ros.evaluation.predictions import Experiment, Prediction
@@ -34,26 +33,26 @@ def score_labels(matches: Sequence[Match]) -> dict[str, Any]:
     scores = np.array([o.best.score if o.best else 0 for o in own])
     # An OK about a thing that the task doesn't know is as wrong as any other.
     acted_on = [each.correct() for each in matches if not each.refused]
-    mean_class, mean_class_interval = metrics.mean_class_accuracy(labels, correct)
+    mean_class, mean_class_interval = mean_class_accuracy(labels, correct)
     return {
         'samples': len(own),
-        'accuracy': metrics.percent(correct),
-        'accuracy_interval': metrics.interval(float(correct.mean()), len(own)),
+        'accuracy': percent(correct),
+        'accuracy_interval': interval(float(correct.mean()), len(own)),
         'mean_class_accuracy': mean_class,
         'mean_class_interval': mean_class_interval,
-        'calibration_error': metrics.calibration_error(
+        'calibration_error': calibration_error(
             scores, np.array([each.predicted == each.truth for each in own])
         ),
-        'ok_share': metrics.percent([not each.refused for each in matches]),
+        'ok_share': percent([not each.refused for each in matches]),
         'ok_right': _share(acted_on),
         'too_little_depth': sum(each.answer is None for each in own),
         'hallucinated': _hallucinated(own),
-        'own_refused': metrics.percent(refused),
+        'own_refused': percent(refused),
         'accuracy_when_recognized': _share(correct[~refused]),
         'strangers': len(strangers),
         'strangers_refused': _share([each.refused for each in strangers]),
         **_score_rotations(own),
-        'by_label': metrics.by_label(labels, correct),
+        'by_label': by_label(labels, correct),
         **_score_poses(matches),
     }
 
@@ -67,7 +66,7 @@ def _score_rotations(own: Sequence[Match]) -> dict[str, Any]:
     if not pairs:
         return {}
     summary: dict[str, Any] = {
-        f'within_{limit}_degrees': metrics.percent([each.correct(limit) for each in own])
+        f'within_{limit}_degrees': percent([each.correct(limit) for each in own])
         for limit in ROTATION_THRESHOLDS
     }
     errors, bounds, refused = map(np.array, zip(*pairs, strict=True))
@@ -75,7 +74,7 @@ def _score_rotations(own: Sequence[Match]) -> dict[str, Any]:
     errors, bounds = errors[~refused], bounds[~refused]
     if len(errors) > 1:
         ranks = [np.argsort(np.argsort(values)).tolist() for values in (errors, bounds)]
-        summary['error_bound_coverage'] = metrics.percent(errors <= bounds)
+        summary['error_bound_coverage'] = percent(errors <= bounds)
         summary['error_bound_rank_correlation'] = round(statistics.correlation(*ranks), 2)
     return summary
 
@@ -97,18 +96,18 @@ def _score_poses(matches: Sequence[Match]) -> dict[str, Any]:
     ]
     median = float(np.median([errors.add for errors in placed])) if placed else None
     return {
-        'add_recall': metrics.percent(right),
-        'add_recall_interval': metrics.interval(float(right.mean()), len(right)),
-        'add_recall_with_refused': metrics.percent([errors.is_right for _, errors in own]),
-        'add_auc': metrics.percent(np.maximum(1 - distances / AUC_LIMIT, 0)),
+        'add_recall': percent(right),
+        'add_recall_interval': interval(float(right.mean()), len(right)),
+        'add_recall_with_refused': percent([errors.is_right for _, errors in own]),
+        'add_auc': percent(np.maximum(1 - distances / AUC_LIMIT, 0)),
         'median_add_mm': median and round(median / MILLIMETRE, 1),
-        'mssd_recall': metrics.percent(np.less.outer([e.mssd for e in counted], MSSD_LIMITS)),
-        'mspd_recall': metrics.percent(np.less.outer([e.mspd for e in counted], MSPD_LIMITS)),
+        'mssd_recall': percent(np.less.outer([e.mssd for e in counted], MSSD_LIMITS)),
+        'mspd_recall': percent(np.less.outer([e.mspd for e in counted], MSPD_LIMITS)),
         'ok_poses': len(acted_on),
         'ok_poses_wrong': _share([not errors.is_right for errors in acted_on]),
         'position_error_coverage': _share([errors.position_holds for errors in placed]),
         'orientation_error_coverage': _share(oriented),
-        'add_recall_by_label': metrics.by_label(labels, right),
+        'add_recall_by_label': by_label(labels, right),
     }
 
 
@@ -137,8 +136,8 @@ def score_boxes(
         'accuracy_interval': _interval(matches.bootstrap),
         'precision': _share(given),
         'recall': round(100 * int(given.sum()) / max(boxes, 1), 2),
-        'calibration_error': metrics.calibration_error(scores, judged) if len(judged) else None,
-        'ok_share': metrics.percent([each.is_ok for each in predictions]),
+        'calibration_error': calibration_error(scores, judged) if len(judged) else None,
+        'ok_share': percent([each.is_ok for each in predictions]),
         'ok_right': _share(given),
         'too_little_depth': sum(each.answer is None for each in predictions),
         'hallucinated': _hallucinated(predictions),
@@ -156,9 +155,9 @@ def score_absent(experiment: Experiment, predictions: Sequence[Prediction]) -> d
         summary['hallucinated'] = _hallucinated(predictions)
     return {
         **summary,
-        name: metrics.percent(flags),
-        f'{name}_interval': metrics.interval(float(flags.mean()), len(flags)),
-        'by_wanted_label': metrics.by_label(np.array([each.label for each in predictions]), flags),
+        name: percent(flags),
+        f'{name}_interval': interval(float(flags.mean()), len(flags)),
+        'by_wanted_label': by_label(np.array([each.label for each in predictions]), flags),
     }
 
 
@@ -167,7 +166,7 @@ def label_lead(matches: Sequence[Match], others: Sequence[Match]) -> dict[str, A
     correct, other = (
         np.array([m.correct() for m in each if m.truth]) for each in (matches, others)
     )
-    return metrics.paired_lead(correct, other, np.array([m.group for m in matches if m.truth]))
+    return paired_lead(correct, other, np.array([m.group for m in matches if m.truth]))
 
 
 def box_lead(matches: BoxMatches, others: BoxMatches) -> dict[str, Any]:
@@ -181,8 +180,56 @@ def _hallucinated(answered: Sequence[Match | Prediction]) -> int:
 
 
 def _share(flags: Sequence[bool] | np.ndarray) -> float | None:
-    return metrics.percent(flags) if len(flags) else None
+    return percent(flags) if len(flags) else None
 
 
 def _interval(bootstrap: np.ndarray) -> list[float]:
     return np.quantile(bootstrap, [0.025, 0.975]).round(2).tolist()
+
+
+# Figures from lists of outcomes, in percent.
+
+Z_95 = 1.96
+CALIBRATION_BINS = 10
+
+
+def percent(flags: Sequence[bool] | np.ndarray) -> float:
+    return round(100 * float(np.mean(flags)), 2)
+
+
+def by_label(labels: np.ndarray, flags: np.ndarray) -> dict[str, float]:
+    return {str(name): percent(flags[labels == name]) for name in np.unique(labels)}
+
+
+def interval(share: float, samples: float) -> list[float]:
+    """Wilson's 95% interval. It takes the samples to be independent."""
+    spread = Z_95**2 / samples
+    middle = (share + spread / 2) / (1 + spread)
+    half = math.sqrt(spread * (share * (1 - share) + spread / 4)) / (1 + spread)
+    return [round(100 * (middle - half), 2), round(100 * (middle + half), 2)]
+
+
+def mean_class_accuracy(labels: np.ndarray, correct: np.ndarray) -> tuple[float, list[float]]:
+    """The figure and its interval."""
+    classes = [correct[labels == label] for label in np.unique(labels)]
+    mean = float(np.mean([hits.mean() for hits in classes]))
+    # Weighing the classes equally leaves fewer effective samples.
+    effective = len(classes) ** 2 / sum(1 / len(hits) for hits in classes)
+    return round(100 * mean, 2), interval(mean, effective)
+
+
+def calibration_error(scores: np.ndarray, correct: np.ndarray) -> float:
+    """The expected gap between the best score and being right, over bins of equal width."""
+    bins = np.minimum((scores * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+    gaps = np.bincount(bins, weights=scores - correct)
+    return round(100 * float(np.abs(gaps).sum()) / len(scores), 2)
+
+
+def paired_lead(correct: np.ndarray, other: np.ndarray, groups: np.ndarray) -> dict[str, Any]:
+    """In points, on the same samples. Its 95% interval lets samples of one group be alike."""
+    differences = 100 * (correct.astype(float) - other)
+    lead = float(differences.mean())
+    by_group = np.bincount(np.unique(groups, return_inverse=True)[1], differences - lead)
+    small_sample = len(by_group) / max(len(by_group) - 1, 1)
+    half = Z_95 * math.sqrt(small_sample * np.sum(by_group**2)) / len(differences)
+    return {'points': round(lead, 2), 'interval': [round(lead - half, 2), round(lead + half, 2)]}

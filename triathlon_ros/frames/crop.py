@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import cv2
 import numpy as np
 
 from triathlon_ros.errors import MissingDepth
-from triathlon_ros.frames.frame import Box, Frame
+from triathlon_ros.frames.frame import Box, Frame, Intrinsics, Point
+from triathlon_ros.frames.intrinsics import box_metres, ray
 
 # ImageNet's mean colour, which a network sees as zero.
 OUTSIDE_COLOR = (124, 116, 104)
@@ -96,3 +98,72 @@ def _resize(source: np.ndarray, like: np.ndarray) -> np.ndarray:
         (like.shape[1], like.shape[0]),
         interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR,
     )
+
+
+# Where the thing inside a box is, from depth.
+
+MIN_VALID_SHARE = 0.5
+MAX_SAMPLES_A_SIDE = 64
+
+
+def surface_position(frame: Frame, box: Box) -> Point | None:
+    """The middle of the visible surface in metres, or None if depth can't tell."""
+    if frame.depth is None or frame.intrinsics is None:
+        return None
+    depth = depth_inside(frame, box)
+    down, across = ((np.arange(side) + 0.5) / side - 0.5 for side in depth.shape)
+    step = max(depth.shape) // MAX_SAMPLES_A_SIDE + 1
+    down, across = np.meshgrid(down[::step], across[::step], indexing='ij')
+    depth = depth[::step, ::step]
+    # A tight box has the object in its middle and the background in its corners.
+    weight = np.exp(-(down**2 + across**2) / (2 * 0.22**2))
+    valid = depth > 0
+    # Weighted, so that a hole where the object is doesn't pass the background off as the object.
+    if weight[valid].sum() < MIN_VALID_SHARE * weight.sum():
+        return None
+    depth, down, across, weight = depth[valid], down[valid], across[valid], weight[valid]
+
+    # The object hides what is behind it, so it is among the nearer readings.
+    near = _weighted_quantile(depth, weight, 0.25)
+    extent = box_metres(box, frame.intrinsics, near)
+    weight = weight * (np.abs(depth - near) <= extent / 3)
+    u, v = box.center
+    direction = ray(
+        frame.intrinsics,
+        u + box.width * float(np.average(across, weights=weight)),
+        v + box.height * float(np.average(down, weights=weight)),
+    )
+    x, y, z = (direction * _weighted_quantile(depth, weight, 0.5)).tolist()
+    return x, y, z
+
+
+def _weighted_quantile(values: np.ndarray, weights: np.ndarray, share: float) -> float:
+    order = np.argsort(values)
+    cumulative = np.cumsum(weights[order])
+    return float(values[order[np.searchsorted(cumulative, share * cumulative[-1])]])
+
+
+# A frame as the same camera would have seen it, had it stood upright.
+
+
+def upright(frame: Frame, box: Box, turns: int) -> tuple[Frame, Box]:
+    """After clockwise quarter `turns`."""
+    for _ in range(turns):
+        height, intrinsics = frame.size[1], frame.intrinsics
+        color = np.ascontiguousarray(np.rot90(frame.color, -1))
+        depth = None if frame.depth is None else np.rot90(frame.depth, -1)
+        frame = replace(
+            frame, color=color, depth=depth, intrinsics=intrinsics and _turned(intrinsics, height)
+        )
+        box = Box(height - box.y - box.height, box.x, box.height, box.width)
+    return frame, box
+
+
+def _turned(intrinsics: Intrinsics, height: int) -> Intrinsics:
+    distortion = intrinsics.distortion
+    if distortion and not intrinsics.fisheye:
+        # The tangential terms turn too. Those of a thin prism or a tilted sensor are dropped.
+        k1, k2, p1, p2, *radial = distortion[:8]
+        distortion = (k1, k2, p2, -p1, *radial)
+    fx, fy, cx, cy = intrinsics.fy, intrinsics.fx, height - 1 - intrinsics.cy, intrinsics.cx
+    return replace(intrinsics, fx=fx, fy=fy, cx=cx, cy=cy, distortion=distortion)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import struct
 from typing import Any
 
 import cv2
 import numpy as np
 
 from triathlon_ros.errors import BadInput
-from triathlon_ros.frames import compressed
-from triathlon_ros.frames.files import to_metres
-from triathlon_ros.frames.frame import check_size, grey_to_rgb
-from triathlon_ros.frames.stamps import Message
+from triathlon_ros.frames.files import color_pixels, depth_units, opened, to_metres
+from triathlon_ros.frames.frame import Message, check_size, grey_to_rgb
 
 # Bytes a pixel, and OpenCV's conversion to RGB. OpenCV names a Bayer pattern by its second row.
 COLOR_ENCODINGS: dict[str, tuple[int, int | None]] = {
@@ -57,7 +56,7 @@ def decode_color(message: Message) -> np.ndarray:
 def decode_depth(message: Message) -> np.ndarray:
     """Metres. Pixels without a reading are 0 or not finite."""
     try:
-        return compressed.depth(message) if is_compressed(message) else _raw_depth(message)
+        return depth(message) if is_compressed(message) else _raw_depth(message)
     except BadInput as error:
         raise BadInput(f'depth: {error}') from None
 
@@ -65,7 +64,7 @@ def decode_depth(message: Message) -> np.ndarray:
 def _color(message: Message) -> np.ndarray:
     encoding = encoding_of(message)
     if is_compressed(message):
-        rgb = compressed.color(message)
+        rgb = color(message)
         # A Bayer image is compressed as the grey mosaic that it is.
         is_mosaic = encoding in COLOR_ENCODINGS and encoding.startswith('bayer')
         if not is_mosaic or not np.array_equal(rgb[..., 0], rgb[..., 1]):
@@ -115,3 +114,112 @@ def _pixel_bytes(message: Message, bytes_a_pixel: int) -> np.ndarray:
             f'the data is {fault}: {data.size} bytes, for {height} rows with a step of {step}'
         )
     return data.reshape(height, step)[:, :row].reshape(height, width, bytes_a_pixel)
+
+
+# The `compressed` and `compressedDepth` transports.
+
+# An unused number, then the two constants that quantise 32FC1.
+DEPTH_HEADER = struct.Struct('<iff')
+
+
+def color(message: Any) -> np.ndarray:
+    transport = message.format.partition(';')[2]
+    if transport.strip().startswith('compressedDepth'):  # The one transport that carries floats.
+        return grey_to_rgb(depth(message))
+    with opened(bytes(message.data), ['JPEG', 'PNG']) as image:
+        rgb = color_pixels(image)
+    # The encoder takes any pixels for BGR, so one that says it was handed RGB has swapped them.
+    return np.ascontiguousarray(rgb[..., ::-1]) if transport.endswith('compressed rgb8') else rgb
+
+
+def depth(message: Any) -> np.ndarray:
+    encoding, _, transport = (part.strip() for part in message.format.partition(';'))
+    data = bytes(message.data)
+    if not transport.startswith('compressedDepth'):
+        return to_metres(_png(data))
+
+    codec = transport.removeprefix('compressedDepth').strip() or 'png'
+    if codec not in ('png', 'rvl') or encoding not in ('16UC1', 'mono16', '32FC1'):
+        raise BadInput(
+            f'the format {message.format[:60]!r} is unknown; use 16UC1 or 32FC1, as png or rvl'
+        )
+    if len(data) <= DEPTH_HEADER.size:
+        raise BadInput(f'the data is truncated: {len(data)} bytes')
+    values = (_png if codec == 'png' else decode_rvl)(data[DEPTH_HEADER.size :])
+    if encoding != '32FC1':
+        return to_metres(values)
+    _, a, b = DEPTH_HEADER.unpack_from(data)
+    with np.errstate(all='ignore'):
+        return np.where(values > 0, a / (values.astype(np.float32) - b), np.float32(0))
+
+
+def _png(data: bytes) -> np.ndarray:
+    with opened(data, ['PNG']) as image:
+        return depth_units(image)
+
+
+# Wilson's run-length, variable-length coding of 16-bit depth.
+
+SIZE = struct.Struct('<II')
+# Nine nibbles hold the length of any run in an image within the size limit.
+MAX_NIBBLES = 9
+# A pixel takes at most six nibbles for its delta and one for the runs' counts.
+MAX_BYTES_A_PIXEL = 4
+
+
+def decode_rvl(data: bytes) -> np.ndarray:
+    if len(data) < SIZE.size:
+        raise _corrupt('it ends inside its header')
+    width, height = SIZE.unpack_from(data)
+    check_size(width, height)
+    pixels = width * height
+    numbers = _numbers(data[SIZE.size : SIZE.size + MAX_BYTES_A_PIXEL * pixels + 8])
+    starts = _run_starts(numbers, pixels)
+
+    is_delta = np.ones(starts[-1] + 2 + numbers[starts[-1] + 1], bool)
+    is_delta[starts] = is_delta[starts + 1] = False
+    zigzag = numbers[: len(is_delta)][is_delta]
+    counts = np.stack([numbers[starts], numbers[starts + 1]], axis=1).ravel()
+    depth = np.zeros(pixels, np.uint16)
+    # Deltas are those of 16-bit values, so their sum wraps as those do.
+    values = np.cumsum((zigzag >> 1) ^ -(zigzag & 1)).astype(np.uint16)
+    if not values.all():
+        raise _corrupt('a run of readings holds a zero')
+    depth[np.repeat(np.arange(len(counts)) % 2 == 1, counts)] = values
+    return depth.reshape(height, width)
+
+
+def _numbers(payload: bytes) -> np.ndarray:
+    octets = np.frombuffer(payload, '<u4', len(payload) // 4).astype('>u4').view(np.uint8)
+    nibbles = np.stack([octets >> 4, octets & 15], axis=1).ravel()
+    ends = np.flatnonzero(nibbles < 8)
+    lengths = np.diff(ends, prepend=-1)
+    if lengths.max(initial=0) > MAX_NIBBLES:
+        raise _corrupt('a number is too long')
+    # The last nibble is the most significant; most numbers have no other.
+    numbers = nibbles[ends].astype(np.int32)
+    for back in range(1, int(lengths.max(initial=0))):
+        longer = np.flatnonzero(lengths > back)
+        numbers[longer] = numbers[longer] << 3 | nibbles[ends[longer] - back] & 7
+    return numbers
+
+
+def _run_starts(numbers: np.ndarray, pixels: int) -> np.ndarray:
+    """Where each run's two counts stand. Only this step goes one number at a time."""
+    starts, position, covered = [], 0, 0
+    while covered < pixels and position + 2 <= len(numbers):
+        zeros, readings = numbers.item(position), numbers.item(position + 1)
+        if zeros + readings == 0:
+            raise _corrupt('a run is empty')
+        starts.append(position)
+        position += 2 + readings
+        covered += zeros + readings
+    if covered > pixels:
+        raise _corrupt('it holds more pixels than the image')
+    if covered < pixels or position > len(numbers):
+        raise _corrupt('it is truncated')
+    return np.array(starts)
+
+
+def _corrupt(cause: str) -> BadInput:
+    return BadInput(f'the RVL stream is corrupt: {cause}')

@@ -245,3 +245,34 @@ class Frame:
         if not (0 <= box.x <= width - box.width and 0 <= box.y <= height - box.height):
             raise BadInput(f'the box {box} reaches outside the {width}x{height} image')
         return box
+
+
+def rows_of(boxes: list[Box]) -> np.ndarray:
+    return np.array([[b.x, b.y, b.width, b.height] for b in boxes], float).reshape(-1, 4)
+
+
+def intersections(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    first = np.maximum(boxes[:, None, :2], others[:, :2])
+    last = np.minimum((boxes[:, :2] + boxes[:, 2:])[:, None], others[:, :2] + others[:, 2:])
+    return (last - first).clip(min=0).prod(axis=2)
+
+
+def overlaps(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """`Box.overlap` of each with each."""
+    shared = intersections(boxes, others)
+    joined = boxes[:, 2:].prod(axis=1)[:, None] + others[:, 2:].prod(axis=1) - shared
+    return shared / np.where(joined > 0, joined, 1)
+
+
+# Times in nanoseconds. Messages are read by field name, so rclpy's and a bag's both do.
+
+Message = Any
+SECOND = 10**9
+
+
+def stamp_of(message: Message) -> int:
+    return nanoseconds(message.header.stamp)
+
+
+def nanoseconds(time: Message) -> int:
+    return time.sec * SECOND + time.nanosec

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+import cv2
 import numpy as np
 from msgspec import Meta
 
 from triathlon_ros.frames.crop import crop_color, crop_depth
-from triathlon_ros.frames.depth_encodings import DEPTH_ENCODINGS, fill_holes
 from triathlon_ros.frames.frame import Box, Frame
 
 Side = Annotated[int, Meta(ge=32, le=1024)]
@@ -71,3 +72,60 @@ class InputSpec:
 
     def _size_as_seen(self, turns: int) -> tuple[int, int]:
         return self.size[::-1] if turns % 2 else self.size
+
+
+# Turn a depth crop into three channels in 0..1 that an ImageNet network can read.
+#
+# No encoding uses intrinsics, so a picture gets the same answer with and without them.
+
+NEAR, FAR = 0.3, 10.0
+
+
+def fill_holes(depth: np.ndarray) -> np.ndarray:
+    """Fill zeros from ever coarser averages, so that live depth looks like a data set's."""
+    valid = depth > 0
+    if valid.all():
+        return depth
+    if not valid.any():
+        return np.full_like(depth, FAR)
+    rows, columns = depth.shape
+    half = ((columns + 1) // 2, (rows + 1) // 2)
+    weight = cv2.resize(valid.astype(np.float32), half, interpolation=cv2.INTER_AREA)
+    total = cv2.resize(depth, half, interpolation=cv2.INTER_AREA)
+    coarse = fill_holes(total / np.maximum(weight, 1e-6))
+    return np.where(valid, depth, cv2.resize(coarse, (columns, rows)))
+
+
+def plain(depth: np.ndarray) -> np.ndarray:
+    """Distance on a logarithmic scale, copied into three channels."""
+    return np.dstack([_distance(depth)] * 3)
+
+
+def normals(depth: np.ndarray) -> np.ndarray:
+    """Surface directions, with slopes measured against the crop's typical slope."""
+    # Smoothing hides the steps that sensors quantise depth into.
+    smooth = cv2.GaussianBlur(np.log(depth), (0, 0), 1.0)
+    across = cv2.Sobel(smooth, cv2.CV_32F, 1, 0, scale=1 / 8)
+    down = cv2.Sobel(smooth, cv2.CV_32F, 0, 1, scale=1 / 8)
+    slope = np.hypot(across, down)
+    typical = np.float32(max(float(np.median(slope[::2, ::2])), 1e-4))
+    direction = np.dstack([across, down, np.full_like(slope, typical)])
+    return 0.5 + 0.5 * direction / np.hypot(slope, typical)[..., None]
+
+
+def surface(depth: np.ndarray) -> np.ndarray:
+    """Two channels of `normals` and one of distance, which tells an object's size."""
+    encoded = normals(depth)
+    encoded[..., 2] = _distance(depth)
+    return encoded
+
+
+def _distance(depth: np.ndarray) -> np.ndarray:
+    return np.log(np.clip(depth, NEAR, FAR) / NEAR) / np.float32(np.log(FAR / NEAR))
+
+
+DEPTH_ENCODINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    'plain': plain,
+    'normals': normals,
+    'surface': surface,
+}

@@ -8,15 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
-from triathlon_ros.backlog import Backlog
 from triathlon_ros.errors import BadInput, MissingIntrinsics
-from triathlon_ros.frames.crop import depth_inside
-from triathlon_ros.frames.depth_check import depth_fault
+from triathlon_ros.frames.checks import Picture, depth_fault
+from triathlon_ros.frames.crop import depth_inside, surface_position
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics, Point
 from triathlon_ros.frames.inputs import InputSpec
-from triathlon_ros.frames.lens import intrinsics_fault
-from triathlon_ros.frames.picture_check import Picture
-from triathlon_ros.frames.position import surface_position
+from triathlon_ros.frames.intrinsics import intrinsics_fault
+from triathlon_ros.scheduler import Backlog
 
 MIN_VALID_DEPTH = 0.2
 SAMPLED_ROWS = 100
@@ -69,8 +67,12 @@ class Observation:
 
     @cached_property
     def intrinsics_fault(self) -> str:
-        lens = self.frame.intrinsics
-        return intrinsics_fault(lens, self.frame.size) if lens else self.frame.no_intrinsics
+        intrinsics = self.frame.intrinsics
+        return (
+            intrinsics_fault(intrinsics, self.frame.size)
+            if intrinsics
+            else self.frame.no_intrinsics
+        )
 
     def require_intrinsics(self) -> Intrinsics:
         if self.intrinsics_fault or self.frame.intrinsics is None:
@@ -103,7 +105,7 @@ class Observation:
         return position, '' if position else "half of the box's middle has no depth"
 
     def _contradiction(self) -> str:
-        lens = None if self.intrinsics_fault else self.frame.intrinsics
+        intrinsics = None if self.intrinsics_fault else self.frame.intrinsics
         return depth_fault(
-            self.frame, lens, self.turns, self.picture, lambda: self._view_width(self)
+            self.frame, intrinsics, self.turns, self.picture, lambda: self._view_width(self)
         )

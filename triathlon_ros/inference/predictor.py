@@ -12,13 +12,11 @@ from typing import Any
 import numpy as np
 
 from triathlon_ros.errors import BadInput, BadTaskFile, MissingDepth, TriathlonError
-from triathlon_ros.eye import BackboneEye
+from triathlon_ros.frames.checks import BLANK, COVERED
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.frames.observation import Observation
-from triathlon_ros.frames.picture_check import BLANK, COVERED
-from triathlon_ros.geometry.likeness import Eye
-from triathlon_ros.streams import Stream, Streams
+from triathlon_ros.inference.streams import BackboneFeatures, Embed, Stream, Streams
 from triathlon_ros.tasks.answer import Answer, Detection
 from triathlon_ros.tasks.question import Depth, Needs, Question
 from triathlon_ros.tasks.task import BOXED_KINDS, Calibration, Task
@@ -35,7 +33,7 @@ class Query:
     seen: Observation
     box: Box
     min_score: float
-    eye: Eye
+    eye: Embed
     label: str = ''
     names_modality: bool = False  # the caller did, and so asks for that head's own answer
     outlines: bool = False
@@ -61,7 +59,7 @@ class Query:
 class Predictor(ABC):
     def __init__(self, task: Task, pool: Streams, require_depth: bool = False) -> None:
         task.check_backbone(pool.backbone)
-        self.task, self.pool, self._eye = task, pool, BackboneEye(pool)
+        self.task, self.pool, self._embed = task, pool, BackboneFeatures(pool)
         self._default_modality = task.info.modality if require_depth else None
         self.streams = {
             name: pool.load(task.streams[name], spec, task.int8_at(name, pool.precision))
@@ -129,7 +127,7 @@ class Predictor(ABC):
             raise MissingDepth(f"the task '{task.name}' needs depth, but {depth_fault}")
         min_score = question.min_score or task.least_score(modality)
         wishes = question.label, bool(question.modality), question.outlines
-        return Query(task, modality, seen, box, min_score, self._eye, *wishes, depth_fault)
+        return Query(task, modality, seen, box, min_score, self._embed, *wishes, depth_fault)
 
     def _wanted_modality(self, question: Question) -> str | None:
         return question.modality or self._default_modality

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from triathlon_ros.methods._masked import MaskedConv
-from triathlon_ros.tasks.resnet import Conv
+from triathlon_ros.methods._base import MaskedConv
+from triathlon_ros.tasks.backbone import Conv
 
 
 class Method(MaskedConv):

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from triathlon_ros.methods._base import AdaptedConv
-from triathlon_ros.tasks.resnet import Conv
+from triathlon_ros.tasks.backbone import Conv
 
 
 class Method(AdaptedConv):

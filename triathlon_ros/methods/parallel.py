@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from triathlon_ros.methods._base import AdaptedConv
-from triathlon_ros.tasks.resnet import Conv
+from triathlon_ros.tasks.backbone import Conv
 
 
 class Method(AdaptedConv):

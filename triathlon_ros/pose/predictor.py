@@ -8,13 +8,19 @@ from dataclasses import replace
 import numpy as np
 
 from triathlon_ros.errors import BadInput
-from triathlon_ros.frames import rotations
-from triathlon_ros.frames.lens import box_metres, ray_to_camera
+from triathlon_ros.frames import transforms
+from triathlon_ros.frames.intrinsics import box_metres, ray_to_camera
 from triathlon_ros.frames.observation import Observation
-from triathlon_ros.geometry.likeness import SIDE
 from triathlon_ros.inference.predictor import Query, picture_fault
-from triathlon_ros.pose.fitted_pose import LOOK, fitted_answer, with_mesh_box
-from triathlon_ros.pose.found_poses import best_in_frame, found_answer, has_colors
+from triathlon_ros.inference.streams import SIDE
+from triathlon_ros.pose.estimator import (
+    LOOK,
+    best_in_frame,
+    fitted_answer,
+    found_answer,
+    has_colors,
+    with_mesh_box,
+)
 from triathlon_ros.recognition.classifier import Classifier
 from triathlon_ros.tasks.answer import Answer, Hypothesis, Pose
 from triathlon_ros.tasks.heads import rotation_slots
@@ -48,7 +54,7 @@ class RotationNetwork(Classifier):
             if query.task.reads_depth(query.modality):
                 answer = replace(answer, refusal=answer.refusal or fault)
         error = min(error, math.pi) if answer.recognized else math.pi
-        pose = Pose(rotations.to_quaternion(rotation), error, position)
+        pose = Pose(transforms.to_quaternion(rotation), error, position)
         return replace(answer, pose=pose, position_fault=fault)
 
 
@@ -82,7 +88,7 @@ class MeshPose(RotationNetwork):
     def run(self, seen: Observation, question: Question) -> Answer:
         if question.kind == 'detect':
             whole, min_score = seen.frame.whole, question.min_score or MIN_SCORE
-            query = Query(self.task, 'rgbd', seen, whole, min_score, self._eye, question.label)
+            query = Query(self.task, 'rgbd', seen, whole, min_score, self._embed, question.label)
             return found_answer(replace(query, outlines=question.outlines))
         query = self._query(seen, question)
         answer = self.answer(query)
@@ -109,7 +115,7 @@ class MeshPose(RotationNetwork):
     def warm_up(self) -> None:
         super().warm_up()
         if self.task.is_taught and any(each.colors.size for each in self.task.surfaces.values()):
-            self._eye([np.zeros((SIDE, SIDE, 3), np.float32)])
+            self._embed([np.zeros((SIDE, SIDE, 3), np.float32)])
 
     def _read_out(self, query: Query, outputs: np.ndarray, refusal: str) -> Answer:
         answer = super()._read_out(query, outputs, refusal)
@@ -131,9 +137,9 @@ def _rotation(query: Query, outputs: np.ndarray, label: int) -> tuple[np.ndarray
     info, labels, seen = query.task.info, len(query.task.info.labels), query.seen
     slots = outputs[labels + 1 :].reshape(rotation_slots(labels, info.rotation_form))
     slot = slots[label % len(slots)].astype(float)
-    decode = rotations.from_two_columns if len(slot) == 7 else rotations.from_quaternion
+    decode = transforms.from_two_columns if len(slot) == 7 else transforms.from_quaternion
     # The network sees the crop upright, and as if it looked along the box's ray.
-    mounting = rotations.about_axis((0, 0, -1), seen.turns * math.pi / 2)
+    mounting = transforms.about_axis((0, 0, -1), seen.turns * math.pi / 2)
     ray = ray_to_camera(query.box, seen.require_intrinsics())
     error = math.exp(min(slot[-1], math.pi)) * query.calibration.error_scale
     return ray @ mounting @ decode(slot[:-1]), error

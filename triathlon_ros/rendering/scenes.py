@@ -14,11 +14,10 @@ from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
-from triathlon_ros.frames.lens import rays
-from triathlon_ros.frames.rotations import about_axis
-from triathlon_ros.rendering.clutter import drawing
-from triathlon_ros.rendering.mesh import Mesh
-from triathlon_ros.rendering.renderer import Light, Placement, looking_from, render
+from triathlon_ros.frames.intrinsics import rays
+from triathlon_ros.frames.transforms import about_axis
+from triathlon_ros.rendering.mesh import Light, Mesh, Placement, looking_from, render
+from triathlon_ros.rendering.textures import drawing
 
 SIZE = (640, 480)
 TUMBLED_SHARE = REPRINTED_SHARE = 0.15
@@ -35,14 +34,14 @@ class Shown:
 
 def cluttered_scene(meshes: Sequence[Mesh], rng: Generator) -> tuple[Frame, list[Shown]]:
     focal, distance = rng.uniform(520, 1080), rng.uniform(0.6, 1.25)
-    lens = Intrinsics(focal, focal, 319.5, 239.5)
+    intrinsics = Intrinsics(focal, focal, 319.5, 239.5)
     camera = about_axis((0, 0, 1), rng.normal(0, 0.2)) @ looking_from(0, rng.uniform(0.3, 1.3))
     table = np.array([0, 0.04, distance])
-    slopes = rays(lens, SIZE) @ camera[:2, 2] + camera[2, 2]
+    slopes = rays(intrinsics, SIZE) @ camera[:2, 2] + camera[2, 2]
     depth = (table @ camera[:, 2] / slopes.clip(max=-1e-3)).clip(max=distance + rng.uniform(0.3, 2))
-    frame = Frame(cv2.resize(drawing(rng), SIZE), depth, lens)
+    frame = Frame(cv2.resize(drawing(rng), SIZE), depth, intrinsics)
 
-    light, empty = Light.random(rng), Frame(frame.color, None, lens)
+    light, empty = Light.random(rng), Frame(frame.color, None, intrinsics)
     color, owners = frame.color.copy(), np.full(depth.shape, -1)
     drawn: list[tuple[Placement, np.ndarray]] = []
     for mesh, rotation, position in _arranged(meshes, rng):
@@ -57,12 +56,15 @@ def cluttered_scene(meshes: Sequence[Mesh], rng: Generator) -> tuple[Frame, list
         drawn.append((placement, mask))
     shown = [
         Shown(
-            placement, _box(mask), _box(shows), shows.sum() / mask.sum() * _in_view(placement, lens)
+            placement,
+            _box(mask),
+            _box(shows),
+            shows.sum() / mask.sum() * _in_view(placement, intrinsics),
         )
         for number, (placement, mask) in enumerate(drawn)
         if (shows := owners == number).any()
     ]
-    return Frame(_photographed(color, rng), _measured(depth, focal, rng), lens), shown
+    return Frame(_photographed(color, rng), _measured(depth, focal, rng), intrinsics), shown
 
 
 def _arranged(meshes: Sequence[Mesh], rng: Generator) -> list[tuple[Mesh, np.ndarray, np.ndarray]]:
@@ -116,8 +118,8 @@ def _paint(mesh: Mesh, rng: Generator) -> np.ndarray | None:
     return colors.mean(axis=0) if is_plain and rng.random() < 0.5 else None
 
 
-def _in_view(placement: Placement, lens: Intrinsics) -> float:
-    whole = placement.box(lens)
+def _in_view(placement: Placement, intrinsics: Intrinsics) -> float:
+    whole = placement.box(intrinsics)
     part = whole.clipped(*SIZE)
     return min(part.width * part.height / (whole.width * whole.height), 1)
 

@@ -9,7 +9,7 @@ import trimesh
 from numpy.random import Generator
 from PIL import Image
 
-from triathlon_ros.frames.rotations import from_quaternion
+from triathlon_ros.frames.transforms import from_quaternion
 from triathlon_ros.rendering.mesh import Mesh
 from triathlon_ros.rendering.textures import PRINT_SIDE, any_color, printed
 

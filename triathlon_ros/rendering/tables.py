@@ -11,10 +11,9 @@ import numpy as np
 from numpy.random import Generator
 
 from triathlon_ros.frames.frame import Frame, Intrinsics
-from triathlon_ros.frames.rotations import about_axis
-from triathlon_ros.rendering.collage import Collage
-from triathlon_ros.rendering.cutouts import Cutout
-from triathlon_ros.rendering.renderer import looking_from
+from triathlon_ros.frames.transforms import about_axis
+from triathlon_ros.rendering.cutouts import Collage, Cutout
+from triathlon_ros.rendering.mesh import looking_from
 from triathlon_ros.rendering.textures import any_color, any_photo, surface, waves
 
 SIZE = (512, 384)
@@ -45,14 +44,14 @@ class Props:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    lens: Intrinsics
+    intrinsics: Intrinsics
     up: np.ndarray  # in the camera's axes
     height: float  # of the camera above it
     covers: np.ndarray  # the pixels that show it
 
     def seen_at(self, pixel: np.ndarray) -> tuple[float, float, float]:
         """Its distance there, the elevation that it is seen from, and how upright things lean."""
-        ray = np.append((pixel - (self.lens.cx, self.lens.cy)) / self.lens.fx, 1)
+        ray = np.append((pixel - (self.intrinsics.cx, self.intrinsics.cy)) / self.intrinsics.fx, 1)
         slope, rise = max(-ray @ self.up, 0.05), self.up[:2] - ray[:2] * self.up[2]
         elevation = math.asin(min(slope / np.linalg.norm(ray), 1))
         return self.height / slope, elevation, math.atan2(rise[0], -rise[1])
@@ -61,12 +60,15 @@ class Table:
 def bare_table(props: Props, with_depth: bool, rng: Generator) -> tuple[Table, Collage]:
     focal, elevation = SIZE[0] * rng.uniform(0.8, 1.6), rng.uniform(0.3, 1.45)
     width = math.exp(rng.uniform(*np.log(props.widths)))
-    lens, distance = Intrinsics(focal, focal, SIZE[0] / 2, SIZE[1] / 2), width * focal / SIZE[0]
+    intrinsics, distance = (
+        Intrinsics(focal, focal, SIZE[0] / 2, SIZE[1] / 2),
+        width * focal / SIZE[0],
+    )
     camera = about_axis((0, 0, 1), rng.normal(0, 0.1)) @ looking_from(0, elevation)
     axes = camera @ about_axis(
         (0, 0, 1), rng.normal(0, 0.15) if rng.random() < 0.5 else rng.normal()
     )
-    to_pixels = lens.matrix() @ np.column_stack([width * axes[:, :2], (0, 0, distance)])
+    to_pixels = intrinsics.matrix() @ np.column_stack([width * axes[:, :2], (0, 0, distance)])
 
     def plane() -> np.ndarray:
         texture = surface(props.surfaces, rng)
@@ -96,7 +98,7 @@ def bare_table(props: Props, with_depth: bool, rng: Generator) -> tuple[Table, C
         edge = int(rng.integers(1, 16))
         color[edge:][covers[:-edge]] = 0.6 * any_color(rng)
         cv2.copyTo(plane(), covers.view(np.uint8), color)
-    table = Table(lens, camera[:, 2], distance * math.sin(elevation), covers)
+    table = Table(intrinsics, camera[:, 2], distance * math.sin(elevation), covers)
     depth = None
     if with_depth:
         depth = table.height / slopes.clip(min=0.08)
@@ -129,7 +131,9 @@ def lay_out(table: Table, collage: Collage, props: Props, count: int, rng: Gener
         distance, elevation, lean = table.seen_at(spot)
         # Shelves and crates hold several of a kind.
         cutout = cutout if cutout and rng.random() < 0.08 else props.cutout(elevation, rng)
-        linear = _posed(cutout, table.lens.fx / distance, elevation, lean, props.are_known, rng)
+        linear = _posed(
+            cutout, table.intrinsics.fx / distance, elevation, lean, props.are_known, rng
+        )
         foot = cutout.footprint.mean(axis=0)
         outline = ((cutout.footprint - foot) @ linear.T).astype(np.float32)
         area = cv2.contourArea(outline)
@@ -189,7 +193,7 @@ def any_tint(is_known: bool, rng: Generator) -> np.ndarray:
     return brightness * np.exp(rng.normal(0, 0.17) + rng.normal(0, 0.04, (3, 1))) * tint
 
 
-def photographed(collage: Collage, lens: Intrinsics | None, rng: Generator) -> Frame:
+def photographed(collage: Collage, intrinsics: Intrinsics | None, rng: Generator) -> Frame:
     """One light, haze, blur and sharpening over all, so that nothing tells what was pasted."""
     light = np.exp(rng.uniform(0, 0.15) * waves((32, 24), 6, 6, rng)).astype(np.float32)
     color = collage.color * cv2.merge([cv2.resize(light, SIZE)] * 3)
@@ -199,4 +203,4 @@ def photographed(collage: Collage, lens: Intrinsics | None, rng: Generator) -> F
     depth = collage.depth
     if depth is not None:
         depth = depth * (1 + rng.uniform(0, 0.003) * waves(SIZE, 3, 3, rng))
-    return Frame(color.clip(0, 255).astype(np.uint8), depth, lens)
+    return Frame(color.clip(0, 255).astype(np.uint8), depth, intrinsics)

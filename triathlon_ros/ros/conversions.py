@@ -14,12 +14,19 @@ from sensor_msgs.msg import RegionOfInterest
 from std_msgs.msg import Header
 
 from triathlon_ros import msg, srv
-from triathlon_ros.frames import frame, rotations
-from triathlon_ros.frames.frame import Box
-from triathlon_ros.frames.stamps import SECOND, stamp_of
-from triathlon_ros.geometry.extent import Extent, Plane
-from triathlon_ros.status import error_of, status_of
-from triathlon_ros.tasks.answer import Answer, Detection, Hypothesis, Outcome, Pose
+from triathlon_ros.frames import frame, transforms
+from triathlon_ros.frames.frame import SECOND, Box, stamp_of
+from triathlon_ros.tasks.answer import (
+    Answer,
+    Detection,
+    Extent,
+    Hypothesis,
+    Outcome,
+    Plane,
+    Pose,
+    error_of,
+    status_of,
+)
 from triathlon_ros.tasks.question import Question
 
 # The kinds that have a service of their own. Every kind answers through ~/perceive.
@@ -52,7 +59,7 @@ def xyz(message: Any) -> frame.Point:
     return message.x, message.y, message.z
 
 
-def xyzw(message: Quaternion) -> rotations.Quaternion:
+def xyzw(message: Quaternion) -> transforms.Quaternion:
     return message.x, message.y, message.z, message.w
 
 
@@ -61,7 +68,7 @@ def from_xyz(kind: Any, values: Sequence[float]) -> Any:
     return kind(**dict(zip('xyzw', map(float, values), strict=False)))
 
 
-def pose_at(point: frame.Point, orientation: rotations.Quaternion) -> PoseMessage:
+def pose_at(point: frame.Point, orientation: transforms.Quaternion) -> PoseMessage:
     return PoseMessage(
         position=from_xyz(Point, point), orientation=from_xyz(Quaternion, orientation)
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import array
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 import numpy as np
 from geometry_msgs.msg import Pose as PoseMessage
@@ -13,11 +13,13 @@ from std_msgs.msg import Header
 
 from triathlon_ros import msg
 from triathlon_ros.errors import BadInput
-from triathlon_ros.frames.frame import Frame, Point
-from triathlon_ros.frames.motion import Motion
-from triathlon_ros.geometry.extent import Extent
-from triathlon_ros.ros.conversions import from_xyz, pose_at, time_from
-from triathlon_ros.tasks.answer import Answer, Outcome, Pose
+from triathlon_ros.fewshot.lesson import TaughtView
+from triathlon_ros.frames.frame import Box, Frame, Point, stamp_of
+from triathlon_ros.frames.transforms import RigidTransform
+from triathlon_ros.msg import Status
+from triathlon_ros.ros.conversions import box_from, from_xyz, pose_at, roi_message, time_from
+from triathlon_ros.srv import Teach
+from triathlon_ros.tasks.answer import Answer, Extent, Outcome, Pose
 
 
 def image_message(pixels: np.ndarray, encoding: str, header: Header) -> Image:
@@ -43,12 +45,12 @@ def frame_message(frame: Frame) -> msg.Frame:
         message.color = image_message(frame.color, 'rgb8', header)
     if frame.depth is not None:
         message.depth = image_message(frame.depth, '32FC1', header)
-    if lens := frame.intrinsics:
-        info = CameraInfo(header=header, k=lens.matrix().ravel(), d=lens.distortion)
-        usual = 'rational_polynomial' if len(lens.distortion) > 5 else 'plumb_bob'
-        info.distortion_model = 'equidistant' if lens.fisheye else usual
+    if intrinsics := frame.intrinsics:
+        info = CameraInfo(header=header, k=intrinsics.matrix().ravel(), d=intrinsics.distortion)
+        usual = 'rational_polynomial' if len(intrinsics.distortion) > 5 else 'plumb_bob'
+        info.distortion_model = 'equidistant' if intrinsics.fisheye else usual
         # The size of the sensor that a crop is from is not known.
-        extent = info.roi if lens.cropped else info
+        extent = info.roi if intrinsics.cropped else info
         extent.width, extent.height = frame.size
         message.camera_info = info
     return message
@@ -73,7 +75,7 @@ def mesh_box(pose: Pose) -> tuple[PoseMessage, Vector3] | None:
     """The middle and the sides of the box around a fitted mesh."""
     if not (pose.origin and pose.mesh_center and pose.mesh_size):
         return None
-    middle = Motion.of(pose.orientation, pose.origin).moved(pose.mesh_center)
+    middle = RigidTransform.of(pose.orientation, pose.origin).moved(pose.mesh_center)
     return pose_at(middle, pose.orientation), from_xyz(Vector3, pose.mesh_size)
 
 
@@ -85,3 +87,27 @@ def extent_pose(extent: Extent) -> PoseMessage:
 def _place_of(pose: Pose) -> Point | None:
     # One task has one meaning: the surface never stands in for an origin that wasn't fitted.
     return pose.origin or (None if pose.task_has_meshes else pose.position)
+
+
+# A taught view, to and from the reply of `~/teach`. It needs only ROS and NumPy.
+
+
+def taught_message(view: TaughtView) -> Any:
+    header = Header(stamp=time_from(view.stamp), frame_id=view.frame_id)
+    return Teach.Response(
+        status=Status(message=view.message),
+        header=header,
+        task=view.task,
+        views=view.views,
+        resembles=view.resembles,
+        roi=roi_message(view.box),
+        crop=image_message(view.crop, 'rgb8', header),
+    )
+
+
+def taught_from(reply: Any) -> TaughtView:
+    crop = np.frombuffer(reply.crop.data, np.uint8).reshape(reply.crop.height, reply.crop.width, 3)
+    box, origin = box_from(reply.roi) or Box(0, 0, 0, 0), (stamp_of(reply), reply.header.frame_id)
+    return TaughtView(
+        reply.task, reply.views, reply.resembles, box, crop, *origin, reply.status.message
+    )

@@ -1,10 +1,15 @@
-"""A node with its own context, for the tools that talk to a running system."""
+"""A node with its own context, for the commands that listen or talk to a running system."""
 
 from __future__ import annotations
 
+import os
+import signal
 import threading
-from collections.abc import Iterator
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import rclpy
 from rclpy.context import Context
@@ -12,6 +17,14 @@ from rclpy.exceptions import InvalidHandle
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+
+from triathlon_ros.camera.doctor import Heard
+from triathlon_ros.camera.feed import CameraFeed, FeedSettings
+from triathlon_ros.camera.pairing import HISTORY, PATIENCE, Arrival
+from triathlon_ros.camera.topics import IMAGE_TYPES, INFO_TYPE, base_topic
+from triathlon_ros.frames.frame import SECOND, stamp_of
+from triathlon_ros.ros.transport import MatchingSubscription, image_sockets, subscribe_to_camera
 
 
 @contextmanager
@@ -39,3 +52,111 @@ def standalone_node(name: str, namespace: str = '') -> Iterator[Node]:
         executor.shutdown()
         node.destroy_node()
         context.shutdown()
+
+
+# Listen to every camera topic of a live system for a moment, or follow one camera.
+
+# Participants announce themselves every three seconds, and an announcement can get lost.
+DISCOVERY = 8.0
+TYPES = dict(zip((*IMAGE_TYPES, INFO_TYPE), (Image, CompressedImage, CameraInfo), strict=True))
+
+
+@contextmanager
+def listening_node() -> Iterator[Node]:
+    """Keep to one: a node made just after another has gone can take many seconds to be found."""
+    with image_sockets(), standalone_node(f'triathlon_listener_{os.getpid()}') as node:
+        yield node
+
+
+def listen(node: Node, seconds: float) -> Heard:
+    """For `seconds` from the first image."""
+    heard, subscriptions, found = Heard(), {}, False
+    end = time.monotonic() + DISCOVERY
+    while (now := time.monotonic()) < end:
+        if not found and heard.last_images():
+            found, end = True, now + seconds
+        for topic, kind in _camera_topics(node).items():
+            if topic not in subscriptions:
+                is_info = kind is CameraInfo
+                seen = (heard.infos if is_info else heard.images)[topic] = deque(maxlen=HISTORY)
+                keep = _keeper(node, seen)
+                subscriptions[topic] = MatchingSubscription(node, kind, topic, keep, is_info)
+            subscriptions[topic].follow()
+        time.sleep(0.25)
+    for subscription in subscriptions.values():
+        subscription.close()
+    return heard
+
+
+def newest_color_images(
+    node: Node, topics: dict[str, str], settings: FeedSettings
+) -> Iterator[tuple[Arrival, CameraFeed]]:
+    """The newest image whose depth has had time to come. What a slow caller misses is dropped."""
+    feed, waiting = CameraFeed(settings), deque[Arrival](maxlen=HISTORY)
+    feed.advertised, last = frozenset(topics), time.monotonic()
+
+    def keep(name: str, message: Any) -> None:
+        arrival = feed.add(name, message, time.monotonic_ns())
+        if name == 'color/image':
+            waiting.append(arrival)
+
+    subscriptions = subscribe_to_camera(node, topics, keep).values()
+    while time.monotonic() < last + DISCOVERY:
+        time.sleep(PATIENCE / SECOND)
+        for subscription in subscriptions:
+            subscription.follow()
+        due = [each for each in [*waiting] if time.monotonic_ns() - each.arrived > PATIENCE]
+        if due and due[-1].arrived / SECOND > last:
+            last = due[-1].arrived / SECOND
+            yield due[-1], feed
+
+
+def _camera_topics(node: Node) -> dict[str, type]:
+    published = {
+        topic: TYPES[types[0]]
+        for topic, types in node.get_topic_names_and_types()
+        # The node's debug image is no camera, and listening to it would set the node to work.
+        if types[0] in TYPES and node.count_publishers(topic) and not topic.endswith('/debug_image')
+    }
+    # Listening to a compressed topic makes the driver compress, so the raw one is preferred.
+    return {
+        topic: kind
+        for topic, kind in published.items()
+        if base_topic(topic) == topic or base_topic(topic) not in published
+    }
+
+
+def _keeper(node: Node, seen: deque[Arrival]) -> Callable[[Any], None]:
+    def keep(message: Any) -> None:
+        node_time = node.get_clock().now().nanoseconds
+        seen.append(Arrival(message, stamp_of(message), time.monotonic_ns(), node_time))
+
+    return keep
+
+
+# End a program on SIGINT or SIGTERM: cleanly if it can, and soon in any case.
+
+# Seconds after a signal. The process then ends as in a crash, which no file is damaged by.
+EXIT_TIMEOUT = 1.4
+
+
+def until_signal(step: Callable[[], None]) -> None:
+    signals: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: signals.append(number))
+    # Python writes to this even while the main thread is held up in a library.
+    receiver, sender = os.pipe()
+    os.set_blocking(sender, False)
+    signal.set_wakeup_fd(sender)
+    threading.Thread(target=_exit_after_signal, args=(receiver,), daemon=True).start()
+    while not signals:
+        step()
+    # A second signal, as `ros2 launch` sends, must not kill the process while Python exits.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+
+
+def _exit_after_signal(receiver: int) -> None:
+    os.read(receiver, 1)
+    time.sleep(EXIT_TIMEOUT)
+    os._exit(0)

@@ -27,7 +27,7 @@ from vision_msgs.msg import (
 from triathlon_ros.msg import Detection, Detections, Result, Status
 from triathlon_ros.ros.conversions import outcome_from
 from triathlon_ros.ros.messages import has_pose, mesh_box, pose_message
-from triathlon_ros.ros.signals import until_signal
+from triathlon_ros.ros.standalone import until_signal
 
 QUEUE = 1
 FOLLOW_PERIOD = 0.5

@@ -7,12 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from triathlon_ros.detection.detector import Detector
-from triathlon_ros.detection.placing import measured, summary, things_of, wanted_of
+from triathlon_ros.detection.detector import Detector, measured, summary, things_of, wanted_of
 from triathlon_ros.frames.observation import Observation
 from triathlon_ros.geometry.layout import layout_fault, layout_of
 from triathlon_ros.inference.predictor import Query
-from triathlon_ros.tabletop.standing import LEAST_PROPOSED, judged, standing
+from triathlon_ros.tabletop.scoring import LEAST_PROPOSED, judged, standing
 from triathlon_ros.tasks.answer import Answer, Detection
 from triathlon_ros.tasks.heads import MAX_DETECTIONS
 from triathlon_ros.tasks.question import Question

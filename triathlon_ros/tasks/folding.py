@@ -22,8 +22,7 @@ import cv2
 import numpy as np
 
 from triathlon_ros.tasks import pyramid
-from triathlon_ros.tasks.backbone import Backbone
-from triathlon_ros.tasks.resnet import CONVS, NORM_EPSILON, NORM_TENSORS, Conv
+from triathlon_ros.tasks.backbone import CONVS, NORM_EPSILON, NORM_TENSORS, Backbone, Conv
 
 Tensors = Mapping[str, np.ndarray]
 FoldedWeights = dict[str, tuple[np.ndarray, np.ndarray]]  # convolution: weight, bias

@@ -15,10 +15,10 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from triathlon_ros.frames.frame import overlaps
 from triathlon_ros.frames.inputs import InputSpec
-from triathlon_ros.geometry.evidence import overlaps
 from triathlon_ros.tasks import pyramid
-from triathlon_ros.tasks.resnet import FEATURES
+from triathlon_ros.tasks.backbone import FEATURES
 from triathlon_ros.tasks.task import Calibration, RotationForm
 
 EDGES = 4  # left, top, right, bottom

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from triathlon_ros.tasks.resnet import Conv
+from triathlon_ros.tasks.backbone import Conv
 
 PREFIX = 'pyramid'
 CHANNELS = 96

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -12,20 +13,30 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from triathlon_ros.atomic import replacing
 from triathlon_ros.errors import BadTaskFile
-from triathlon_ros.tasks.clusters import Clusters
+from triathlon_ros.files import replacing
+from triathlon_ros.tasks.backbone import ACTIVATIONS, BODY_CHANNELS, FEATURES
+from triathlon_ros.tasks.examples import (
+    CUES,
+    LENGTH,
+    PROJECTED,
+    WIDTH,
+    Embedder,
+    EmbedderInfo,
+    Examples,
+    PartInfo,
+    Projection,
+)
 from triathlon_ros.tasks.folding import Tensors, below, check_stream, has_pyramid
 from triathlon_ros.tasks.heads import head_shape, line_up
-from triathlon_ros.tasks.resnet import ACTIVATIONS, BODY_CHANNELS, FEATURES
-from triathlon_ros.tasks.stored_examples import examples_from
-from triathlon_ros.tasks.stored_surfaces import surfaces_from
+from triathlon_ros.tasks.object_model import surfaces_from
 from triathlon_ros.tasks.task import (
     FORMAT_VERSION,
     KINDS,
     MESH_KINDS,
     MODALITIES,
     TAUGHT,
+    Clusters,
     Head,
     Int8Scales,
     Task,
@@ -198,3 +209,71 @@ def _int8(info: TaskInfo, tensors: Tensors) -> dict[str, Int8Scales]:
             raise ValueError(f'int8.{stream}.ranges should each hold zero')
         scales[stream] = Int8Scales(**parts)
     return scales
+
+
+# Examples and their embedder, from the tensors of a file.
+
+TEACHABLE = ('object', 'scene')
+EMBEDDERS = Path(__file__).with_name('embedders')
+EMBEDDER_KEY = 'triathlon_embedder'
+
+
+@cache
+def shipped_embedder(kind: str) -> Embedder:
+    return read_embedder(EMBEDDERS / f'{kind}.safetensors')
+
+
+def read_embedder(path: Path) -> Embedder:
+    with safe_open(path, 'numpy') as file:
+        info = msgspec.json.decode(file.metadata()[EMBEDDER_KEY], type=EmbedderInfo)
+    return _embedder(info, safetensors.numpy.load_file(path))
+
+
+def write_embedder(embedder: Embedder, path: Path) -> None:
+    tensors = {name: np.ascontiguousarray(each) for name, each in embedder.tensors().items()}
+    metadata = {EMBEDDER_KEY: msgspec.json.encode(embedder.info).decode()}
+    path.write_bytes(safetensors.numpy.save(tensors, metadata))
+
+
+def _embedder(info: EmbedderInfo, tensors: Tensors) -> Embedder:
+    if info.parts.keys() != {*PROJECTED}:
+        raise ValueError(f'its embedder should have the parts {" and ".join(PROJECTED)}')
+    if not info.weights or any(each.keys() - {*CUES} for each in info.weights.values()):
+        raise ValueError(f'its embedder should have weights, for the cues {", ".join(CUES)}')
+    parts = {name: _projection(info.parts[name], below(name, tensors)) for name in PROJECTED}
+    return Embedder(parts, info.weights, info.description)
+
+
+def _projection(info: PartInfo, tensors: Tensors) -> Projection:
+    stream = below('stream', tensors)
+    check_stream(stream)
+    if has_pyramid(stream) or info.input.reads_depth:
+        raise ValueError("its embedder's streams should read colour, and have no pyramid")
+    if len({*info.input.size}) > 1 and any(turns % 2 for turns, _ in info.variants):
+        raise ValueError("its embedder's input should be square, to be turned")
+    for name, shape in {'center': (FEATURES,), 'axes': (WIDTH, FEATURES)}.items():
+        if name not in tensors or tensors[name].shape != shape:
+            raise ValueError(f"its embedder's {name} should have the shape {shape}")
+    return Projection(info, stream, tensors['center'], tensors['axes'])
+
+
+def examples_from(tensors: Tensors, info: TaskInfo) -> Examples | None:
+    if info.examples is None:
+        return None
+    if info.kind not in TEACHABLE:
+        raise ValueError(f'a task of kind {info.kind} has no examples')
+    embedder = _embedder(info.examples.embedder, below('embedder', tensors))
+    views, counts = (tensors.get(f'examples.{part}', np.zeros(0)) for part in ('views', 'counts'))
+    trained = info.examples.trained_labels
+    if not (
+        counts.shape == (len(info.labels),)
+        and counts.dtype == np.int32
+        and trained <= len(counts)
+        and (counts >= (np.arange(len(counts)) >= trained)).all()
+        and counts.any()
+    ):
+        raise ValueError('examples.counts should give each label its views, and a taught one some')
+    if views.shape != (shape := (int(counts.sum()), LENGTH)) or views.dtype != np.float16:
+        raise ValueError(f'examples.views should be float16 of shape {shape}')
+    stacks = zip(info.labels, np.split(views, np.cumsum(counts)[:-1]), strict=True)
+    return Examples(embedder, {label: stack for label, stack in stacks if len(stack)})

@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
-from triathlon_ros.frames.lens import intrinsics_fault, project, undistorted
-from triathlon_ros.frames.motion import Motion
+from triathlon_ros.frames.intrinsics import intrinsics_fault, project, undistorted
+from triathlon_ros.frames.transforms import RigidTransform
 
 WIDTH = 320  # of the picture that the flow is measured in
 WINDOW, LEVELS = (11, 11), 3
@@ -31,10 +31,10 @@ class Sight:
     """A frame, with a usual lens and a usual distance in place of any that it lacks."""
 
     def __init__(self, frame: Frame) -> None:
-        (width, height), lens = frame.size, frame.intrinsics
-        if lens is None or intrinsics_fault(lens, frame.size):
-            lens = Intrinsics(width, width, width / 2, height / 2)
-        self.frame, self.lens, self.scale = frame, lens, min(WIDTH / max(frame.size), 1)
+        (width, height), intrinsics = frame.size, frame.intrinsics
+        if intrinsics is None or intrinsics_fault(intrinsics, frame.size):
+            intrinsics = Intrinsics(width, width, width / 2, height / 2)
+        self.frame, self.intrinsics, self.scale = frame, intrinsics, min(WIDTH / max(frame.size), 1)
 
     @cached_property
     def grey(self) -> np.ndarray:
@@ -55,7 +55,7 @@ class Sight:
         return depth[rows, columns]
 
     def rays(self, pixels: np.ndarray) -> np.ndarray:
-        return np.column_stack([undistorted(self.lens, pixels), np.ones(len(pixels))])
+        return np.column_stack([undistorted(self.intrinsics, pixels), np.ones(len(pixels))])
 
 
 class Flow:
@@ -63,7 +63,7 @@ class Flow:
         self.before, self.now, self.seconds = before, now, seconds
 
     @cached_property
-    def camera(self) -> Motion:
+    def camera(self) -> RigidTransform:
         """It takes whatever stands still from the last frame's axes to this one's."""
         starts, ends = self._matches(EVERYWHERE * self.before.frame.size)
         depths = self.before.depths_at(starts)
@@ -71,18 +71,18 @@ class Flow:
             depths = np.full(len(starts), self.before.distance)
         starts, ends, depths = (each[depths > 0] for each in (starts, ends, depths))
         if len(starts) < MIN_POINTS:
-            return Motion.of()
+            return RigidTransform.of()
         slip = SLIP / self.now.scale
         is_still = cv2.estimateAffine2D(starts, ends, ransacReprojThreshold=slip, maxIters=50)[1]
         if np.count_nonzero(is_still) < MIN_POINTS:
-            return Motion.of()
+            return RigidTransform.of()
         still = np.flatnonzero(is_still)
         points = self.before.rays(starts[still]) * depths[still, None]
         seen = np.ascontiguousarray(self.now.rays(ends[still])[:, :2])
         turn, shift = cv2.solvePnPRefineLM(
             points, seen, np.eye(3), np.zeros(4), np.zeros((3, 1)), np.zeros((3, 1))
         )
-        return Motion(cv2.Rodrigues(turn)[0], shift.ravel())
+        return RigidTransform(cv2.Rodrigues(turn)[0], shift.ravel())
 
     def own_shift(self, box: Box, distance: float, reach: float) -> np.ndarray | None:
         """Metres that the thing in the box has moved across the view, beyond the camera's motion.
@@ -95,8 +95,8 @@ class Flow:
         still = self.camera(self.before.rays(starts) * distance) if len(starts) > 2 else None
         if still is None or (still[:, 2] <= 0).any():
             return None
-        pixels = np.median(ends - project(self.now.lens, still), axis=0)
-        return np.append(pixels * distance / (self.now.lens.fx, self.now.lens.fy), 0)
+        pixels = np.median(ends - project(self.now.intrinsics, still), axis=0)
+        return np.append(pixels * distance / (self.now.intrinsics.fx, self.now.intrinsics.fy), 0)
 
     def _matches(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Those that are found again, and where."""

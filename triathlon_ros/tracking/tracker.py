@@ -5,15 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from triathlon_ros.errors import BadInput
-from triathlon_ros.frames.frame import Frame
-from triathlon_ros.frames.stamps import SECOND
+from triathlon_ros.frames.frame import SECOND, Frame
 from triathlon_ros.inference.predictor import Predictor
 from triathlon_ros.tasks.answer import Answer
 from triathlon_ros.tasks.question import Question
 from triathlon_ros.toolbox import Toolbox
+from triathlon_ros.tracking.boxes import BoxTracks
 from triathlon_ros.tracking.flow import Flow, Sight
-from triathlon_ros.tracking.instances import Instances
-from triathlon_ros.tracking.things import Things
+from triathlon_ros.tracking.poses import PoseTracks
 
 USUAL_PERIOD = 1 / 30  # seconds, between frames whose stamps don't tell
 SAME_LENS = 0.02  # of the picture's width; some drivers refine their calibration as they run
@@ -48,7 +47,7 @@ class Tracker:
     def reset(self) -> None:
         """Forget all things. Their ids are not used again."""
         self._last: Sight | None = None
-        self._follower: Things | Instances | None = None
+        self._follower: BoxTracks | PoseTracks | None = None
         self._predictors: list[Predictor] = []
 
     def update(self, frame: Frame) -> Answer:
@@ -68,7 +67,7 @@ class Tracker:
         if not (last and follower and predictors == known and _goes_on(last, now)):
             question, last = replace(toolbox.spelled(question), task=predictor.task.name), now
             has_poses = predictor.task.gives_poses
-            follower = Instances(question, self._background) if has_poses else Things(question)
+            follower = PoseTracks(question, self._background) if has_poses else BoxTracks(question)
         self._last, self._follower, self._predictors = now, follower, predictors
         _ = now.grey  # While the picture is still this one: a driver may reuse its buffer.
         seconds = (frame.stamp - last.frame.stamp) / SECOND or USUAL_PERIOD
@@ -86,4 +85,6 @@ def _goes_on(last: Sight, now: Sight) -> bool:
         return False
     if before.intrinsics is None or frame.intrinsics is None:
         return True
-    return abs(now.lens.matrix() - last.lens.matrix()).max() <= SAME_LENS * frame.size[0]
+    return (
+        abs(now.intrinsics.matrix() - last.intrinsics.matrix()).max() <= SAME_LENS * frame.size[0]
+    )

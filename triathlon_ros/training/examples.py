@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import cv2
 import numpy as np
+import torch
 from numpy.random import Generator, default_rng
+from torch import Tensor
+from torch.utils.data import DataLoader, default_collate
 
 from triathlon_ros.datasets.sample import Sample
-from triathlon_ros.frames.depth_holes import with_depth_holes
 from triathlon_ros.frames.inputs import InputSpec
-from triathlon_ros.training.augmentation import geometry, sensor
-from triathlon_ros.training.augmentation.backgrounds import Backgrounds
-from triathlon_ros.training.augmentation.negatives import Negatives
-from triathlon_ros.training.augmentation.photos import restaged
-from triathlon_ros.training.augmentation.view import View, spanning
+from triathlon_ros.rendering import sensor
+from triathlon_ros.rendering.sensor import with_depth_holes
+from triathlon_ros.training import augmentation as geometry
+from triathlon_ros.training.augmentation import Backgrounds, TrainingView, restaged, spanning
+from triathlon_ros.training.negatives import Negatives
 from triathlon_ros.training.recipe import Augmentation
 
 MAX_HOLES = 0.45
@@ -105,7 +110,7 @@ class Examples:
                 example[place_key(stream)] = place[:2].astype(np.float32)
         return example
 
-    def truth(self, view: View, index: int) -> dict[str, np.ndarray]:
+    def truth(self, view: TrainingView, index: int) -> dict[str, np.ndarray]:
         name = self.samples[index].label if index < len(self.samples) else ''
         label = self.labels.index(name) if name else len(self.labels)
         rotation = np.eye(3) if view.rotation is None else view.rotation
@@ -132,20 +137,20 @@ class Examples:
         }
         return replace(self, inputs=inputs)
 
-    def view(self, key: Key) -> View:
+    def view(self, key: Key) -> TrainingView:
         """What is in the picture and how it is framed, before any flaw of the camera."""
         (epoch, index), with_depth = key, self.reads_depth
         if index < len(self.samples):
             rng = default_rng([self.seed, epoch % self.views if self.views else epoch, index])
-            view = self._staged(View.of(self.samples[index], with_depth), rng)
+            view = self._staged(TrainingView.of(self.samples[index], with_depth), rng)
         else:
             rng = default_rng([self.seed, epoch, index])
             shown = self._running_repeats
             sample = self.samples[int(shown.searchsorted(rng.random() * shown[-1]))]
-            view = self.negatives.view(View.of(sample, with_depth), self.backgrounds, rng)
+            view = self.negatives.view(TrainingView.of(sample, with_depth), self.backgrounds, rng)
         return self._framed(view, rng)
 
-    def _staged(self, view: View, rng: Generator) -> View:
+    def _staged(self, view: TrainingView, rng: Generator) -> TrainingView:
         settings, frame = self.augmentation, view.frame
         is_photo = view.box == frame.whole and frame.depth is None and view.rotation is None
         if is_photo and _chance(settings.restage, rng):
@@ -158,7 +163,7 @@ class Examples:
             self.backgrounds.behind(view, rng) if rng.random() < settings.new_background else view
         )
 
-    def _framed(self, view: View, rng: Generator) -> View:
+    def _framed(self, view: TrainingView, rng: Generator) -> TrainingView:
         settings, box = self.augmentation, view.box
         if settings.min_area < 1:
             box = geometry.zoomed(box, settings.min_area, rng)
@@ -168,3 +173,52 @@ class Examples:
         if settings.flip and view.rotation is None and rng.random() < 0.5:
             view = geometry.flipped(view)
         return geometry.without_context(view) if rng.random() < settings.no_context else view
+
+
+# Examples in batches, on a device.
+
+MAX_WORKERS = 12
+REPEAT_EPOCHS = 1_000_000
+
+
+def batches(
+    examples: Any, keys: Iterable[list[Key]], device: torch.device
+) -> Iterator[dict[str, Tensor]]:
+    if device.type == 'cpu':
+        # Loading beside the network would stall its threads, so the two take turns on all cores.
+        with ThreadPoolExecutor(min(torch.get_num_threads(), MAX_WORKERS)) as pool:
+            for part in keys:
+                yield default_collate(list(pool.map(examples.__getitem__, part)))
+        return
+    workers = min(len(os.sched_getaffinity(0)) - 1, MAX_WORKERS)
+    # Set before the workers fork: OpenCV's threads don't survive a fork, and each has one core.
+    cv2.setNumThreads(0)
+    for batch in DataLoader(examples, batch_sampler=keys, num_workers=workers, pin_memory=True):
+        yield {name: value.to(device, non_blocking=True) for name, value in batch.items()}
+
+
+def steps_an_epoch(examples: int, batch_size: int) -> int:
+    return max(min(math.ceil(examples / batch_size), examples // 2), 1)
+
+
+def shuffled(examples: Examples, epoch: int, steps: int) -> list[list[Key]]:
+    rng, keys = np.random.default_rng([examples.seed, epoch]), list[Key]()
+    order = rng.permutation(len(examples))
+    # Rounding the running total shows a sample that counts half in half of the epochs.
+    counts = np.diff(np.ceil(np.cumsum(examples.repeats[order])), prepend=0).astype(int)
+    for again in range(counts.max()):
+        # Like a far later epoch, a repeat has other flaws; but one of the teacher's framings.
+        later = epoch + again * REPEAT_EPOCHS * (examples.views or 1)
+        keys += [(later, index) for index in order[counts > again].tolist()]
+    rows = np.array(keys) if counts.max() == 1 else rng.permutation(keys)
+    # Batches of equal size: a last one of two images would upset BatchNorm.
+    return [[(e, index) for e, index in part.tolist()] for part in np.array_split(rows, steps)]
+
+
+def in_order(count: int, epochs: int, batch_size: int) -> list[list[Key]]:
+    keys = [(epoch, index) for epoch in range(epochs) for index in range(count)]
+    return [keys[start : start + batch_size] for start in range(0, len(keys), batch_size)]
+
+
+def joined(parts: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}

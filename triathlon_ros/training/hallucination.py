@@ -16,10 +16,9 @@ from torch.nn import functional
 
 from triathlon_ros.datasets.sample import digest_of
 from triathlon_ros.methods import method_class
-from triathlon_ros.tasks.backbone import Backbone
+from triathlon_ros.tasks.backbone import CONVS, Backbone
 from triathlon_ros.tasks.folding import Tensors, below
 from triathlon_ros.tasks.heads import head_shape
-from triathlon_ros.tasks.resnet import CONVS
 from triathlon_ros.tasks.task import Task
 from triathlon_ros.training.job import Job
 from triathlon_ros.training.network import (
@@ -28,10 +27,10 @@ from triathlon_ros.training.network import (
     FinishedStream,
     Stages,
     TaskNetwork,
+    mixed_precision,
     seeded,
 )
-from triathlon_ros.training.objectives.base import Objective
-from triathlon_ros.training.precision import mixed_precision
+from triathlon_ros.training.objectives import Objective
 from triathlon_ros.training.preparation import Split
 from triathlon_ros.training.trainer import Trainer
 

@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from triathlon_ros.methods._base import AdaptedConv
-from triathlon_ros.methods._convolution import convolve
-from triathlon_ros.tasks.backbone import Backbone
-from triathlon_ros.tasks.folding import Tensors, below, check_stream, fold
-from triathlon_ros.tasks.resnet import (
+from triathlon_ros.methods._base import AdaptedConv, convolve
+from triathlon_ros.tasks.backbone import (
     BLOCKS,
     CONVS,
     FEATURES,
     NORM_TENSORS,
     PARAMETERS,
     STEM,
+    Backbone,
     Conv,
     stage_maps,
 )
+from triathlon_ros.tasks.folding import Tensors, below, check_stream, fold
 from triathlon_ros.tasks.task import Head
 
 Batch = dict[str, Tensor]
@@ -209,3 +208,35 @@ class TaskNetwork(nn.Module):
 def _array(tensor: Tensor) -> np.ndarray:
     array = tensor.detach().cpu().numpy().copy()
     return np.packbits(array) if array.dtype == bool else array
+
+
+# Weigh the streams' outputs into one.
+
+SECOND_SHARES = (0.5, 0.4, 0.6, 0.3, 0.2)
+
+
+def mixed(outputs: dict[str, Tensor], shares: dict[str, float]) -> Tensor:
+    return torch.stack([share * outputs[name] for name, share in shares.items()]).sum(dim=0)
+
+
+def plain_shares(outputs: dict[str, Tensor], fusion: str) -> dict[str, float]:
+    """One head on joined features gives the sum. Streams with a loss each are averaged."""
+    return dict.fromkeys(outputs, 1.0 if fusion == 'joint' else 1 / len(outputs))
+
+
+def fit_shares(outputs: dict[str, Tensor], misfit: Callable[[Tensor], float]) -> dict[str, float]:
+    """How much each of two separately trained streams should count."""
+    color, other = outputs
+    candidates = ({color: 1 - share, other: share} for share in SECOND_SHARES)
+    return min(candidates, key=lambda shares: misfit(mixed(outputs, shares)))
+
+
+# Mixed precision, where the hardware makes it faster.
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    if device.type == 'cuda':
+        return torch.autocast('cuda', torch.float16)
+    # Without its own instructions, bfloat16 is many times slower. CPUs with AMX have these too.
+    is_native = getattr(torch.cpu, '_is_avx512_bf16_supported', lambda: False)  # Since torch 2.5.
+    return torch.autocast('cpu', torch.bfloat16, enabled=is_native())

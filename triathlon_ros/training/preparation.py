@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -15,11 +16,10 @@ from triathlon_ros.datasets.sample import FrameSource, InMemory, Sample, checked
 from triathlon_ros.datasets.splits import groups_digest, split_by_group, split_each_part
 from triathlon_ros.errors import BadData
 from triathlon_ros.frames.files import read_color
-from triathlon_ros.training.augmentation.backgrounds import Backgrounds
-from triathlon_ros.training.augmentation.negatives import Negatives
-from triathlon_ros.training.batches import steps_an_epoch
-from triathlon_ros.training.examples import Examples
+from triathlon_ros.training.augmentation import Backgrounds
+from triathlon_ros.training.examples import Examples, steps_an_epoch
 from triathlon_ros.training.job import Job
+from triathlon_ros.training.negatives import Negatives
 from triathlon_ros.training.warm_start import split_after, split_as
 
 # Decoding a frame costs as much as augmenting it, so frames are kept, in this share of the memory.
@@ -130,3 +130,45 @@ def _decoded(samples: list[Sample], job: Job) -> list[Sample]:
         if room > 0:
             kept[source] = InMemory(frame, str(source))
     return [replace(sample, source=kept.get(sample.source, sample.source)) for sample in samples]
+
+
+# Where only some samples have depth: colour learns from all of them, and depth from those.
+
+# With fewer, depth would take a label's other things for something else, and outvote colour.
+MIN_SAMPLES = 5
+
+
+def stream_by_stream(
+    job: Job, split: Split
+) -> tuple[tuple[Job, Split], tuple[Job, Split], list[int]]:
+    """A job for colour, one for depth, and which of colour's validation samples are depth's."""
+    assert job.depth_recipe
+    own, held_out = [*split.training.samples], [*split.validation.samples]
+    counts = Counter(
+        s.label for s in own if s.source.has_depth and not (s.part and s.part.is_auxiliary)
+    )
+    known = {label for label, count in counts.items() if label and count >= MIN_SAMPLES}
+
+    def for_depth(samples: list[Sample]) -> list[Sample]:
+        return [
+            sample if sample.label in known else replace(sample, label='', things=())
+            for sample in samples
+            if sample.source.has_depth
+        ]
+
+    learned, validating = for_depth(own), for_depth(held_out)
+    if not any(sample.label for sample in validating):
+        raise BadData(
+            f'{job.dataset.path} has too few samples with depth to learn from and validate on; '
+            'add some, or pass --modality rgb'
+        )
+    # Its clusters would refuse every label that it hasn't seen.
+    recipe = msgspec.structs.replace(job.depth_recipe, unfamiliar_share=0)
+    depth = replace(
+        job, dataset=replace(job.dataset, train=learned), modality='depth', recipe=recipe
+    )
+    return (
+        with_examples(replace(job, modality='rgb'), own, held_out),
+        with_examples(depth, learned, validating),
+        [row for row, sample in enumerate(held_out) if sample.source.has_depth],
+    )

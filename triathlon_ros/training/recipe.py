@@ -12,10 +12,10 @@ from msgspec import Meta, Struct
 
 from triathlon_ros.datasets.sample import ORIGINS
 from triathlon_ros.errors import BadInput
+from triathlon_ros.files import read_yaml
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.methods import method_names
 from triathlon_ros.tasks.task import KINDS, SENSED, RotationForm
-from triathlon_ros.yaml_files import read_yaml
 
 RECIPE_FOLDER = Path(__file__).parent / 'recipes'
 

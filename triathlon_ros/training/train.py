@@ -9,29 +9,23 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from triathlon_ros.engines import resolve_device
 from triathlon_ros.errors import BadInput
+from triathlon_ros.inference.devices import resolve_device
 from triathlon_ros.methods import method_class
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.heads import head_shape
 from triathlon_ros.tasks.task import MESH_KINDS, Task
 from triathlon_ros.tasks.task_file import write_task
-from triathlon_ros.teaching.poses import surfaces_in, with_surfaces
 from triathlon_ros.training import hallucination
-from triathlon_ros.training.checkpoint import Checkpoint
-from triathlon_ros.training.epochs import EpochReport, run_epochs
-from triathlon_ros.training.finishing.assembly import new_task, with_hallucination
-from triathlon_ros.training.finishing.joining import joined
-from triathlon_ros.training.finishing.quantization import judged
+from triathlon_ros.training.assembly import joined, new_task, with_hallucination
+from triathlon_ros.training.distillation import TeacherNetwork, distillation_class, teacher_losses
 from triathlon_ros.training.job import Job
 from triathlon_ros.training.network import AdaptedStream, TaskNetwork, seeded
-from triathlon_ros.training.objectives.base import Objective
-from triathlon_ros.training.objectives.distillation import distillation_class, teacher_losses
-from triathlon_ros.training.objectives.labels import LabelObjective, PoseObjective
-from triathlon_ros.training.objectives.teacher import Looker
-from triathlon_ros.training.partial_depth import stream_by_stream
-from triathlon_ros.training.preparation import Split, prepare
-from triathlon_ros.training.trainer import Trainer
+from triathlon_ros.training.objectives import LabelObjective, Objective, PoseObjective
+from triathlon_ros.training.preparation import Split, prepare, stream_by_stream
+from triathlon_ros.training.quantization import judged
+from triathlon_ros.training.teach_meshes import surfaces_in, with_surfaces
+from triathlon_ros.training.trainer import Checkpoint, EpochReport, Trainer, run_epochs
 from triathlon_ros.training.warm_start import copy_weights
 
 OBJECTIVES = {'object': LabelObjective, 'scene': LabelObjective, 'pose': PoseObjective}
@@ -107,7 +101,7 @@ def _teacher_losses(
     if not (teacher := job.recipe.teacher):
         return []
     if (targets := checkpoint.contents.get('teacher')) is None:
-        looker = Looker(teacher, device, quiet, job.teacher_cache)
+        looker = TeacherNetwork(teacher, device, quiet, job.teacher_cache)
         targets = distillation_class(teacher).embed(
             looker, split.training, job.recipe.inputs['rgb']
         )
@@ -138,7 +132,7 @@ def _new_network(job: Job, backbone: Backbone, objective: Objective) -> TaskNetw
 
 def _objective_class(kind: str) -> type[Objective]:
     if kind == 'detect':  # Only this one needs torchvision, which is optional.
-        from triathlon_ros.training.objectives.detection import DetectionObjective
+        from triathlon_ros.training.detection import DetectionObjective
 
         return DetectionObjective
     return OBJECTIVES[kind]

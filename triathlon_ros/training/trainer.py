@@ -1,22 +1,75 @@
-"""A network with its losses and optimisers: it takes a step on a batch, or predicts."""
+"""Train a network: its steps, its epochs and the checkpoint that a run resumes from."""
 
 from __future__ import annotations
 
+import math
+import pickle
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from tqdm import trange
 
-from triathlon_ros.training.batches import batches, in_order, joined
-from triathlon_ros.training.examples import Examples
-from triathlon_ros.training.fusion import mixed, plain_shares
-from triathlon_ros.training.network import TaskNetwork, pooled
-from triathlon_ros.training.objectives.base import Objective
-from triathlon_ros.training.optimizers import create_optimizer
-from triathlon_ros.training.precision import mixed_precision
-from triathlon_ros.training.recipe import Recipe
+from triathlon_ros.errors import BadInput
+from triathlon_ros.files import replacing
+from triathlon_ros.training.examples import (
+    Examples,
+    batches,
+    in_order,
+    joined,
+    shuffled,
+    steps_an_epoch,
+)
+from triathlon_ros.training.network import TaskNetwork, mixed, mixed_precision, plain_shares, pooled
+from triathlon_ros.training.objectives import Objective
+from triathlon_ros.training.preparation import Split
+from triathlon_ros.training.recipe import Optimizer, Recipe
+
+WARM_UP = 0.05
+MOMENTUM = 0.9
+
+
+def create_optimizer(
+    settings: Optimizer, modules: Iterable[nn.Module]
+) -> list[torch.optim.Optimizer]:
+    """One optimiser for what these modules learn, or none if they learn nothing."""
+    parameters = [p for module in modules for p in module.parameters() if p.requires_grad]
+    if not parameters:
+        return []
+    rate, decay = settings.rate, settings.weight_decay
+    if settings.algorithm == 'sgd':
+        return [torch.optim.SGD(parameters, rate, MOMENTUM, weight_decay=decay)]
+    return [torch.optim.Adam(parameters, rate, weight_decay=decay, fused=True)]
+
+
+def minimized(cost: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
+    """For small convex fits."""
+    values = start.clone().requires_grad_()
+    optimizer = torch.optim.LBFGS([values], max_iter=60, line_search_fn='strong_wolfe')
+
+    def evaluate() -> Tensor:
+        optimizer.zero_grad()
+        (loss := cost(values)).backward()
+        return loss
+
+    optimizer.step(evaluate)
+    return values.detach()
+
+
+def rate_factor(recipe: Recipe, progress: float) -> float:
+    """The share of the full rates to use when `progress` (0..1) of the run is done."""
+    if recipe.cut_rates_after is not None:
+        return 1.0 if progress < recipe.cut_rates_after else 0.1
+    return min(progress / WARM_UP, 1) * (1 + math.cos(math.pi * progress)) / 2
+
+
+# A network with its losses and optimisers: it takes a step on a batch, or predicts.
 
 
 @dataclass(frozen=True)
@@ -105,3 +158,140 @@ class Trainer:
             optimizer.load_state_dict(saved)
         if state['scaler']:
             self._scaler.load_state_dict(state['scaler'])
+
+
+# The file from which an interrupted run goes on.
+
+
+class Checkpoint:
+    """Beside the task file `out`. The `fingerprint` is of the settings and the data."""
+
+    def __init__(self, out: Path, fingerprint: str, stage: str = '') -> None:
+        self.path = _path(out, stage)
+        self.contents = _read(self.path) or {'fingerprint': fingerprint}
+        if self.contents.get('fingerprint') != fingerprint:
+            raise BadInput(
+                f'{self.path} is from a run with other settings or data; '
+                'repeat that command to resume it, or delete the file to start again'
+            )
+
+    def write(self, **changes: Any) -> None:
+        self.contents |= changes
+        _write(self.path, self.contents)
+
+
+def migrate_checkpoint(out: Path, fingerprint: str) -> None:
+    """Accept one from 0.4.0 or before, whose own fingerprint can't be compared.
+
+    Only for a caller that has checked the settings and the data itself, as the benchmark does.
+    """
+    if (saved := _read(_path(out))) and 'best' not in saved:
+        _write(_path(out), saved | {'fingerprint': fingerprint, 'best': None})
+
+
+def _path(out: Path, stage: str = '') -> Path:
+    return Path(f'{out}.{stage}.checkpoint' if stage else f'{out}.checkpoint')
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return torch.load(path, 'cpu', weights_only=True) if path.exists() else {}
+    except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
+        raise BadInput(f'{path} is damaged; delete it to start again') from None
+
+
+def _write(path: Path, contents: dict[str, Any]) -> None:
+    try:
+        with replacing(path) as temporary, temporary.open('wb') as file:
+            torch.save(contents, file)
+    except RuntimeError as error:  # What torch makes of a full disk.
+        raise BadInput(f"{path} can't be written: {error.__context__ or error}") from None
+
+
+# Run a network's epochs, with reports, from wherever its checkpoint stopped.
+
+# On a GPU, an epoch can take less time than saving and validating it.
+GPU_SECONDS_A_REPORT = 60
+# One-sided, at 95%. Of many epochs one is always best by luck, and the last has had the most steps.
+STANDARD_ERRORS = 1.645
+SMALL = 0.75  # of the inputs' sides
+
+
+@dataclass(frozen=True)
+class EpochReport:
+    epoch: int  # from 1
+    epochs: int
+    loss: float
+    accuracy: float  # percent, on validation
+    flipped: float | None  # the share of mask bits
+    stage: str = ''
+
+    def __str__(self) -> str:
+        bits = '' if self.flipped is None else f', {self.flipped:.2%} of mask bits flipped'
+        return (
+            f'{self.stage} epoch {self.epoch}/{self.epochs}: loss {self.loss:.3f}, '
+            f'validation {self.accuracy:.1f}%{bits}'
+        ).lstrip()
+
+
+def run_epochs(
+    trainer: Trainer,
+    split: Split,
+    checkpoint: Checkpoint,
+    on_epoch: Callable[[EpochReport], None],
+    quiet: bool,
+    stage: str = '',
+) -> int:
+    """Gives the epoch whose weights the network is left with."""
+    recipe, network, saved = trainer.recipe, trainer.network, checkpoint.contents
+    if done := saved.get('epochs_done', 0):
+        trainer.restore(saved['loop'])
+    best, reported = saved.get('best'), time.monotonic()
+    pause = GPU_SECONDS_A_REPORT if trainer.device.type == 'cuda' else 0
+    examples = split.training.shrunk() if recipe.shrink else split.training
+    for epoch, loss in enumerate(_mean_losses(trainer, examples, done, quiet), done + 1):
+        is_last = epoch == recipe.epochs
+        if not is_last and time.monotonic() < reported + pause:
+            continue
+        predicted = trainer.predict(split.validation, roughly=True)
+        accuracy = trainer.objective.accuracy(trainer.fused(predicted.outputs), predicted.truth)
+        if recipe.keep_best and (not best or accuracy >= best['accuracy']):
+            weights = {name: t.to('cpu', copy=True) for name, t in network.state_dict().items()}
+            best = {'epoch': epoch, 'accuracy': accuracy, 'weights': weights}
+        if is_last and best and not is_drop(best['accuracy'], accuracy, split.validation.things):
+            best = None
+        checkpoint.write(epochs_done=epoch, loop=trainer.state(), best=best)
+        on_epoch(EpochReport(epoch, recipe.epochs, loss, accuracy, network.flipped_share(), stage))
+        reported = time.monotonic()
+    if best:
+        network.load_state_dict(best['weights'])
+    return best['epoch'] if best else recipe.epochs
+
+
+def is_drop(before: float, after: float, samples: int) -> bool:
+    """Whether an accuracy in percent fell by more than the noise of so many samples."""
+    mean = (before + after) / 2
+    return before - after > STANDARD_ERRORS * math.sqrt(2 * mean * (100 - mean) / samples)
+
+
+def _mean_losses(trainer: Trainer, examples: Examples, done: int, quiet: bool) -> Iterator[float]:
+    """Trains an epoch for each."""
+    recipe, epochs = trainer.recipe, range(done, trainer.recipe.epochs)
+    steps = steps_an_epoch(examples.epoch_size, recipe.batch_size)
+    small = max(int(recipe.small_epochs * recipe.epochs) - done, 0)
+    # One loader for many epochs: on a GPU, starting its workers takes longer than an epoch.
+    loader = chain.from_iterable(
+        batches(
+            sized, (k for epoch in span for k in shuffled(examples, epoch, steps)), trainer.device
+        )
+        for sized, span in ((examples.scaled(SMALL), epochs[:small]), (examples, epochs[small:]))
+        if span
+    )
+    for epoch in epochs:
+        title, total = f'epoch {epoch + 1}/{recipe.epochs}', torch.zeros((), device=trainer.device)
+        for step in trange(steps, desc=title, leave=False, disable=quiet):
+            factor = rate_factor(recipe, (epoch + (step + 0.5) / steps) / recipe.epochs)
+            total += trainer.step(next(loader), factor)
+        if not total.isfinite():
+            raise BadInput(f"training diverged in {title}; lower the recipe's rates")
+        yield float(total) / steps

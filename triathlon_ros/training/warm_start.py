@@ -8,9 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from triathlon_ros.datasets import read_dataset
-from triathlon_ros.datasets.learned import learned_sources
 from triathlon_ros.datasets.sample import Dataset, Sample
-from triathlon_ros.datasets.splits import group_tag, groups_digest, holding_out, split_by_group
+from triathlon_ros.datasets.splits import (
+    group_tag,
+    groups_digest,
+    holding_out,
+    learned_sources,
+    split_by_group,
+)
 from triathlon_ros.errors import BadData
 from triathlon_ros.tasks.task import Task
 from triathlon_ros.training.job import Job

@@ -8,13 +8,12 @@ from typing import Any
 
 from rclpy.node import Node
 
-from triathlon_ros.camera.arrival_clock import ArrivalClock
 from triathlon_ros.camera.feed import CameraFeed, FeedSettings
-from triathlon_ros.camera.presets import Preset, info_topic
+from triathlon_ros.camera.pairing import ArrivalClock
 from triathlon_ros.camera.recent_views import RecentViews
-from triathlon_ros.camera.survey import base_topic
+from triathlon_ros.camera.topics import Preset, base_topic, info_topic
 from triathlon_ros.ros.node.parameters import Parameters
-from triathlon_ros.ros.qos import subscribe_to_camera
+from triathlon_ros.ros.transport import subscribe_to_camera
 
 Inputs = dict[str, str]  # topics, by input
 IMAGES = ('color/image', 'depth/image')

@@ -11,11 +11,10 @@ from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
 from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
 
-from triathlon_ros.camera.check import check_camera
+from triathlon_ros.camera.doctor import check_camera
 from triathlon_ros.errors import TriathlonError
-from triathlon_ros.ros.node.recent import FAULT_KEPT
-from triathlon_ros.ros.node.runtime import Runtime
-from triathlon_ros.status import HALLUCINATING
+from triathlon_ros.ros.node.runtime import FAULT_KEPT, Runtime
+from triathlon_ros.tasks.answer import HALLUCINATING
 from triathlon_ros.tasks.question import Depth, Needs, Question
 
 PERIOD = 1.0

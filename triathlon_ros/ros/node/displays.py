@@ -19,15 +19,12 @@ from triathlon_ros.camera.capture import Capture
 from triathlon_ros.drawing import AXES, MESH_INK, draw_answer, draw_box, named, scored
 from triathlon_ros.frames import frame
 from triathlon_ros.frames.frame import Box
-from triathlon_ros.frames.motion import Motion
-from triathlon_ros.frames.rotations import to_quaternion
-from triathlon_ros.geometry.extent import Plane
-from triathlon_ros.geometry.poses import frames_along
+from triathlon_ros.frames.transforms import RigidTransform, to_quaternion
+from triathlon_ros.pose.hypotheses import frames_along
 from triathlon_ros.ros.conversions import from_xyz, pose_at, xyz
 from triathlon_ros.ros.messages import extent_pose, has_pose, image_message, mesh_box, pose_message
-from triathlon_ros.ros.node.object_frames import is_mesh
-from triathlon_ros.status import status_of
-from triathlon_ros.tasks.answer import Answer, Detection, Outcome
+from triathlon_ros.ros.node.robot_frames import is_mesh
+from triathlon_ros.tasks.answer import Answer, Detection, Outcome, Plane, status_of
 from triathlon_ros.tasks.task import Task
 
 INK = {True: '#6ee787', False: '#ffe082'}  # by whether the status is OK
@@ -54,7 +51,7 @@ def caption(outcome: Outcome) -> str:
 
 
 def markers(
-    header: Header, camera: Motion, outcomes: Mapping[str, Outcome], lifetime: float
+    header: Header, camera: RigidTransform, outcomes: Mapping[str, Outcome], lifetime: float
 ) -> MarkerArray:
     """`camera` is its pose in the frame of the header, which the answers are in."""
     common = {'header': header, 'lifetime': Duration(seconds=lifetime).to_msg()}
@@ -69,7 +66,7 @@ def markers(
     posed = next(filter(has_pose, answers), None)
     pose = pose_message(posed).pose if posed else None
     place = xyz(pose.position) if pose else camera.moved((0, 0, 1))
-    above = Motion(camera.rotation, np.array(place)).moved((0, -2 * AXIS_METRES, 0))
+    above = RigidTransform(camera.rotation, np.array(place)).moved((0, -2 * AXIS_METRES, 0))
     white = _ink((255, 255, 255))
     captions = text('\n'.join(_lines(outcomes)), above, TEXT_METRES, white, ns='captions')
     shown = [Marker(header=header, action=Marker.DELETEALL), captions]

@@ -13,27 +13,23 @@ from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackRet
 from rclpy.parameter import Parameter
 
 from triathlon_ros.errors import BadInput, NotActive, TriathlonError
+from triathlon_ros.fewshot.views import default_folder
 from triathlon_ros.memory import TRIM_PERIOD, release_memory, trim
 from triathlon_ros.ros.node.camera_input import CameraInput
 from triathlon_ros.ros.node.diagnostics import Diagnostics
-from triathlon_ros.ros.node.looking import Looking
-from triathlon_ros.ros.node.object_frames import ObjectFrames
 from triathlon_ros.ros.node.parameters import (
     NAMES,
     Parameters,
     declare_parameters,
     parameter_values,
 )
-from triathlon_ros.ros.node.perception import Perception
-from triathlon_ros.ros.node.replies import Replies
-from triathlon_ros.ros.node.robot_frames import INSTALL_TF2, RobotFrames, has_tf2
+from triathlon_ros.ros.node.robot_frames import INSTALL_TF2, ObjectFrames, RobotFrames, has_tf2
 from triathlon_ros.ros.node.runtime import Configured, Runtime
-from triathlon_ros.ros.node.streaming import Streaming
-from triathlon_ros.ros.node.task_services import TaskServices
-from triathlon_ros.ros.node.teaching import Teaching
+from triathlon_ros.ros.node.services import Perception, Replies
+from triathlon_ros.ros.node.task_services import TaskServices, Teaching
+from triathlon_ros.ros.node.topics import Streaming, ViewKeeper
 from triathlon_ros.startup import import_remedy
 from triathlon_ros.tasks.catalog import task_folder
-from triathlon_ros.taught.folder import default_folder
 from triathlon_ros.toolbox import Toolbox
 
 # How often deadlines and the publishers' QoS are checked.
@@ -61,7 +57,7 @@ class TriathlonNode(LifecycleNode):
         steady = Clock(clock_type=ClockType.STEADY_TIME)
         self.create_timer(TICK, self._tick, clock=steady)
         self.create_timer(TRIM_PERIOD, trim, clock=steady)
-        Looking(self, self.runtime, steady)
+        ViewKeeper(self, self.runtime, steady)
         executor.add_node(self)
 
     def on_configure(self, state: LifecycleState) -> TransitionCallbackReturn:

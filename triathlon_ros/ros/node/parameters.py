@@ -9,13 +9,12 @@ from msgspec import Meta, inspect
 from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescriptor
 from rclpy.node import Node
 
-from triathlon_ros.camera.capture import Rig
-from triathlon_ros.camera.presets import GENERIC, PRESETS, Preset
-from triathlon_ros.engines import DEVICES, PRECISIONS
+from triathlon_ros.camera.capture import Rig, Transform
+from triathlon_ros.camera.topics import GENERIC, PRESETS, Preset
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.frame import MAX_SIDE
 from triathlon_ros.frames.observation import ROTATIONS
-from triathlon_ros.frames.registration import Transform
+from triathlon_ros.inference.devices import DEVICES, PRECISIONS
 from triathlon_ros.ros.parameter_file import DEFAULTS, MEANINGS
 
 

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
+from geometry_msgs.msg import Pose, PoseStamped
 from rclpy.node import Node
+from std_msgs.msg import Header
 
 from triathlon_ros.camera.capture import Capture
 from triathlon_ros.errors import Busy, NotActive, NoTransform
-from triathlon_ros.frames.motion import Motion
-from triathlon_ros.frames.stamps import Message, stamp_of
-from triathlon_ros.geometry.extent import Extent, Plane
-from triathlon_ros.ros.conversions import xyz, xyzw
+from triathlon_ros.frames.frame import Message, stamp_of
+from triathlon_ros.frames.transforms import RigidTransform
+from triathlon_ros.ros.conversions import time_from, xyz, xyzw
+from triathlon_ros.ros.messages import extent_pose, has_pose, pose_message
 from triathlon_ros.ros.node.parameters import Parameters
 from triathlon_ros.ros.node.waiting import Signal
-from triathlon_ros.tasks.answer import Answer, Outcome, attempt
+from triathlon_ros.tasks.answer import Answer, Detection, Extent, Outcome, Plane, attempt
 
 if TYPE_CHECKING:
     from triathlon_ros.ros.node.tf2 import Listener
@@ -38,7 +42,7 @@ def frame_name(text: str) -> str:
     return text.strip().lstrip('/')
 
 
-def moved(outcome: Outcome, motion: Motion, frame_id: str) -> Outcome:
+def moved(outcome: Outcome, motion: RigidTransform, frame_id: str) -> Outcome:
     """Boxes and outlines stay in pixels. Errors are radii, and sizes have their own axes."""
     if not isinstance(outcome, Answer):
         return outcome
@@ -63,11 +67,11 @@ def moved(outcome: Outcome, motion: Motion, frame_id: str) -> Outcome:
     return replace(outcome, frame_id=frame_id, pose=pose, detections=detections, support=support)
 
 
-def _moved_extent(extent: Extent, motion: Motion) -> Extent:
+def _moved_extent(extent: Extent, motion: RigidTransform) -> Extent:
     return Extent(motion.moved(extent.center), motion.turned(extent.orientation), extent.size)
 
 
-def _moved_plane(plane: Plane, motion: Motion) -> Plane:
+def _moved_plane(plane: Plane, motion: RigidTransform) -> Plane:
     return Plane(motion.moved(plane.point), motion.pointed(plane.normal))
 
 
@@ -143,19 +147,23 @@ class RobotFrames:
         motion = attempt(self.motion, target, image)
 
         def placed(outcome: Outcome) -> Outcome:
-            return moved(outcome, motion, target.frame_id) if isinstance(motion, Motion) else motion
+            return (
+                moved(outcome, motion, target.frame_id)
+                if isinstance(motion, RigidTransform)
+                else motion
+            )
 
         return [placed(each) if target.concerns(each) else each for each in outcomes]
 
-    def motion(self, target: Target, image: Message) -> Motion:
+    def motion(self, target: Target, image: Message) -> RigidTransform:
         """From the image's frame to the target's, at the image's stamp."""
         source = frame_name(image.header.frame_id)
         if target.frame_id in ('', source):
-            return Motion.of()
+            return RigidTransform.of()
         if not (cause := self._obstacle(image)):
             try:
                 found = self._listen().lookup(target.frame_id, source, stamp_of(image)).transform
-                return Motion.of(xyzw(found.rotation), xyz(found.translation))
+                return RigidTransform.of(xyzw(found.rotation), xyz(found.translation))
             except NoTransform as error:
                 cause = str(error)[:MAX_CAUSE]
         raise NoTransform(
@@ -178,7 +186,7 @@ class RobotFrames:
 
     def _is_settled(self, target: Target, image: Message) -> bool:
         return bool(self._obstacle(image)) or isinstance(
-            attempt(self.motion, target, image), Motion
+            attempt(self.motion, target, image), RigidTransform
         )
 
     async def _wait(self, target: Target, is_done: Callable[[], bool]) -> None:
@@ -204,3 +212,62 @@ class RobotFrames:
             self._listener = Listener(self._node, self._signal.notify)
             self._discovered = time.monotonic() + DISCOVERY
         return self._listener
+
+
+# Recognised objects as frames on /tf, for the parameter publish_tf.
+
+
+class ObjectFrames:
+    def __init__(self, node: Node, frames: RobotFrames) -> None:
+        from triathlon_ros.ros.node.tf2 import Broadcaster
+
+        self._node, self._frames, self._broadcaster = node, frames, Broadcaster(node)
+
+    @property
+    def is_heard(self) -> bool:
+        """By anyone but this node."""
+        return self._broadcaster.publisher.get_subscription_count() > self._frames.is_listening
+
+    def broadcast(self, outcomes: Sequence[Outcome], image: Message) -> None:
+        """From answers in the camera's frame. No request's target_frame changes their parent."""
+        placed = self._frames.place_now(outcomes, self._frames.target(), image)
+        if poses := named_poses(placed, frame_name(self._node.get_fully_qualified_name())):
+            self._broadcaster.send(poses)
+
+    def close(self) -> None:
+        self._node.destroy_publisher(self._broadcaster.publisher)
+
+
+def named_poses(outcomes: Sequence[Outcome], prefix: str) -> dict[str, PoseStamped]:
+    """As PREFIX/TASK/LABEL, escaped as in a URL.
+
+    One that is tracked gets /id7, and any other second one of a label /2.
+    """
+    poses, counts = {}, Counter[str]()
+    for answer, label, id, pose in _poses(outcomes):
+        if answer.stamp > 0 and (parent := frame_name(answer.frame_id)):
+            name = '/'.join([prefix, *(quote(n, safe='') for n in (answer.task, label))])
+            name += f'/id{id}' if id else ''
+            counts[name] += 1
+            header = Header(stamp=time_from(answer.stamp), frame_id=parent)
+            name += f'/{counts[name]}' if counts[name] > 1 else ''
+            poses[name] = PoseStamped(header=header, pose=pose)
+    return poses
+
+
+def _poses(outcomes: Sequence[Outcome], id: int = 0) -> Iterator[tuple[Answer, str, int, Pose]]:
+    for answer in outcomes:
+        if has_pose(answer):
+            yield answer, answer.label or '', id, pose_message(answer).pose
+        if not isinstance(answer, Answer):
+            continue
+        for found in answer.detections or ():
+            if found.follow_up:
+                yield from _poses([found.follow_up], found.id)
+            if found.id and found.extent and not is_mesh(found, answer):
+                yield answer, found.label, found.id, extent_pose(found.extent)
+
+
+def is_mesh(found: Detection, answer: Answer) -> bool:
+    """Whether a pose task found it itself."""
+    return isinstance(found.follow_up, Answer) and found.follow_up.task == answer.task

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from rclpy.executors import Executor
 
 from triathlon_ros.errors import NotActive
-from triathlon_ros.frames.stamps import Message
+from triathlon_ros.frames.frame import Message
 from triathlon_ros.ros.node.camera_input import CameraInput
-from triathlon_ros.ros.node.object_frames import ObjectFrames
 from triathlon_ros.ros.node.parameters import Parameters
-from triathlon_ros.ros.node.recent import RecentAnswers
-from triathlon_ros.ros.node.robot_frames import RobotFrames
+from triathlon_ros.ros.node.robot_frames import ObjectFrames, RobotFrames
 from triathlon_ros.ros.node.waiting import Signal, Worker
-from triathlon_ros.tasks.answer import Outcome
+from triathlon_ros.tasks.answer import Answer, Outcome
 from triathlon_ros.toolbox import Toolbox
 
 T = TypeVar('T')
@@ -70,3 +70,26 @@ class Runtime:
     def close(self) -> None:
         for worker in self.workers:
             worker.close()
+
+
+# What the last answers say about the node's health.
+
+LATENCIES_KEPT = 100
+# Long enough for the diagnostics to show it twice.
+FAULT_KEPT = 2.5
+
+
+class RecentAnswers:
+    def __init__(self) -> None:
+        self.latencies: deque[float] = deque(maxlen=LATENCIES_KEPT)
+        self._fault, self._fault_time = '', 0.0
+
+    def note(self, latency: float, from_camera: Iterable[Outcome]) -> None:
+        self.latencies.append(latency)
+        for outcome in from_camera:
+            if isinstance(outcome, Answer) and outcome.depth_fault:
+                self._fault, self._fault_time = outcome.depth_fault, time.monotonic()
+
+    def depth_fault(self) -> str:
+        """Only a request shows that depth fails inside its box."""
+        return self._fault if time.monotonic() - self._fault_time < FAULT_KEPT else ''

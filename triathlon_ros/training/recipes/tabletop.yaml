@@ -1,4 +1,4 @@
-# The recipe of the shipped task `tabletop`; training/tabletop.py makes its frames.
+# The recipe of the shipped task `tabletop`; recipes/tabletop.py makes its frames.
 extends: default
 settings:
   # Pens are thin, so the picture is larger than other detectors'.

@@ -1,1 +1,0 @@
-"""A task's network as standard ONNX, for other runtimes."""

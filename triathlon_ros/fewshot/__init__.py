@@ -1,0 +1,1 @@
+"""Labels that are taught by a few views: the embedder, the gallery and the store."""

@@ -1,1 +1,0 @@
-"""Describe a view, and match it with the examples that a task was taught."""

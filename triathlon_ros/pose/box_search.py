@@ -1,0 +1,201 @@
+"""From a view to the poses of known surfaces that may be in it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from triathlon_ros.frames.transforms import length
+from triathlon_ros.inference.streams import Embed
+from triathlon_ros.pose.box_view import SAMPLES, BoxView
+from triathlon_ros.pose.features import (
+    VETO,
+    Cues,
+    box_features,
+    likeness,
+    pose_logit,
+    presence_logit,
+    rough_logit,
+)
+from triathlon_ros.pose.hypotheses import SAME_POSE, Poses
+from triathlon_ros.pose.proposals import ANCHORS, VoteTable
+from triathlon_ros.pose.refinement import refine, slid
+from triathlon_ros.pose.verification import Objection, PoseHypothesis, Target, objection_to
+from triathlon_ros.tasks.object_model import EVENLY_SPREAD, ObjectModel
+
+GLANCES, SHORTLIST = 6, 3
+# Merits, and differences between them.
+PROMISING, SHORTLIST_MARGIN, CLOSE_CALL = 6.0, 1.5, 3.0
+
+
+def fit(
+    view: BoxView, targets: Sequence[Target], eye: Embed, wanted: str = ''
+) -> list[PoseHypothesis]:
+    """Different poses of the likeliest targets and the `wanted` one, with the evidence for each."""
+    votes = VoteTable.of(view)
+    shortlist = _shortlist(view, votes, targets) if len(targets) > 1 else [*targets]
+    shortlist += [each for each in targets if each.label == wanted and each not in shortlist]
+    return [candidate for target in shortlist for candidate in _search(view, votes, target, eye)]
+
+
+def _search(view: BoxView, votes: VoteTable, target: Target, eye: Embed) -> list[PoseHypothesis]:
+    surface = target.surface
+
+    # Every pose gets a vote, and the winners a few steps of ICP on a few points.
+    poses = votes.poses(surface, ANCHORS, each=5)
+    poses = _refined(poses, surface, view, 64, (4, 3, 2))
+    merits = rough_logit(box_features(poses, surface, view, 64, slack=1.5))
+
+    # The best that differ in shape, and a network's guess, are fitted closely.
+    poses = poses[poses.distinct(merits, 14, surface, surface.twins, SAME_POSE / 2)]
+    if target.hint is not None:
+        poses += _placed(view.to_camera.T @ target.hint, surface, view)
+    if target.start is not None:
+        poses += target.start.moved(view.to_camera.T)
+    poses = _refined(poses, surface, view, 200, (3, 2, 1.5, 1, 1))
+    merits = rough_logit(box_features(poses, surface, view, 200))
+    poses = poses[poses.distinct(merits, 4, surface, surface.twins, SAME_POSE / 2)]
+
+    # Shape can't tell a box from itself turned round, so its twins that look best join in.
+    twins = poses[:1].turned(surface.twins)
+    merits = pose_logit(box_features(twins, surface, view, 300, slack=1.5))
+    poses = twins[twins.distinct(merits, 6, surface, target.alike)] + poses[1:]
+    poses = _refined(poses, surface, view, 400, (1.5, 1, 1))
+
+    # Nor can shape pin a pose that is free to slide or spin, so its neighbours join in too.
+    best = poses[[pose_logit(box_features(poses, surface, view, 250)).argmax()]]
+    poses += slid(best, surface, view.cloud, view.normals, view.tolerance)
+
+    return _weighed(poses, view, target, eye)
+
+
+def _weighed(poses: Poses, view: BoxView, target: Target, eye: Embed) -> list[PoseHypothesis]:
+    surface = target.surface
+
+    # All points have their say. Poses that have come together count once.
+    features = box_features(poses, surface, view, SAMPLES) | {'unlike': np.zeros(len(poses))}
+    merits = pose_logit(features)
+    kept = np.array(poses.distinct(merits, len(poses), surface, target.alike, 1.2 * SAME_POSE))
+
+    # Where it is close, the backbone compares each with the picture.
+    close = kept[merits[kept] > merits.max() - CLOSE_CALL][:3]
+    if len(close) > 1 and surface.colors.size and presence_logit(features)[kept[0]] > -CLOSE_CALL:
+        alike = likeness(poses[close], surface, view, eye)
+        features['unlike'][:] = np.ptp(alike)
+        features['unlike'][close] = alike.max() - alike
+
+    # A pose that would look just like the best is just as likely.
+    kept = kept[np.argsort(-pose_logit(features)[kept])]
+    is_far = poses[kept].apart(poses[kept[:1]], surface, target.alike) > 2 * SAME_POSE
+    rivals = np.append(kept[0], kept[is_far][:3])
+    tied = rivals[are_tied(poses[rivals], surface, view)]
+    for values in features.values():
+        values[tied] = values[kept[0]]
+
+    objection = Objection()
+    if presence_logit(features)[kept[0]] > -VETO:
+        objection = objection_to(poses[kept[:1]], surface, view, features['confirmed'][kept[0]])
+
+    odds = np.exp(pose_logit(features) - merits.max())
+    return [
+        PoseHypothesis(
+            target, poses[[i]], _column(features, i), waver_of(poses, odds, i, target), objection
+        )
+        for i in kept
+    ]
+
+
+def _shortlist(view: BoxView, votes: VoteTable, targets: Sequence[Target]) -> list[Target]:
+    """By a glance at the likeliest in size and colour, and at the rest if none of those will do."""
+    targets, merits = sorted(targets, key=lambda each: strangeness(each.surface, view)), []
+    for target in targets:
+        merits.append(_glance(view, votes, target))
+        if len(merits) >= GLANCES and max(merits) > PROMISING:
+            break
+    best = np.argsort(merits)[::-1][:SHORTLIST]
+    return [targets[i] for i in best if merits[i] > max(merits) - SHORTLIST_MARGIN]
+
+
+def _glance(view: BoxView, votes: VoteTable, target: Target) -> float:
+    """The pose_logit of a tenth of the search."""
+    poses = _refined(votes.poses(target.surface, 5, each=3), target.surface, view, 48, (4, 2))
+    return float(rough_logit(box_features(poses, target.surface, view, 48, slack=1.5)).max())
+
+
+def _refined(
+    poses: Poses, surface: ObjectModel, view: BoxView, count: int, slacks: Sequence[float]
+) -> Poses:
+    tolerances = [slack * view.tolerance for slack in slacks]
+    return refine(poses, surface, view.cloud[:, :count], view.normals[:, :count], tolerances)
+
+
+def _placed(rotation: np.ndarray, surface: ObjectModel, view: BoxView) -> Poses:
+    """So that the middle of what it shows meets the middle of the cloud."""
+    points, normals = rotation @ surface.planes[:, :400].reshape(2, 3, -1)
+    shown = np.average(points, axis=1, weights=(-normals[2]).clip(min=1e-6))
+    pose = Poses(rotation[None], (np.median(view.cloud, axis=1) - shown)[None])
+    return _refined(pose, surface, view, 200, (6, 5, 4))
+
+
+def waver_of(poses: Poses, odds: np.ndarray, index: int, target: Target) -> tuple[float, float]:
+    def bound(gaps: np.ndarray) -> float:
+        order = np.argsort(gaps)
+        return float(gaps[order[np.searchsorted(np.cumsum(odds[order]), 0.9 * odds.sum())]])
+
+    shifts = np.linalg.norm(poses.centers - poses.centers[index], axis=1)
+    return bound(shifts), bound(poses.turns_from(poses.rotations[index], target.alike))
+
+
+def _column(features: Cues, index: int) -> dict[str, float]:
+    return {name: float(values[index]) for name, values in features.items()}
+
+
+# What the size of a box and its mean colour say of a surface, before any search.
+
+# A box's longer side, in diameters. A pen may be seen end on, and a box may be loose.
+BOX_SIZES = (0.2, 3.0)
+# What counts as one step off: in the logarithms of a box's sides, and in `shades_of`.
+STEPS = np.array([0.15, 0.15, 0.15, 0.05, 0.05])[:, None]
+
+
+def suits_box(surface: ObjectModel, view: BoxView) -> bool:
+    least, most = (2 * view.reach.max() * depth / surface.diameter for depth in view.depths[::2])
+    return bool(most >= BOX_SIZES[0] and least <= BOX_SIZES[1])
+
+
+def strangeness(surface: ObjectModel, view: BoxView) -> float:
+    """Steps from the nearest of the ways that the surface can look."""
+    sides = np.log(2 * view.reach * (view.depths[1] + 0.15 * surface.diameter))
+    seen = np.append(sides, view.shades.mean(axis=1))[:, None]
+    steps = np.abs(seen[: len(surface.aspects)] - surface.aspects) / STEPS[: len(surface.aspects)]
+    # A bare one is taken to be a step off in each shade.
+    return float(steps.sum(axis=0).min()) + len(STEPS) - len(steps)
+
+
+# Poses that would give the same picture, such as a box whose only label may face down or away.
+#
+# Noise still favours one of them, and must not be taken for evidence.
+
+# The shares of points at which two poses may differ: by the view's tolerance; by a step in RGB.
+MAX_MOVED, MAX_RECOLORED, COLOR_STEP = 0.006, 0.025, 40
+MAX_ABSENT = 0.003  # of the surface
+
+
+def are_tied(poses: Poses, surface: ObjectModel, view: BoxView) -> np.ndarray:
+    """For each pose, whether nothing in view could tell it from the first."""
+    offset, _, index = surface.offsets(poses.to_surface(view.cloud))
+    distance = length(offset) / view.tolerance
+    is_on = np.minimum(distance, distance[0]) < 1
+    differs = np.abs(distance - distance[0]) > 1
+    is_tied = (differs & is_on).sum(axis=1) <= MAX_MOVED * is_on.sum(axis=1)
+    if surface.colors.size:
+        colors = surface.colors.T[:, index].astype(np.float32)
+        differs = length(colors - colors[:, :1]) > COLOR_STEP
+        is_tied &= (differs & is_on).sum(axis=1) <= MAX_RECOLORED * is_on.sum(axis=1)
+
+    # A part on which no point was measured may still stand where there is clearly nothing.
+    placed = poses.to_view(surface.planes[:3, :EVENLY_SPREAD])
+    is_absent = view.clear_until(3).take(view.pixels_of(placed)) - placed[2] > 3 * view.tolerance
+    absent = np.mean(is_absent | (view.heights(placed) < -3 * view.tolerance), axis=1)
+    return is_tied & (absent - absent[0] < MAX_ABSENT)

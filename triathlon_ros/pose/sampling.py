@@ -1,0 +1,118 @@
+"""From a mesh to the surface that a task keeps."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import cv2
+import numpy as np
+from numpy.random import default_rng
+from scipy import ndimage
+from scipy.spatial import cKDTree
+
+from triathlon_ros.pose.hypotheses import frames_along
+from triathlon_ros.pose.proposals import SMOOTHING, shells_of
+from triathlon_ros.pose.symmetry import twins_of
+from triathlon_ros.rendering.mesh import Mesh
+from triathlon_ros.tasks.object_model import EVENLY_SPREAD, MARGIN, PIVOTS, ObjectModel
+
+DRAWN, POINTS = 80_000, 8000
+GRID_CELLS = 170_000
+# Of the diameter: how far colours are blurred, so that a pose a little off still looks right.
+BLUR = 0.011
+
+
+def surface_of(mesh: Mesh) -> ObjectModel:
+    points, normals, colors = mesh.sample(DRAWN, default_rng(0))
+    is_outside, normals = outside(points, normals)
+    points, normals, colors = points[is_outside], normals[is_outside], colors[is_outside]
+    kept, diameter = _spread_first(points[:POINTS]), _diameter(mesh.vertices)
+    if mesh.is_painted:
+        colors = _around(points, normals, colors, kept, BLUR * diameter, 32)
+    pivots = _around(points[:POINTS], normals, normals, kept[:PIVOTS], SMOOTHING * diameter, 400)
+    surface = ObjectModel(
+        points=(points[kept] - mesh.origin).astype(np.float32),
+        normals=normals[kept].astype(np.float32),
+        colors=colors[: len(kept) * mesh.is_painted].round().astype(np.uint8),
+        diameter=diameter,
+        nearest=_nearest(points[kept], diameter),
+        twins=np.empty(0),
+        pivots=(pivots / np.linalg.norm(pivots, axis=1, keepdims=True)).astype(np.float32),
+        shells=np.empty(0),
+    )
+    return replace(surface, twins=twins_of(surface).astype(np.float32), shells=shells_of(surface))
+
+
+def _spread_first(points: np.ndarray) -> np.ndarray:
+    """An order in which each of the first points is the furthest from those before."""
+    planes, gaps, first = np.array(points.T, 'f4', order='C'), np.full(len(points), np.inf), [0]
+    while len(first) < min(EVENLY_SPREAD, len(points)):
+        gaps = np.minimum(gaps, np.square(planes - planes[:, first[-1], None]).sum(axis=0))
+        first.append(int(gaps.argmax()))
+    return np.append(first, np.setdiff1d(np.arange(len(points)), first))
+
+
+def _diameter(vertices: np.ndarray) -> float:
+    """Among the vertices that reach furthest in some direction."""
+    directions = default_rng(0).normal(size=(300, 3)).astype(np.float32)
+    ends = vertices[[pick(vertices @ d) for d in directions for pick in (np.argmin, np.argmax)]]
+    return float(np.linalg.norm(ends[:, None] - ends, axis=2).max())
+
+
+def _around(
+    points: np.ndarray,
+    normals: np.ndarray,
+    values: np.ndarray,
+    at: np.ndarray,
+    radius: float,
+    most: int,
+) -> np.ndarray:
+    """The mean of `values` near each of the points `at`, on its own side of a thin wall."""
+    distances, near = cKDTree(points).query(points[at], min(most, len(points)))
+    weights = (distances <= radius) & (np.einsum('pki,pi->pk', normals[near], normals[at]) > 0.6)
+    return np.einsum('pk,pki->pi', weights / weights.sum(axis=1, keepdims=True), values[near])
+
+
+def _nearest(points: np.ndarray, diameter: float) -> np.ndarray:
+    low, sides = points.min(axis=0) - MARGIN * diameter, np.ptp(points, axis=0)
+    sides = sides + 2 * MARGIN * diameter
+    shape = (sides / (math.prod(sides) / GRID_CELLS) ** (1 / 3)).astype(int)
+    cell = sides / shape
+    # Far from the surface a tree is slow, and a point of the nearest filled cell is as good.
+    owners = np.full(shape, -1)
+    owners[tuple(((points - low) / cell).astype(int).T)] = np.arange(len(points))
+    cells_away, filled = ndimage.distance_transform_edt(owners < 0, return_indices=True)
+    nearest, is_near = owners[tuple(filled)], cells_away < 3
+    nearest[is_near] = cKDTree(points).query((np.argwhere(is_near) + 0.5) * cell + low)[1]
+    return nearest.astype(np.uint16)
+
+
+# Which points of a mesh a camera can see, and from which side.
+#
+# Exported faces wind either way, and an assembly has faces inside it.
+
+VIEWS, PIXELS = 30, 96
+
+
+def outside(points: np.ndarray, normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each of these dense points shows from somewhere, and the normals turned that way."""
+    scaled = (points / np.linalg.norm(points, axis=1).max() * (PIXELS / 2 - 1)).astype(np.float32)
+    directions = default_rng(0).normal(size=(VIEWS, 3))
+    front, back = np.zeros((2, len(points)))
+    for axes in frames_along(directions / np.linalg.norm(directions, axis=1, keepdims=True)):
+        x, y, z = axes.T.astype(np.float32) @ scaled.T
+        pixels = (y + PIXELS / 2).astype(int) * PIXELS + (x + PIXELS / 2).astype(int)
+        facing = normals @ axes[:, 2]
+        for side in (1, -1):
+            top = np.full(PIXELS**2, -PIXELS, np.float32)
+            np.maximum.at(top, pixels, side * z)
+            # A pixel that by chance has no point of the near side is no window.
+            closed = cv2.morphologyEx(top.reshape(PIXELS, -1), cv2.MORPH_CLOSE, np.ones((2, 2)))
+            shows = side * z > np.maximum(top, closed.ravel())[pixels] - 1
+            front += shows * (side * facing - 0.3).clip(min=0)
+            back += shows * (-side * facing - 0.3).clip(min=0)
+    # A sheet or a thin wall shows from both sides. Its points then face either way, by turns.
+    is_two_sided = np.minimum(front, back) > 0.5 * np.maximum(front, back)
+    is_flipped = np.where(is_two_sided, np.arange(len(points)) % 2, back > front)
+    return front + back > 0, np.where(is_flipped[:, None], -normals, normals)

@@ -1,0 +1,259 @@
+"""What a task keeps of a mesh: points on it, and tables that make a search quick."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from triathlon_ros.frames.frame import Intrinsics, Point
+from triathlon_ros.frames.intrinsics import project
+from triathlon_ros.frames.transforms import (
+    Quaternion,
+    about_axis,
+    angle_between,
+    any_turns,
+    dot,
+    from_quaternion,
+    length,
+)
+from triathlon_ros.tasks.folding import Tensors, below
+
+# Of the diameter: how far the grid of nearest points reaches beyond the mesh's bounds.
+MARGIN = 0.08
+ASPECTS = 300
+SIBLING_SIZES = (0.75, 1.33)  # beyond these, a fit alone tells two sizes of a shape apart
+EVENLY_SPREAD = 1200  # of the first points; the others lie at random
+
+
+@dataclass(frozen=True, eq=False)
+class ObjectModel:
+    """In the mesh's own frame, in metres. Any first few of the points are evenly spread too."""
+
+    points: np.ndarray
+    normals: np.ndarray  # outwards
+    colors: np.ndarray  # RGB bytes; no rows for a bare mesh
+    diameter: float
+    nearest: np.ndarray  # for each cell of a grid around the points, the index of the nearest
+    twins: np.ndarray  # the turns about `center` that nearly keep its shape, the identity first
+    pivots: np.ndarray  # the smoothed normals of the first points, which `voting` turns about
+    shells: np.ndarray  # bits: where the surface lies, as seen from each pivot
+
+    @cached_property
+    def center(self) -> np.ndarray:
+        """Every symmetry leaves it where it is."""
+        return self.points.mean(axis=0, dtype=float)
+
+    @cached_property
+    def bounds(self) -> tuple[Point, Point]:
+        """The middle and the sides of the box around it."""
+        low, high = self.points.min(axis=0), self.points.max(axis=0)
+        return tuple(((low + high) / 2).tolist()), tuple((high - low).tolist())
+
+    @cached_property
+    def extremes(self) -> np.ndarray:
+        """The points that reach furthest in some direction. They do for a box around it."""
+        reaches = (np.einsum('ij,jn->in', turn, self.planes[:3]) for turn in any_turns(ASPECTS))
+        return self.points[np.unique([[each.argmin(1), each.argmax(1)] for each in reaches])]
+
+    @cached_property
+    def planes(self) -> np.ndarray:
+        """6 x N: the points from `center`, and their normals."""
+        return np.array(np.hstack([self.points - self.center, self.normals]).T, 'f4', order='C')
+
+    @cached_property
+    def shades(self) -> np.ndarray:
+        return shades_of(self.colors)
+
+    @cached_property
+    def spread(self) -> np.ndarray:
+        """L, such that a turn R moves the points by |RL - L| in the root mean square."""
+        points = self.planes[:3].astype(float)
+        variances, axes = np.linalg.eigh(np.einsum('in,jn->ij', points, points) / len(self.points))
+        return axes * np.sqrt(variances.clip(min=0))
+
+    @cached_property
+    def grid(self) -> tuple[np.ndarray, np.ndarray]:
+        """The corner of `nearest`, from `center`, and the sides of a cell."""
+        low = self.planes[:3].min(axis=1) - MARGIN * self.diameter
+        high = self.planes[:3].max(axis=1) + MARGIN * self.diameter
+        return low, ((high - low) / self.nearest.shape).astype(np.float32)
+
+    @cached_property
+    def aspects(self) -> np.ndarray:
+        """From many sides: the logarithms of its width and height, and its mean shades if any."""
+        points, normals = any_turns(ASPECTS)[None] @ self.planes[:, :200].reshape(2, 1, 3, -1)
+        sides = np.log(np.ptp(points[:, :2], axis=2).T + 0.03 * self.diameter)
+        if not self.colors.size:
+            return sides
+        shown = normals[:, 2].clip(min=1e-6)
+        shades = np.einsum('cn,an->ca', self.shades[:, :200], shown) / shown.sum(axis=1)
+        return np.vstack([sides, shades])
+
+    def is_like(self, other: ObjectModel) -> bool:
+        """In its measures, or as another size of the same shape."""
+        own, others = (np.append(length(s.spread), s.diameter / 3) for s in (self, other))
+        scale = min(max(self.diameter / other.diameter, SIBLING_SIZES[0]), SIBLING_SIZES[1])
+        return any(np.abs(own - k * others).max() < 0.02 * self.diameter for k in (1, scale))
+
+    def scaled(self, factor: float) -> ObjectModel:
+        return replace(self, points=self.points * factor, diameter=self.diameter * factor)
+
+    def nearest_to(self, points: np.ndarray) -> np.ndarray:
+        """The index of the nearest point to each of 3 x ... points, given from `center`."""
+        cells = np.zeros(points.shape[1:], np.int32)
+        for along, low, side, count in zip(points, *self.grid, self.nearest.shape, strict=True):
+            cells *= count
+            cells += ((along - low) / side).clip(0, count - 1).astype(np.int32)
+        return self.nearest.take(cells).astype(np.intp)
+
+    def offsets(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """From the surface to each of 3 x ... points; the normal there; and its point's index."""
+        index = self.nearest_to(points)
+        found = self.planes.take(index, axis=1)
+        offset, normal = points - found[:3], found[3:]
+        across = normal * dot(offset, normal)
+        along = offset - across
+        # Within a cell's width, an offset along the surface only shows the gaps between points.
+        excess = 1 - self.grid[1].max() / (length(along) + np.float32(1e-9))
+        return across + along * excess.clip(min=0), normal, index
+
+
+def shades_of(colors: np.ndarray) -> np.ndarray:
+    """3 x N: brightness, and two axes of tint that light and shadow leave alone."""
+    red, green, blue = colors.T.astype(np.float32) + 24  # The tint of black is only noise.
+    total = red + green + blue
+    return np.stack([0.25 * np.log(total), (red - green) / total, (green - blue) / total])
+
+
+def cross(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    pairs = (1, 2), (2, 0), (0, 1)
+    return np.stack([first[i] * second[j] - first[j] * second[i] for i, j in pairs])
+
+
+PIVOTS, SPINS = 320, 32
+# Cells around a pivot: away from its normal, and along it. Their side is a share of the diameter.
+RINGS, LEVELS, LEVELS_BELOW, CELL = 14, 20, 13, 0.045
+SHELLS_SHAPE = (RINGS, LEVELS, SPINS, PIVOTS // 8)
+
+
+# A task's surfaces, as the tensors of its file.
+
+
+def surface_tensors(
+    surfaces: Mapping[str, ObjectModel], labels: Sequence[str]
+) -> dict[str, np.ndarray]:
+    return {
+        f'surface.{labels.index(label)}.{part.name}': np.atleast_1d(getattr(surface, part.name))
+        for label, surface in surfaces.items()
+        for part in fields(surface)
+    }
+
+
+def surfaces_from(tensors: Tensors, labels: Sequence[str]) -> dict[str, ObjectModel]:
+    found = {label: below(f'surface.{number}', tensors) for number, label in enumerate(labels)}
+    return {label: _surface(label, parts) for label, parts in found.items() if parts}
+
+
+def _surface(label: str, parts: Tensors) -> ObjectModel:
+    if parts.keys() != {part.name for part in fields(ObjectModel)}:
+        raise ValueError(f"the surface of '{label}' has other parts than it should")
+    count = len(parts['points'])
+    layout = {
+        'points': ((max(count, PIVOTS), 3), np.float32),
+        'normals': ((count, 3), np.float32),
+        'colors': ((count * bool(parts['colors'].size), 3), np.uint8),
+        'diameter': ((1,), np.float64),
+        'nearest': ((*parts['nearest'].shape, 1, 1, 1)[:3], np.uint16),
+        'twins': ((max(len(parts['twins']), 1), 3, 3), np.float32),
+        'pivots': ((PIVOTS, 3), np.float32),
+        'shells': (SHELLS_SHAPE, np.uint8),
+    }
+    for name, (shape, dtype) in layout.items():
+        if (parts[name].shape, parts[name].dtype) != (shape, dtype):
+            raise ValueError(f"the {name} of '{label}' should be {dtype.__name__} of shape {shape}")
+    if parts['nearest'].max() >= count or parts['diameter'][0] <= 0:
+        raise ValueError(f"the surface of '{label}' does not hold together")
+    arrays = {name: tensor for name, tensor in parts.items() if name != 'diameter'}
+    return ObjectModel(diameter=float(parts['diameter'][0]), **arrays)
+
+
+# The outline of a surface at a pose, to draw.
+
+# Of the mask that is traced. The points lie about two of its pixels apart.
+SIDE, GAP = 160, 7
+
+
+def outline(
+    surface: ObjectModel, rotation: np.ndarray, origin: Point | np.ndarray, intrinsics: Intrinsics
+) -> list[np.ndarray]:
+    """Closed polygons, each N x 2 whole pixels, as `cv2.polylines` takes them."""
+    points = np.einsum('ij,nj->ni', rotation, surface.points) + origin
+    pixels = project(intrinsics, points[points[:, 2] > 1e-3])
+    if len(pixels) < 3:
+        return []
+    scale = SIDE / max(np.ptp(pixels, axis=0).max(), 1)
+    corner = pixels.min(axis=0) - GAP / scale
+    columns, rows = np.rint((pixels - corner) * scale).astype(int).T
+    mask = np.zeros((SIDE + 2 * GAP + 1,) * 2, np.uint8)
+    mask[rows, columns] = 1
+    closed = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((GAP, GAP), np.uint8))
+    contours, _ = cv2.findContours(closed, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    smooth = (cv2.approxPolyDP(contour, 1.0, closed=True)[:, 0] for contour in contours)
+    return [np.rint(each / scale + corner).astype(np.int32) for each in smooth if len(each) > 2]
+
+
+# Turns that leave an object looking the same.
+
+# A free axis is sampled every 2 degrees, so an error about it is at most 1.
+AXIS_STEPS = 180
+PARALLEL = math.cos(math.radians(5))
+
+Vector = tuple[float, float, float]
+
+
+@dataclass(frozen=True)
+class Symmetry:
+    """In the object's own coordinates, in metres. Task files of release 0.4 lack the last two."""
+
+    turns: tuple[Quaternion, ...] = ()
+    axes: tuple[Vector, ...] = ()  # any turn about these
+    translations: tuple[Vector, ...] = ()  # the shift that follows each turn
+    offsets: tuple[Vector, ...] = ()  # a point on each axis
+
+    @property
+    def is_any_turn(self) -> bool:
+        """As for a ball: turns about two different axes add up to every rotation."""
+        turns = [np.eye(3), *map(from_quaternion, self.turns)]
+        axes = [turn @ axis / np.linalg.norm(axis) for turn in turns for axis in self.axes]
+        return any(abs(axis @ axes[0]) < PARALLEL for axis in axes)
+
+    def error(self, estimate: np.ndarray, truth: np.ndarray) -> float:
+        """Radians from `estimate` to the nearest rotation that looks like `truth`."""
+        return 0.0 if self.is_any_turn else angle_between(estimate, truth @ self.rotations())
+
+    def still_point(self, near: np.ndarray) -> np.ndarray:
+        """The point nearest to this one that all of it leaves in place."""
+        motions = [*zip(map(from_quaternion, self.turns), self.translations, strict=False)]
+        for axis, offset in zip(self.axes, self.offsets, strict=False):
+            half_turn = about_axis(axis, math.pi)
+            motions.append((half_turn, offset - half_turn @ offset))
+        if not motions:
+            return near
+        rows = np.vstack([np.eye(3) - turn for turn, _ in motions])
+        moves = np.concatenate([turn @ near + shift - near for turn, shift in motions])
+        return near + np.linalg.lstsq(rows, moves, rcond=0.1)[0]
+
+    def rotations(self, steps: int = AXIS_STEPS) -> np.ndarray:
+        """Every S, the identity first, for which R S looks like R; unless it `is_any_turn`."""
+        turns = [np.eye(3), *map(from_quaternion, self.turns)]
+        spins = [np.eye(3)] + [
+            about_axis(axis, 2 * math.pi * step / steps)
+            for axis in self.axes
+            for step in range(1, steps)
+        ]
+        return np.stack([spin @ turn for turn in turns for spin in spins])

@@ -1,1 +1,0 @@
-"""Tasks that are made in seconds, with no training."""

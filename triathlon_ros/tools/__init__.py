@@ -1,1 +1,0 @@
-"""The demo, the soak and the timings. Only their command-line verbs import these."""

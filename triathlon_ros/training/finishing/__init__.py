@@ -1,1 +1,0 @@
-"""After the last epoch: heads, calibration, clusters and int8 scales."""

@@ -1,1 +1,0 @@
-"""What a network learns: the losses of each kind of task, and of a teacher."""
