@@ -108,7 +108,9 @@ def _dotted(texture: np.ndarray, rng: Generator) -> np.ndarray:
             cv2.circle(texture, (x, y), radius, ink, -1, cv2.LINE_AA)
         else:
             cv2.rectangle(texture, (x - radius, y - radius), (x + radius, y + radius), ink, -1)
-            cv2.rectangle(texture, (x, y), rng.normal((x, y), radius / 2).astype(int), [230] * 3, -1)
+            cv2.rectangle(
+                texture, (x, y), rng.normal((x, y), radius / 2).astype(int), [230] * 3, -1
+            )
     return texture
 
 

@@ -17,7 +17,7 @@ from simulation import shapes
 from simulation.physics import Body, Terrain, settle
 from simulation.shapes import Shape, cuboid, log_uniform, rod
 from triathlon_ros.frames.frame import Intrinsics
-from triathlon_ros.rendering.renderer import looking_from
+from triathlon_ros.rendering.mesh import looking_from
 from triathlon_ros.rendering.textures import waves
 
 SIZE = 640, 480

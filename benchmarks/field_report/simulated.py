@@ -34,9 +34,14 @@ def table(folder: Path, task: str, device: str) -> str:
     for number, file in enumerate(files):
         facts, stem = json.loads(file.read_text()), file.with_suffix('')
         depth, ids = (np.asarray(Image.open(f'{stem}_{name}.png')) for name in ('depth', 'ids'))
-        color, lens = read_color(file.with_suffix('.jpg')), Intrinsics.from_matrix(facts['cam_K'])
+        color, intrinsics = (
+            read_color(file.with_suffix('.jpg')),
+            Intrinsics.from_matrix(facts['cam_K']),
+        )
         metres, rng = depth * np.float32(facts['depth_scale'] / 1000), np.random.default_rng(number)
-        frame = Frame(color, sense_depth(metres, lens.fx, rng, ids=ids, color=color), lens)
+        frame = Frame(
+            color, sense_depth(metres, intrinsics.fx, rng, ids=ids, color=color), intrinsics
+        )
         answer = toolbox.detect_objects(frame, *toolbox.tasks, masks=True)  # type: ignore[arg-type]
         for column, value in _verdicts(answer, facts, ids):
             for row in ('all', facts['scene']):

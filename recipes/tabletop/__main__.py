@@ -12,7 +12,7 @@ from recipes.tabletop.finishing import scored, unscored_task
 from recipes.tabletop.network import segmenting_stream
 from recipes.tabletop.training import train
 from triathlon_ros.datasets import read_dataset
-from triathlon_ros.datasets.learned import learned_record
+from triathlon_ros.datasets.splits import learned_record
 from triathlon_ros.memory import keep_freed_memory
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.tasks.catalog import BOXES, find_task

@@ -11,9 +11,8 @@ import numpy as np
 from numpy.random import Generator
 
 from recipes.tabletop.teacher import UNKNOWN
-from triathlon_ros.frames.depth_encodings import fill_holes, relief
 from triathlon_ros.frames.files import read_color
-from triathlon_ros.frames.inputs import InputSpec
+from triathlon_ros.frames.inputs import InputSpec, fill_holes, height_map
 from triathlon_ros.synthetic.sensor import sense_depth
 from triathlon_ros.tasks.mask_head import STRIDE
 
@@ -78,7 +77,7 @@ class Examples:
     def draw(self, rng: Generator) -> dict[str, np.ndarray]:
         scene = self.scene(rng)
         color = InputSpec(CROP).normalize(scene.color * np.float32(1 / 255))
-        return {'image': np.concatenate([color, relief(scene.depth)]), **targets(scene, rng)}
+        return {'image': np.concatenate([color, height_map(scene.depth)]), **targets(scene, rng)}
 
     def scene(self, rng: Generator) -> Scene:
         source = self._sources[rng.choice(3, p=[each.share for each in self._sources])]

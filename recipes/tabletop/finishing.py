@@ -14,19 +14,19 @@ from torch.nn import functional
 
 from recipes.tabletop.examples import WITHOUT_DEPTH, Examples, Scene
 from recipes.tabletop.teacher import UNKNOWN
-from triathlon_ros.engines.onnx_engine import OnnxEngine
 from triathlon_ros.frames.frame import Frame, Intrinsics
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.frames.observation import Observation
-from triathlon_ros.streams import Streams
+from triathlon_ros.inference.onnx_engine import OnnxEngine
+from triathlon_ros.inference.streams import Streams
 from triathlon_ros.synthetic.sensor import sense_depth
 from triathlon_ros.tabletop.predictor import Tabletop
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.folding import Tensors
 from triathlon_ros.tasks.mask_head import SCORED
 from triathlon_ros.tasks.task import Calibration, Head, Task, TaskInfo
-from triathlon_ros.training.finishing.quantization import int8_scales
-from triathlon_ros.training.optimizers import minimized
+from triathlon_ros.training.quantization import int8_scales
+from triathlon_ros.training.trainer import minimized
 
 INPUT = InputSpec((512, 384), crop='fit')
 RANGE_CROPS = 48
@@ -74,8 +74,8 @@ def scored(task: Task, backbone: Backbone, simulated: Sequence[Path], real: Sequ
 def _judged(predictor: Tabletop, scene: Scene) -> Iterator[list[float]]:
     """For each instance: its features, whether it is right, and how sure that verdict is."""
     rows, columns = scene.ids.shape
-    lens = Intrinsics(scene.focal, scene.focal, columns / 2, rows / 2)
-    frame = Frame(scene.color, scene.depth, lens)
+    intrinsics = Intrinsics(scene.focal, scene.focal, columns / 2, rows / 2)
+    frame = Frame(scene.color, scene.depth, intrinsics)
     outputs, found = predictor.segment(Observation(frame, checks_depth=False))
     window, size = INPUT.window(frame.whole), INPUT.size
     zoom = size[0] / window.width

@@ -11,9 +11,8 @@ from torch.nn.utils import fuse_conv_bn_eval
 from triathlon_ros.methods import bat, finetune
 from triathlon_ros.tabletop.segmentation import SAME_BOX, SAME_LOGIT
 from triathlon_ros.tasks import mask_head as head
-from triathlon_ros.tasks.backbone import Backbone
+from triathlon_ros.tasks.backbone import CONVS, STEM, Backbone
 from triathlon_ros.tasks.folding import Tensors
-from triathlon_ros.tasks.resnet import CONVS, STEM
 from triathlon_ros.training.network import AdaptedStream, Batch, Readout
 
 # The stem and the first stage meet depth, which no mask over ImageNet's weights can read. They are

@@ -12,7 +12,7 @@ from torch.utils.data import default_collate
 
 from recipes.tabletop.examples import Examples
 from recipes.tabletop.network import WHOLE, losses
-from triathlon_ros.atomic import replacing
+from triathlon_ros.files import replacing
 from triathlon_ros.training.network import AdaptedStream
 
 BATCH = 5

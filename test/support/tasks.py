@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from triathlon_ros.frames.inputs import InputSpec
+from triathlon_ros.tasks.backbone import CONVS
 from triathlon_ros.tasks.decoders import PYRAMID
 from triathlon_ros.tasks.heads import head_shape
-from triathlon_ros.tasks.resnet import CONVS
 from triathlon_ros.tasks.task import MODALITIES, Calibration, Head, Task, TaskInfo
 
 INPUTS = {

@@ -8,8 +8,8 @@ from torch.utils.data import default_collate
 
 from recipes.tabletop import network
 from recipes.tabletop.examples import Scene, targets
-from triathlon_ros.engines.onnx_engine import OnnxEngine
-from triathlon_ros.engines.torch_engine import TorchEngine
+from triathlon_ros.inference.onnx_engine import OnnxEngine
+from triathlon_ros.inference.torch_engine import TorchEngine
 from triathlon_ros.tabletop.segmentation import instances, mask_logits
 from triathlon_ros.tasks import mask_head
 from triathlon_ros.tasks.catalog import BOXES, find_task

@@ -6,12 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from triathlon_ros.engines import Size
-from triathlon_ros.engines.onnx_builder import Graph
-from triathlon_ros.engines.onnx_graph import geometry
+from triathlon_ros.inference.onnx_graph import Graph, geometry
+from triathlon_ros.inference.streams import Size
+from triathlon_ros.tasks.backbone import Conv
 from triathlon_ros.tasks.decoders import Decoder
 from triathlon_ros.tasks.folding import Tensors, decoder_weights
-from triathlon_ros.tasks.resnet import Conv
 
 
 def input_shapes(decoder: Decoder, size: Size) -> dict[str, tuple[int, ...]]:

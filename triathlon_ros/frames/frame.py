@@ -245,3 +245,17 @@ class Frame:
         if not (0 <= box.x <= width - box.width and 0 <= box.y <= height - box.height):
             raise BadInput(f'the box {box} reaches outside the {width}x{height} image')
         return box
+
+
+# Times in nanoseconds. Messages are read by field name, so rclpy's and a bag's both do.
+
+Message = Any
+SECOND = 10**9
+
+
+def stamp_of(message: Message) -> int:
+    return nanoseconds(message.header.stamp)
+
+
+def nanoseconds(time: Message) -> int:
+    return time.sec * SECOND + time.nanosec

@@ -8,12 +8,11 @@ import cv2
 import numpy as np
 
 from triathlon_ros.frames.frame import Point
-from triathlon_ros.geometry.bounds import extent_around, hidden_side, unseen_surface
-from triathlon_ros.geometry.cloud import SQUARE, Cloud, Window, turned
-from triathlon_ros.geometry.extent import Extent, Plane
-from triathlon_ros.geometry.planes import Cells, Patch, axes_around, find_patches
-from triathlon_ros.geometry.supports import find_supports
+from triathlon_ros.geometry.extents import extent_around, hidden_side, unseen_surface
+from triathlon_ros.geometry.planes import Cells, Patch, axes_around, find_patches, find_supports
+from triathlon_ros.geometry.point_cloud import SQUARE, PointCloud, Window, turned
 from triathlon_ros.tabletop.masks import Mask
+from triathlon_ros.tasks.answer import Extent, Plane
 
 MAX_POINTS = 400
 RING = 4  # pixels of the cloud around a thing, which show what it lies on
@@ -27,7 +26,7 @@ MARGIN = 0.002  # metres, that an extent's sides are longer than measured
 class Surroundings:
     """A frame's points and supports. No part of `things` is taken for a support."""
 
-    def __init__(self, cloud: Cloud, things: Sequence[Mask], turns: int = 0) -> None:
+    def __init__(self, cloud: PointCloud, things: Sequence[Mask], turns: int = 0) -> None:
         self._cloud = cloud
         is_thing = np.zeros(cloud.depth.shape, bool)
         for window, pixels in map(self._shrunk, things):
@@ -90,7 +89,7 @@ class Surroundings:
         # A mask may stray onto what is far behind. No thing is much deeper than it is wide.
         readings = np.sort(depth[is_own])
         low, middle, high = readings[[len(readings) * n // 10 for n in (1, 5, 9)]]
-        width = max(pixels.shape) * middle / self._cloud.lens.fx
+        width = max(pixels.shape) * middle / self._cloud.intrinsics.fx
         slack = 0.6 * (high - low) + 0.005
         is_own &= (depth >= max(low - slack, middle - width)) & (
             depth <= min(high + slack, middle + width)

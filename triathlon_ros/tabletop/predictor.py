@@ -8,14 +8,13 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from triathlon_ros.detection.placing import summary
+from triathlon_ros.detection.detector import summary
 from triathlon_ros.errors import TriathlonError
 from triathlon_ros.frames.crop import crop_depth
-from triathlon_ros.frames.depth_encodings import TYPICAL_FOCAL, relief
 from triathlon_ros.frames.frame import Box
-from triathlon_ros.frames.inputs import InputSpec
+from triathlon_ros.frames.inputs import TYPICAL_FOCAL, InputSpec, height_map
 from triathlon_ros.frames.observation import Observation
-from triathlon_ros.geometry.cloud import Cloud
+from triathlon_ros.geometry.point_cloud import PointCloud
 from triathlon_ros.inference.predictor import Predictor, Query, search_fault
 from triathlon_ros.tabletop.extents import Surroundings
 from triathlon_ros.tabletop.masks import Mask
@@ -72,7 +71,7 @@ class Tabletop(Predictor):
         if not seen.depth_fault(frame.whole):
             as_seen = (height, width) if seen.turns % 2 else (width, height)
             depth = np.ascontiguousarray(np.rot90(crop_depth(frame, window, as_seen), -seen.turns))
-        image = np.concatenate([seen.crop(spec, frame.whole), relief(depth)])
+        image = np.concatenate([seen.crop(spec, frame.whole), height_map(depth)])
         (rows,) = self.pool.run([self.streams['rgb']], [image])
         if not np.isfinite(rows).all():
             raise TriathlonError(f"the task '{self.task.name}' gave outputs that are not finite")
@@ -118,7 +117,7 @@ def _frame_box(spec: InputSpec, seen: Observation, cells: Box) -> Box:
 def _placed(query: Query, things: list[tuple[Detection, Mask]], likely: list[Mask]) -> Answer:
     seen = query.seen
     fault = seen.depth_fault(seen.frame.whole) or seen.intrinsics_fault
-    cloud = None if fault else Cloud(seen.frame, seen.require_intrinsics())
+    cloud = None if fault else PointCloud(seen.frame, seen.require_intrinsics())
     around = cloud and Surroundings(cloud, likely, seen.turns)
     placed = []
     for found, mask in things:

@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 
 from triathlon_ros.frames.frame import Box
-from triathlon_ros.geometry.cloud import SQUARE, Window
+from triathlon_ros.geometry.point_cloud import SQUARE, Window
 from triathlon_ros.tasks import mask_head as head
 
 # Edges of two boxes are about the same within this share of a side.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from triathlon_ros.tasks import mask_head, pyramid
-from triathlon_ros.tasks.resnet import STAGES, Conv
+from triathlon_ros.tasks.backbone import STAGES, Conv
 
 
 @dataclass(frozen=True, eq=False)

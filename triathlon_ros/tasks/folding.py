@@ -21,9 +21,16 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from triathlon_ros.tasks.backbone import Backbone
+from triathlon_ros.tasks.backbone import (
+    BODY,
+    CONVS,
+    NORM_EPSILON,
+    NORM_TENSORS,
+    STEM,
+    Backbone,
+    Conv,
+)
 from triathlon_ros.tasks.decoders import DECODERS, Decoder
-from triathlon_ros.tasks.resnet import BODY, CONVS, NORM_EPSILON, NORM_TENSORS, STEM, Conv
 
 Tensors = Mapping[str, np.ndarray]
 FoldedWeights = dict[str, tuple[np.ndarray, np.ndarray]]  # convolution: weight, bias

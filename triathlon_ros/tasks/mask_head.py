@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from triathlon_ros.tasks.resnet import Conv
+from triathlon_ros.tasks.backbone import Conv
 
 PREFIX = 'masks'
 STRIDE = 4

@@ -1,0 +1,214 @@
+"""ResNet-18 and its pyramid as ONNX graphs."""
+
+from __future__ import annotations
+
+import runpy
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from triathlon_ros.inference.int8 import SOURCES, grids_of, rounded_layers
+from triathlon_ros.inference.streams import Size
+from triathlon_ros.tasks.backbone import STEM, Conv, body_maps, stage_maps, sum_name
+from triathlon_ros.tasks.folding import Layer
+from triathlon_ros.tasks.task import Int8Scales
+
+# Only the format's message classes: importing all of onnx would add half a second and 10 MB.
+_ONNX = Path(find_spec('onnx').origin)  # type: ignore[arg-type, union-attr]
+_MESSAGES = runpy.run_path(str(_ONNX.with_name('onnx_ml_pb2.py')))
+_Tensor = _MESSAGES['TensorProto']
+_FIELDS = {list: ('INTS', 'ints'), bytes: ('STRING', 's'), int: ('INT', 'i'), float: ('FLOAT', 'f')}
+_TYPES: dict[type, int] = {
+    np.float32: _Tensor.FLOAT,
+    np.uint8: _Tensor.UINT8,
+    np.int8: _Tensor.INT8,
+    np.int32: _Tensor.INT32,
+    np.int64: _Tensor.INT64,
+}
+# Old enough for every ONNX Runtime that installs on Python 3.10.
+OPSET, IR_VERSION = 13, 8
+EXTENSION, EXTENDED = 'com.microsoft', ('QLinearAdd',)
+Shape = tuple[int | str | None, ...]  # A side that is free has a name, or none.
+
+
+class Graph:
+    """Values are known by their names."""
+
+    def __init__(self) -> None:
+        opsets = [{'domain': '', 'version': OPSET}]
+        self._model = _MESSAGES['ModelProto'](ir_version=IR_VERSION, opset_import=opsets)
+        self._graph = self._model.graph
+        self._graph.name = 'resnet18'
+        self._inputs: set[str] = set()
+
+    def node(self, operation: str, *inputs: str, **attributes: float | bytes | list[int]) -> str:
+        output = f'value{len(self._graph.node)}'
+        domain = EXTENSION if operation in EXTENDED else ''
+        if domain and len(self._model.opset_import) == 1:
+            self._model.opset_import.add(domain=domain, version=1)
+        node = self._graph.node.add(op_type=operation, domain=domain, input=inputs, output=[output])
+        for name, value in attributes.items():
+            kind, field = _FIELDS[type(value)]
+            node.attribute.add(name=name, type=kind, **{field: value})
+        return output
+
+    def constant(self, value: Any, name: str = '') -> str:
+        array, name = np.asarray(value), name or f'constant{len(self._graph.initializer)}'
+        kind = _TYPES[array.dtype.type]
+        self._graph.initializer.add(
+            name=name, data_type=kind, dims=array.shape, raw_data=array.tobytes()
+        )
+        return name
+
+    def floats(self, value: Any) -> str:
+        return self.constant(np.asarray(value, np.float32))
+
+    def as_floats(self, x: str) -> str:
+        return self.node('Cast', x, to=_Tensor.FLOAT)
+
+    def input(self, name: str, dtype: type, shape: Shape) -> str:
+        if name not in self._inputs:
+            self._inputs.add(name)
+            self._graph.input.add(name=name, type=_tensor_type(dtype, shape))
+        return name
+
+    def output(self, name: str, x: str, shape: Shape) -> None:
+        self._graph.node.add(op_type='Identity', input=[x], output=[name])
+        self._graph.output.add(name=name, type=_tensor_type(np.float32, shape))
+
+    def slice(self, x: str, axis: int, start: int, end: int) -> str:
+        bounds = (self.constant(np.array([each], np.int64)) for each in (start, end, axis))
+        return self.node('Slice', x, *bounds)
+
+    def reshape(self, x: str, *shape: int) -> str:
+        return self.node('Reshape', x, self.constant(np.array(shape, np.int64)))
+
+    def serialized(self, *outputs: str) -> bytes:
+        for name in outputs:
+            self._graph.output.add(name=name, type={'tensor_type': {'elem_type': _Tensor.FLOAT}})
+        return self._model.SerializeToString()
+
+
+def _tensor_type(dtype: type, shape: Shape) -> dict[str, Any]:
+    sides = [{'dim_value' if isinstance(side, int) else 'dim_param': side} for side in shape]
+    return {'tensor_type': {'elem_type': _TYPES[dtype], 'shape': {'dim': sides}}}
+
+
+# ResNet-18 as an ONNX graph. Where its weights come from is the caller's business.
+
+Convolve = Callable[[Conv, str], str]
+Feed = dict[str, np.ndarray]
+
+
+def max_pool(graph: Graph, x: str) -> str:
+    return graph.node('MaxPool', x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+
+
+def geometry(conv: Conv) -> dict[str, list[int]]:
+    return {'strides': [conv.stride] * 2, 'pads': [conv.padding] * 4}
+
+
+def float_network(graph: Graph, convolve: Convolve, stages: int) -> bytes:
+    """From the input `image`."""
+    return _model(graph, float_stages(graph, 'image', convolve), stages)
+
+
+def float_stages(graph: Graph, image: str, convolve: Convolve) -> list[str]:
+    def activate(conv: Conv, x: str, skip: str | None) -> str:
+        x = convolve(conv, x)
+        return graph.node('Relu', graph.node('Add', x, skip) if skip else x)
+
+    return stage_maps(image, convolve, activate, partial(max_pool, graph))
+
+
+def int8_network(graph: Graph, stem: str, convolve: Convolve, stages: int) -> bytes:
+    """From the stem's output. The graph must have all `grid_names`.
+
+    No ReLU is needed: where one belongs, the grid begins at zero.
+    """
+    Operand = tuple[str, str, str]  # a value, and its grid
+
+    def convolved(conv: Conv, x: Operand) -> Operand:
+        return convolve(conv, x[0]), *grid_names(conv.name)
+
+    def activate(conv: Conv, x: Operand, skip: Operand | None) -> Operand:
+        x, grid = convolved(conv, x), grid_names(sum_name(conv))
+        return (graph.node('QLinearAdd', *x, *skip, *grid), *grid) if skip else x
+
+    grid = grid_names(STEM.name)
+    maps = body_maps((graph.node('QuantizeLinear', stem, *grid), *grid), convolved, activate)
+    return _model(graph, maps, stages, lambda x: graph.node('DequantizeLinear', *x))
+
+
+def grid_names(activation: str) -> tuple[str, str]:
+    return f'{activation}.step', f'{activation}.zero'
+
+
+def grid_values(scales: Int8Scales) -> Feed:
+    return {
+        name: value
+        for activation, grid in grids_of(scales.ranges).items()
+        for name, value in zip(grid_names(activation), (grid.step, grid.zero), strict=True)
+    }
+
+
+def _model(graph: Graph, maps: list, stages: int, as_map: Callable = str) -> bytes:
+    """It gives the maps of the last `stages`, for a decoder. With 0, the last one's average."""
+    if not stages:
+        return graph.serialized(graph.node('GlobalAveragePool', as_map(maps[-1])))
+    return graph.serialized(*map(as_map, maps[-stages:]))
+
+
+# A stream's own graph, with its weights as constants. It is the fastest, and takes memory.
+
+
+def float_model(layers: list[Layer], size: Size, stages: int) -> bytes:
+    graph = _graph(layers[0], size)
+    return float_network(graph, folded_convolution(graph, layers), stages)
+
+
+def folded_convolution(graph: Graph, layers: list[Layer]) -> Convolve:
+    by_conv = {layer.conv: layer for layer in layers}
+
+    def convolve(conv: Conv, x: str) -> str:
+        return graph.node('Conv', x, *map(graph.constant, by_conv[conv].folded()), **geometry(conv))
+
+    return convolve
+
+
+def int8_model(layers: list[Layer], scales: Int8Scales, size: Size, stages: int) -> bytes:
+    graph = _graph(layers[0], size)
+    rounded = {conv: (each, weight) for conv, each, weight in rounded_layers(layers, scales)}
+    for name, value in grid_values(scales).items():
+        graph.constant(value, name)
+
+    def convolve(conv: Conv, x: str) -> str:
+        rounding, weight = rounded[conv]
+        kernel = map(graph.constant, (weight.reshape(conv.shape), rounding.step, np.int8(0)))
+        operands = x, *grid_names(SOURCES[conv]), *kernel, *grid_names(conv.name)
+        return graph.node('QLinearConv', *operands, graph.constant(rounding.bias), **geometry(conv))
+
+    return int8_network(graph, _stem(graph, layers[0]), convolve, stages)
+
+
+def stem_model(stem: Layer, size: Size) -> bytes:
+    """For the shared int8 graph. Given these weights as inputs, it would round differently."""
+    graph = _graph(stem, size)
+    return graph.serialized(_stem(graph, stem))
+
+
+def _stem(graph: Graph, stem: Layer) -> str:
+    constants = map(graph.constant, stem.folded())
+    pooled = max_pool(graph, graph.node('Conv', 'image', *constants, **geometry(STEM)))
+    # Only here does ReLU keep ONNX Runtime from rounding before the pool, which is slow on bytes.
+    return graph.node('Relu', pooled)
+
+
+def _graph(stem: Layer, size: Size) -> Graph:
+    graph = Graph()
+    graph.input('image', np.float32, (1, stem.base.shape[1] // STEM.kernel**2, size[1], size[0]))
+    return graph
