@@ -117,10 +117,10 @@ def choice_weights(
             np.append(2 * PENALTY * weights[:-1], 0),
         )
         for sign, among in ((1, exists), (-1, is_right)):
-            merits = np.where(among, scaled @ weights, -np.inf)
-            sums = logsumexp(merits, axis=1, keepdims=True)
+            logits = np.where(among, scaled @ weights, -np.inf)
+            sums = logsumexp(logits, axis=1, keepdims=True)
             total += sign * sums.sum()
-            slope += sign * np.einsum('tc,tcn->n', np.exp(merits - sums), scaled)
+            slope += sign * np.einsum('tc,tcn->n', np.exp(logits - sums), scaled)
         return total, slope
 
     # A cue with the wrong sign might suit these scenes, but would mislead in others.
@@ -155,17 +155,17 @@ def all_weights(tried: Sequence[Trial]) -> Weights:
         name: np.quantile([features[name] for features in painted], WITHIN_LIMIT)
         for name in LIMITED
     }
-    merits = {'pose': pose, 'presence': presence, 'usual': usual, 'limit': limit}
+    weights = {'pose': pose, 'presence': presence, 'usual': usual, 'limit': limit}
     conditions, shifts, turns = [], [], []
     for trial in tried:
-        verdict = Verdict.on(trial.candidates, merits)
+        verdict = Verdict.on(trial.candidates, weights)
         best, truth = verdict.ranked[0], trial.truth
         if truth is not None and verdict.chances[0] >= 0.5 and trial.is_right(best):
             conditions.append(verdict.conditions(trial.view))
             shifts.append(float(np.linalg.norm(best.pose.centers - truth.centers)))
             turns.append(turn_between(best, truth.rotations[0]))
     groups = {
-        **merits,
+        **weights,
         'shift': error_weights(conditions, shifts),
         'turn': error_weights(conditions, turns),
     }

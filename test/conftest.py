@@ -9,6 +9,11 @@ from support.tasks import make_task
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.tasks.task_file import write_task
 
+# For tools/ and recipes/, which are not installed. It comes last: the source has no msg or srv.
+ROOT = str(Path(__file__).resolve().parents[1])
+sys.path.append(ROOT)
+os.environ['PYTHONPATH'] = os.pathsep.join(filter(None, [os.environ.get('PYTHONPATH'), ROOT]))
+
 settings.register_profile(
     'seeded',
     derandomize=True,

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from triathlon_ros.errors import TriathlonError
+from triathlon_ros.version import __version__
 
 if TYPE_CHECKING:
     from triathlon_ros.frames.frame import Box, Frame, Intrinsics
@@ -12,7 +13,6 @@ if TYPE_CHECKING:
     from triathlon_ros.toolbox import Toolbox
     from triathlon_ros.tracking.tracker import Tracker
 
-__version__ = '0.5.0'
 __all__ = [
     'Answer',
     'Box',
@@ -27,6 +27,7 @@ __all__ = [
     'Toolbox',
     'Tracker',
     'TriathlonError',
+    '__version__',
 ]
 
 

@@ -32,14 +32,14 @@ LAUNCH = 'ros2 launch triathlon_ros triathlon.launch.py'
 
 
 def run(module, *words, **environment):
-    command = [sys.executable, '-m', f'triathlon_ros.{module}', *map(str, words)]
+    command = [sys.executable, '-m', module, *map(str, words)]
     options = {'capture_output': True, 'text': True, 'timeout': 300}
     return subprocess.run(command, env=os.environ | environment, **options)
 
 
 def doctor(node, topics, messages, *words):
     with Player(node, '', topics) as player, streaming(player, messages, period=0.2):
-        return run('cli', 'doctor', '--seconds', 2, *words)
+        return run('triathlon_ros.cli', 'doctor', '--seconds', 2, *words)
 
 
 def test_the_doctor_knows_a_healthy_driver(node, tmp_path):
@@ -76,7 +76,7 @@ def test_the_doctor_mends_the_skew_of_an_unknown_camera(node):
 def test_the_doctor_without_a_camera_and_with_an_onnxruntime_that_aborts(tmp_path):
     (tmp_path / 'onnxruntime.py').write_text('import os; os.abort()')
     path = os.pathsep.join([str(tmp_path), *sys.path])
-    result = run('cli', 'doctor', '--seconds', 0.5, PYTHONPATH=path)
+    result = run('triathlon_ros.cli', 'doctor', '--seconds', 0.5, PYTHONPATH=path)
     assert result.returncode == 1 and 'ROS_DOMAIN_ID' in result.stdout
     assert 'PROBLEM: importing onnxruntime ends Python (Aborted)' in result.stdout
 

@@ -14,13 +14,13 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from triathlon_ros import __version__
 from triathlon_ros.benchmark.runs import RunConfig, RunFolder, begun_runs
 from triathlon_ros.datasets.sample import Dataset, Sample, check_samples
 from triathlon_ros.errors import BadData, BadInput
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.training.job import Job
 from triathlon_ros.training.recipe import Recipe, load_recipe, recipe_names
+from triathlon_ros.version import __version__
 
 
 @dataclass(frozen=True)

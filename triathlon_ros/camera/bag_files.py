@@ -170,8 +170,6 @@ def _walk(source: Any, data: bytes | mmap.mmap, read: Read, *beginnings: re.Patt
         yield from found
 
 
-# The files of a recording, finished or not, and what each still holds.
-
 FORMATS: dict[str, tuple[Any, Any]] = {
     '.bag': (rosbag1.Reader, Ros1Scanner),
     '.mcap': (rosbag2.Reader, McapScanner),

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from triathlon_ros import __version__
 from triathlon_ros.errors import TriathlonError
+from triathlon_ros.version import __version__
 
 VERBS = (
     'record',

@@ -47,7 +47,7 @@ class Check:
         self._first_differences: dict[int, list[str]] = {}
         names = {keyword(each.task): each.task for each in questions}
         for index, entry in enumerate(expected.expect):
-            if entry.task not in (each.task for each in questions):
+            if entry.task not in names.values():
                 entry.task = names.get(keyword(str(entry.task)), entry.task)
             for fault in self._misfits(entry, {each.task: each for each in questions}):
                 raise BadData(f'{place(path, "expect", index)}: {fault}')
@@ -200,7 +200,9 @@ class Judge:
                 yield from self._of_detections(expected, outcome)
             yield from _of_label(expected.label, outcome.label)
             pose = outcome.pose
-            yield from self._of_point('position', expected.position, pose and pose.position)
+            yield from self._of_point(
+                'position', expected.position, pose.position if pose else None
+            )
             yield from self._of_pose(expected, outcome)
 
     def is_borderline(self, answer: Answer, found: Detection | None = None) -> bool:

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from triathlon_ros import __version__
 from triathlon_ros.errors import BadInput, TriathlonError
 from triathlon_ros.fewshot.embedder import Describer
 from triathlon_ros.fewshot.views import StoredView, TaskFolder, view_files
@@ -30,6 +29,7 @@ from triathlon_ros.tasks.examples import (
 )
 from triathlon_ros.tasks.task import TAUGHT, Calibration, Task, TaskInfo
 from triathlon_ros.tasks.task_file import TEACHABLE, shipped_embedder
+from triathlon_ros.version import __version__
 
 
 def blank_task(name: str, kind: str, backbone: BackboneId) -> Task:

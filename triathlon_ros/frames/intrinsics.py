@@ -66,8 +66,9 @@ def intrinsics_fault(intrinsics: Intrinsics, size: tuple[int, int]) -> str:
         cause = 'no lens has that distortion'
     else:
         return ''
+    values = ', '.join(f'{name} {getattr(intrinsics, name):g}' for name in ('fx', 'fy', 'cx', 'cy'))
     return (
-        f'the intrinsics (fx {intrinsics.fx:g}, fy {intrinsics.fy:g}, cx {intrinsics.cx:g}, cy {intrinsics.cy:g}) '
+        f'the intrinsics ({values}) '
         f"can't be those of this {size[0]}x{size[1]} image: {cause}; calibrate the camera"
     )
 

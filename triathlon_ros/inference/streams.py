@@ -42,9 +42,6 @@ class Engine(Protocol):
         """Whether a pass takes at most half of the cores, so that two are best run side by side."""
 
 
-# The streams on an engine. Tasks whose streams are the same share one, and its passes.
-
-
 @dataclass(frozen=True, eq=False)
 class Stream:
     spec: InputSpec

@@ -1,4 +1,8 @@
-"""The CUDA engine. It runs on a CPU too, which is how machines without a GPU test it."""
+"""The CUDA engine. It runs on a CPU too, which is how machines without a GPU test it.
+
+A pass of one image is mostly the cost of launching its kernels, so passes are CUDA graphs. A graph
+reads its weights from slots, and so serves every task that has the same input sizes.
+"""
 
 from __future__ import annotations
 
@@ -135,11 +139,6 @@ class Slot:
 def _flat(kernels: list[np.ndarray]) -> np.ndarray:
     return np.concatenate([kernel.transpose(0, 2, 3, 1).ravel() for kernel in kernels])
 
-
-# The CUDA engine. It runs on a CPU too, which is how machines without a GPU test it.
-#
-# A pass of one image is mostly the cost of launching its kernels, so passes are CUDA graphs. A graph
-# reads its weights from slots, and so serves every task that has the same input sizes.
 
 # The most streams that one answer reads.
 SLOTS = 2

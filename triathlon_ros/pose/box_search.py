@@ -45,22 +45,22 @@ def _search(view: BoxView, votes: VoteTable, target: Target, eye: Embed) -> list
     # Every pose gets a vote, and the winners a few steps of ICP on a few points.
     poses = votes.poses(surface, ANCHORS, each=5)
     poses = _refined(poses, surface, view, 64, (4, 3, 2))
-    merits = rough_logit(box_features(poses, surface, view, 64, slack=1.5))
+    logits = rough_logit(box_features(poses, surface, view, 64, slack=1.5))
 
     # The best that differ in shape, and a network's guess, are fitted closely.
-    poses = poses[poses.distinct(merits, 14, surface, surface.twins, SAME_POSE / 2)]
+    poses = poses[poses.distinct(logits, 14, surface, surface.twins, SAME_POSE / 2)]
     if target.hint is not None:
         poses += _placed(view.to_camera.T @ target.hint, surface, view)
     if target.start is not None:
         poses += target.start.moved(view.to_camera.T)
     poses = _refined(poses, surface, view, 200, (3, 2, 1.5, 1, 1))
-    merits = rough_logit(box_features(poses, surface, view, 200))
-    poses = poses[poses.distinct(merits, 4, surface, surface.twins, SAME_POSE / 2)]
+    logits = rough_logit(box_features(poses, surface, view, 200))
+    poses = poses[poses.distinct(logits, 4, surface, surface.twins, SAME_POSE / 2)]
 
     # Shape can't tell a box from itself turned round, so its twins that look best join in.
     twins = poses[:1].turned(surface.twins)
-    merits = pose_logit(box_features(twins, surface, view, 300, slack=1.5))
-    poses = twins[twins.distinct(merits, 6, surface, target.alike)] + poses[1:]
+    logits = pose_logit(box_features(twins, surface, view, 300, slack=1.5))
+    poses = twins[twins.distinct(logits, 6, surface, target.alike)] + poses[1:]
     poses = _refined(poses, surface, view, 400, (1.5, 1, 1))
 
     # Nor can shape pin a pose that is free to slide or spin, so its neighbours join in too.
@@ -75,11 +75,11 @@ def _weighed(poses: Poses, view: BoxView, target: Target, eye: Embed) -> list[Po
 
     # All points have their say. Poses that have come together count once.
     features = box_features(poses, surface, view, SAMPLES) | {'unlike': np.zeros(len(poses))}
-    merits = pose_logit(features)
-    kept = np.array(poses.distinct(merits, len(poses), surface, target.alike, 1.2 * SAME_POSE))
+    logits = pose_logit(features)
+    kept = np.array(poses.distinct(logits, len(poses), surface, target.alike, 1.2 * SAME_POSE))
 
     # Where it is close, the backbone compares each with the picture.
-    close = kept[merits[kept] > merits.max() - CLOSE_CALL][:3]
+    close = kept[logits[kept] > logits.max() - CLOSE_CALL][:3]
     if len(close) > 1 and surface.colors.size and presence_logit(features)[kept[0]] > -CLOSE_CALL:
         alike = likeness(poses[close], surface, view, eye)
         features['unlike'][:] = np.ptp(alike)
@@ -97,7 +97,7 @@ def _weighed(poses: Poses, view: BoxView, target: Target, eye: Embed) -> list[Po
     if presence_logit(features)[kept[0]] > -VETO:
         objection = objection_to(poses[kept[:1]], surface, view, features['confirmed'][kept[0]])
 
-    odds = np.exp(pose_logit(features) - merits.max())
+    odds = np.exp(pose_logit(features) - logits.max())
     return [
         PoseHypothesis(
             target, poses[[i]], _column(features, i), waver_of(poses, odds, i, target), objection
@@ -108,13 +108,13 @@ def _weighed(poses: Poses, view: BoxView, target: Target, eye: Embed) -> list[Po
 
 def _shortlist(view: BoxView, votes: VoteTable, targets: Sequence[Target]) -> list[Target]:
     """By a glance at the likeliest in size and colour, and at the rest if none of those will do."""
-    targets, merits = sorted(targets, key=lambda each: strangeness(each.surface, view)), []
+    targets, logits = sorted(targets, key=lambda each: strangeness(each.surface, view)), []
     for target in targets:
-        merits.append(_glance(view, votes, target))
-        if len(merits) >= GLANCES and max(merits) > PROMISING:
+        logits.append(_glance(view, votes, target))
+        if len(logits) >= GLANCES and max(logits) > PROMISING:
             break
-    best = np.argsort(merits)[::-1][:SHORTLIST]
-    return [targets[i] for i in best if merits[i] > max(merits) - SHORTLIST_MARGIN]
+    best = np.argsort(logits)[::-1][:SHORTLIST]
+    return [targets[i] for i in best if logits[i] > max(logits) - SHORTLIST_MARGIN]
 
 
 def _glance(view: BoxView, votes: VoteTable, target: Target) -> float:

@@ -330,7 +330,7 @@ def pose_logit(features: Mapping[str, Any]) -> Any:
 
 def proposal_logit(features: Mapping[str, Any], rough: bool = False) -> Any:
     """The log odds that a pose from the search of a whole frame is on the thing."""
-    return weighed(features, fitted_for_search()['rough' if rough else 'proposal_logit'])
+    return weighed(features, fitted_for_search()['rough' if rough else 'promise'])
 
 
 def frame_presence_logit(evidence: Mapping[str, float]) -> float:
@@ -341,17 +341,13 @@ def frame_presence_logit(evidence: Mapping[str, float]) -> float:
 def presence_logit(features: Mapping[str, Any], weights: Weights | None = None) -> Any:
     """The log odds that a surface is in the box, by the cues of its best pose."""
     weights = weights or fitted()
-    return weighed(weights['usual'], weights['presence_logit']) - sum(
-        losses(features, weights).values()
-    )
+    return weighed(weights['usual'], weights['presence']) - sum(losses(features, weights).values())
 
 
 def losses(features: Mapping[str, Any], weights: Weights) -> dict[str, Any]:
     """The log odds that each cue costs, against what is usual for a right pose."""
     usual = weights['usual']
-    lost = {
-        name: weights['presence_logit'][name] * (usual[name] - features[name]) for name in usual
-    }
+    lost = {name: weights['presence'][name] * (usual[name] - features[name]) for name in usual}
     # No good showing elsewhere makes up for what right poses hardly ever show.
     for name, limit in weights['limit'].items():
         lost[name] += VETO * np.maximum(features[name] - limit, 0) / (limit - usual[name])

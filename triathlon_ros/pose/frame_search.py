@@ -112,7 +112,7 @@ class FrameSearch:
                 anchors = spots.drawn(worth, count)
                 poses, odds = leads_from(anchors, target.surface, self.frame_view, effort.proposals)
                 promising = np.flatnonzero(odds > effort.least_odds).tolist()
-                proposals += [self._lead(target, poses[[i]], odds[i]) for i in promising]
+                proposals += [self._proposal(target, poses[[i]], odds[i]) for i in promising]
         return sorted(proposals, key=lambda each: -each.odds)
 
     def fitted(
@@ -134,9 +134,7 @@ class FrameSearch:
         pose = best.pose.moved(view.to_camera)
         features = frame_features(pose, best.target.surface, self.frame_view, SIGN_POINTS)
         odds = max(float(presence_logit(best.features)), -10)
-        return {name: float(values[0]) for name, values in features.items()} | {
-            'presence_logit': odds
-        }
+        return {name: float(values[0]) for name, values in features.items()} | {'presence': odds}
 
     def _round(self, sought: Sequence[Target]) -> list[VerifiedPose]:
         proposals, findings = [each for each in self.proposals(sought) if self._is_open(each)], []
@@ -175,7 +173,7 @@ class FrameSearch:
             return None
         view, candidates = outcome
         # The box is the pose's own, and so no evidence. The frame around it must make up for that.
-        weighed, promises = dict[Target, Target](), {}
+        weighed, logits = dict[Target, Target](), {}
         for best in candidates:
             if best.target not in weighed:
                 evidence = self.evidence(view, best)
@@ -184,18 +182,18 @@ class FrameSearch:
                     frame_presence_logit(evidence) - loss - presence_logit(best.features), 0
                 )
                 weighed[best.target] = replace(best.target, prior=doubt)
-                promises[best.target.label] = proposal_logit(evidence) - loss
+                logits[best.target.label] = proposal_logit(evidence) - loss
         verdict = Verdict.on([replace(each, target=weighed[each.target]) for each in candidates])
 
         best = verdict.ranked[0]
         target, pose = replace(best.target, prior=0), best.pose.moved(view.to_camera)
-        proposal = self._lead(target, pose, promises[target.label])
+        proposal = self._proposal(target, pose, logits[target.label])
         if may_move and proposal.box.overlap(box) < SAME_BOX and proposal.odds > HASTY.least_odds:
             return self._verified(proposal.box, [proposal, *proposals], may_move=False)
         is_there = verdict.chances.sum() > 0.5 and len(proposal.pixels) > 0
         return VerifiedPose(verdict, view, proposal) if is_there else None
 
-    def _lead(self, target: Target, pose: Poses, odds: float) -> PoseProposal:
+    def _proposal(self, target: Target, pose: Poses, odds: float) -> PoseProposal:
         box = self._box_around(pose.to_view(target.surface.planes[:3])[:, 0])
         return PoseProposal(
             target, pose, float(odds), self.frame_view.pixels_on(target.surface, pose), box

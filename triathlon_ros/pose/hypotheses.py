@@ -78,14 +78,14 @@ class Poses:
 
     def distinct(
         self,
-        merits: np.ndarray,
+        logits: np.ndarray,
         count: int,
         surface: ObjectModel,
         alike: np.ndarray | None,
         apart: float = SAME_POSE,
     ) -> list[int]:
         """The indices of the best, best first, without any that repeats a better one."""
-        left, kept = merits.astype(float), list[int]()
+        left, kept = logits.astype(float), list[int]()
         while len(kept) < count and np.isfinite(left.max()):
             kept.append(int(left.argmax()))
             left[self.apart(self[kept[-1:]], surface, alike) < apart] = -np.inf

@@ -52,7 +52,7 @@ MIN_MEASURED = 0.5  # of the box's middle, that has depth
 MIN_CONFIRMED = 0.33  # of the surface that faces the camera
 MIN_FILLED = 0.45  # of the box's width and of its height, that the outline covers
 MIN_INSIDE = 0.35  # of the outline's width and of its height, that the box covers
-# The size of the copy that competes, and the pose_logit that it gains by explaining all the cloud.
+# The size of the copy that competes, and the logit that it gains by explaining all the cloud.
 LARGER, EXPLAINED = 1.12, 20
 POINTS = 300
 # The shares of what is seen of it, by which a thing may run on past the mesh or stop short of it.
@@ -176,17 +176,17 @@ class Verdict:
     def on(cls, candidates: Sequence[PoseHypothesis], weights: Weights | None = None) -> Verdict:
         """Whether a surface is there at all, and in which pose if it is, are weighed apart."""
         weights = weights or fitted()
-        merits = np.array([weighed(each.features, weights['pose']) for each in candidates])
+        logits = np.array([weighed(each.features, weights['pose']) for each in candidates])
         targets = {each.target for each in candidates}
         groups = [np.flatnonzero([each.target is one for each in candidates]) for one in targets]
         for own in groups:
-            best = candidates[own[merits[own].argmax()]]
+            best = candidates[own[logits[own].argmax()]]
             odds = presence_logit(best.features, weights) + best.target.prior
-            merits[own] += odds - np.logaddexp.reduce(merits[own])
+            logits[own] += odds - np.logaddexp.reduce(logits[own])
         # An objection lets other surfaces win, and no odds are so good as to outweigh it.
         upheld = np.logaddexp(0, [each.objection.odds for each in candidates])
-        merits -= upheld
-        chances = np.exp(merits - np.logaddexp.reduce([0, *merits]))
+        logits -= upheld
+        chances = np.exp(logits - np.logaddexp.reduce([0, *logits]))
         for own in groups:
             chances[own] /= max(1, chances[own].sum() * math.exp(upheld[own[0]]))
         order = np.argsort(-chances, kind='stable')

@@ -203,8 +203,6 @@ class Calls:
             call.pending.set_exception(error)
 
 
-# A typed client for planners. It needs only ROS and NumPy.
-
 MAX_COORDINATE = 2**31
 
 

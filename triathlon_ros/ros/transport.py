@@ -112,8 +112,8 @@ def subscribe_to_camera(
 #
 # Such a publisher's shared memory, 512 KB, is smaller than one image. Depth then overwrites colour
 # together with the heartbeats that would have it sent again, and the next heartbeat is 3 s away.
-# A socket keeps the start of what overflows it, heartbeat included, so the rest is asked for at once.
-# That holds only while no other stream fills it: each stream gets a UDP socket of its own.
+# A socket keeps the start of what overflows it, heartbeat included, so the rest is asked for at
+# once. That holds only while no other stream fills it: each stream gets a UDP socket of its own.
 
 # Fast DDS 2 and 3 each read one of these, when a process makes its first node.
 PROFILE_VARIABLES = ('FASTRTPS_DEFAULT_PROFILES_FILE', 'FASTDDS_DEFAULT_PROFILES_FILE')

@@ -42,7 +42,7 @@ from triathlon_ros.tracking.tracks import COAST, ESTABLISHED, SPOTS, Track, diff
 NEAREST, MIN_SIDE = 0.05, 8  # metres, and pixels
 # The log odds that it is worth to have been seen there a moment ago.
 PRIOR = 1.0
-# The pose_logit by which a pose must beat a likelier guess, so that noise moves nothing.
+# The logit by which a pose must beat a likelier guess, so that noise moves nothing.
 RELUCTANCE = 1.0
 # Diameters from the first guess: beyond which the view is cut anew, and it is another thing.
 OFF_CENTER, MAX_JUMP = 0.15, 0.6
@@ -64,7 +64,7 @@ class SizeCheck:
         return (
             self.odds < CLEARLY_NOT
             and self.age < MAX_AGE
-            and presence_logit > self.presence - MAX_DROP
+            and presence_logit > self.presence_logit - MAX_DROP
         )
 
 
@@ -163,11 +163,11 @@ def _fitted(poses: Poses, target: Target, view: BoxView) -> tuple[Poses, tuple[f
     # Depth can't see a can spin or a box slide along its face, so its print must tell.
     poses += slid(poses[:1], surface, *few, tolerance)
     features = box_features(poses, surface, view, 200)
-    merits = pose_logit({name: features[name] for name in features if name not in BOX_CUES})
-    merits[0] += RELUCTANCE
-    index = int(merits.argmax())
+    logits = pose_logit({name: features[name] for name in features if name not in BOX_CUES})
+    logits[0] += RELUCTANCE
+    index = int(logits.argmax())
     best = refine(poses[[index]], surface, cloud[:, :400], normals[:, :400], [tolerance] * 2)
-    return best, waver_of(poses, np.exp(merits - merits.max()), index, target)
+    return best, waver_of(poses, np.exp(logits - logits.max()), index, target)
 
 
 def _shown(pose: Poses, surface: ObjectModel, view: BoxView) -> tuple[Point, np.ndarray]:
@@ -177,8 +177,6 @@ def _shown(pose: Poses, surface: ObjectModel, view: BoxView) -> tuple[Point, np.
     x, y, z = (view.to_camera @ np.median(view.cloud[:, own], axis=1)).tolist()
     return (x, y, z), view.shades[:, own[: len(SPOTS)]]
 
-
-# One instance of a mesh, from frame to frame.
 
 # After so many seconds out of sight, or between two frames, it may have been turned over or
 # swapped, and needs a fresh fit.

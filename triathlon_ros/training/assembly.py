@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from triathlon_ros import __version__
 from triathlon_ros.datasets.sample import box_sizes
 from triathlon_ros.datasets.splits import group_tag, learned_record
 from triathlon_ros.tasks.backbone import Backbone
@@ -22,6 +21,7 @@ from triathlon_ros.training.preparation import Split
 from triathlon_ros.training.quantization import with_int8
 from triathlon_ros.training.trainer import Predictions, Trainer, minimized
 from triathlon_ros.training.unknowns import fit_clusters, learn_unknowns, varied
+from triathlon_ros.version import __version__
 
 # Enough for a threshold that only one view in fifty passes.
 LIMIT_VIEWS = 400

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from triathlon_ros import __version__
 from triathlon_ros.datasets.meshes import MAX_MESHES
 from triathlon_ros.datasets.sample import Dataset
 from triathlon_ros.errors import BadData, BadInput
@@ -14,6 +13,7 @@ from triathlon_ros.pose.symmetry import symmetry_of
 from triathlon_ros.tasks.backbone import BackboneId
 from triathlon_ros.tasks.object_model import ObjectModel
 from triathlon_ros.tasks.task import MESH_KINDS, TAUGHT, Calibration, Task, TaskInfo
+from triathlon_ros.version import __version__
 
 
 def taught_task(dataset: Dataset, backbone: BackboneId, description: str = '') -> Task:

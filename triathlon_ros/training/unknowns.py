@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import math
-import sys
-from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
 import torch
-from numpy.random import Generator, default_rng
+from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
-from triathlon_ros.datasets import read_dataset
 from triathlon_ros.datasets.sample import Sample
 from triathlon_ros.frames.inputs import InputSpec
-from triathlon_ros.tasks.backbone import SHA256, Backbone, load_backbone
+from triathlon_ros.tasks.backbone import SHA256, Backbone
 from triathlon_ros.tasks.task import Clusters
-from triathlon_ros.training.examples import Examples, batches, in_order, joined
+from triathlon_ros.training.examples import Examples, batches, joined
 from triathlon_ros.training.network import FinishedStream, mixed_precision
 from triathlon_ros.training.preparation import Split
 from triathlon_ros.training.trainer import Predictions, Trainer, minimized
@@ -159,15 +156,9 @@ def _imagined(seen: dict[str, Tensor], labels: int) -> Tensor:
 
 
 # How the plain backbone sees many kinds of things and places: a Gaussian for each kind.
-#
-# python -m triathlon_ros.training.unknowns DATA FILE fits them, from the training splits of NYUv2,
-# MiniPlaces, Caltech-101, Office-31, Grocery Store, Tiny ImageNet and COCO (see docs/tasks.md).
 
-FILE = Path(__file__).with_suffix('.safetensors')
+FILE = Path(__file__).with_name('world.safetensors')  # from recipes/world.py
 SPEC = InputSpec((128, 128))
-SETS = {'household': 'object', 'nyuv2': 'object', 'rooms': 'scene', 'strangers': 'scene'}
-SAMPLES_A_KIND = 32
-AXES = 96
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,34 +184,3 @@ class World:
         along = rng.standard_normal((len(kinds), len(self.axes)), np.float32) @ self.axes
         others = self.rest * rng.standard_normal(along.shape, np.float32)
         return (self.centers[kinds] + along + others).clip(min=0) ** 2
-
-
-def fit(data: Path, backbone: Backbone) -> World:
-    kinds: dict[str, list[Sample]] = defaultdict(list)
-    for name, kind in SETS.items():
-        samples = read_dataset(data / name, kind).train
-        for index in default_rng(0).permutation(len(samples)):
-            sample = samples[index]
-            # The strangers' kinds are only in their files' names.
-            own = Path(str(sample.source)).stem.rpartition('_')[0] if name == 'strangers' else ''
-            kinds[own or sample.label].append(sample)
-    stream, cpu = FinishedStream({}, backbone), torch.device('cpu')
-    centers, offsets = [], []
-    for samples in kinds.values():
-        some = Examples(samples[:SAMPLES_A_KIND], [samples[0].label], {'rgb': SPEC})
-        (batch,) = batches(some, in_order(len(some), 1, len(some)), cpu)
-        with torch.no_grad(), mixed_precision(cpu):
-            roots = stream(batch['rgb']).sqrt().numpy()
-        centers.append(roots.mean(axis=0))
-        offsets.append(roots - centers[-1])
-    covariance = np.cov(np.concatenate(offsets).T)
-    variances, directions = np.linalg.eigh(covariance)
-    axes = (directions * np.sqrt(variances.clip(min=0))).T[-AXES:]
-    return World(np.stack(centers), axes, np.sqrt(covariance.diagonal() - (axes**2).sum(axis=0)))
-
-
-if __name__ == '__main__':
-    world = vars(fit(Path(sys.argv[1]), load_backbone()))
-    safetensors.numpy.save_file(
-        {k: v.astype(np.float16, 'C') for k, v in world.items()}, sys.argv[2]
-    )
