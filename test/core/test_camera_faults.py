@@ -118,7 +118,7 @@ def test_impossible_intrinsics_cost_only_what_needs_them(toolbox, values):
 
 
 @pytest.mark.parametrize(
-    ('size', 'lens'),
+    ('size', 'intrinsics'),
     [
         ((64, 64), Intrinsics(300, 300, 170, -90)),
         ((320, 240), Intrinsics(572, 572, 10, 5, cropped=True)),

@@ -80,7 +80,7 @@ def test_the_outline_fills_the_box(task):
 
 
 @pytest.mark.parametrize(
-    'lens',
+    'intrinsics',
     [
         Intrinsics(420, 420, 199.5, 149.5, (-0.35, 0.1, 0, 0, 0)),
         Intrinsics(420, 420, 199.5, 149.5, (0.05, 0, 0, 0), fisheye=True),

@@ -310,7 +310,7 @@ class Judge:
     def _of_pose(self, expected: Reply, answer: Answer) -> Iterator[str]:
         pose: Pose | None = answer.pose
         if not (expected.orientation and pose):
-            yield from self._of_point('origin', expected.origin, pose and pose.origin)
+            yield from self._of_point('origin', expected.origin, pose.origin if pose else None)
             yield from ['there is no orientation'] * bool(expected.orientation)
             return
         symmetry = self.tasks[answer.task].info.symmetries.get(answer.label or '', Symmetry())
