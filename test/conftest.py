@@ -1,5 +1,4 @@
 import os
-import sys
 from pathlib import Path
 
 import pytest
@@ -52,9 +51,6 @@ def cli(capsys):
 
     def run(*words):
         code = main([str(word) for word in words])
-        # `speed` gives torch every core, and on a busy machine later tests would crawl.
-        if 'speed' in words and 'torch' in sys.modules:
-            sys.modules['torch'].set_num_threads(1)
         return code, *capsys.readouterr()
 
     return run

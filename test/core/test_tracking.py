@@ -9,6 +9,7 @@ import pytest
 
 pytest.importorskip('embreex')
 
+from speed.scenes import TASK, ids_of, staged
 from support import scenes, wire
 from support.bags import write_bag
 from support.scenes import BLUE, RED, YELLOW, can, mug, on_table
@@ -24,7 +25,6 @@ from triathlon_ros.rendering.tugboat import tugboat
 from triathlon_ros.tasks.answer import Hypothesis
 from triathlon_ros.tasks.task_file import write_task
 from triathlon_ros.teaching.poses import taught_task
-from triathlon_ros.tools.speed.tracking import TASK, ids_of, staged
 from triathlon_ros.tracking import search
 from triathlon_ros.tracking.tracks import MEMORY
 

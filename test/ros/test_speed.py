@@ -1,88 +1,75 @@
-"""`triathlon speed` runs and adds up. Its targets are benchmark results, and no test's business."""
+"""`scripts/speed` runs and adds up. Its targets are benchmark results, and no test's business."""
 
 import json
 
 import pytest
+import torch
 
+from speed import answers, networks, node, scenes
+from speed.__main__ import main
 from triathlon_ros.engines import onnx_engine
-from triathlon_ros.tools.speed import commands, cpu_passes, finding, poses, subjects, training_step
-from triathlon_ros.tools.speed.node import rounds
 
 
-def test_each_section_reports_ratios_of_its_own_times(cli, monkeypatch):
+@pytest.fixture
+def measure(capsys, monkeypatch):
+    """Runs cases once, and gives each one's values by name."""
     monkeypatch.setattr(onnx_engine, 'MAX_THREADS', 1)  # The other suites run beside this one.
-    monkeypatch.setattr(cpu_passes, 'SIDES', [64])
-    monkeypatch.setattr(cpu_passes, 'MANY_TASKS', 2)
-    monkeypatch.setattr(training_step, 'SIDE', 32)
-    monkeypatch.setattr(subjects, 'SIZES', [(160, 120), (320, 240)])
-    monkeypatch.setattr(subjects, 'MANY_BOXES', 2)
-    monkeypatch.setattr(rounds, 'CALLS_A_TURN', 2)
-    sections = 'passes', 'node', 'training'
-    code, out, errors = cli('speed', '--json', '--turns', 1, '--device', 'cpu', '--only', *sections)
-    assert code == 0, errors
-    passes, node, training = ({f['name']: f for f in json.loads(out)[name]} for name in sections)
-    for figures, ratio, above, below in [
-        (
-            passes,
-            '64 px: speed in int8, over ONNX Runtime',
-            '64 px: dedicated ONNX Runtime',
-            '64 px: ours, int8',
-        ),
-        (
-            node,
-            'speed of a round, over those',
-            'six 224 px passes in PyTorch',
-            'a round at 160x120, p50',
-        ),
-        (node, '2 boxes, over one', '2 boxes', 'one box'),
-        (training, 'time of bat, over finetune', 'bat', 'finetune'),
-    ]:
-        expected = figures[above]['value'] / figures[below]['value']
-        assert figures[ratio]['value'] == pytest.approx(expected, rel=0.01)
-    assert (
-        node['resident']['value'] < node['resident with a dedicated fp32 session a stream']['value']
-    )
+    threads = torch.get_num_threads()
+
+    def run(*cases):
+        main(['--json', '--turns', '1', '--device', 'cpu', '--only', *cases])
+        facts = json.loads(capsys.readouterr().out)
+        return [{figure['name']: figure['value'] for figure in facts[case]} for case in cases]
+
+    yield run
+    torch.set_num_threads(threads)
 
 
-def test_the_pose_section_times_poses_that_are_right(cli, monkeypatch):
+@pytest.fixture
+def few_meshes(monkeypatch):
     pytest.importorskip('embreex')
-    monkeypatch.setattr(poses, 'MESHES', 3)
-    monkeypatch.setattr(poses, 'IN_A_SCENE', 3)
-    code, out, errors = cli('speed', '--json', '--turns', 1, '--device', 'cpu', '--only', 'pose')
-    assert code == 0, errors
-    figures = {figure['name']: figure['value'] for figure in json.loads(out)['pose']}
-    ratio = figures['a pose among 3 meshes, without a label'] / figures[poses.LABELLED]
-    assert figures['time without a label, over with'] == pytest.approx(ratio, rel=0.01)
-    assert figures[f'{poses.LABELLED}: right'] > 50
-    assert (poses.PEER in figures) != ('Open3D is left out' in errors)
+    monkeypatch.setattr(scenes, 'MESHES', 3)
+    monkeypatch.setattr(scenes, 'IN_A_SCENE', 3)
 
 
-def test_finding_gives_the_same_in_python_and_on_the_node(cli, monkeypatch):
+def has_ratio(figures, above, below, heading=''):
+    expected = figures[heading + above] / figures[heading + below]
+    return figures[f'{heading}{above} / {below}'] == pytest.approx(expected, rel=0.01)
+
+
+def test_each_case_reports_ratios_of_its_own_times(measure, monkeypatch):
+    monkeypatch.setattr(networks, 'SIDES', [64])
+    monkeypatch.setattr(networks, 'MANY_TASKS', 2)
+    monkeypatch.setattr(networks, 'TRAINING_SIDE', 32)
+    monkeypatch.setattr(node, 'SIZES', {'small': (160, 120), 'large': (320, 240)})
+    monkeypatch.setattr(node, 'MANY_BOXES', 2)
+    monkeypatch.setattr(node, 'ROUNDS_A_TURN', 2)
+    passes, rounds, training = measure('passes', 'node', 'training')
+    assert has_ratio(passes, 'ONNX Runtime', 'ours, int8', '64 px: ')
+    assert has_ratio(rounds, 'six passes in PyTorch', 'a round at small')
+    assert has_ratio(rounds, '2 boxes', 'one box')
+    assert has_ratio(training, 'bat', 'finetune')
+    assert rounds['resident'] < rounds['resident in fp32']
+
+
+def test_the_poses_that_are_timed_are_right(measure, few_meshes):
+    (figures,) = measure('pose')
+    assert has_ratio(figures, 'without', 'with a label')
+    assert figures['with a label: right'] > 50
+
+
+def test_finding_gives_the_same_in_python_and_on_the_node(measure, few_meshes, monkeypatch):
+    monkeypatch.setattr(answers, 'SCENES', 1)
+    table, here, on_node = measure('tabletop', 'search', 'search-node')
+    assert table['objects found in it'] >= 1 and table['a frame'] > 0
+    share = 'all meshes: reported, of those in view'
+    assert here[share] == on_node[share] > 0
+
+
+def test_teaching_is_timed_in_python_and_on_the_node(measure, monkeypatch):
     pytest.importorskip('embreex')
-    monkeypatch.setattr(poses, 'MESHES', 2)
-    monkeypatch.setattr(poses, 'IN_A_SCENE', 2)
-    monkeypatch.setattr(finding, 'SCENES', 1)
-    sections = 'tabletop', 'search', 'search-node'
-    code, out, errors = cli('speed', '--json', '--turns', 1, '--device', 'cpu', '--only', *sections)
-    assert code == 0, errors
-    table, here, node = ({f['name']: f['value'] for f in json.loads(out)[n]} for n in sections)
-    assert table['things found in it'] >= 1 and table['a 640x480 frame'] > 0
-    share = 'all 2 meshes: reported, of those in view'
-    assert here[share] == node[share] > 0
-
-
-def test_the_teaching_section_runs(cli, monkeypatch):
-    pytest.importorskip('embreex')
-    from triathlon_ros.tools.speed import teaching
-
-    for name, count in (('MANY', 6), ('VIEWS', 1)):
-        monkeypatch.setattr(teaching, name, count)
-    for name in ('PHOTO_LABELS', 'PHOTOS'):
-        monkeypatch.setattr(commands, name, 2)
-    monkeypatch.setattr(teaching, 'CALLS_A_TURN', 1)
-    words = '--turns', 1, '--device', 'cpu', '--only', 'teaching'
-    code, out, errors = cli('speed', '--json', *words)
-    assert code == 0, errors
-    figures = {figure['name']: figure['value'] for figure in json.loads(out)['teaching']}
-    many, few = (figures[f'an answer, {count} labels of 1 views'] for count in (6, 5))
-    assert figures['an answer with 6 labels, over 5'] == pytest.approx(many / few, rel=0.01)
+    monkeypatch.setattr(answers, 'MANY_LABELS', 6)
+    monkeypatch.setattr(answers, 'VIEWS', 1)
+    here, on_node = measure('teaching', 'teaching-node')
+    assert has_ratio(here, 'an answer, 6 labels', 'an answer, 5 labels')
+    assert on_node['a view'] > 0

@@ -2,14 +2,34 @@
 
 from __future__ import annotations
 
+import argparse
 from dataclasses import replace
 from pathlib import Path
 
+from triathlon_ros.cli import options
 from triathlon_ros.datasets.sample import ImageFiles
 from triathlon_ros.errors import BadInput
-from triathlon_ros.frames.files import picture_size
+from triathlon_ros.frames.files import MILLIMETRE, picture_size
 from triathlon_ros.frames.frame import Box, Intrinsics
 from triathlon_ros.tasks.answer import Answer, Detection
+
+
+def add_depth_and_intrinsics(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add('--depth', type=Path, metavar='FILE', help='a 16-bit PNG, aligned to IMAGE')
+    add(
+        '--depth-unit',
+        type=options.between(float, 1e-6, 1),
+        default=MILLIMETRE,
+        metavar='METRES',
+        help='default: 0.001',
+    )
+    add(
+        '--intrinsics',
+        type=options.four_numbers,
+        metavar='FX,FY,CX,CY',
+        help='for a pose or a position',
+    )
 
 
 class PictureFile:

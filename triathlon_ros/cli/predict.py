@@ -10,10 +10,9 @@ from PIL import Image, ImageDraw
 
 from triathlon_ros.cli import options
 from triathlon_ros.cli.output import answer_facts, answer_text, print_facts
-from triathlon_ros.cli.picture_file import PictureFile
+from triathlon_ros.cli.picture_file import PictureFile, add_depth_and_intrinsics
 from triathlon_ros.drawing import DETECTION_INK, draw_answer, draw_box, save_picture
 from triathlon_ros.errors import BadInput
-from triathlon_ros.frames.files import MILLIMETRE
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 from triathlon_ros.tasks.answer import Answer, or_raise
 from triathlon_ros.tasks.question import Depth, Question
@@ -24,20 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_task(parser)
     add = parser.add_argument
     add('image', type=Path, metavar='IMAGE')
-    add('--depth', type=Path, metavar='FILE', help='a 16-bit PNG, aligned to IMAGE')
-    add(
-        '--depth-unit',
-        type=options.between(float, 1e-6, 1),
-        default=MILLIMETRE,
-        metavar='METRES',
-        help='default: 0.001',
-    )
-    add(
-        '--intrinsics',
-        type=options.four_numbers,
-        metavar='FX,FY,CX,CY',
-        help='for a pose or a position',
-    )
+    add_depth_and_intrinsics(parser)
     options.add_question(parser)
     add('--find', action='store_true', help="find a pose task's meshes in the whole picture")
     add('--outlines', action='store_true', help='give each detection its outline')

@@ -1,1 +1,0 @@
-"""What `triathlon speed` measures. Only ratios within one run mean much."""

@@ -1,1 +1,0 @@
-"""The sections of `triathlon speed` that need a node."""
