@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -12,7 +13,7 @@ from itertools import cycle
 from statistics import mean, median
 from typing import Any
 
-from speed import peers, scenes
+from speed import scenes
 from speed.bench import Bench, Figure, InPython, Interface, in_python, milliseconds, ratio
 from speed.scenes import TASK
 from triathlon_ros.cli.speed import Contender, in_turns, timed
@@ -54,8 +55,12 @@ def pose(bench: Bench) -> Iterator[Figure]:
         'with a label': ours.calls(*((f, [Question(TASK, b, label=n)]) for f, b, n in boxes)),
         'without': ours.calls(*((f, [Question(TASK, b)]) for f, b, _ in boxes)),
     }
-    if peers.is_installed('open3d'):
-        peer = {label: peers.Open3dPeer(each) for label, each in surfaces.items()}
+    try:
+        from speed.open3d_peer import Open3dPeer
+    except ImportError as error:
+        print(f'Open3D is left out ({error}); pip install open3d', file=sys.stderr)
+    else:
+        peer = {label: Open3dPeer(each) for label, each in surfaces.items()}
         calls = [partial(peer[n].pose, peer[n].points_in(f, b)) for f, b, n in boxes]
         contenders['Open3D'] = cycle(calls)
 

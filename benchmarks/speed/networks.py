@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import subprocess
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from itertools import cycle
 
 import numpy as np
@@ -60,8 +62,10 @@ def _on_cpu(
     task, size = read_task(find_task('object')), (image.shape[2], image.shape[1])
     model = float_model(layers_of(task.streams['rgb'], backbone), size, pooled=True)
     contenders['ONNX Runtime'] = peers.onnx_runtime(model, image)
-    if peers.is_installed('openvino'):
+    if find_spec('openvino'):
         contenders['OpenVINO'] = peers.openvino(model, image)
+    else:
+        print('OpenVINO is not installed, and is left out', file=sys.stderr)
     # With no room for any session, all passes are as those of a task beyond the budget.
     engine, crowded = OnnxEngine(backbone), OnnxEngine(backbone, memory_budget=1)
     for precision, scales in (('fp32', None), ('int8', task.int8['rgb'])):
