@@ -202,7 +202,8 @@ def _generated(tasks: list[Task]) -> tuple[Frame, dict[str, Question], str]:
     clouds = [(mesh.points, mesh.normals, mesh.colors) for mesh in meshes]
     clouds += [_ball(min(diameter, BALL_DIAMETER), rng) for _ in range(BALLS)]
     frame, boxes = _on_a_table(clouds, 1.4 * diameter, rng)
-    box_of, questions = dict(zip(labels, boxes, strict=False)), {}
+    box_of = dict(zip(labels, boxes, strict=False))
+    questions: dict[str, Question] = {}
     for task in tasks:
         questions |= _questions(task, box_of.get(task, boxes[-1]), labels.get(task, ''))
     things = ', '.join([f'{BALLS} balls', *labels.values()])

@@ -183,7 +183,8 @@ def _load(experiment: Experiment, sample: Sample, with_depth: bool) -> Frame:
     if not experiment.toolbox.needs(experiment.question).intrinsics:
         return frame
     # Such a sample has no rotation to score, so any camera will do.
-    return replace(frame, intrinsics=Intrinsics(*[max(frame.size)] * 2, *frame.whole.center))
+    focal = max(frame.size)
+    return replace(frame, intrinsics=Intrinsics(focal, focal, *frame.whole.center))
 
 
 def _ask(
