@@ -19,7 +19,8 @@ COLOR = np.zeros((48, 64, 3), np.uint8)
     ('arguments', 'cause'),
     [
         ((COLOR.astype(float),), 'uint8'),
-        ((COLOR[..., 0],), 'shape'),
+        ((COLOR[..., :2],), 'shape'),
+        ((None,), 'needs depth'),
         ((COLOR[:0],), 'impossible size'),
         ((COLOR, np.ones((48, 64), np.uint16)), 'metres'),
         ((COLOR, np.ones((36, 64))), 'same view'),

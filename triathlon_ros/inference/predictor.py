@@ -90,9 +90,12 @@ class Predictor(ABC):
             return Needs(Depth.UNUSED)
         return Needs(Depth.PREFERRED if task.without_depth(wanted) else Depth.REQUIRED)
 
+    def reads_color(self, question: Question) -> bool:
+        return (question.modality or self.task.info.modality) != 'depth'
+
     def foresee(self, seen: Observation, question: Question) -> None:
         """Begin the passes that `run` will need, unless its checks find fault with depth."""
-        if self.task.is_taught:
+        if self.task.is_taught or not seen.frame.has_color:
             return
         wanted = self._wanted_modality(question)
         lacks_depth = seen.frame.depth is None and self.task.reads_depth(wanted)

@@ -9,11 +9,13 @@ import numpy as np
 
 from triathlon_ros.detection.detector import Detector
 from triathlon_ros.detection.placing import measured, summary, things_of, wanted_of
+from triathlon_ros.frames.observation import Observation
 from triathlon_ros.geometry.layout import layout_fault, layout_of
 from triathlon_ros.inference.predictor import Query
 from triathlon_ros.tabletop.standing import LEAST_PROPOSED, judged, standing
 from triathlon_ros.tasks.answer import Answer, Detection
 from triathlon_ros.tasks.heads import MAX_DETECTIONS
+from triathlon_ros.tasks.question import Question
 from triathlon_ros.tasks.task import MIN_SCORE
 
 NO_SUPPORT = 'no table, shelf or floor is in view'
@@ -21,6 +23,12 @@ UNSUPPORTED = 'no support is in view under the thing'
 
 
 class Tabletop(Detector):
+    def _query(self, seen: Observation, question: Question) -> Query:
+        """Its network may read only colour, but it leaves to depth whatever that misses."""
+        query = super()._query(seen, question)
+        has_depth = seen.frame.depth is not None
+        return replace(query, depth_fault=seen.depth_fault(query.box)) if has_depth else query
+
     def read_out(self, query: Query, outputs: np.ndarray) -> Answer:
         least = LEAST_PROPOSED if layout_of(query.seen) else min(query.min_score, MIN_SCORE)
         return placed_things(query, self._boxes(query, outputs, least))
