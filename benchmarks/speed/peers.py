@@ -13,7 +13,7 @@ from torch.nn.utils import parametrize
 from torchvision.models import resnet18
 
 from triathlon_ros.cli.speed import Call
-from triathlon_ros.engines.onnx_engine import thread_count
+from triathlon_ros.inference.onnx_engine import thread_count
 from triathlon_ros.tasks.backbone import Backbone
 
 

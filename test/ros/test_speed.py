@@ -7,7 +7,7 @@ import torch
 
 from speed import answers, networks, node, scenes
 from speed.__main__ import main
-from triathlon_ros.engines import onnx_engine
+from triathlon_ros.inference import onnx_engine
 
 
 @pytest.fixture
