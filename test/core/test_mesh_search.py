@@ -183,7 +183,7 @@ def test_an_empty_answer_is_only_ok_if_nothing_is_there(toolbox, crowd):
 def test_a_tiny_frame_finds_nothing(toolbox, size):
     color = np.random.default_rng(0).integers(255, size=(*size[::-1], 3), dtype=np.uint8)
     intrinsics = Intrinsics(size[0], size[0], size[0] / 2, size[1] / 2, cropped=True)
-    frame = Frame(color, np.full(size[::-1], 0.6), intrinsics)
+    frame = Frame(color, np.linspace(0.6, 0.7, color[..., 0].size).reshape(size[::-1]), intrinsics)
     assert toolbox.detect_objects(frame, 'things', label='keyed').detections == ()
 
 

@@ -9,11 +9,11 @@ import pytest
 
 pytest.importorskip('embreex')
 
+from speed.scenes import TASK, ids_of, staged
 from support import scenes, wire
 from support.bags import write_bag
 from support.scenes import BLUE, RED, YELLOW, can, mug, on_table
 from support.tasks import make_detector
-from tools.speed.tracking import TASK, ids_of, staged
 from triathlon_ros import Answer, Detection, Frame, Intrinsics, Toolbox, Tracker
 from triathlon_ros.datasets import bop
 from triathlon_ros.datasets.meshes import read_models

@@ -28,20 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         'image', type=Path, metavar='IMAGE', help='meshes without colours need none'
     ).required = False
-    add('--depth', type=Path, metavar='FILE', help='a 16-bit PNG, aligned to IMAGE')
-    add(
-        '--depth-unit',
-        type=options.between(float, 1e-6, 1),
-        default=MILLIMETRE,
-        metavar='METRES',
-        help='default: 0.001',
-    )
-    add(
-        '--intrinsics',
-        type=options.four_numbers,
-        metavar='FX,FY,CX,CY',
-        help='for a pose or a position',
-    )
+    add_depth_and_intrinsics(parser)
     options.add_question(parser)
     add('--find', action='store_true', help="find a pose task's meshes in the whole picture")
     add('--outlines', action='store_true', help='give each detection its outline')
@@ -105,6 +92,24 @@ def _drawn(frame: Frame, box: Box | None, answer: Answer, tasks: Mapping[str, Ta
 
 
 # A picture that is named on the command line. One too large for a frame is answered shrunk.
+
+
+def add_depth_and_intrinsics(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add('--depth', type=Path, metavar='FILE', help='a 16-bit PNG, aligned to IMAGE')
+    add(
+        '--depth-unit',
+        type=options.between(float, 1e-6, 1),
+        default=MILLIMETRE,
+        metavar='METRES',
+        help='default: 0.001',
+    )
+    add(
+        '--intrinsics',
+        type=options.four_numbers,
+        metavar='FX,FY,CX,CY',
+        help='for a pose or a position',
+    )
 
 
 class PictureFile:
