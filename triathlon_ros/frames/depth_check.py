@@ -65,8 +65,8 @@ def depth_fault(
             f'depth has about {noise:.0f} mm of noise at {typical:.2g} m, too much to show things '
             f'{UNLESS_RIGHT}'
         )
-    if max(frame.size) < MIN_SENSOR_SIDE:  # A crop shows too little around it.
-        return ''
+    if max(frame.size) < MIN_SENSOR_SIDE or min(frame.size) < MIN_SENSOR_SIDE / 4:
+        return ''  # A crop shows too little around it.
     # Only a simulated camera that faces a bare table rightly reads one distance everywhere.
     is_constant = readings[0] == readings[-1] and np.ptp(depth[depth > 0]) == 0
     if is_constant and not picture.is_bare:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import cv2
 import numpy as np
 
 from triathlon_ros.errors import BadInput
@@ -42,7 +41,7 @@ def grey_to_rgb(intensity: np.ndarray) -> np.ndarray:
         with np.errstate(all='ignore'):
             values = np.fmax(intensity.astype(np.float32), 0)
             intensity = np.fmin(values / _white(values) * 255 + 0.5, 255).astype(np.uint8)
-    return cv2.cvtColor(np.ascontiguousarray(intensity), cv2.COLOR_GRAY2RGB)
+    return np.dstack([intensity] * 3)
 
 
 def _white(values: np.ndarray) -> float:
