@@ -16,17 +16,17 @@ from typing import Any
 from speed import scenes
 from speed.bench import Bench, Figure, InPython, Interface, in_python, milliseconds, ratio
 from speed.scenes import TASK
+from tools.demo.table import boat_on_the_table, table
+from tools.sequences import Shot
 from triathlon_ros.cli.speed import Contender, in_turns, timed
 from triathlon_ros.datasets.sample import Sample
-from triathlon_ros.evaluation.metrics import percent
 from triathlon_ros.evaluation.pose_errors import ADD_LIMIT, Model
 from triathlon_ros.evaluation.predictions import true_pose
+from triathlon_ros.evaluation.scores import percent
 from triathlon_ros.frames.frame import Frame
-from triathlon_ros.frames.motion import Motion
-from triathlon_ros.rendering.sequences import Shot
+from triathlon_ros.frames.transforms import RigidTransform
 from triathlon_ros.tasks.answer import Answer, or_raise
 from triathlon_ros.tasks.question import Question
-from triathlon_ros.tools.demo.table import boat_on_the_table, table
 from triathlon_ros.tracking.tracker import Tracker
 
 SCENES, BOXES_A_TURN = 6, 5
@@ -65,7 +65,9 @@ def pose(bench: Bench) -> Iterator[Figure]:
         contenders['Open3D'] = cycle(calls)
 
     def is_right(sample: Sample, result: Any) -> bool:
-        estimate = result if isinstance(result, Motion) else _fitted(result[0], sample.label)
+        estimate = (
+            result if isinstance(result, RigidTransform) else _fitted(result[0], sample.label)
+        )
         surface, truth = surfaces[sample.label], true_pose(sample)
         limit = ADD_LIMIT * surface.diameter
         return bool(estimate and truth and Model(surface.points).add_s(estimate, truth) < limit)
@@ -80,9 +82,9 @@ def pose(bench: Bench) -> Iterator[Figure]:
         yield ratio(times, 'Open3D', 'with a label', at_least=3)
 
 
-def _fitted(outcome: object, label: str) -> Motion | None:
+def _fitted(outcome: object, label: str) -> RigidTransform | None:
     found = outcome.pose if isinstance(outcome, Answer) and outcome.label == label else None
-    return Motion.of(found.orientation, found.origin) if found and found.origin else None
+    return RigidTransform.of(found.orientation, found.origin) if found and found.origin else None
 
 
 def tabletop(bench: Bench, start: Start = in_python) -> Iterator[Figure]:

@@ -20,12 +20,11 @@ import cv2
 import numpy as np
 
 from triathlon_ros.cli import options
-from triathlon_ros.cli.picture_file import PictureFile, add_depth_and_intrinsics
+from triathlon_ros.cli.predict import PictureFile, add_depth_and_intrinsics
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
-from triathlon_ros.frames.rotations import about_axis
-from triathlon_ros.status import status_of
-from triathlon_ros.tasks.answer import Answer, Outcome
+from triathlon_ros.frames.transforms import about_axis
+from triathlon_ros.tasks.answer import Answer, Outcome, status_of
 from triathlon_ros.tasks.catalog import SHIPPED
 from triathlon_ros.tasks.question import MAX_QUESTIONS, Question
 from triathlon_ros.tasks.task import Task
@@ -34,7 +33,7 @@ from triathlon_ros.toolbox import Toolbox
 T = TypeVar('T')
 Call = Callable[[], Any]
 Contender = Call | Iterator[Call]  # An iterator can prepare each call, which is not timed.
-Cloud = tuple[np.ndarray, np.ndarray, np.ndarray]  # points, their normals and their colours
+PointCloud = tuple[np.ndarray, np.ndarray, np.ndarray]  # points, their normals and their colours
 
 # Threads spin for a while after their work, and would slow the next contender.
 SETTLE_SECONDS = 0.05
@@ -211,7 +210,7 @@ def _generated(tasks: list[Task]) -> tuple[Frame, dict[str, Question], str]:
     return frame, questions, source
 
 
-def _ball(diameter: float, rng: np.random.Generator) -> Cloud:
+def _ball(diameter: float, rng: np.random.Generator) -> PointCloud:
     normals = rng.standard_normal((4000, 3))
     normals /= np.linalg.norm(normals, axis=1, keepdims=True)
     stripes = (3 * normals[:, 0] % 2).astype(int)
@@ -219,7 +218,7 @@ def _ball(diameter: float, rng: np.random.Generator) -> Cloud:
 
 
 def _on_a_table(
-    clouds: Sequence[Cloud], pitch: float, rng: np.random.Generator
+    clouds: Sequence[PointCloud], pitch: float, rng: np.random.Generator
 ) -> tuple[Frame, list[Box]]:
     """The clouds stand in a grid, `pitch` metres apart. Gives the box of each too."""
     side = math.ceil(math.sqrt(len(clouds)))
@@ -242,7 +241,7 @@ def _on_a_table(
     return Frame(color, depth, CAMERA), boxes
 
 
-def _draw(cloud: Cloud, rays: np.ndarray, color: np.ndarray, depth: np.ndarray) -> Box:
+def _draw(cloud: PointCloud, rays: np.ndarray, color: np.ndarray, depth: np.ndarray) -> Box:
     """Each point as a disc. A task file keeps no triangles, and a robot has no ray tracer."""
     points, normals, colors = cloud
     radius = 1.2 * np.linalg.norm(np.ptp(points, axis=0)) / math.sqrt(len(points))
