@@ -10,7 +10,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from triathlon_ros.synthetic.sensor import sense_depth
+from simulation.sensor import sense_depth
 
 
 def write_bop(views: list[Path], out: Path, quality: float | None = None) -> None:

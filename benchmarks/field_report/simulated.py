@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from simulation.sensor import sense_depth
 from triathlon_ros import Answer, Box, Frame, Intrinsics, Toolbox, TriathlonError
 from triathlon_ros.evaluation.matching import MIN_IOU
 from triathlon_ros.frames.files import read_color
-from triathlon_ros.synthetic.sensor import sense_depth
 
 from .sets import MIN_VISIBLE
 from .trials import MASK_IOU, whole_mask

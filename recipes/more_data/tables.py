@@ -1,4 +1,4 @@
-"""Pictures of cluttered tables, which show no room: frames like those that `tabletop` learns from.
+"""Pictures of cluttered tables, which show no room: frames like `tabletop_boxes`'s.
 
 python -m recipes.more_data.tables DATA FOLDER
 """
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from recipes.tabletop import job_for
+from recipes.tabletop.boxes import job_for
 
 FRAMES = 240
 

@@ -24,7 +24,7 @@ SCORED_ROOMS = 120
 DESCRIPTION = 'Whatever is on a table or a shelf, in a tote or in a heap, with its own pixels.'
 
 
-def make(data: Path, scenes: Path, work: Path, out: Path, steps: int) -> None:
+def make(data: Path, scenes: Path, work: Path, out: Path, steps: int, start: str) -> None:
     keep_freed_memory()
     if not (labelled := work / 'labelled').exists():
         teacher.copy_outlined(data / 'tabletop', work / 'hots')
@@ -32,10 +32,10 @@ def make(data: Path, scenes: Path, work: Path, out: Path, steps: int) -> None:
         teacher.label_rooms(sam, data / 'nyuv2', work / 'rooms')
         labelled.touch()
 
-    backbone, start = load_backbone(), read_task(find_task(BOXES))
+    backbone, boxes = load_backbone(), read_task(find_task(start))
     examples = Examples(scenes / 'train', work)
     with seeded(0):
-        stream = segmenting_stream(backbone, start.streams['rgb'])
+        stream = segmenting_stream(backbone, boxes.streams['rgb'])
     train(stream, examples, steps, work / 'checkpoint.pt')
 
     task = unscored_task(stream.export(), backbone, examples)
@@ -44,8 +44,8 @@ def make(data: Path, scenes: Path, work: Path, out: Path, steps: int) -> None:
     info = replace(
         task.info,
         description=DESCRIPTION,
-        origin=f'Simulated scenes, and masks by SAM 2.1 (Ravi et al., 2024). {start.info.origin}',
-        terms=start.info.terms,
+        origin=f'Simulated scenes, and masks by SAM 2.1 (Ravi et al., 2024). {boxes.info.origin}',
+        terms=boxes.info.terms,
         training={'steps': steps, **learned_record(read_dataset(data / 'tabletop', 'detect'))},
     )
     write_task(replace(task, info=info), out)
@@ -58,4 +58,7 @@ if __name__ == '__main__':
     parser.add_argument('work', type=Path, help="a folder for the teacher's masks and a checkpoint")
     parser.add_argument('out', type=Path, help='the task file to write')
     parser.add_argument('--steps', type=int, default=STEPS, help='default: %(default)s')
+    parser.add_argument(
+        '--start', default=BOXES, help='a detector to start from; default: %(default)s'
+    )
     make(**vars(parser.parse_args()))

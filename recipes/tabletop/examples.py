@@ -11,9 +11,9 @@ import numpy as np
 from numpy.random import Generator
 
 from recipes.tabletop.teacher import UNKNOWN
+from simulation.sensor import sense_depth
 from triathlon_ros.frames.files import read_color
 from triathlon_ros.frames.inputs import InputSpec, fill_holes, height_map
-from triathlon_ros.synthetic.sensor import sense_depth
 from triathlon_ros.tasks.mask_head import STRIDE
 
 CROP = 320, 256

@@ -14,12 +14,12 @@ from torch.nn import functional
 
 from recipes.tabletop.examples import WITHOUT_DEPTH, Examples, Scene
 from recipes.tabletop.teacher import UNKNOWN
+from simulation.sensor import sense_depth
 from triathlon_ros.frames.frame import Frame, Intrinsics
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.frames.observation import Observation
 from triathlon_ros.inference.onnx_engine import OnnxEngine
 from triathlon_ros.inference.streams import Streams
-from triathlon_ros.synthetic.sensor import sense_depth
 from triathlon_ros.tabletop.predictor import Tabletop
 from triathlon_ros.tasks.backbone import Backbone
 from triathlon_ros.tasks.folding import Tensors

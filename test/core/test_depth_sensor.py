@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.random import default_rng
 
-from triathlon_ros.synthetic.sensor import sense_depth
+from simulation.sensor import sense_depth
 
 
 def sensed(depth, quality, **options):

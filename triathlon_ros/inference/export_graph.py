@@ -7,12 +7,12 @@ from functools import cache
 
 import numpy as np
 
-from triathlon_ros.engines import onnx_decoder
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.inference.int8 import SOURCES, grids_of, rounded_layers
 from triathlon_ros.inference.onnx_graph import (
     Convolve,
     Graph,
+    decoder_rows,
     float_stages,
     folded_convolution,
     geometry,
@@ -57,7 +57,7 @@ def model(
         else:
             stages = float_stages(graph, image, convolve)
         if decoder := decoder_of(task.streams[name]):
-            rows = onnx_decoder.rows(graph, decoder, task.streams[name], stages, spec.size)
+            rows = decoder_rows(graph, decoder, task.streams[name], stages, spec.size)
             features[name] = graph.node('Transpose', rows, perm=[0, 2, 1])
         else:
             features[name] = graph.node('Flatten', graph.node('GlobalAveragePool', stages[-1]))

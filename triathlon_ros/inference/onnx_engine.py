@@ -15,10 +15,9 @@ import numpy as np
 import onnxruntime
 from onnxruntime import InferenceSession
 
-from triathlon_ros.engines import onnx_decoder
 from triathlon_ros.inference import onnx_graph, onnx_shared
 from triathlon_ros.inference.int8 import Rounding, roundings_of
-from triathlon_ros.inference.onnx_graph import Feed, grid_values
+from triathlon_ros.inference.onnx_graph import Feed, decoder_inputs, decoder_model, grid_values
 from triathlon_ros.inference.streams import Size
 from triathlon_ros.tasks.backbone import FEATURES, Backbone
 from triathlon_ros.tasks.folding import Layer, Tensors, decoder_of, is_masked, layers_of
@@ -120,8 +119,8 @@ class _Stream(Resident):
         self._stem: InferenceSession | None = None
         self._roundings: list[Rounding] = []
         decoder = decoder_of(edits)
-        self._decoder = _session(onnx_decoder.model(decoder, edits, size)) if decoder else None
-        self._stage_shapes = onnx_decoder.input_shapes(decoder, size) if decoder else {}
+        self._decoder = _session(decoder_model(decoder, edits, size)) if decoder else None
+        self._stage_shapes = decoder_inputs(decoder, size) if decoder else {}
         self.stages = len(self._stage_shapes)
         self.is_small = bool(int8) and size[0] * size[1] <= SMALL_PIXELS and thread_count() > 1
 

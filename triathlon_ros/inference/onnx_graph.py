@@ -1,4 +1,4 @@
-"""ResNet-18 and its pyramid as ONNX graphs."""
+"""ResNet-18 and its decoders as ONNX graphs."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ import numpy as np
 from triathlon_ros.inference.int8 import SOURCES, grids_of, rounded_layers
 from triathlon_ros.inference.streams import Size
 from triathlon_ros.tasks.backbone import STEM, Conv, body_maps, stage_maps, sum_name
-from triathlon_ros.tasks.folding import Layer
+from triathlon_ros.tasks.decoders import Decoder
+from triathlon_ros.tasks.folding import Layer, Tensors, decoder_weights
 from triathlon_ros.tasks.task import Int8Scales
 
 # Only the format's message classes: importing all of onnx would add half a second and 10 MB.
@@ -212,3 +213,38 @@ def _graph(stem: Layer, size: Size) -> Graph:
     graph = Graph()
     graph.input('image', np.float32, (1, stem.base.shape[1] // STEM.kernel**2, size[1], size[0]))
     return graph
+
+
+# A stream's decoder is a graph of its own. It follows any of the graphs that run a stream.
+
+
+def decoder_inputs(decoder: Decoder, size: Size) -> dict[str, tuple[int, ...]]:
+    return {f'stage{shape[0]}': (1, *shape) for shape in decoder.stage_shapes(size)}
+
+
+def decoder_model(decoder: Decoder, stream: Tensors, size: Size) -> bytes:
+    graph, shapes = Graph(), decoder_inputs(decoder, size)
+    stages = [graph.input(name, np.float32, shape) for name, shape in shapes.items()]
+    return graph.serialized(decoder_rows(graph, decoder, stream, stages, size))
+
+
+def decoder_rows(
+    graph: Graph, decoder: Decoder, stream: Tensors, stages: list[str], size: Size
+) -> str:
+    """For each picture, a row for each channel, with a column for each location."""
+    constants = {name: graph.constant(each) for name, each in decoder_weights(stream).items()}
+
+    def convolve(conv: Conv, x: str) -> str:
+        terms = constants[f'{conv.name}.weight'], constants[f'{conv.name}.bias']
+        return graph.node('Conv', x, *terms, **geometry(conv))
+
+    def add_enlarged(coarse: str, fine: str, level: int) -> str:
+        as_torch = {'coordinate_transformation_mode': b'asymmetric', 'nearest_mode': b'floor'}
+        doubled = graph.node('Resize', coarse, '', graph.floats([1, 1, 2, 2]), **as_torch)
+        for axis, side in enumerate(decoder.stage_shapes(size)[level][1:], 2):
+            doubled = graph.slice(doubled, axis, 0, side) if side % 2 else doubled
+        return graph.node('Add', fine, doubled)
+
+    read = stages[-decoder.stages :]
+    maps = decoder.maps(read, convolve, add_enlarged, partial(graph.node, 'Relu'))
+    return graph.node('Concat', *(graph.reshape(x, 0, decoder.features, -1) for x in maps), axis=2)

@@ -36,6 +36,12 @@ class Tabletop(Predictor):
     def foresee(self, seen: Observation, question: Question) -> None:
         """Its pass waits for the check of depth, and then takes all cores."""
 
+    def _query(self, seen: Observation, question: Question) -> Query:
+        """Depth that is there, and can't be used, is worth a word."""
+        query = super()._query(seen, question)
+        has_depth = seen.frame.depth is not None
+        return replace(query, depth_fault=seen.depth_fault(query.box)) if has_depth else query
+
     def answer(self, query: Query) -> Answer:
         seen, spec = query.seen, self.task.info.inputs['rgb']
         if refusal := search_fault(seen, spec):

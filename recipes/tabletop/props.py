@@ -1,4 +1,4 @@
-"""What the shipped task `tabletop` learns from: things, surfaces and rooms, out of public data."""
+"""What `tabletop_boxes` learns from: things, surfaces and rooms, out of public data."""
 
 from __future__ import annotations
 

@@ -19,6 +19,9 @@ VOXEL = 0.007
 # Diameters from the middle of the box's points. Further ones would only slow it down.
 REACH = 0.6
 
+# Its warnings would go to standard output, among the results.
+open3d.utility.set_verbosity_level(open3d.utility.VerbosityLevel.Error)
+
 
 class Open3dPeer:
     """The mesh's features are worked out once, as ours are."""
@@ -63,11 +66,6 @@ class Open3dPeer:
         points = points if view.is_empty else points[stands]
         gaps = np.linalg.norm(points - np.median(points, axis=0), axis=1)
         return points[gaps <= max(REACH * self._diameter, np.median(gaps))]
-
-
-def quieten() -> None:
-    """Its warnings go to standard output, among the results."""
-    open3d.utility.set_verbosity_level(open3d.utility.VerbosityLevel.Error)
 
 
 def _cloud(points: np.ndarray) -> Any:

@@ -1,4 +1,4 @@
-"""Make the shipped task `tabletop`: python -m recipes.tabletop DATA FILE"""
+"""Make `tabletop_boxes`, which `tabletop` starts from: python -m recipes.tabletop.boxes DATA FILE"""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ import cv2
 import numpy as np
 from numpy.random import Generator, default_rng
 
-from recipes import tabletop_props
-from recipes.tabletop_props import Outlined
+from recipes.tabletop import props as tabletop_props
+from recipes.tabletop.props import Outlined
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.datasets.pasted import pasted_table, sample_of
 from triathlon_ros.datasets.sample import Dataset, Sample

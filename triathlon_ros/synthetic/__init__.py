@@ -1,1 +1,0 @@
-"""Imitations of what a camera gives."""
