@@ -2,3 +2,4 @@
 string refusal         # why the status is UNRECOGNIZED
 string depth_fault     # why depth was hallucinated
 string position_fault  # why a position is missing, or a detection's extent or support
+string left_out        # what the roi, the workspace or the ignore mask keeps out of the answer

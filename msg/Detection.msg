@@ -10,3 +10,6 @@ bool has_support
 Plane support                     # what this thing stands on
 geometry_msgs/Polygon outline     # in colour pixels, with z zero; only if it was asked for
 uint32 id                         # on a topic, the same for a thing from frame to frame; 0 in a reply
+sensor_msgs/Image mask            # mono8, of the roi's size: 255 on its own pixels; only if asked for
+bool has_visible
+float32 visible                   # 0 to 1: the share of it that nothing hides

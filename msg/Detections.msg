@@ -8,3 +8,4 @@ Causes causes
 string image_frame      # the image's frame_id, whatever frame the answer is in
 bool has_support
 Plane support           # the surface that most of the things stand on
+sensor_msgs/RegionOfInterest roi  # where it looked; all zero: the whole image
