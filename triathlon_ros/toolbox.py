@@ -28,6 +28,7 @@ from triathlon_ros.inference.streams import Streams
 from triathlon_ros.inference.view_width import ViewWidth
 from triathlon_ros.names import known_spelling
 from triathlon_ros.pose.predictor import MeshPose, RotationNetwork
+from triathlon_ros.pose.symmetry import mended
 from triathlon_ros.recognition.classifier import Classifier
 from triathlon_ros.recognition.multiview import ANY_SCORE, different_views, overreaches, together
 from triathlon_ros.scheduler import checkpoint
@@ -307,6 +308,7 @@ class Toolbox:
                     raise UnknownTask(f"the task '{source}' has no views in {store.root}")
                 return task
             task = source if isinstance(source, Task) else read_task(find_task(source))
+            task = mended(task)
             if store and (taught := store.extend(task)):
                 return self._serve_taught(taught)
             self.serve(task)

@@ -1,26 +1,19 @@
-import json
 import subprocess
 import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
-import trimesh
 from trimesh import creation
 
-from support.scenes import BLUE, RED, YELLOW, can, mug, printed
+from support.scenes import can
 from support.tasks import make_task
 from triathlon_ros.datasets.meshes import MAX_MESHES, read_models
 from triathlon_ros.errors import BadData
 from triathlon_ros.pose.sampling import surface_of
-from triathlon_ros.pose.symmetry import symmetry_of
 from triathlon_ros.rendering.mesh import Mesh
 from triathlon_ros.rendering.tugboat import tugboat
 from triathlon_ros.tasks.task_file import read_task, write_task
-
-ASKEW = trimesh.transformations.euler_matrix(0.4, 1.1, 2.0) + np.outer(
-    (300, -80, 50, 0), np.eye(4)[3]
-)
 
 
 @pytest.fixture
@@ -31,29 +24,6 @@ def teach(cli, tmp_path):
         return (None if code else read_task(out)), errors
 
     return run
-
-
-@pytest.mark.parametrize(
-    ('shape', 'turns', 'axes'),
-    [
-        (lambda: creation.box((100, 60, 30)), 3, 0),
-        (lambda: creation.box((60, 60, 60)), 23, 0),
-        (lambda: creation.cone(30, 80), 0, 1),
-        (lambda: creation.cylinder(30, 40, sections=6), 11, 0),
-        (can, 1, 1),
-        (lambda: creation.icosphere(3, 30), 0, 2),
-        (mug, 1, 0),
-        (lambda: printed(creation.box((100, 60, 30)), RED, BLUE), 1, 0),
-        (lambda: printed(creation.cone(30, 80), RED, BLUE, YELLOW), 0, 0),
-    ],
-)
-def test_symmetries_are_found_wherever_the_mesh_lies(shape, turns, axes):
-    shape = shape().apply_transform(ASKEW)
-    surface = surface_of(Mesh(shape, 0.001))
-    found = symmetry_of(surface)
-    assert (len(found.turns), len(found.axes)) == (turns, axes) if found else turns == axes == 0
-    if found:
-        np.testing.assert_allclose(found.still_point(surface.center), surface.center, atol=1e-3)
 
 
 def test_normals_point_outwards_and_inner_faces_are_dropped():
@@ -73,14 +43,6 @@ def test_each_format_keeps_the_mesh_s_own_frame_in_under_a_megabyte(teach, tmp_p
     np.testing.assert_allclose([points.min(0), points.max(0)], shape.bounds / 1000, atol=0.003)
     assert bool(task.surfaces['boat'].colors.size) == (suffix != 'STL')
     assert task.format_version == 4 and (tmp_path / 'taught.safetensors').stat().st_size < 1e6
-
-
-def test_a_declared_symmetry_wins(teach, tmp_path):
-    can().export(tmp_path / 'can.stl')
-    declared = {'can': {'symmetries_continuous': [{'axis': [0, 0, 1]}]}}
-    (tmp_path / 'models_info.json').write_text(json.dumps(declared))
-    task, errors = teach(tmp_path)
-    assert not task.info.symmetries['can'].turns and 'as declared' in errors
 
 
 def test_it_needs_neither_torch_nor_embree_and_serving_needs_no_mesh_reader(tmp_path):

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from triathlon_ros.frames.transforms import length
 from triathlon_ros.inference.streams import Embed
 from triathlon_ros.pose.box_view import SAMPLES, BoxView
 from triathlon_ros.pose.features import (
@@ -21,10 +20,11 @@ from triathlon_ros.pose.features import (
 from triathlon_ros.pose.hypotheses import SAME_POSE, Poses
 from triathlon_ros.pose.proposals import ANCHORS, VoteTable
 from triathlon_ros.pose.refinement import refine, slid
+from triathlon_ros.pose.rivals import MIN_TURN, Twins, are_tied
 from triathlon_ros.pose.verification import Objection, PoseHypothesis, Target, objection_to
-from triathlon_ros.tasks.object_model import EVENLY_SPREAD, ObjectModel
+from triathlon_ros.tasks.object_model import ObjectModel
 
-GLANCES, SHORTLIST = 6, 3
+GLANCES, SHORTLIST, MAX_TIED = 6, 3, 8
 # Merits, and differences between them.
 PROMISING, SHORTLIST_MARGIN, CLOSE_CALL = 6.0, 1.5, 3.0
 
@@ -85,25 +85,54 @@ def _weighed(poses: Poses, view: BoxView, target: Target, eye: Embed) -> list[Po
         features['unlike'][:] = np.ptp(alike)
         features['unlike'][close] = alike.max() - alike
 
-    # A pose that would look just like the best is just as likely.
-    kept = kept[np.argsort(-pose_logit(features)[kept])]
-    is_far = poses[kept].apart(poses[kept[:1]], surface, target.alike) > 2 * SAME_POSE
-    rivals = np.append(kept[0], kept[is_far][:3])
-    tied = rivals[are_tied(poses[rivals], surface, view)]
-    for values in features.values():
-        values[tied] = values[kept[0]]
-
+    kept, tied = kept[np.argsort(-pose_logit(features)[kept])], np.zeros(0, int)
     objection = Objection()
     if presence_logit(features)[kept[0]] > -VETO:
+        poses, features, kept, tied = _settled(poses, features, kept, view, target)
         objection = objection_to(poses[kept[:1]], surface, view, features['confirmed'][kept[0]])
 
-    odds = np.exp(pose_logit(features) - logits.max())
+    odds = np.exp(pose_logit(features) - pose_logit(features).max())
+    wavers = {i: waver_of(poses, odds, i, target) for i in kept.tolist()}
     return [
-        PoseHypothesis(
-            target, poses[[i]], _column(features, i), waver_of(poses, odds, i, target), objection
-        )
-        for i in kept
+        PoseHypothesis(target, poses[[i]], _column(features, i), waver, objection, i in tied)
+        for i, waver in wavers.items()
     ]
+
+
+def _settled(
+    poses: Poses, features: Cues, kept: np.ndarray, view: BoxView, target: Target
+) -> tuple[Poses, Cues, np.ndarray, np.ndarray]:
+    """The same, once the best has met its rivals; and the indices of any that tie for first.
+
+    A rival that the view rules out is dropped, and one that it can't is as likely as the best.
+    """
+    surface, twins = target.surface, Twins.of(target.surface, target.alike)
+    best, own = poses[kept[:1]], {name: values[kept[:1]] for name, values in features.items()}
+    rivals, margins = twins.against(best, surface, target.alike, view)
+    for _ in range(2):
+        if (margins < 0).any():
+            best = _refined(rivals[[int(margins.argmin())]], surface, view, 400, (1, 1))
+            own |= box_features(best, surface, view, SAMPLES)
+            rivals, margins = twins.against(best, surface, target.alike, view)
+
+    # Its twins stand for the poses that are like them.
+    is_open = np.ones(len(poses), bool)
+    for index in range(len(rivals)):
+        is_open &= poses.apart(rivals[[index]], surface, target.alike) > SAME_POSE
+    apart = poses.apart(best, surface, target.alike)
+    is_same = (apart < SAME_POSE) & (poses.turns_from(best.rotations[0], target.alike) < MIN_TURN)
+    is_open |= is_same
+    kept = kept[(is_open & ~is_same)[kept]]
+    far = kept[apart[kept] > 2 * SAME_POSE][:3]
+    far = far[are_tied(best, poses[far], surface, view)]
+
+    tied = best + rivals[np.flatnonzero(margins <= 0)[:MAX_TIED]] + poses[far]
+    places, first = np.cumsum(is_open) - 1 + len(tied), np.arange(len(tied))
+    kept = np.append(first, places[kept[~np.isin(kept, far)]])
+    features = {
+        name: np.append(own[name].repeat(len(tied)), features[name][is_open]) for name in features
+    }
+    return tied + poses[is_open], features, kept, first if len(tied) > 1 else first[:0]
 
 
 def _shortlist(view: BoxView, votes: VoteTable, targets: Sequence[Target]) -> list[Target]:
@@ -171,31 +200,3 @@ def strangeness(surface: ObjectModel, view: BoxView) -> float:
     steps = np.abs(seen[: len(surface.aspects)] - surface.aspects) / STEPS[: len(surface.aspects)]
     # A bare one is taken to be a step off in each shade.
     return float(steps.sum(axis=0).min()) + len(STEPS) - len(steps)
-
-
-# Poses that would give the same picture, such as a box whose only label may face down or away.
-#
-# Noise still favours one of them, and must not be taken for evidence.
-
-# The shares of points at which two poses may differ: by the view's tolerance; by a step in RGB.
-MAX_MOVED, MAX_RECOLORED, COLOR_STEP = 0.006, 0.025, 40
-MAX_ABSENT = 0.003  # of the surface
-
-
-def are_tied(poses: Poses, surface: ObjectModel, view: BoxView) -> np.ndarray:
-    """For each pose, whether nothing in view could tell it from the first."""
-    offset, _, index = surface.offsets(poses.to_surface(view.cloud))
-    distance = length(offset) / view.tolerance
-    is_on = np.minimum(distance, distance[0]) < 1
-    differs = np.abs(distance - distance[0]) > 1
-    is_tied = (differs & is_on).sum(axis=1) <= MAX_MOVED * is_on.sum(axis=1)
-    if surface.colors.size:
-        colors = surface.colors.T[:, index].astype(np.float32)
-        differs = length(colors - colors[:, :1]) > COLOR_STEP
-        is_tied &= (differs & is_on).sum(axis=1) <= MAX_RECOLORED * is_on.sum(axis=1)
-
-    # A part on which no point was measured may still stand where there is clearly nothing.
-    placed = poses.to_view(surface.planes[:3, :EVENLY_SPREAD])
-    is_absent = view.clear_until(3).take(view.pixels_of(placed)) - placed[2] > 3 * view.tolerance
-    absent = np.mean(is_absent | (view.heights(placed) < -3 * view.tolerance), axis=1)
-    return is_tied & (absent - absent[0] < MAX_ABSENT)

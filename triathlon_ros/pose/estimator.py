@@ -192,7 +192,9 @@ def _found(query: Query) -> tuple[list[Detection], str]:
         if answer.recognized:
             beneath = plane_around(finding.view, finding.proposal.pose.centers[0])
             detections.append(detection_of(query, layout, answer, box, beneath))
-        elif finding.verdict.chances.sum() > max(SURELY_THERE, query.min_score):
+        elif finding.verdict.chances.sum() > max(
+            0 if finding.verdict.is_tied else SURELY_THERE, query.min_score
+        ):
             doubt = doubt or f'{label} seems to be in the box {box}, but {answer.refusal}'
     return sorted(detections, key=lambda each: -each.score), doubt
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import cv2
 import numpy as np
@@ -13,11 +13,12 @@ from scipy.spatial import cKDTree
 
 from triathlon_ros.pose.hypotheses import frames_along
 from triathlon_ros.pose.proposals import SMOOTHING, shells_of
-from triathlon_ros.pose.symmetry import twins_of
+from triathlon_ros.pose.symmetry import SymmetrySearch, TaughtSurface, twins_of
 from triathlon_ros.rendering.mesh import Mesh
 from triathlon_ros.tasks.object_model import EVENLY_SPREAD, MARGIN, PIVOTS, ObjectModel
 
-DRAWN, POINTS = 80_000, 8000
+DRAWN, COMPARED, POINTS = 80_000, 30_000, 8000
+SPECK = 0.01  # of the area
 GRID_CELLS = 170_000
 # Of the diameter: how far colours are blurred, so that a pose a little off still looks right.
 BLUR = 0.011
@@ -25,9 +26,12 @@ BLUR = 0.011
 
 def surface_of(mesh: Mesh) -> ObjectModel:
     points, normals, colors = mesh.sample(DRAWN, default_rng(0))
-    is_outside, normals = outside(points, normals)
+    is_part, is_corner = _without_specks(points, mesh.vertices)
+    points, normals, colors = points[is_part], normals[is_part], colors[is_part]
+    vertices, whole = mesh.vertices[is_corner], np.hstack([points, normals])
+    is_outside, normals = outside(points - (vertices.min(0) + vertices.max(0)) / 2, normals)
     points, normals, colors = points[is_outside], normals[is_outside], colors[is_outside]
-    kept, diameter = _spread_first(points[:POINTS]), _diameter(mesh.vertices)
+    kept, diameter = _spread_first(points[:POINTS]), _diameter(vertices)
     if mesh.is_painted:
         colors = _around(points, normals, colors, kept, BLUR * diameter, 32)
     pivots = _around(points[:POINTS], normals, normals, kept[:PIVOTS], SMOOTHING * diameter, 400)
@@ -41,7 +45,29 @@ def surface_of(mesh: Mesh) -> ObjectModel:
         pivots=(pivots / np.linalg.norm(pivots, axis=1, keepdims=True)).astype(np.float32),
         shells=np.empty(0),
     )
-    return replace(surface, twins=twins_of(surface).astype(np.float32), shells=shells_of(surface))
+    surface = replace(surface, twins=twins_of(surface), shells=shells_of(surface))
+    whole[:, :3] -= mesh.origin + surface.center
+    planes = np.ascontiguousarray(whole.T, np.float32)
+    search = SymmetrySearch(surface, planes[:, is_outside][:, :COMPARED], planes)
+    symmetry = search.symmetry()
+    twins = np.concatenate([surface.twins, search.near_misses]).astype(np.float32)
+    parts = {part.name: getattr(surface, part.name) for part in fields(surface)}
+    return replace(TaughtSurface(**parts, symmetry=symmetry), twins=twins)
+
+
+def _without_specks(points: np.ndarray, vertices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which of each are of the thing itself, and not of a crumb that lies apart from it."""
+    low, middle, high = np.quantile(points[:POINTS], (SPECK, 0.5, 1 - SPECK), axis=0)
+    side = np.linalg.norm(high - low) / 12
+    drawn, corners = (
+        tuple((((each - middle) / side).clip(-30, 30) + 30).astype(int).T)
+        for each in (points, vertices)
+    )
+    is_filled = np.zeros((61,) * 3, bool)
+    is_filled[drawn] = True
+    pieces = ndimage.label(ndimage.maximum_filter(is_filled, 3))[0]
+    is_large = np.bincount(pieces[drawn]) > SPECK * len(points)
+    return is_large[pieces[drawn]], is_large[pieces[corners]]
 
 
 def _spread_first(points: np.ndarray) -> np.ndarray:

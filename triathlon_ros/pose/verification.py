@@ -43,6 +43,7 @@ class PoseHypothesis:
     features: dict[str, float]
     waver: tuple[float, float]  # the metres and radians that hold nine tenths of its surface's odds
     objection: Objection  # to its surface's best pose
+    is_tied: bool = False  # nothing in view tells it from another
 
 
 # What rules a surface out, however well the other cues speak of its best pose.
@@ -193,12 +194,18 @@ class Verdict:
         return cls([candidates[index] for index in order], chances[order])
 
     @property
+    def is_tied(self) -> bool:
+        """Whether a surface is likely there, in one of several poses that the view can't tell."""
+        return self.ranked[0].is_tied and bool(self.chances.sum() > 0.5)
+
+    @property
     def doubt(self) -> str:
         """The main reason why the best may be wrong."""
         best, label = self.ranked[0], self.ranked[0].target.label
         if best.objection.odds > 0 and presence_logit(best.features) > 0:
             return best.objection.cause.format(label)
-        if self.chances[1:].sum() < 1 - self.chances.sum() or len(self.ranked) == 1:
+        is_absent = self.chances[1:].sum() < 1 - self.chances.sum() and not self.is_tied
+        if is_absent or len(self.ranked) == 1:
             return f'{_worst_aspect(best)} contradicts {label}'
         rival = self.ranked[1]
         if rival.target is not best.target:
@@ -207,7 +214,7 @@ class Verdict:
         shift = 1000 * np.linalg.norm(best.pose.centers - rival.pose.centers)
         return (
             f'two poses of {label}, {turn:.0f} degrees and {shift:.0f} mm apart, '
-            'fit about equally well; look from another side'
+            'fit about equally well; look from another side, or declare the symmetry'
         )
 
     def conditions(self, view: BoxView) -> dict[str, float]:

@@ -150,7 +150,7 @@ def surface_tensors(
     return {
         f'surface.{labels.index(label)}.{part.name}': np.atleast_1d(getattr(surface, part.name))
         for label, surface in surfaces.items()
-        for part in fields(surface)
+        for part in fields(ObjectModel)
     }
 
 

@@ -25,6 +25,7 @@ from triathlon_ros.pose.estimator import alike, plane_around, pose_of, with_mesh
 from triathlon_ros.pose.features import VETO, box_features, fitted, pose_logit, presence_logit
 from triathlon_ros.pose.hypotheses import SAME_POSE, Poses, turns_by
 from triathlon_ros.pose.refinement import refine, slid
+from triathlon_ros.pose.rivals import Twins
 from triathlon_ros.pose.verification import (
     MIN_CONFIRMED,
     Objection,
@@ -113,6 +114,8 @@ def refit(
     }
     features |= {name: fitted()['usual'][name] for name in BOX_CUES} | {'unlike': 0.0}
     if (odds := presence_logit(features)) < -VETO or features['confirmed'] < MIN_CONFIRMED:
+        return None
+    if Twins.of(surface, target.alike).unseat(best, surface, target.alike, view):
         return None
     if check.holds_for(odds):
         check = replace(check, age=check.age + 1)

@@ -9,7 +9,7 @@ from triathlon_ros.datasets.sample import Dataset
 from triathlon_ros.errors import BadData, BadInput
 from triathlon_ros.names import keyword
 from triathlon_ros.pose.sampling import surface_of
-from triathlon_ros.pose.symmetry import symmetry_of
+from triathlon_ros.pose.symmetry import mended, symmetry_of
 from triathlon_ros.tasks.backbone import BackboneId
 from triathlon_ros.tasks.object_model import ObjectModel
 from triathlon_ros.tasks.task import MESH_KINDS, TAUGHT, Calibration, Task, TaskInfo
@@ -32,7 +32,7 @@ def taught_task(dataset: Dataset, backbone: BackboneId, description: str = '') -
 
 def with_meshes(task: Task, dataset: Dataset, description: str = '') -> Task:
     """A taught task gains their labels. A trained one keeps its labels and weights."""
-    info = task.info
+    info = mended(task).info
     if info.kind not in MESH_KINDS:
         raise BadInput(f"the task '{task.name}' is of kind {info.kind}, and has no use for meshes")
     if info.method == TAUGHT:
