@@ -97,7 +97,7 @@ def _teach_meshes(args: argparse.Namespace, start: Task | None, out: Path) -> No
 
 
 def _described(symmetry: Symmetry | None) -> str:
-    if symmetry is None:
+    if symmetry is None or symmetry == Symmetry():
         return 'no symmetry'
     if symmetry.is_any_turn:
         return 'the same from every side'

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from msgspec import Struct
 
-from triathlon_ros.datasets.bop_models import INFO, label_of, names_in, symmetries_in
+from triathlon_ros.datasets.bop_models import INFO, file_in, label_of, names_in, symmetries_in
 from triathlon_ros.datasets.folders import Matrix3, read_json
 from triathlon_ros.datasets.sample import (
     FRAMES_A_GROUP,
@@ -61,7 +61,7 @@ def read(folder: Path, min_visible: float | None = None, detects: bool = False) 
         min_visible = MIN_VISIBLE_TO_FIND if detects else MIN_VISIBLE
     labels = names_in(folder)
     # T-LESS has models_cad/ and others, which list the same symmetries.
-    folders = sorted(folder.glob('models*/'), key=lambda each: (not (each / INFO).exists(), each))
+    folders = sorted(folder.glob('models*/'), key=lambda f: (not file_in(f, INFO).exists(), f))
     models = folders[0] if folders else folder / 'models'
     dataset = Dataset(folder, [], [], symmetries_in(models, labels))
     dataset.meshes.update({label_of(file.stem, labels): file for file in models.glob('obj_*.ply')})

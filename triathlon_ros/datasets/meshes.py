@@ -24,6 +24,7 @@ from triathlon_ros.names import keyword
 from triathlon_ros.rendering.mesh import Light, Mesh, Placement, looking_from, render
 from triathlon_ros.rendering.mesh_files import read_shape
 from triathlon_ros.rendering.textures import drawing
+from triathlon_ros.tasks.object_model import Symmetry
 
 FORMATS = 'STL, PLY, OBJ, GLB, DAE, 3MF or STEP'
 LAYOUT = f'meshes: {FORMATS} files, one for each label'
@@ -58,7 +59,8 @@ def read(path: Path, unit: str | None = None) -> Dataset:
     for label, model in dataset.models.items():
         mesh, file = model.mesh, model.file
         colors = 'in its own colours' if mesh.is_painted else 'in any colour, as it has none'
-        symmetry = 'symmetric' if label in dataset.symmetries else 'no symmetry declared'
+        is_symmetric = dataset.symmetries.get(label, Symmetry()) != Symmetry()
+        symmetry = 'symmetric' if is_symmetric else 'no symmetry declared'
         upright, up = upright_of(model)
         dataset.remarks.append(
             f'{label}: {measures(model)}; {up} is up; {symmetry}; rendered {colors}'
@@ -84,7 +86,8 @@ def read_models(path: Path, unit: str | None = None, memory: float = math.inf) -
     dataset = Dataset(path, [], [], origin='meshes')
     files = _readable(dataset)
     names = bop_models.names_in(folder.resolve().parent) | bop_models.names_in(folder)
-    used = [*_files(path, SUFFIXES + UNREADABLE), folder / bop_models.INFO, folder / 'labels.json']
+    used = [bop_models.file_in(folder, name) for name in (bop_models.INFO, bop_models.LABELS)]
+    used += _files(path, SUFFIXES + UNREADABLE)
     all_gltf = all(file.suffix.lower() in GLTF for file in files)
     for label, file in _by_label(files, names).items():
         shape, source = read_shape(file)
