@@ -1,18 +1,24 @@
-"""Start a program, or say what its Python lacks. This imports only the standard library."""
+"""Start and end a program, or say what its Python lacks. It imports only the standard library."""
 
 from __future__ import annotations
 
 import importlib
+import os
 import shlex
 import signal
 import subprocess
 import sys
+import threading
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 # ROS and JetPack's torch are built for the system's NumPy: version 1 up to Ubuntu 24.04.
 SYSTEM_NUMPY = 'numpy<2; python_version<"3.13"'
 VENV = '~/triathlon_venv'
 ROS_MODULES = ('rcl', 'ament_', 'rosidl_', 'triathlon_ros.msg', 'triathlon_ros.srv')
+# Seconds after a signal. The process then ends as in a crash, which no file is damaged by.
+EXIT_TIMEOUT = 1.4
 
 
 def run(module: str) -> int:
@@ -65,3 +71,26 @@ def _install_advice() -> str:
 def _requirements() -> str:
     installed = (each / 'share/triathlon_ros/requirements.txt' for each in Path(__file__).parents)
     return str(next(filter(Path.exists, installed), 'src/triathlon_ros/requirements.txt'))
+
+
+def until_signal(step: Callable[[], None]) -> None:
+    """Repeat `step` until SIGINT or SIGTERM. The program then ends soon, cleanly or not."""
+    signals: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: signals.append(number))
+    # Python writes to this even while the main thread is held up in a library.
+    receiver, sender = os.pipe()
+    os.set_blocking(sender, False)
+    signal.set_wakeup_fd(sender)
+    threading.Thread(target=_exit_after_signal, args=(receiver,), daemon=True).start()
+    while not signals:
+        step()
+    # A second signal, as `ros2 launch` sends, must not kill the process while Python exits.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+
+
+def _exit_after_signal(receiver: int) -> None:
+    os.read(receiver, 1)
+    time.sleep(EXIT_TIMEOUT)
+    os._exit(0)

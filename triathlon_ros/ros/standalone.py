@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import signal
 import threading
 import time
 from collections import deque
@@ -25,6 +24,10 @@ from triathlon_ros.camera.pairing import HISTORY, PATIENCE, Arrival
 from triathlon_ros.camera.topics import IMAGE_TYPES, INFO_TYPE, base_topic
 from triathlon_ros.frames.frame import SECOND, stamp_of
 from triathlon_ros.ros.transport import MatchingSubscription, image_sockets, subscribe_to_camera
+
+# Seconds. Participants announce themselves every three, and an announcement can get lost.
+DISCOVERY = 8.0
+TYPES = dict(zip((*IMAGE_TYPES, INFO_TYPE), (Image, CompressedImage, CameraInfo), strict=True))
 
 
 @contextmanager
@@ -54,13 +57,6 @@ def standalone_node(name: str, namespace: str = '') -> Iterator[Node]:
         context.shutdown()
 
 
-# Listen to every camera topic of a live system for a moment, or follow one camera.
-
-# Participants announce themselves every three seconds, and an announcement can get lost.
-DISCOVERY = 8.0
-TYPES = dict(zip((*IMAGE_TYPES, INFO_TYPE), (Image, CompressedImage, CameraInfo), strict=True))
-
-
 @contextmanager
 def listening_node() -> Iterator[Node]:
     """Keep to one: a node made just after another has gone can take many seconds to be found."""
@@ -69,7 +65,7 @@ def listening_node() -> Iterator[Node]:
 
 
 def listen(node: Node, seconds: float) -> Heard:
-    """For `seconds` from the first image."""
+    """To every camera topic, for `seconds` from the first image."""
     heard, subscriptions, found = Heard(), {}, False
     end = time.monotonic() + DISCOVERY
     while (now := time.monotonic()) < end:
@@ -132,31 +128,3 @@ def _keeper(node: Node, seen: deque[Arrival]) -> Callable[[Any], None]:
         seen.append(Arrival(message, stamp_of(message), time.monotonic_ns(), node_time))
 
     return keep
-
-
-# End a program on SIGINT or SIGTERM: cleanly if it can, and soon in any case.
-
-# Seconds after a signal. The process then ends as in a crash, which no file is damaged by.
-EXIT_TIMEOUT = 1.4
-
-
-def until_signal(step: Callable[[], None]) -> None:
-    signals: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda number, _: signals.append(number))
-    # Python writes to this even while the main thread is held up in a library.
-    receiver, sender = os.pipe()
-    os.set_blocking(sender, False)
-    signal.set_wakeup_fd(sender)
-    threading.Thread(target=_exit_after_signal, args=(receiver,), daemon=True).start()
-    while not signals:
-        step()
-    # A second signal, as `ros2 launch` sends, must not kill the process while Python exits.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
-
-
-def _exit_after_signal(receiver: int) -> None:
-    os.read(receiver, 1)
-    time.sleep(EXIT_TIMEOUT)
-    os._exit(0)

@@ -1,4 +1,13 @@
-"""Have DDS deliver images: reliably where a publisher allows it, and through large buffers."""
+"""Have DDS deliver images: reliably where a publisher allows it, and through large buffers.
+
+Best effort loses most large images, and a reliable subscriber hears nothing from a best-effort
+publisher. Neither will do for every camera, so a subscription matches its publishers.
+
+A Fast DDS publisher's default shared memory, 512 KB, is smaller than one image. Depth then
+overwrites colour together with the heartbeats that would have it sent again, and the next heartbeat
+is 3 s away. A socket keeps the start of what overflows it, heartbeat included, so the rest is asked
+for at once. That holds only while no other stream fills it: each stream gets its own UDP socket.
+"""
 
 from __future__ import annotations
 
@@ -19,15 +28,16 @@ from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
 from triathlon_ros.camera.topics import base_topic
 
-# Subscribe as reliably as a topic's publishers allow.
-#
-# Best effort loses most large images, and a reliable subscriber hears nothing from a best-effort
-# publisher. So neither will do for every camera.
-
 QUEUE = 5
 Policies = tuple[ReliabilityPolicy, DurabilityPolicy]
 RELIABLE = ReliabilityPolicy.RELIABLE, DurabilityPolicy.VOLATILE
 BEST_EFFORT = ReliabilityPolicy.BEST_EFFORT, DurabilityPolicy.VOLATILE
+# Fast DDS 2 and 3 each read one of these, when a process makes its first node.
+PROFILE_VARIABLES = ('FASTRTPS_DEFAULT_PROFILES_FILE', 'FASTDDS_DEFAULT_PROFILES_FILE')
+PROFILE_FILES = ('DEFAULT_FASTRTPS_PROFILES.xml', 'DEFAULT_FASTDDS_PROFILES.xml')
+# Bytes. The kernel grants no more than its limit, which is 208 KB on most systems.
+BUFFER, AMPLE_BUFFER = 16 * 2**20, 4 * 2**20
+KERNEL_LIMIT = Path('/proc/sys/net/core/rmem_max')
 
 
 class MatchingSubscription:
@@ -108,21 +118,6 @@ def subscribe_to_camera(
     return subscriptions
 
 
-# Make Fast DDS deliver images from a publisher that has its default settings.
-#
-# Such a publisher's shared memory, 512 KB, is smaller than one image. Depth then overwrites colour
-# together with the heartbeats that would have it sent again, and the next heartbeat is 3 s away.
-# A socket keeps the start of what overflows it, heartbeat included, so the rest is asked for at
-# once. That holds only while no other stream fills it: each stream gets a UDP socket of its own.
-
-# Fast DDS 2 and 3 each read one of these, when a process makes its first node.
-PROFILE_VARIABLES = ('FASTRTPS_DEFAULT_PROFILES_FILE', 'FASTDDS_DEFAULT_PROFILES_FILE')
-PROFILE_FILES = ('DEFAULT_FASTRTPS_PROFILES.xml', 'DEFAULT_FASTDDS_PROFILES.xml')
-# Bytes. The kernel grants no more than its limit, which is 208 KB on most systems.
-BUFFER, AMPLE_BUFFER = 16 * 2**20, 4 * 2**20
-KERNEL_LIMIT = Path('/proc/sys/net/core/rmem_max')
-
-
 @contextmanager
 def image_sockets(streams: Sequence[Collection[str]] | None = None) -> Iterator[None]:
     """Make the process's first node inside this. Settings of the user's own are left as they are.
@@ -130,7 +125,7 @@ def image_sockets(streams: Sequence[Collection[str]] | None = None) -> Iterator[
     Each of `streams` lists the topics that one stream may come on. Without them every subscription
     takes a socket that is never given back, which suits only a short-lived process.
     """
-    if not _is_ours_to_set():
+    if not _may_set_profile():
         yield
         return
     with NamedTemporaryFile('w', suffix='.xml') as file:
@@ -151,7 +146,7 @@ def request_topic(service: str) -> str:
 def buffer_advice() -> str:
     """Empty unless the kernel keeps the sockets smaller than an image."""
     limit = int(KERNEL_LIMIT.read_text()) if KERNEL_LIMIT.exists() else BUFFER
-    if limit >= AMPLE_BUFFER or not _is_ours_to_set():
+    if limit >= AMPLE_BUFFER or not _may_set_profile():
         return ''
     return (
         f'The kernel limits a socket to {limit // 1024} KB, which delays large images and loses '
@@ -159,7 +154,7 @@ def buffer_advice() -> str:
     )
 
 
-def _is_ours_to_set() -> bool:
+def _may_set_profile() -> bool:
     variables = (*PROFILE_VARIABLES, 'FASTDDS_BUILTIN_TRANSPORTS', 'RMW_FASTRTPS_USE_QOS_FROM_XML')
     is_set = any(map(os.getenv, variables)) or any(Path(name).exists() for name in PROFILE_FILES)
     return not is_set and 'fastrtps' in get_rmw_implementation_identifier()

@@ -27,7 +27,7 @@ from vision_msgs.msg import (
 from triathlon_ros.msg import Detection, Detections, Result, Status
 from triathlon_ros.ros.conversions import outcome_from
 from triathlon_ros.ros.messages import has_pose, mesh_box, pose_message
-from triathlon_ros.ros.standalone import until_signal
+from triathlon_ros.startup import until_signal
 
 QUEUE = 1
 FOLLOW_PERIOD = 0.5
@@ -35,14 +35,42 @@ FOLLOW_PERIOD = 0.5
 SIGMAS_IN_90_PERCENT = 2.5
 
 
-def _hypothesis(answer: Any) -> ObjectHypothesis:
-    return ObjectHypothesis(class_id=answer.label, score=answer.score)
+def main() -> None:
+    rclpy.init(args=sys.argv, signal_handler_options=SignalHandlerOptions.NO)
+    relay = _VisionRelay()
+    until_signal(partial(rclpy.spin_once, relay))
+    relay.destroy_node()
+    rclpy.shutdown()
 
 
-def _hypotheses(result: Result) -> list[ObjectHypothesis]:
-    """None unless it is OK: these messages have no status, and any hypothesis would be acted on."""
-    accepted = result.hypotheses if result.status.code == Status.OK else []
-    return list(map(_hypothesis, accepted))
+class _VisionRelay(Node):
+    """It subscribes only while it has subscribers, or the node would compute for nobody."""
+
+    def __init__(self) -> None:
+        super().__init__('triathlon_vision')
+        self._outputs = {
+            name: self.create_publisher(relay.output_type, f'~/{name}', QUEUE)
+            for name, relay in RELAYS.items()
+        }
+        self._inputs: dict[str, Subscription] = {}
+        self.create_timer(FOLLOW_PERIOD, self._follow_subscribers)
+
+    def _follow_subscribers(self) -> None:
+        for name, output in self._outputs.items():
+            if output.get_subscription_count() and name not in self._inputs:
+                relay = RELAYS[name]
+                self._inputs[name] = self.create_subscription(
+                    relay.source_type,
+                    f'triathlon/{relay.source}',
+                    partial(self._relay, name),
+                    QUEUE,
+                )
+            elif not output.get_subscription_count() and name in self._inputs:
+                self.destroy_subscription(self._inputs.pop(name))
+
+    def _relay(self, name: str, result: Any) -> None:
+        if (message := RELAYS[name].convert(result)) is not None:
+            self._outputs[name].publish(message)
 
 
 def classification(result: Result) -> Classification:
@@ -53,6 +81,42 @@ def detections_2d(result: Result) -> Detection2DArray:
     header, hypotheses = _image_header(result), _hypotheses(result)
     detections = [_in_image(header, hypotheses, result.roi)] if hypotheses else []
     return Detection2DArray(header=header, detections=detections)
+
+
+def detections_3d(result: Result) -> Detection3DArray:
+    detection = _posed(result)
+    return Detection3DArray(header=result.header, detections=[detection] if detection else [])
+
+
+def found_2d(result: Detections) -> Detection2DArray | None:
+    """Nothing unless it is OK: an empty array would say that nothing is there."""
+    header = _image_header(result)
+    boxes = [
+        _with_id(_in_image(header, _names(each), each.roi), each) for each in result.detections
+    ]
+    is_ok = result.status.code == Status.OK
+    return Detection2DArray(header=header, detections=boxes) if is_ok else None
+
+
+def found_3d(result: Detections) -> Detection3DArray | None:
+    """Those with a place. Where none has one, that doesn't mean that nothing is there."""
+    placed = [
+        _with_id(detection, each)
+        for each in result.detections
+        if (detection := _found_in_space(result.header, each))
+    ]
+    is_known = result.status.code == Status.OK and (placed or not result.detections)
+    return Detection3DArray(header=result.header, detections=placed) if is_known else None
+
+
+def _hypothesis(answer: Any) -> ObjectHypothesis:
+    return ObjectHypothesis(class_id=answer.label, score=answer.score)
+
+
+def _hypotheses(result: Result) -> list[ObjectHypothesis]:
+    """None unless it is OK: these messages have no status, and any hypothesis would be acted on."""
+    accepted = result.hypotheses if result.status.code == Status.OK else []
+    return list(map(_hypothesis, accepted))
 
 
 def _image_header(result: Result | Detections) -> Header:
@@ -88,32 +152,6 @@ def _posed(result: Result) -> Detection3D | None:
     return detection
 
 
-def detections_3d(result: Result) -> Detection3DArray:
-    detection = _posed(result)
-    return Detection3DArray(header=result.header, detections=[detection] if detection else [])
-
-
-def found_2d(result: Detections) -> Detection2DArray | None:
-    """Nothing unless it is OK: an empty array would say that nothing is there."""
-    header = _image_header(result)
-    boxes = [
-        _with_id(_in_image(header, _names(each), each.roi), each) for each in result.detections
-    ]
-    is_ok = result.status.code == Status.OK
-    return Detection2DArray(header=header, detections=boxes) if is_ok else None
-
-
-def found_3d(result: Detections) -> Detection3DArray | None:
-    """Those with a place. Where none has one, that doesn't mean that nothing is there."""
-    placed = [
-        _with_id(detection, each)
-        for each in result.detections
-        if (detection := _found_in_space(result.header, each))
-    ]
-    is_known = result.status.code == Status.OK and (placed or not result.detections)
-    return Detection3DArray(header=result.header, detections=placed) if is_known else None
-
-
 def _found_in_space(header: Header, found: Detection) -> Detection3D | None:
     """The most that is known: a fitted mesh, or else an extent, or else a position."""
     if found.follow_up and found.follow_up[0].has_pose and (fitted := _posed(found.follow_up[0])):
@@ -137,7 +175,7 @@ def _with_id(detection: Any, found: Detection) -> Any:
     return detection
 
 
-class Relay(NamedTuple):
+class _Relay(NamedTuple):
     source: str
     source_type: type
     output_type: type
@@ -145,49 +183,11 @@ class Relay(NamedTuple):
 
 
 RELAYS = {
-    'scene': Relay('scene', Result, Classification, classification),
-    'object': Relay('object', Result, Detection2DArray, detections_2d),
-    'pose': Relay('pose', Result, Detection3DArray, detections_3d),
-    'detect': Relay('detect', Detections, Detection2DArray, found_2d),
-    'detect_3d': Relay('detect', Detections, Detection3DArray, found_3d),
-    'tracked': Relay('tracked', Detections, Detection2DArray, found_2d),
-    'tracked_3d': Relay('tracked', Detections, Detection3DArray, found_3d),
+    'scene': _Relay('scene', Result, Classification, classification),
+    'object': _Relay('object', Result, Detection2DArray, detections_2d),
+    'pose': _Relay('pose', Result, Detection3DArray, detections_3d),
+    'detect': _Relay('detect', Detections, Detection2DArray, found_2d),
+    'detect_3d': _Relay('detect', Detections, Detection3DArray, found_3d),
+    'tracked': _Relay('tracked', Detections, Detection2DArray, found_2d),
+    'tracked_3d': _Relay('tracked', Detections, Detection3DArray, found_3d),
 }
-
-
-class VisionRelay(Node):
-    """It subscribes only while it has subscribers, or the node would compute for nobody."""
-
-    def __init__(self) -> None:
-        super().__init__('triathlon_vision')
-        self._outputs = {
-            name: self.create_publisher(relay.output_type, f'~/{name}', QUEUE)
-            for name, relay in RELAYS.items()
-        }
-        self._inputs: dict[str, Subscription] = {}
-        self.create_timer(FOLLOW_PERIOD, self._follow_subscribers)
-
-    def _follow_subscribers(self) -> None:
-        for name, output in self._outputs.items():
-            if output.get_subscription_count() and name not in self._inputs:
-                relay = RELAYS[name]
-                self._inputs[name] = self.create_subscription(
-                    relay.source_type,
-                    f'triathlon/{relay.source}',
-                    partial(self._relay, name),
-                    QUEUE,
-                )
-            elif not output.get_subscription_count() and name in self._inputs:
-                self.destroy_subscription(self._inputs.pop(name))
-
-    def _relay(self, name: str, result: Any) -> None:
-        if (message := RELAYS[name].convert(result)) is not None:
-            self._outputs[name].publish(message)
-
-
-def main() -> None:
-    rclpy.init(args=sys.argv, signal_handler_options=SignalHandlerOptions.NO)
-    relay = VisionRelay()
-    until_signal(partial(rclpy.spin_once, relay))
-    relay.destroy_node()
-    rclpy.shutdown()

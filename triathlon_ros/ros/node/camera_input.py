@@ -9,21 +9,24 @@ from typing import Any
 from rclpy.node import Node
 
 from triathlon_ros.camera.feed import CameraFeed, FeedSettings
-from triathlon_ros.camera.pairing import ArrivalClock
 from triathlon_ros.camera.recent_views import RecentViews
 from triathlon_ros.camera.topics import Preset, base_topic, info_topic
+from triathlon_ros.frames.frame import SECOND
 from triathlon_ros.ros.node.parameters import Parameters
 from triathlon_ros.ros.transport import subscribe_to_camera
+from triathlon_ros.tasks.question import Depth, Needs
 
 Inputs = dict[str, str]  # topics, by input
 IMAGES = ('color/image', 'depth/image')
+# After so long without a tick, the process has stood still; its queues then take DRAIN to empty.
+STALL, DRAIN = SECOND // 2, SECOND // 4
 
 
 class CameraInput:
     def __init__(self, node: Node, parameters: Parameters, on_message: Callable[[], None]) -> None:
         self._node, self._parameters, self._on_message = node, parameters, on_message
         self._candidates = candidate_inputs(node, parameters)
-        self._arrivals = ArrivalClock(time.monotonic_ns())
+        self._stalls = _StallDetector(time.monotonic_ns())
         self._just_heard: set[str] = set()
         self._listen_to(max(self._candidates, key=self._published))
         self.follow_publishers()
@@ -34,7 +37,7 @@ class CameraInput:
             self.follow_publishers()
 
     def follow_publishers(self) -> None:
-        self._arrivals.tick(time.monotonic_ns())
+        self._stalls.tick(time.monotonic_ns())
         self._follow_driver()
         for name, subscription in self._subscriptions.items():
             if subscription.follow() and name not in self._just_heard:
@@ -44,6 +47,11 @@ class CameraInput:
         self.feed.advertised = frozenset(
             name for name, subscription in self._subscriptions.items() if subscription.has_publisher
         )
+
+    def keep_view(self) -> None:
+        """Add the newest frame to the recent views. It decodes, so call it on a worker."""
+        now, node_time = time.monotonic_ns(), self._node.get_clock().now().nanoseconds
+        self.views.note(self.feed.newest(Needs(Depth.PREFERRED), now), now, node_time)
 
     def close(self) -> None:
         for subscription in self._subscriptions.values():
@@ -72,7 +80,7 @@ class CameraInput:
 
     def _receive(self, name: str, message: Any) -> None:
         now = time.monotonic_ns()
-        waited = self._arrivals.possible_wait(now)
+        waited = self._stalls.possible_wait(now)
         node_time = self._node.get_clock().now().nanoseconds
         self.feed.add(name, message, now - waited, node_time - waited)
         self._just_heard.add(name)
@@ -102,3 +110,23 @@ def _inputs(node: Node, parameters: Parameters, preset: Preset) -> Inputs:
         inputs[image] = topic if transport == 'raw' else f'{base}/{transport}'
         inputs[info] = remapped(info) or info_topic(base)
     return inputs
+
+
+class _StallDetector:
+    """Notices when the process stood still: images that queued meanwhile are older than they seem.
+
+    Times are nanoseconds on a steady clock. Call `tick` several times a second.
+    """
+
+    def __init__(self, now: int) -> None:
+        self._awake = self._stalled = self._drained = now
+
+    def tick(self, now: int) -> None:
+        if now - self._awake > STALL:
+            self._stalled, self._drained = self._awake, now + DRAIN
+        self._awake = now
+
+    def possible_wait(self, now: int) -> int:
+        """How long a message that is taken now may have been queued."""
+        self.tick(now)
+        return now - self._stalled if now < self._drained else 0

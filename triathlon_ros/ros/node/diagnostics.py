@@ -7,25 +7,23 @@ from functools import partial
 
 import numpy as np
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
-from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
-from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
 
 from triathlon_ros.camera.doctor import check_camera
 from triathlon_ros.errors import TriathlonError
-from triathlon_ros.ros.node.runtime import FAULT_KEPT, Runtime
+from triathlon_ros.ros.node.runtime import Runtime
+from triathlon_ros.ros.node.waiting import steady_timer
 from triathlon_ros.tasks.answer import HALLUCINATING
 from triathlon_ros.tasks.question import Depth, Needs, Question
 
-PERIOD = 1.0
+PERIOD = 1.0  # seconds
 
 
 class Diagnostics:
     def __init__(self, node: Node, runtime: Runtime) -> None:
         self._node, self._runtime = node, runtime
         self._publisher = node.create_publisher(DiagnosticArray, '/diagnostics', 10)
-        steady = Clock(clock_type=ClockType.STEADY_TIME)
-        node.create_timer(PERIOD, self._publish, MutuallyExclusiveCallbackGroup(), steady)
+        steady_timer(node, PERIOD, self._publish)
 
     async def _publish(self) -> None:
         if not self._publisher.get_subscription_count():
@@ -48,12 +46,12 @@ class Diagnostics:
             partial(check_camera, camera.feed, needs, time.monotonic_ns, toolbox.observe), 'check'
         )
         health = camera.feed.health(time.monotonic_ns())
-        latencies, fault = [*self._runtime.recent.latencies], self._runtime.recent.depth_fault()
+        latencies, fault = [*self._runtime.latencies], self._runtime.depth_fault.cause
         if fault and not check.problems:
             check.problems.append(HALLUCINATING + fault)
         for worker in self._runtime.workers:
-            if worker.trouble and time.monotonic() - worker.trouble_time < FAULT_KEPT:
-                check.warnings.append(f'overloaded: {worker.trouble}')
+            if cause := worker.overload.cause:
+                check.warnings.append(f'overloaded: {cause}')
         median, worst = np.quantile(latencies, [0.5, 0.95]) if latencies else [None] * 2
         figures = {
             'color_rate_hz': health.color_rate,

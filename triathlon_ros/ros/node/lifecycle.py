@@ -1,13 +1,13 @@
-"""The lifecycle node."""
+"""The lifecycle node: it makes its parts, and starts and stops them at each transition."""
 
 from __future__ import annotations
 
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from rcl_interfaces.msg import SetParametersResult
-from rclpy.clock import Clock, ClockType
 from rclpy.executors import Executor
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 from rclpy.parameter import Parameter
@@ -23,17 +23,18 @@ from triathlon_ros.ros.node.parameters import (
     declare_parameters,
     parameter_values,
 )
-from triathlon_ros.ros.node.robot_frames import INSTALL_TF2, ObjectFrames, RobotFrames, has_tf2
+from triathlon_ros.ros.node.robot_frames import INSTALL_TF2, RobotFrames, has_tf2
 from triathlon_ros.ros.node.runtime import Configured, Runtime
 from triathlon_ros.ros.node.services import Perception, Replies
-from triathlon_ros.ros.node.task_services import TaskServices, Teaching
-from triathlon_ros.ros.node.topics import Streaming, ViewKeeper
+from triathlon_ros.ros.node.task_services import TaskServices
+from triathlon_ros.ros.node.topics import Streaming
+from triathlon_ros.ros.node.waiting import steady_timer
 from triathlon_ros.startup import import_remedy
 from triathlon_ros.tasks.catalog import task_folder
 from triathlon_ros.toolbox import Toolbox
 
-# How often deadlines and the publishers' QoS are checked.
-TICK = 0.1
+TICK = 0.1  # seconds, between checks of deadlines and of the publishers' QoS
+VIEW_PERIOD = 1.0  # seconds, between views that are kept for questions about the scene
 
 
 class TriathlonNode(LifecycleNode):
@@ -49,15 +50,12 @@ class TriathlonNode(LifecycleNode):
         # The services exist in every state, so that a caller gets NOT_ACTIVE and not silence.
         self.runtime = Runtime(executor)
         replies = Replies(self)
-        Teaching(self.runtime, replies, Perception(self.runtime, replies), self.get_logger())
-        TaskServices(self.runtime, replies, self.get_logger())
+        TaskServices(self.runtime, replies, Perception(self.runtime, replies), self.get_logger())
         self._streaming = Streaming(self, self.runtime)
         Diagnostics(self, self.runtime)
-        # On a steady clock, since simulated time can stand still.
-        steady = Clock(clock_type=ClockType.STEADY_TIME)
-        self.create_timer(TICK, self._tick, clock=steady)
-        self.create_timer(TRIM_PERIOD, trim, clock=steady)
-        ViewKeeper(self, self.runtime, steady)
+        steady_timer(self, TICK, self._tick)
+        steady_timer(self, TRIM_PERIOD, trim)
+        steady_timer(self, VIEW_PERIOD, self._keep_view)
         executor.add_node(self)
 
     def on_configure(self, state: LifecycleState) -> TransitionCallbackReturn:
@@ -99,8 +97,7 @@ class TriathlonNode(LifecycleNode):
 
     def _subscribe(self) -> None:
         setup = self.runtime.configured()
-        frames = self.runtime.frames = RobotFrames(self, setup.parameters, self.runtime.signal)
-        self.runtime.objects = ObjectFrames(self, frames) if setup.parameters.publish_tf else None
+        self.runtime.frames = RobotFrames(self, setup.parameters, self.runtime.signal)
         self.runtime.camera = CameraInput(self, setup.parameters, self.runtime.signal.notify)
         if absent := set(setup.parameters.stream_tasks) - setup.toolbox.tasks.keys():
             self.get_logger().warning(f'the topics wait for the task {min(absent)} of stream_tasks')
@@ -118,10 +115,10 @@ class TriathlonNode(LifecycleNode):
         self._streaming.stop()
         runtime = self.runtime
         runtime.engine.scheduler.stop(NotActive('the node was deactivated'))
-        for part in (runtime.camera, runtime.objects, runtime.frames):
+        for part in (runtime.camera, runtime.frames):
             if part:
                 part.close()
-        runtime.camera = runtime.objects = runtime.frames = None
+        runtime.camera = runtime.frames = None
 
     def _unload(self) -> None:
         self.stop_serving()
@@ -145,6 +142,13 @@ class TriathlonNode(LifecycleNode):
         self.runtime.signal.notify()
         if self.runtime.camera:
             self.runtime.camera.follow_publishers()
+
+    async def _keep_view(self) -> None:
+        # Without a frame there is nothing to keep; the diagnostics give the cause.
+        with suppress(TriathlonError):
+            setup, camera = self.runtime.active()
+            if any(task.info.kind == 'scene' for task in setup.toolbox.tasks.values()):
+                await self.runtime.engine.run(camera.keep_view, 'views')
 
     def _check_change(self, changes: list[Parameter]) -> SetParametersResult:
         ours = {change.name: change.value for change in changes if change.name in NAMES}

@@ -27,11 +27,12 @@ from triathlon_ros.ros.conversions import SERVICES
 from triathlon_ros.ros.node.camera_input import IMAGES, candidate_inputs
 from triathlon_ros.ros.node.lifecycle import TriathlonNode
 from triathlon_ros.ros.node.parameters import Parameters
-from triathlon_ros.ros.standalone import until_signal
 from triathlon_ros.ros.transport import image_sockets, request_topic
+from triathlon_ros.startup import until_signal
 
-# After a signal, time for the calls in flight to get their replies.
+# After a signal, seconds for the calls in flight to get their replies.
 DRAIN = 0.3
+PARAMETER_FLAGS = ('-p', '--param', '--params-file')
 
 
 def main() -> int:
@@ -75,24 +76,22 @@ def _spin_once(executor: SingleThreadedExecutor, node: TriathlonNode) -> None:
         node.get_logger().error(traceback.format_exc(), throttle_duration_sec=5)
 
 
-# What must be known before the node is made, and only a node can tell.
-#
-# A child process finds it out, since Fast DDS reads its settings once, for a process's first node.
-
-PARAMETER_FLAGS = ('-p', '--param', '--params-file')
-
-
 @dataclass
 class Preview:
+    """What must be known before the node is made, and only a node can tell."""
+
     overrides: dict[str, Any] = field(default_factory=dict)
     # The topics that each may come on: colour, depth, and each service that takes a frame.
     streams: list[set[str]] = field(default_factory=list)
 
 
 def preview(argv: list[str]) -> Preview:
-    """Empty for arguments that ROS refuses, as it will again, aloud, for the node itself."""
+    """In a child process, since Fast DDS reads its settings once, for a process's first node.
+
+    Empty for arguments that ROS refuses, as it will again, aloud, for the node itself.
+    """
     receiver, sender = multiprocessing.Pipe(duplex=False)
-    child = multiprocessing.get_context('fork').Process(target=_look, args=(argv, sender))
+    child = multiprocessing.get_context('fork').Process(target=_read_arguments, args=(argv, sender))
     child.start()
     sender.close()
     try:
@@ -103,7 +102,7 @@ def preview(argv: list[str]) -> Preview:
         child.join()
 
 
-def _look(argv: list[str], sender: Connection) -> None:
+def _read_arguments(argv: list[str], sender: Connection) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     os.environ['ROS_AUTOMATIC_DISCOVERY_RANGE'] = 'OFF'
     quiet = ['--ros-args', '--disable-external-lib-logs']

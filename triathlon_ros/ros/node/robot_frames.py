@@ -1,4 +1,7 @@
-"""Put answers into a frame of the robot, as it stood when the image was taken."""
+"""Put answers into a frame of the robot, as it stood when the image was taken, and onto /tf.
+
+tf2 is optional, so it is imported only once it is wanted.
+"""
 
 from __future__ import annotations
 
@@ -7,37 +10,39 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import Any
 from urllib.parse import quote
 
-from geometry_msgs.msg import Pose, PoseStamped
+from geometry_msgs.msg import Pose, PoseStamped, TransformStamped, Vector3
+from rclpy.clock import JumpThreshold
+from rclpy.duration import Duration
 from rclpy.node import Node
+from rclpy.time import Time
 from std_msgs.msg import Header
 
 from triathlon_ros.camera.capture import Capture
-from triathlon_ros.errors import Busy, NotActive, NoTransform
+from triathlon_ros.errors import NotActive, NoTransform
 from triathlon_ros.frames.frame import Message, stamp_of
 from triathlon_ros.frames.transforms import RigidTransform
-from triathlon_ros.ros.conversions import time_from, xyz, xyzw
+from triathlon_ros.ros.conversions import from_xyz, time_from, xyz, xyzw
 from triathlon_ros.ros.messages import extent_pose, has_pose, pose_message
 from triathlon_ros.ros.node.parameters import Parameters
 from triathlon_ros.ros.node.waiting import Signal
 from triathlon_ros.tasks.answer import Answer, Detection, Extent, Outcome, Plane, attempt
 
-if TYPE_CHECKING:
-    from triathlon_ros.ros.node.tf2 import Listener
-
 INSTALL_TF2 = 'tf2, which is not installed; install the ROS package tf2_ros_py'
 # Seconds that new subscriptions may take to find their publishers.
 DISCOVERY = 1.0
 MAX_CAUSE = 400  # letters; tf2 repeats the caller's names
+# Seconds. tf2's usual 10 would lose the image of a request that has worked up to its deadline.
+TF_HISTORY = 15
 
 
 def has_tf2() -> bool:
     return find_spec('tf2_ros') is not None
 
 
-def frame_name(text: str) -> str:
+def _frame_name(text: str) -> str:
     """ROS 1 wrote a slash in front, which tf2 refuses."""
     return text.strip().lstrip('/')
 
@@ -101,19 +106,26 @@ class RobotFrames:
 
     def __init__(self, node: Node, parameters: Parameters, signal: Signal) -> None:
         self._node, self._parameters, self._signal = node, parameters, signal
-        self._listener: Listener | None = None
-        self._has_tf2, self._is_closed, self._discovered, self._waiting = has_tf2(), False, 0.0, 0
+        self._listener: _Listener | None = None
+        self._has_tf2, self._is_closed, self._discovered = has_tf2(), False, 0.0
         if self.target().frame_id and self._has_tf2:
             self._listen()
         elif self.target().frame_id:
             node.get_logger().warning(f'the parameter target_frame needs {INSTALL_TF2}')
+        self._broadcaster: Any = None
+        if parameters.publish_tf:
+            from tf2_ros import TransformBroadcaster
+
+            self._broadcaster = TransformBroadcaster(node)
 
     @property
-    def is_listening(self) -> bool:
-        return self._listener is not None
+    def has_subscribers(self) -> bool:
+        """Whether anyone but this node would get what it broadcasts."""
+        count = self._broadcaster.pub_tf.get_subscription_count() if self._broadcaster else 0
+        return count > bool(self._listener)
 
     def target(self, requested: str = '') -> Target:
-        name, usual = frame_name(requested), frame_name(self._parameters.target_frame)
+        name, usual = _frame_name(requested), _frame_name(self._parameters.target_frame)
         return Target(name or usual, bool(name), self._parameters.transform_timeout)
 
     async def catch_up(self, target: Target, newest: Callable[[], Capture | None]) -> None:
@@ -124,7 +136,7 @@ class RobotFrames:
             nonlocal first
             if (capture := newest()) is None or self._is_settled(target, image := capture.image):
                 return True
-            source = frame_name(image.header.frame_id)
+            source = _frame_name(image.header.frame_id)
             latest = attempt(self._listen().lookup, target.frame_id, source, 0)
             if first is None and not isinstance(latest, Exception):
                 first = stamp_of(latest)
@@ -157,7 +169,7 @@ class RobotFrames:
 
     def motion(self, target: Target, image: Message) -> RigidTransform:
         """From the image's frame to the target's, at the image's stamp."""
-        source = frame_name(image.header.frame_id)
+        source = _frame_name(image.header.frame_id)
         if target.frame_id in ('', source):
             return RigidTransform.of()
         if not (cause := self._obstacle(image)):
@@ -171,14 +183,23 @@ class RobotFrames:
             f"at the image's time: {cause}"
         )
 
+    def broadcast(self, outcomes: Sequence[Outcome], image: Message) -> None:
+        """From answers in the camera's frame. No request's target_frame changes their parent."""
+        if self._broadcaster and not self._is_closed:
+            placed = self.place_now(outcomes, self.target(), image)
+            if poses := named_poses(placed, _frame_name(self._node.get_fully_qualified_name())):
+                self._broadcaster.sendTransform([_transform(*each) for each in poses.items()])
+
     def close(self) -> None:
         self._is_closed = True
+        if self._broadcaster:
+            self._node.destroy_publisher(self._broadcaster.pub_tf)
         if self._listener:
             self._listener.close()
 
     def _obstacle(self, image: Message) -> str:
-        """That no waiting removes."""
-        if not frame_name(image.header.frame_id):
+        """Why there can be no transform, however long we wait; else empty."""
+        if not _frame_name(image.header.frame_id):
             return "the image's header has no frame_id"
         if stamp_of(image) <= 0:
             return "the image's header has no stamp"  # tf2 would take the latest transform.
@@ -194,48 +215,53 @@ class RobotFrames:
         while not is_done():
             if time.monotonic() >= max(start, self._discovered) + target.patience:
                 break
-            if self._waiting >= self._parameters.max_requests:
-                raise Busy(f'{self._waiting} requests are already waiting for a transform')
-            self._waiting += 1
-            try:
-                await self._signal.wait()
-            finally:
-                self._waiting -= 1
+            await self._signal.wait_for('a transform', self._parameters.max_requests)
         target.patience -= max(time.monotonic() - max(start, self._discovered), 0)
 
-    def _listen(self) -> Listener:
+    def _listen(self) -> _Listener:
         if self._is_closed:
             raise NotActive('the node was deactivated')
         if self._listener is None:
-            from triathlon_ros.ros.node.tf2 import Listener
-
-            self._listener = Listener(self._node, self._signal.notify)
+            self._listener = _Listener(self._node, self._signal.notify)
             self._discovered = time.monotonic() + DISCOVERY
         return self._listener
 
 
-# Recognised objects as frames on /tf, for the parameter publish_tf.
+class _Listener:
+    """A tf2 buffer that tells of each transform that it hears."""
 
+    def __init__(self, node: Node, on_transform: Callable[[], None]) -> None:
+        from tf2_ros import Buffer, TransformListener
 
-class ObjectFrames:
-    def __init__(self, node: Node, frames: RobotFrames) -> None:
-        from triathlon_ros.ros.node.tf2 import Broadcaster
+        self._buffer, self._on_transform = Buffer(Duration(seconds=TF_HISTORY)), on_transform
+        self._listener = TransformListener(self, node)
+        # A simulation that starts again uses the same stamps for other places.
+        back = Duration(nanoseconds=-1)
+        jump = JumpThreshold(min_forward=None, min_backward=back, on_clock_change=True)
+        self._jumps = node.get_clock().create_jump_callback(
+            jump, post_callback=lambda _: self._buffer.clear()
+        )
 
-        self._node, self._frames, self._broadcaster = node, frames, Broadcaster(node)
+    def set_transform(self, *heard: Any) -> None:
+        self._buffer.set_transform(*heard)
+        self._on_transform()
 
-    @property
-    def is_heard(self) -> bool:
-        """By anyone but this node."""
-        return self._broadcaster.publisher.get_subscription_count() > self._frames.is_listening
+    def set_transform_static(self, *heard: Any) -> None:
+        self._buffer.set_transform_static(*heard)
+        self._on_transform()
 
-    def broadcast(self, outcomes: Sequence[Outcome], image: Message) -> None:
-        """From answers in the camera's frame. No request's target_frame changes their parent."""
-        placed = self._frames.place_now(outcomes, self._frames.target(), image)
-        if poses := named_poses(placed, frame_name(self._node.get_fully_qualified_name())):
-            self._broadcaster.send(poses)
+    def lookup(self, target: str, source: str, stamp: int) -> TransformStamped:
+        """It never waits. The stamp 0 means the latest."""
+        from tf2_ros import TransformException
+
+        try:
+            return self._buffer.lookup_transform_core(target, source, Time(nanoseconds=stamp))
+        except TransformException as error:
+            raise NoTransform(str(error)) from None
 
     def close(self) -> None:
-        self._node.destroy_publisher(self._broadcaster.publisher)
+        self._jumps.unregister()
+        self._listener.unregister()
 
 
 def named_poses(outcomes: Sequence[Outcome], prefix: str) -> dict[str, PoseStamped]:
@@ -245,7 +271,7 @@ def named_poses(outcomes: Sequence[Outcome], prefix: str) -> dict[str, PoseStamp
     """
     poses, counts = {}, Counter[str]()
     for answer, label, id, pose in _poses(outcomes):
-        if answer.stamp > 0 and (parent := frame_name(answer.frame_id)):
+        if answer.stamp > 0 and (parent := _frame_name(answer.frame_id)):
             name = '/'.join([prefix, *(quote(n, safe='') for n in (answer.task, label))])
             name += f'/id{id}' if id else ''
             counts[name] += 1
@@ -253,6 +279,13 @@ def named_poses(outcomes: Sequence[Outcome], prefix: str) -> dict[str, PoseStamp
             name += f'/{counts[name]}' if counts[name] > 1 else ''
             poses[name] = PoseStamped(header=header, pose=pose)
     return poses
+
+
+def _transform(name: str, stamped: PoseStamped) -> TransformStamped:
+    message = TransformStamped(header=stamped.header, child_frame_id=name)
+    message.transform.translation = from_xyz(Vector3, xyz(stamped.pose.position))
+    message.transform.rotation = stamped.pose.orientation
+    return message
 
 
 def _poses(outcomes: Sequence[Outcome], id: int = 0) -> Iterator[tuple[Answer, str, int, Pose]]:

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
 from rclpy.executors import Executor
 
 from triathlon_ros.errors import NotActive
-from triathlon_ros.frames.frame import Message
 from triathlon_ros.ros.node.camera_input import CameraInput
 from triathlon_ros.ros.node.parameters import Parameters
-from triathlon_ros.ros.node.robot_frames import ObjectFrames, RobotFrames
-from triathlon_ros.ros.node.waiting import Signal, Worker
+from triathlon_ros.ros.node.robot_frames import RobotFrames
+from triathlon_ros.ros.node.waiting import RecentFault, Signal, Worker
 from triathlon_ros.tasks.answer import Answer, Outcome
 from triathlon_ros.toolbox import Toolbox
 
 T = TypeVar('T')
 
-ENGINE_TIMEOUT, LOADER_TIMEOUT = 10.0, 60.0
+ENGINE_TIMEOUT, LOADER_TIMEOUT = 10.0, 60.0  # seconds
+LATENCIES_KEPT = 100
 
 
 @dataclass(frozen=True)
@@ -37,11 +36,11 @@ class Runtime:
         # Loading takes a good part of a second, which answers shouldn't queue behind.
         self.loader = Worker('loader', executor, self.signal, LOADER_TIMEOUT)
         self.workers = self.engine, self.loader
-        self.recent = RecentAnswers()
+        self.latencies: deque[float] = deque(maxlen=LATENCIES_KEPT)
+        self.depth_fault = RecentFault()
         self.setup: Configured | None = None
         self.camera: CameraInput | None = None
         self.frames: RobotFrames | None = None
-        self.objects: ObjectFrames | None = None  # with publish_tf
 
     def configured(self) -> Configured:
         if self.setup is None:
@@ -59,37 +58,17 @@ class Runtime:
         assert self.frames
         return self.frames
 
-    def broadcast(self, outcomes: Sequence[Outcome], image: Message) -> None:
-        if self.objects:
-            self.objects.broadcast(outcomes, image)
+    def note_answers(self, latency: float, from_camera: Iterable[Outcome]) -> None:
+        """For the diagnostics: only a request shows that depth fails inside its box."""
+        self.latencies.append(latency)
+        for outcome in from_camera:
+            if isinstance(outcome, Answer) and outcome.depth_fault:
+                self.depth_fault.note(outcome.depth_fault)
 
     async def change_tasks(self, work: Callable[[], T]) -> T:
-        """Loads and lessons take effect in the order in which they came."""
+        """Loading and teaching take effect in the order in which they came."""
         return await self.loader.run(work, 'changes', self.configured().parameters.max_requests)
 
     def close(self) -> None:
         for worker in self.workers:
             worker.close()
-
-
-# What the last answers say about the node's health.
-
-LATENCIES_KEPT = 100
-# Long enough for the diagnostics to show it twice.
-FAULT_KEPT = 2.5
-
-
-class RecentAnswers:
-    def __init__(self) -> None:
-        self.latencies: deque[float] = deque(maxlen=LATENCIES_KEPT)
-        self._fault, self._fault_time = '', 0.0
-
-    def note(self, latency: float, from_camera: Iterable[Outcome]) -> None:
-        self.latencies.append(latency)
-        for outcome in from_camera:
-            if isinstance(outcome, Answer) and outcome.depth_fault:
-                self._fault, self._fault_time = outcome.depth_fault, time.monotonic()
-
-    def depth_fault(self) -> str:
-        """Only a request shows that depth fails inside its box."""
-        return self._fault if time.monotonic() - self._fault_time < FAULT_KEPT else ''

@@ -14,7 +14,7 @@ from std_msgs.msg import Header
 
 from triathlon_ros import msg
 from triathlon_ros.camera.capture import Capture, Choice, Rig
-from triathlon_ros.errors import BadFrame, BadInput, Busy, NoFrame, TriathlonError
+from triathlon_ros.errors import BadFrame, BadInput, NoFrame, TriathlonError
 from triathlon_ros.frames.frame import nanoseconds
 from triathlon_ros.msg import Status
 from triathlon_ros.ros.conversions import (
@@ -37,12 +37,12 @@ T = TypeVar('T')
 GRACE = 0.25
 # Up to so many questions are checked and converted on the executor, which that holds up.
 FEW = 4
+WARNING_PERIOD = 5.0  # seconds, between log lines of one service and status
 
 
 class Perception:
     def __init__(self, runtime: Runtime, replies: Replies) -> None:
         self._runtime = runtime
-        self._waiting_for_frames = 0
         replies.serve(Perceive, 'perceive', self._perceive)
         for kind, (service, name) in SERVICES.items():
             replies.serve(service, name, partial(self._single, kind, service))
@@ -92,8 +92,8 @@ class Perception:
                 toolbox, questions, partial(camera.views.before, now=_now(), not_before=not_before)
             )
             if given:
-                outcomes = [*map(_blamed_on_the_request, outcomes)]
-            self._runtime.recent.note(time.monotonic() - start, [] if given else outcomes)
+                outcomes = [*map(blamed_on_request, outcomes)]
+            self._runtime.note_answers(time.monotonic() - start, [] if given else outcomes)
             return used.capture, outcomes
 
         pairs = zip(questions, choice.needs, strict=True)
@@ -110,7 +110,7 @@ class Perception:
         if capture is None:
             return await reply(Header(), outcomes)
         placed = await frames.place(outcomes, target, capture.image)
-        self._runtime.broadcast(outcomes, capture.image)
+        frames.broadcast(outcomes, capture.image)
         return await reply(capture.image.header, placed)
 
     async def _each(
@@ -150,13 +150,7 @@ class Perception:
                 return choice
             if time.monotonic() - start >= (timeout if not_before else min(GRACE, timeout)):
                 break
-            if self._waiting_for_frames >= setup.parameters.max_requests:
-                raise Busy(f'{self._waiting_for_frames} requests are already waiting for a frame')
-            self._waiting_for_frames += 1
-            try:
-                await self._runtime.signal.wait()
-            finally:
-                self._waiting_for_frames -= 1
+            await self._runtime.signal.wait_for('a frame', setup.parameters.max_requests)
         if not not_before or camera.feed.has_image_since(not_before):
             return choice
         late = f'no frame after not_before in {timeout:g} s'
@@ -190,7 +184,8 @@ def _capture_in(frame: msg.Frame) -> Capture | None:
     return Capture(color, depth, info, rig=Rig(how_to_align='send aligned depth'))
 
 
-def _blamed_on_the_request(outcome: Outcome) -> Outcome:
+def blamed_on_request(outcome: T) -> T | BadInput:
+    """A bad frame that came with the request is no fault of the camera's."""
     is_bad = isinstance(outcome, BadFrame)
     return BadInput(f'the frame in the request: {outcome}') if is_bad else outcome
 
@@ -204,12 +199,9 @@ def _reply_from(header: Header, answers: list[msg.Answer]) -> Any:
     return Perceive.Response(status=status, header=header, answers=answers)
 
 
-# The one place where a failure becomes a status.
-
-WARNING_PERIOD = 5.0
-
-
 class Replies:
+    """The one place where a failure becomes a status."""
+
     def __init__(self, node: Node) -> None:
         self._node = node
         self._last_warning: dict[tuple[str, int], float] = {}

@@ -1,12 +1,13 @@
-"""The services that list, load, unload and teach tasks."""
+"""The services that list, load and unload tasks, and that teach and forget labels."""
 
 from __future__ import annotations
 
 import math
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from triathlon_ros.errors import BadFrame, BadInput, UnknownTask
+from triathlon_ros.errors import UnknownTask
 from triathlon_ros.fewshot.lesson import Lesson, TaughtView
 from triathlon_ros.fewshot.store import checked_lesson
 from triathlon_ros.memory import release_memory
@@ -14,19 +15,26 @@ from triathlon_ros.msg import Status, TaskDescription
 from triathlon_ros.ros.conversions import box_from
 from triathlon_ros.ros.messages import taught_message
 from triathlon_ros.ros.node.runtime import Runtime
-from triathlon_ros.ros.node.services import Perception, Replies
+from triathlon_ros.ros.node.services import Perception, Replies, blamed_on_request
 from triathlon_ros.srv import Forget, ListTasks, LoadTask, Teach, UnloadTask
+from triathlon_ros.tasks.answer import attempt, or_raise
 from triathlon_ros.tasks.catalog import find_task_within, task_folder
 from triathlon_ros.tasks.question import Depth, Needs
 from triathlon_ros.tasks.task import Task
 
 
 class TaskServices:
-    def __init__(self, runtime: Runtime, replies: Replies, logger: Any) -> None:
-        self._runtime, self._logger = runtime, logger
+    """Their work is the loader's, so that no answer waits for the disk."""
+
+    def __init__(
+        self, runtime: Runtime, replies: Replies, perception: Perception, logger: Any
+    ) -> None:
+        self._runtime, self._perception, self._logger = runtime, perception, logger
         replies.serve(ListTasks, 'list_tasks', self._list)
         replies.serve(LoadTask, 'load_task', self._load)
         replies.serve(UnloadTask, 'unload_task', self._unload)
+        replies.serve(Teach, 'teach', self._teach)
+        replies.serve(Forget, 'forget', self._forget)
 
     async def _list(self, request: Any) -> Any:
         toolbox = self._runtime.configured().toolbox
@@ -63,6 +71,28 @@ class TaskServices:
         self._logger.info(f"unloaded the task '{request.task}'")
         return UnloadTask.Response()
 
+    async def _teach(self, request: Any) -> Any:
+        setup, _ = self._runtime.active()
+        lesson = Lesson(request.task, request.label, box_from(request.roi), request.kind)
+        checked_lesson(lesson, setup.toolbox.tasks)
+        capture, is_given = await self._perception.capture(request, Needs(Depth.PREFERRED))
+
+        def teach() -> TaughtView:
+            return setup.toolbox.teach(capture.frame(), **vars(lesson))
+
+        taught = await self._runtime.change_tasks(partial(attempt, teach))
+        view = or_raise(blamed_on_request(taught) if is_given else taught)
+        self._logger.info(view.message)
+        return taught_message(view)
+
+    async def _forget(self, request: Any) -> Any:
+        setup = self._runtime.configured()
+        forgotten = await self._runtime.change_tasks(
+            lambda: setup.toolbox.forget(request.task, request.label)
+        )
+        self._logger.info(forgotten.message)
+        return Forget.Response(status=Status(message=forgotten.message), views=forgotten.views)
+
 
 def _description(task: Task, defaults: dict[str, str]) -> TaskDescription:
     info, taught = task.info, task.examples.by_label if task.examples else {}
@@ -82,43 +112,3 @@ def _description(task: Task, defaults: dict[str, str]) -> TaskDescription:
         taught_labels=[*taught],
         taught_views=[*map(len, taught.values())],
     )
-
-
-# The services that teach a view and forget a label.
-
-
-class Teaching:
-    """The work is the loader's, so that no answer waits for the disk."""
-
-    def __init__(
-        self, runtime: Runtime, replies: Replies, perception: Perception, logger: Any
-    ) -> None:
-        self._runtime, self._perception, self._logger = runtime, perception, logger
-        replies.serve(Teach, 'teach', self._teach)
-        replies.serve(Forget, 'forget', self._forget)
-
-    async def _teach(self, request: Any) -> Any:
-        setup, _ = self._runtime.active()
-        lesson = Lesson(request.task, request.label, box_from(request.roi), request.kind)
-        checked_lesson(lesson, setup.toolbox.tasks)
-        capture, is_given = await self._perception.capture(request, Needs(Depth.PREFERRED))
-
-        def teach() -> TaughtView:
-            try:
-                return setup.toolbox.teach(capture.frame(), **vars(lesson))
-            except BadFrame as error:
-                if is_given:
-                    raise BadInput(f'the frame in the request: {error}') from None
-                raise
-
-        view = await self._runtime.change_tasks(teach)
-        self._logger.info(view.message)
-        return taught_message(view)
-
-    async def _forget(self, request: Any) -> Any:
-        setup = self._runtime.configured()
-        forgotten = await self._runtime.change_tasks(
-            lambda: setup.toolbox.forget(request.task, request.label)
-        )
-        self._logger.info(forgotten.message)
-        return Forget.Response(status=Status(message=forgotten.message), views=forgotten.views)

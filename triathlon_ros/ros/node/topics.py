@@ -9,8 +9,6 @@ from dataclasses import replace
 from functools import partial
 
 from geometry_msgs.msg import PoseStamped
-from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
-from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
 from rclpy.timer import Timer
 from sensor_msgs.msg import Image, RegionOfInterest
@@ -30,6 +28,7 @@ from triathlon_ros.ros.node.camera_input import CameraInput
 from triathlon_ros.ros.node.parameters import Parameters
 from triathlon_ros.ros.node.robot_frames import RobotFrames
 from triathlon_ros.ros.node.runtime import Runtime
+from triathlon_ros.ros.node.waiting import steady_timer
 from triathlon_ros.tasks.answer import Answer, Hypothesis, Outcome, attempt
 from triathlon_ros.tasks.question import Depth, Needs, Question
 from triathlon_ros.tasks.task import BOXED_KINDS, KINDS
@@ -58,18 +57,16 @@ class Streaming:
         self._timer: Timer | None = None
         self._last_arrival = 0  # of the newest image that a round has used
         self._due = 0.0  # the next round, on the steady clock
-        self._topics = TopicAnswers()
+        self._topics = _TopicAnswers()
 
     def start(self, parameters: Parameters) -> None:
         self._box = Box(*parameters.stream_box) if parameters.stream_box else None
-        # Its own group, so that a round that is still at work makes the next one wait.
-        group, steady = MutuallyExclusiveCallbackGroup(), Clock(clock_type=ClockType.STEADY_TIME)
-        self._timer = self._node.create_timer(1 / parameters.stream_rate, self._tick, group, steady)
+        self._timer = steady_timer(self._node, 1 / parameters.stream_rate, self._tick)
 
     def stop(self) -> None:
         if self._timer:
             self._node.destroy_timer(self._timer)
-        self._timer, self._topics, self._due = None, TopicAnswers(), 0.0
+        self._timer, self._topics, self._due = None, _TopicAnswers(), 0.0
 
     def _take_box(self, roi: RegionOfInterest) -> None:
         self._box = box_from(roi)
@@ -89,7 +86,7 @@ class Streaming:
 
     def _heard(self) -> list[str]:
         heard = [name for name, each in self._publishers.items() if each.get_subscription_count()]
-        return heard + ['tf'] * bool(self._runtime.objects and self._runtime.objects.is_heard)
+        return heard + ['tf'] * bool(self._runtime.frames and self._runtime.frames.has_subscribers)
 
     async def _due_capture(self) -> Capture | None:
         if time.monotonic() < self._due:
@@ -113,7 +110,7 @@ class Streaming:
         wanted = {each for name in heard for each in SHOWN.get(name, [name])}
         if 'tf' in heard and questions['detect'].task:
             wanted.add('detect')
-        if follows := 'pose' in wanted and is_followed(toolbox, questions['pose']):
+        if follows := 'pose' in wanted and _is_tracked(toolbox, questions['pose']):
             wanted.add('tracked')
         topics.keep(wanted)
         shown = dict[str, Outcome]()  # by task, in the camera's frame
@@ -128,7 +125,7 @@ class Streaming:
             outcomes = await engine.run(partial(topics.outcomes, toolbox, capture, asked), LANE)
             self._runtime.active()  # A deactivation has cut them short.
             placed = await frames.place(outcomes, target, capture.image)
-            self._runtime.broadcast(outcomes, capture.image)
+            frames.broadcast(outcomes, capture.image)
             for topic, outcome, sent in zip(group, outcomes, placed, strict=True):
                 name = questions[topic].task or toolbox.defaults.get(questions[topic].kind, '')
                 if name and not (is_instance and _has_detections(shown.get(name))):
@@ -184,7 +181,7 @@ def _questions(toolbox: Toolbox, parameters: Parameters, box: Box | None) -> dic
 
 def _groups(toolbox: Toolbox, questions: dict[str, Question]) -> list[list[str]]:
     """The topics that are asked at once."""
-    alone = [topic for topic, question in questions.items() if goes_alone(toolbox, question)]
+    alone = [topic for topic, question in questions.items() if _is_asked_alone(toolbox, question)]
     together = [topic for topic in questions if topic not in alone]
     return [together] * bool(together) + [[topic] for topic in alone]
 
@@ -193,21 +190,20 @@ def _has_detections(outcome: Outcome | None) -> bool:
     return isinstance(outcome, Answer) and bool(outcome.detections)
 
 
-# Each topic's answer about a frame, with what must be remembered between rounds.
-
-
-def is_followed(toolbox: Toolbox, question: Question) -> bool:
+def _is_tracked(toolbox: Toolbox, question: Question) -> bool:
     """Whether its answer is one of the instances on the topic `tracked`."""
     task = toolbox.tasks.get(question.task or toolbox.defaults.get(question.kind, ''))
     return bool(question.box is None and task and task.gives_poses)
 
 
-def goes_alone(toolbox: Toolbox, question: Question) -> bool:
-    """What detects or tracks does, so that no call waits for more."""
-    return question.kind == 'detect' or is_followed(toolbox, question)
+def _is_asked_alone(toolbox: Toolbox, question: Question) -> bool:
+    """Detection and tracking are slow, so each is a job of its own, and requests fit between."""
+    return question.kind == 'detect' or _is_tracked(toolbox, question)
 
 
-class TopicAnswers:
+class _TopicAnswers:
+    """Each topic's answer about a frame, with the trackers that last from round to round."""
+
     def __init__(self) -> None:
         self._trackers: dict[str, Tracker] = {}
         self._latest: dict[str, Outcome] = {}
@@ -220,9 +216,9 @@ class TopicAnswers:
     def outcomes(
         self, toolbox: Toolbox, capture: Capture, questions: dict[str, Question]
     ) -> list[Outcome]:
-        """By topic. One that `goes_alone` must come so."""
+        """By topic. One that `_is_asked_alone` must come so."""
         topic, question = next(iter(questions.items()))
-        if goes_alone(toolbox, question):
+        if _is_asked_alone(toolbox, question):
             return [self._over_time(topic, toolbox, capture, question)]
         return _asked(toolbox, capture, *questions.values())
 
@@ -275,27 +271,3 @@ class TopicAnswers:
 def _asked(toolbox: Toolbox, capture: Capture, *questions: Question) -> list[Outcome]:
     needs = [attempt(toolbox.needs, question) for question in questions]
     return Choice(capture, needs).answers(toolbox, questions)
-
-
-# Keeps the camera's recent views, while a task could be asked about them.
-
-PERIOD = 1.0
-
-
-class ViewKeeper:
-    def __init__(self, node: Node, runtime: Runtime, steady: Clock) -> None:
-        self._node, self._runtime = node, runtime
-        node.create_timer(PERIOD, self._tick, MutuallyExclusiveCallbackGroup(), steady)
-
-    async def _tick(self) -> None:
-        # Without a frame there is nothing to keep; the diagnostics give the cause.
-        with suppress(TriathlonError):
-            setup, camera = self._runtime.active()
-            if not any(t.info.kind == 'scene' for t in setup.toolbox.tasks.values()):
-                return
-
-            def note() -> None:
-                now, node_time = time.monotonic_ns(), self._node.get_clock().now().nanoseconds
-                camera.views.note(camera.feed.newest(Needs(Depth.PREFERRED), now), now, node_time)
-
-            await self._runtime.engine.run(note, 'views')
