@@ -1,4 +1,4 @@
-"""Answers drawn on their picture. They must be in the camera's frame."""
+"""Draw answers on their picture. Their poses and extents must be in the camera's frame."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from triathlon_ros.files import replacing
 from triathlon_ros.frames.frame import MAX_SIDE, Box, Intrinsics
 from triathlon_ros.frames.intrinsics import project
 from triathlon_ros.frames.transforms import RigidTransform, from_quaternion
-from triathlon_ros.tasks.answer import Answer, Detection, Extent, Hypothesis, Outcome
+from triathlon_ros.tasks.answer import Answer, Detection, Hypothesis, Outcome
 from triathlon_ros.tasks.object_model import ObjectModel, outline
 from triathlon_ros.tasks.task import Task
 
@@ -22,21 +22,6 @@ DETECTION_INK, MESH_INK = '#7fd8ff', (255, 92, 244)
 NEAREST = 0.01  # metres
 CORNERS = np.array([*itertools.product((-0.5, 0.5), repeat=3)])
 EDGES = [(a, b) for a, b in itertools.combinations(range(8), 2) if a ^ b in (1, 2, 4)]
-
-
-def scored(each: Hypothesis | Detection) -> str:
-    return f'{each.label} {each.score:.0%}'
-
-
-def named(found: Detection) -> str:
-    """By its follow-up's label if there is one, and with its id."""
-    then = found.follow_up
-    text = scored(then.hypotheses[0] if isinstance(then, Answer) and then.label else found)
-    return f'{text} #{found.id}' if found.id else text
-
-
-def draw_box(draw: ImageDraw.ImageDraw, box: Box, ink: str) -> None:
-    draw.rectangle((box.x, box.y, box.x + box.width, box.y + box.height), outline=ink, width=2)
 
 
 def draw_answer(
@@ -68,15 +53,34 @@ def draw_answer(
             draw.line([box.center, tuple(tip)], ink, 3)
 
 
+def scored(each: Hypothesis | Detection) -> str:
+    return f'{each.label} {each.score:.0%}'
+
+
+def named(found: Detection) -> str:
+    """By its follow-up's label if there is one, and with its id."""
+    then = found.follow_up
+    text = scored(then.hypotheses[0] if isinstance(then, Answer) and then.label else found)
+    return f'{text} #{found.id}' if found.id else text
+
+
+def draw_box(draw: ImageDraw.ImageDraw, box: Box, ink: str) -> None:
+    draw.rectangle((box.x, box.y, box.x + box.width, box.y + box.height), outline=ink, width=2)
+
+
+def save_picture(picture: Image.Image, path: Path) -> None:
+    with replacing(path) as temporary:
+        picture.save(temporary, Image.registered_extensions().get(path.suffix.lower()))
+
+
 def _draw_detection(
     draw: ImageDraw.ImageDraw, found: Detection, scale: float, intrinsics: Intrinsics | None
 ) -> None:
     box = found.box.scaled(scale, scale)
-    corners = (
-        _corners(found.extent, intrinsics.scaled(scale, scale))
-        if found.extent and intrinsics
-        else None
-    )
+    corners = None
+    if (extent := found.extent) and intrinsics:
+        pose = RigidTransform.of(extent.orientation, extent.center)
+        corners = _pixels(pose(CORNERS * extent.size), intrinsics.scaled(scale, scale))
     if corners is None:
         draw_box(draw, box, DETECTION_INK)
     else:
@@ -88,12 +92,6 @@ def _draw_detection(
     # Above the box where there is room, so that it hides nothing of a small thing.
     font, corner = ImageFont.load_default(14), (box.x + 2, max(box.y - 2, 18))
     draw.text(corner, named(found), DETECTION_INK, font, 'ld', stroke_width=2, stroke_fill='black')
-
-
-def _corners(extent: Extent, intrinsics: Intrinsics) -> np.ndarray | None:
-    return _pixels(
-        RigidTransform.of(extent.orientation, extent.center)(CORNERS * extent.size), intrinsics
-    )
 
 
 def _draw_fit(
@@ -109,13 +107,7 @@ def _draw_fit(
 
 def _pixels(points: np.ndarray, intrinsics: Intrinsics) -> np.ndarray | None:
     """None if any is out of reach: a mesh's origin may even be behind the camera."""
-    if (points[:, 2] > NEAREST).all() and np.abs(
-        pixels := project(intrinsics, points)
-    ).max() < MAX_SIDE:
-        return pixels
-    return None
-
-
-def save_picture(picture: Image.Image, path: Path) -> None:
-    with replacing(path) as temporary:
-        picture.save(temporary, Image.registered_extensions().get(path.suffix.lower()))
+    if not (points[:, 2] > NEAREST).all():
+        return None
+    pixels = project(intrinsics, points)
+    return pixels if np.abs(pixels).max() < MAX_SIDE else None

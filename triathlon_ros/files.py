@@ -1,4 +1,4 @@
-"""Files as people save them, and files that a crash never leaves half written."""
+"""Write a file so that a crash never leaves half of it; read CSV and YAML as people save them."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from triathlon_ros.errors import BadData
 from triathlon_ros.names import keyword
+
+SEPARATORS = ',;\t|'
 
 
 @contextmanager
@@ -33,11 +33,6 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             temporary.unlink()
-
-
-# Read a CSV table the way people and spreadsheets save it.
-
-SEPARATORS = ',;\t|'
 
 
 @dataclass(frozen=True)
@@ -90,27 +85,22 @@ def _rows(path: Path, header: list[str], lines: Iterator[tuple[int, list[str]]])
             yield Row(place, dict(zip(header, cells, strict=False)))
 
 
-# YAML as people type it.
-
-
-class _Loader(yaml.SafeLoader):
-    """Of a key that is given twice, PyYAML keeps the last without a word."""
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        keys = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if key.value in keys[:index]:
-                raise yaml.YAMLError(f'line {key.start_mark.line + 1} gives {key.value} again')
-        return node
-
-    def construct_integer(self, node: yaml.ScalarNode) -> int:
-        """PyYAML reads 010 as 8."""
-        return int(node.value) if node.value.isdecimal() else self.construct_yaml_int(node)
-
-
-_Loader.add_constructor('tag:yaml.org,2002:int', _Loader.construct_integer)
-
-
 def read_yaml(path: Path) -> Any:
-    return yaml.load(path.read_text('utf-8-sig'), _Loader)
+    import yaml  # Here, since loading a task imports this module, and needs no YAML.
+
+    class Loader(yaml.SafeLoader):
+        def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+            """Of a key that is given twice, PyYAML keeps the last without a word."""
+            node = super().compose_mapping_node(anchor)
+            keys = [key.value for key, _ in node.value]
+            for index, (key, _) in enumerate(node.value):
+                if key.value in keys[:index]:
+                    raise yaml.YAMLError(f'line {key.start_mark.line + 1} gives {key.value} again')
+            return node
+
+        def construct_integer(self, node: yaml.ScalarNode) -> int:
+            """PyYAML reads 010 as 8."""
+            return int(node.value) if node.value.isdecimal() else self.construct_yaml_int(node)
+
+    Loader.add_constructor('tag:yaml.org,2002:int', Loader.construct_integer)
+    return yaml.load(path.read_text('utf-8-sig'), Loader)

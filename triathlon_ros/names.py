@@ -1,4 +1,4 @@
-"""Read a CSV table the way people and spreadsheets save it."""
+"""Names as people type them: of tasks, labels, columns and folders."""
 
 from __future__ import annotations
 
@@ -9,21 +9,18 @@ from functools import lru_cache
 
 from triathlon_ros.errors import BadInput
 
+MAX_NAME = 80
+JOINERS = '\u200c\u200d'  # They don't print, but Persian words and emoji are spelled with them.
+
 
 @lru_cache(4096)
 def keyword(text: str) -> str:
     """A name without its accidents of typing: 'Scene Type' is 'scene_type'.
 
-    A minus sign is none, so 'floor -1' is not 'floor 1'.
+    A minus sign is kept, so 'floor -1' is not 'floor 1'.
     """
     plain = unicodedata.normalize('NFKC', text).strip().removesuffix('.')
     return re.sub(r'(?:[\s_]|(?<=[^\s_-])-|-(?!\.?\d))+', '_', plain.casefold())
-
-
-# The names that people give to what they teach.
-
-MAX_NAME = 80
-JOINERS = '\u200c\u200d'  # They don't print, but Persian words and emoji are spelled with them.
 
 
 def checked_name(what: str, typed: str) -> str:

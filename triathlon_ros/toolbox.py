@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 from triathlon_ros.detection.detector import Detector
 from triathlon_ros.errors import BadInput, BadTaskFile, MissingColor, TriathlonError, UnknownTask
-from triathlon_ros.fewshot.embedder import Describer
+from triathlon_ros.fewshot.embedder import ViewEncoder
 from triathlon_ros.fewshot.lesson import Forgotten, Lesson, TaughtView
 from triathlon_ros.fewshot.predictor import ExampleMatcher
 from triathlon_ros.fewshot.selection import FINDER
@@ -226,10 +226,10 @@ class Toolbox:
         checks = self._checked.setdefault(frame, Checks()) if is_fixed else None
         return Observation(frame, self._turns, self._check_depth, self._view_width, checks)
 
-    def describer(self, task: Task) -> Describer:
+    def encoder(self, task: Task) -> ViewEncoder:
         """Of views to add to this task, which need not be loaded."""
         task.check_backbone(self._streams.backbone)
-        return Describer(embedder_of(task), task.info.kind, self._streams)
+        return ViewEncoder(embedder_of(task), task.info.kind, self._streams)
 
     def blank_task(self, name: str, kind: str) -> Task:
         return blank_task(name, kind, self._streams.backbone.id)

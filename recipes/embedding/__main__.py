@@ -11,7 +11,7 @@ from numpy.random import default_rng
 
 from recipes.embedding.embedders import described, object_embedder, scene_embedder
 from recipes.embedding.episodes import Collection, episodes, figures, fitted_weights
-from triathlon_ros.fewshot.embedder import Describer
+from triathlon_ros.fewshot.embedder import ViewEncoder
 from triathlon_ros.inference.devices import create_engine
 from triathlon_ros.inference.streams import Streams
 from triathlon_ros.tasks.backbone import load_backbone
@@ -58,8 +58,8 @@ def main() -> None:
         else:
             thing = shipped_embedder(kind).parts['thing']
             embedder, views = object_embedder(args.data, pool, thing)
-        describer = Describer(embedder, kind, pool)
-        collections = {name: described(describer, *each) for name, each in views.items()}
+        encoder = ViewEncoder(embedder, kind, pool)
+        collections = {name: described(encoder, *each) for name, each in views.items()}
         print(*checks(collections), sep='\n')
         fitted = replace(embedder, weights=weights_of(collections))
         write_embedder(fitted, args.out / f'{kind}.safetensors')

@@ -14,7 +14,7 @@ from scipy.linalg import eigh
 from recipes.embedding.episodes import Collection
 from recipes.embedding.views import Views, object_views, other_photos, scene_views
 from triathlon_ros.datasets.sample import Sample
-from triathlon_ros.fewshot.embedder import Describer
+from triathlon_ros.fewshot.embedder import ViewEncoder
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.frames.observation import Observation
@@ -59,18 +59,18 @@ def scene_embedder(data: Path, pool: Streams) -> tuple[Embedder, Views]:
     return Embedder(parts, {}, SCENE_CREDIT), views
 
 
-def described(describer: Describer, way: str, samples: Sequence[Sample]) -> Collection:
-    examples, glances, rng = [], [], default_rng(0)
-    for seen, box in observed(samples, describer.takes_box):
-        examples.append(describer.remake(seen, box))
+def described(encoder: ViewEncoder, way: str, samples: Sequence[Sample]) -> Collection:
+    examples, queries, rng = [], [], default_rng(0)
+    for seen, box in observed(samples, encoder.takes_box):
+        examples.append(encoder.example(seen, box))
         # A room's frames were all taken within minutes, and so in one light.
-        is_relit = way == 'thing' and not describer.takes_box
-        glances.append(describer.glance(_relit(seen, rng) if is_relit else seen, box))
+        is_relit = way == 'thing' and not encoder.takes_box
+        queries.append(encoder.query(_relit(seen, rng) if is_relit else seen, box))
     labels, groups = (
         np.unique([getattr(sample, part) for sample in samples], return_inverse=True)[1]
         for part in ('label', 'group')
     )
-    return Collection(np.array(examples), np.array(glances), labels, groups, way)
+    return Collection(np.array(examples), np.array(queries), labels, groups, way)
 
 
 def _steady(info: PartInfo, samples: Sequence[Sample], pool: Streams) -> Projection:

@@ -29,7 +29,7 @@ class Collection:
     """Labelled views. Those of one group are too alike to teach with one and ask about another."""
 
     examples: np.ndarray
-    glances: np.ndarray
+    queries: np.ndarray
     labels: np.ndarray
     groups: np.ndarray
     way: str  # 'thing' if a label is one thing or room, and 'kind' if it is a kind of them
@@ -42,7 +42,7 @@ class Collection:
 @dataclass(frozen=True, eq=False)
 class Episode:
     gallery: Gallery
-    glances: np.ndarray
+    queries: np.ndarray
     truth: np.ndarray  # the number of each one's label, or -1
     way: str
 
@@ -70,8 +70,8 @@ def episode(
         return rng.choice(free, count, p=chances / chances.sum() if is_even and count else None)
 
     asked = np.append(some(known, count), some(unknown, QUESTIONS - count))
-    glances = collection.glances[asked].astype(np.float32)
-    return Episode(Gallery(stacks), glances, truth[asked], collection.way)
+    queries = collection.queries[asked].astype(np.float32)
+    return Episode(Gallery(stacks), queries, truth[asked], collection.way)
 
 
 def episodes(collection: Collection, count: int, rng: Generator) -> Iterator[Episode]:
@@ -81,16 +81,16 @@ def episodes(collection: Collection, count: int, rng: Generator) -> Iterator[Epi
         labels = round(most ** rng.random() ** 0.7)
         is_thing = collection.way == 'thing'
         drawn = episode(collection, labels, rng.choice(views), rng, is_even=is_thing)
-        drawn.glances[:, METRES] *= rng.random() > WITHOUT_DEPTH
-        drawn.glances[:, SIZES['extent']] *= rng.random() > WITHOUT_SUPPORT
+        drawn.queries[:, METRES] *= rng.random() > WITHOUT_DEPTH
+        drawn.queries[:, SIZES['extent']] *= rng.random() > WITHOUT_SUPPORT
         yield _with_other_sizes(drawn, rng) if is_thing else drawn
 
 
 def _with_other_sizes(drawn: Episode, rng: Generator) -> Episode:
     """Many things come in a larger or smaller pack, or as a toy. The collections have few."""
-    is_twin = (drawn.glances[:, -1] > 0) & (rng.random(QUESTIONS) < OTHER_SIZE_SHARE)
+    is_twin = (drawn.queries[:, -1] > 0) & (rng.random(QUESTIONS) < OTHER_SIZE_SHARE)
     factors = rng.uniform(*OTHER_SIZES, QUESTIONS) ** rng.choice([-1, 1], QUESTIONS)
-    drawn.glances[is_twin, METRES] *= factors[is_twin, None]
+    drawn.queries[is_twin, METRES] *= factors[is_twin, None]
     return replace(drawn, truth=np.where(is_twin, -1, drawn.truth))
 
 
@@ -98,7 +98,7 @@ def fitted_weights(tried: Sequence[Episode]) -> Weights:
     """Those that make the right label, or none, likeliest. No cue may count the wrong way."""
     tables = [
         np.stack(
-            np.broadcast_arrays(*map(each.gallery.features(each.glances).__getitem__, CUES)), -1
+            np.broadcast_arrays(*map(each.gallery.features(each.queries).__getitem__, CUES)), -1
         )
         for each in tried
     ]
@@ -141,7 +141,7 @@ def fitted_weights(tried: Sequence[Episode]) -> Weights:
 
 def figures(tried: Sequence[Episode], weights: Weights) -> dict[str, Any]:
     """In percent. `right` is of the taught labels' views, by the best label, refused or not."""
-    odds = [each.gallery.odds(each.glances, weights) for each in tried]
+    odds = [each.gallery.logits(each.queries, weights) for each in tried]
     scores = [*map(scores_of, odds)]
     truth = np.concatenate([each.truth for each in tried])
     is_right = np.concatenate([each.argmax(axis=1) for each in odds]) == truth

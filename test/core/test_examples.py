@@ -13,7 +13,7 @@ from support.tasks import make_task, scores
 from triathlon_ros import Box, Frame, Intrinsics, Question, Toolbox
 from triathlon_ros.errors import BadInput, BadTaskFile, MissingDepth
 from triathlon_ros.fewshot import task as taught
-from triathlon_ros.fewshot.embedder import Look
+from triathlon_ros.fewshot.embedder import Foreground
 from triathlon_ros.fewshot.gallery import Gallery
 from triathlon_ros.fewshot.task import with_examples
 from triathlon_ros.tasks.examples import LOOKS, METRES
@@ -51,15 +51,15 @@ def toolbox():
 
 
 @pytest.fixture(scope='module')
-def describer(toolbox):
-    return toolbox.describer(toolbox.blank_task('things', 'object'))
+def encoder(toolbox):
+    return toolbox.encoder(toolbox.blank_task('things', 'object'))
 
 
 @pytest.fixture(scope='module')
-def views(toolbox, describer):
+def views(toolbox, encoder):
     pictures = {name: [shown(name, seed) for seed in range(3)] for name in THINGS}
     return {
-        name: [describer.describe(toolbox.observe(frame), box) for frame, box in each]
+        name: [encoder.checked_example(toolbox.observe(frame), box) for frame, box in each]
         for name, each in pictures.items()
     }
 
@@ -86,16 +86,16 @@ def test_a_slender_thing_is_known_at_any_turn_and_from_a_photo(toolbox, teach, d
     teach(*THINGS)
     frame, box = shown('red_pen', 4, degrees=degrees)
     photo = Frame(frame.color[box.y - 3 :, box.x - 3 :][: box.height + 6, : box.width + 6])
-    in_box, in_photo = Look(frame, box).rod, Look(photo, photo.whole).rod
+    in_box, in_photo = Foreground(frame, box).axis, Foreground(photo, photo.whole).axis
     assert 82 <= in_box.length <= 82 + 16  # At a slant, its box has room for its width too.
     assert abs(in_box.along @ in_photo.along) > 0.99
-    assert Look(*shown('house', 4, degrees=degrees)).rod is None
+    assert Foreground(*shown('house', 4, degrees=degrees)).axis is None
     assert toolbox.ask('things', frame, box).label == 'red_pen'
 
 
-def test_an_extent_is_the_same_at_any_turn_and_a_held_thing_has_none(toolbox, describer):
+def test_an_extent_is_the_same_at_any_turn_and_a_held_thing_has_none(toolbox, encoder):
     def metres(frame, box):
-        return describer.glance(toolbox.observe(frame), box)[METRES]
+        return encoder.query(toolbox.observe(frame), box)[METRES]
 
     extents = [metres(*shown('house', 4, degrees=degrees))[0] for degrees in (0, 45, 90)]
     assert 0.2 < min(extents) <= max(extents) < 1.15 * min(extents)
@@ -108,7 +108,7 @@ def test_an_extent_is_the_same_at_any_turn_and_a_held_thing_has_none(toolbox, de
 
 def test_a_view_that_is_taught_again_changes_no_odds(views):
     pens, weights = np.array(views['red_pen'], np.float32), shipped_embedder('object').weights
-    once, often = (Gallery([np.tile(pens[:2], (n, 1))]).odds(pens[2:], weights) for n in (1, 10))
+    once, often = (Gallery([np.tile(pens[:2], (n, 1))]).logits(pens[2:], weights) for n in (1, 10))
     assert often == pytest.approx(once, abs=0.01)
 
 
@@ -156,13 +156,13 @@ def test_a_view_says_which_other_label_it_resembles(toolbox, teach, views):
 
 def test_a_room_is_known_from_a_part_of_it(toolbox):
     task = toolbox.blank_task('places', 'scene')
-    describer = toolbox.describer(task)
+    encoder = toolbox.encoder(task)
 
     def part(room, left):
         return Frame(make_frame(room, (400, 240)).color[:, left : left + 320])
 
     rooms = {
-        f'room {room}': [describer.describe(toolbox.observe(part(room, x))) for x in (0, 80)]
+        f'room {room}': [encoder.checked_example(toolbox.observe(part(room, x))) for x in (0, 80)]
         for room in (1, 2)
     }
     toolbox.load(with_examples(task, rooms))
@@ -180,7 +180,7 @@ def test_a_file_outlives_the_shipped_embedder(
     monkeypatch.setattr(taught, 'shipped_embedder', lambda kind: shipped_embedder('scene'))
     copy = toolbox.load(path)
     assert copy.format_version == 4
-    assert toolbox.describer(copy).id == task.examples.embedder.id
+    assert toolbox.encoder(copy).id == task.examples.embedder.id
     assert answer.label == 'house'
     assert scores(toolbox.ask('things', *shown('house', 5))) == scores(answer)
 

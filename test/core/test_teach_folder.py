@@ -21,7 +21,7 @@ from triathlon_ros import Box, Frame, Intrinsics, Question, Toolbox, TriathlonEr
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.errors import BadData, BadInput, Busy, UnknownTask
 from triathlon_ros.fewshot import views as folder
-from triathlon_ros.fewshot.embedder import Describer
+from triathlon_ros.fewshot.embedder import ViewEncoder
 from triathlon_ros.fewshot.predictor import ExampleMatcher
 from triathlon_ros.fewshot.views import TaskFolder, locked, view_files
 from triathlon_ros.frames.crop import upright
@@ -34,7 +34,7 @@ BOX = Box(20, 10, 110, 100)
 @pytest.fixture(scope='module')
 def engine_owner():
     toolbox = Toolbox([], 'cpu')
-    return toolbox, toolbox.describer(toolbox.blank_task('any', 'object'))
+    return toolbox, toolbox.encoder(toolbox.blank_task('any', 'object'))
 
 
 @pytest.fixture
@@ -367,8 +367,8 @@ def test_a_damaged_file_costs_its_view_and_is_reported(start, root, warnings):
 def test_examples_are_made_again_only_when_the_stream_changes(start, root, monkeypatch):
     frame, sideways = make_frame(1), upright(make_frame(1), BOX, 3)
     start(camera_rotation=90).teach(sideways[0], 'things', 'mug', sideways[1])
-    remade, remake = [], Describer.remake
-    monkeypatch.setattr(Describer, 'remake', lambda *args: remade.append(1) or remake(*args))
+    remade, remake = [], ViewEncoder.example
+    monkeypatch.setattr(ViewEncoder, 'example', lambda *args: remade.append(1) or remake(*args))
     start()
     assert not remade
     (cache,) = root.rglob('.example*')

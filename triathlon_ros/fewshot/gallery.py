@@ -1,4 +1,4 @@
-"""What speaks for and against each label of some examples, and the odds that come of it."""
+"""Compare queries with each label's examples, and weigh the comparisons into logits."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ import numpy as np
 from triathlon_ros.tasks.examples import COLOR_BINS, LOOKS, MAX_VIEWS_A_LABEL, PARTS, SIZES, Weights
 from triathlon_ros.tasks.heads import softmax
 
-Cues = dict[str, np.ndarray | float]  # each for every view and label, or for all alike
-# Logarithms of ratios of sizes. Beyond the first, a thing may just be half hidden.
+Features = dict[str, np.ndarray | float]  # by name: queries x labels, or what broadcasts to it
+# Caps on the log ratio of two sizes. Beyond the first, an object may just be half hidden.
 NEAR_SIZE, FAR_SIZE = 0.4, 1.0
 RIDGE = 1.0
 # Two views whose features' cosine is this near to 1 hardly count as two.
@@ -22,7 +22,7 @@ VIVIDNESS = (np.hypot(*_FROM_GREY).ravel() / 2).clip(max=1).astype(np.float32)
 
 
 class Gallery:
-    """`stacks` has the examples of each label."""
+    """`stacks` has each label's examples. Task files hold weights by the features' names."""
 
     def __init__(self, stacks: Sequence[np.ndarray]) -> None:
         views = np.concatenate(stacks, dtype=np.float32)
@@ -36,40 +36,39 @@ class Gallery:
             for name, part in PARTS.items()
         }
         spread = {f'spread_{name}': (1 - each**2).clip(min=0) for name, each in lengths.items()}
-        # Anything is more like the best or the average of many views than like one view.
-        scarcity = np.array([_distinct(each) for each in by_label]) ** -0.5
-        self._fixed: Cues = {**spread, 'scarcity': scarcity, 'labels': math.log(len(stacks))}
+        # Any query comes nearer to a label with many views, so few views count in its favour.
+        scarcity = np.array([_effective_count(each) for each in by_label]) ** -0.5
+        self._fixed: Features = {**spread, 'scarcity': scarcity, 'labels': math.log(len(stacks))}
         self._classifier = _ridge(views[:, LOOKS], means[:, LOOKS], counts)
         hues = _hues(views)
         self._hues = [extreme.reduceat(hues, self._starts) for extreme in (np.minimum, np.maximum)]
         self._sizes = {name: _Sizes(views[:, at], self._starts) for name, at in SIZES.items()}
 
-    def features(self, glances: np.ndarray) -> Cues:
-        """Of each row of `glances`, for each label."""
-        features: Cues = {'bias': 1, **self._fixed}
+    def features(self, queries: np.ndarray) -> Features:
+        """Of each row of `queries`, for each label."""
+        features: Features = {'bias': 1, **self._fixed}
         for name, part in PARTS.items():
-            likeness = _products(glances[:, part], self._views[:, part])
-            features[f'nearest_{name}'] = np.maximum.reduceat(likeness, self._starts, axis=1)
-            features[f'mean_{name}'] = _products(glances[:, part], self._means[name])
-        votes = _products(glances[:, LOOKS], self._classifier)
+            cosines = _products(queries[:, part], self._views[:, part])
+            features[f'nearest_{name}'] = np.maximum.reduceat(cosines, self._starts, axis=1)
+            features[f'mean_{name}'] = _products(queries[:, part], self._means[name])
+        votes = _products(queries[:, LOOKS], self._classifier)
         features['behind'] = votes.max(axis=1, keepdims=True) - votes
         # A blue cap in place of a red one is few pixels, but no view of the label explains it.
-        hues, (always, ever) = _hues(glances)[:, None], self._hues
+        hues, (always, ever) = _hues(queries)[:, None], self._hues
         for name, excess in {'new_hue': hues - ever, 'lost_hue': always - hues}.items():
             features[name] = np.sqrt(np.einsum('qlh,h->ql', excess.clip(min=0) ** 2, VIVIDNESS))
         for name, sizes in self._sizes.items():
-            features |= {
-                f'{cue}_{name}': each for cue, each in sizes.features(glances[:, SIZES[name]])
-            }
+            for feature, values in sizes.features(queries[:, SIZES[name]]).items():
+                features[f'{feature}_{name}'] = np.fmax(values, 0)
         return features
 
-    def odds(self, glances: np.ndarray, weights: Weights) -> np.ndarray:
-        """The log odds of each label against none of them, by all the ways that it can fit."""
-        features, nothing = self.features(glances), np.zeros((len(glances), len(self._starts)))
-        ways = [
-            sum((features[name] * way[name] for name in way), nothing) for way in weights.values()
+    def logits(self, queries: np.ndarray, weights: Weights) -> np.ndarray:
+        """Of each label against "none of them": the log-sum-exp of several linear models."""
+        features, zeros = self.features(queries), np.zeros((len(queries), len(self._starts)))
+        by_model = [
+            sum((features[name] * each[name] for name in each), zeros) for each in weights.values()
         ]
-        return np.logaddexp.reduce(np.array(ways))
+        return np.logaddexp.reduce(np.array(by_model))
 
 
 class _Sizes:
@@ -82,36 +81,35 @@ class _Sizes:
             extreme.reduceat(self._logs, starts) for extreme in (np.fmin, np.fmax)
         )
 
-    def features(self, metres: np.ndarray) -> list[tuple[str, np.ndarray]]:
-        """All are 0 where the question or the label lacks this measure."""
+    def features(self, metres: np.ndarray) -> dict[str, np.ndarray]:
+        """They are NaN or 0 where the query or the label lacks this measure."""
         size = _logs(metres)[:, None]
         gaps = np.abs(size - self._logs).clip(max=NEAR_SIZE)
         nearest = np.fmin.reduceat(gaps, self._starts, axis=1)
-        features = {
+        return {
             'has': np.isfinite(nearest).astype(np.float32),
             'other': nearest,
             'unusual': np.add.reduceat(np.fmax(gaps, 0), self._starts, axis=1) / self._counts,
             'over': (size - self._greatest).clip(max=FAR_SIZE),
             'under': (self._least - size).clip(max=FAR_SIZE),
         }
-        return [(name, np.fmax(each, 0)) for name, each in features.items()]
 
 
-def scores_of(odds: np.ndarray) -> np.ndarray:
-    """For each row of odds. "None of them" takes its share, so they sum to less than 1."""
-    return softmax(np.pad(odds, ((0, 0), (0, 1))))[:, :-1]
+def scores_of(logits: np.ndarray) -> np.ndarray:
+    """For each row of logits. "None of them" takes its share, so they sum to less than 1."""
+    return softmax(np.pad(logits, ((0, 0), (0, 1))))[:, :-1]
 
 
 def _ridge(views: np.ndarray, means: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """A linear classifier, which learns what tells these labels apart. Each counts the same."""
+    """Ridge regression, which learns what tells these labels apart. Each label has equal weight."""
     shares = np.repeat(np.sqrt(counts.mean() / counts), counts).astype(np.float32)
     weighted = views * shares[:, None]
     scatter = weighted.T @ weighted + RIDGE * np.eye(views.shape[1], dtype=np.float32)
     return np.ascontiguousarray(np.linalg.solve(scatter, means.T * float(counts.mean())).T)
 
 
-def _distinct(views: np.ndarray) -> float:
-    """How many there are, where ten pictures of one pose count as one."""
+def _effective_count(views: np.ndarray) -> float:
+    """The effective number of views: ten pictures of one pose count as one."""
     features = views[:, : PARTS['kind'].stop]
     count = 0.0
     for start in range(0, len(views), MAX_VIEWS_A_LABEL):  # A joined label can have thousands.

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from triathlon_ros.fewshot.embedder import Describer
+from triathlon_ros.fewshot.embedder import ViewEncoder
 from triathlon_ros.fewshot.gallery import Gallery, scores_of
 from triathlon_ros.frames.observation import Observation
 from triathlon_ros.inference.predictor import Predictor, Query
@@ -19,8 +19,8 @@ from triathlon_ros.tasks.question import Depth, Needs, Question
 from triathlon_ros.tasks.task import Task
 
 # From this score on, an example overrules even a surer trained label: my_chair is a chair too.
-CLEAR = 0.9
-ALIKE = math.log(LEAST_SCORE / (1 - LEAST_SCORE))
+OVERRULING_SCORE = 0.9
+LEAST_LOGIT = math.log(LEAST_SCORE / (1 - LEAST_SCORE))
 
 
 class ExampleMatcher(Predictor):
@@ -32,13 +32,13 @@ class ExampleMatcher(Predictor):
         assert examples is not None
         trained = task.without_examples()
         self._classifier = None if task.is_taught else Classifier(trained, pool, require_depth)
-        self.describer = Describer(examples.embedder, task.info.kind, pool)
+        self.encoder = ViewEncoder(examples.embedder, task.info.kind, pool)
         self._labels = tuple(examples.by_label)
         self._gallery = Gallery([*examples.by_label.values()])
         self._weights = examples.embedder.weights
 
     def needs(self, question: Question) -> Needs:
-        measures_size = self._classifier and self.describer.takes_box
+        measures_size = self._classifier and self.encoder.takes_box
         return super().needs(question) | Needs(Depth.OPTIONAL if measures_size else Depth.UNUSED)
 
     def reads_color(self, question: Question) -> bool:
@@ -57,15 +57,15 @@ class ExampleMatcher(Predictor):
 
     def answer(self, query: Query) -> Answer:
         seen, box = query.seen, query.box
-        glance = self.describer.glance(seen, box, query.modality == 'rgbd')
-        scores = scores_of(self._gallery.odds(glance[None], self._weights))[0]
-        return label_answer(query, self._labels, scores, self.describer.picture_fault(seen, box))
+        vector = self.encoder.query(seen, box, query.modality == 'rgbd')
+        scores = scores_of(self._gallery.logits(vector[None], self._weights))[0]
+        return label_answer(query, self._labels, scores, self.encoder.picture_fault(seen, box))
 
     def _overruled(self, query: Query, trained: Answer) -> Answer:
         """The trained labels' answer to a question for any label, unless an example fits better."""
         taught = self.answer(replace(query, label=''))
         best, rival = taught.hypotheses[0], trained.hypotheses[0]
-        if best.score >= CLEAR and best.label != rival.label:
+        if best.score >= OVERRULING_SCORE and best.label != rival.label:
             wins = True
         elif taught.recognized == trained.recognized:
             wins = best.score > rival.score
@@ -80,8 +80,8 @@ class ExampleMatcher(Predictor):
 
     def resembles(self, example: Example, label: str) -> str:
         """The other taught label that this view of `label` would pass for; empty if none."""
-        # Its own label has just been given this very view, so every other one is behind.
-        weights = {name: way | {'behind': 0} for name, way in self._weights.items()}
-        odds = self._gallery.odds(example.astype(np.float32)[None], weights)[0]
-        odds[[each == label for each in self._labels]] = -np.inf
-        return self._labels[odds.argmax()] if odds.max() > ALIKE else ''
+        # The ridge classifier has just learned this very view, so its vote is left out.
+        weights = {name: each | {'behind': 0} for name, each in self._weights.items()}
+        logits = self._gallery.logits(example.astype(np.float32)[None], weights)[0]
+        logits[[each == label for each in self._labels]] = -np.inf
+        return self._labels[logits.argmax()] if logits.max() > LEAST_LOGIT else ''

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from triathlon_ros.errors import BadFrame, BadInput, UnknownTask
 from triathlon_ros.fewshot.gallery import Gallery, scores_of
-from triathlon_ros.fewshot.lesson import Forgotten, Lesson, TaughtView, folder_name, storable_name
+from triathlon_ros.fewshot.lesson import Forgotten, Lesson, TaughtView
 from triathlon_ros.fewshot.selection import FINDER, central_object
 from triathlon_ros.fewshot.task import TaughtTask, blank_task, label_in
-from triathlon_ros.fewshot.views import TaskFolder, locked, task_folders
+from triathlon_ros.fewshot.views import TaskFolder, folder_name, locked, storable_name, task_folders
 from triathlon_ros.frames.crop import color_inside, upright
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.observation import Observation
@@ -29,9 +29,124 @@ from triathlon_ros.tasks.task_file import TEACHABLE, read_task
 
 MAX_TASKS = 100
 # Most views of another object score less than this, and few new sides of the same object.
-STRAY_SCORE = 0.1
+OUTLIER_SCORE = 0.1
 
 Loaded = Mapping[str, Task]
+
+
+class TeachStore:
+    """For one thread at a time. The caller serves the tasks it gets, and notes them in `served`."""
+
+    def __init__(self, root: Path, pool: Streams, warn: Callable[[str], None]) -> None:
+        self.root, self._pool, self._warn = root, pool, warn
+        self.served: dict[str, TaughtTask] = {}  # These are not read from disk again.
+
+    def teach(
+        self, seen: Observation, lesson: Lesson, loaded: Loaded, finder: Predictor | None
+    ) -> AddedView:
+        """`finder` is the loaded `tabletop`, for a lesson without a box."""
+        lesson, frame, names = checked_lesson(lesson, loaded), seen.frame, self.names()
+        name = known_spelling(lesson.task, [*loaded, *names, *NAMED])
+        if name not in names and len(names) >= MAX_TASKS:
+            raise BadInput(f'{self.root} has {MAX_TASKS} tasks, which is the limit; remove one')
+        taught = self.open(name, loaded, lesson.kind)
+        kind = checked_lesson(replace(lesson, task=name), {name: taught.base}).kind
+
+        box = lesson.box
+        if box is None and kind == 'object':
+            box = _central_box(seen, finder or self._shipped_finder)
+        box = frame.checked_box(box).clipped(*frame.size)
+        if fault := taught.encoder.picture_fault(seen, box):
+            raise BadFrame(f"this view can't be taught: {fault}")
+        example = taught.encoder.example(seen, box)
+        depth_fault = seen.depth_fault(frame.whole) and seen.depth_fault(box)
+        kept = upright(replace(frame, depth=None) if depth_fault else frame, box, seen.turns)
+
+        with locked(self.root):
+            taught.refresh()
+            before, label = taught.task, label_in(taught.task, lesson.label)
+            view = taught.add(label, *kept, example)
+
+        remarks = [] if before.info.labels else ['the task is new']
+        # Another corner of a room is often unlike the others, and no box can go astray there.
+        if kind == 'object' and _is_outlier(before, label, example):
+            remarks.append(
+                'this one is unlike the others, so check its crop: if it shows something else, '
+                'delete its folder and load the task'
+            )
+        if depth_fault and kind == 'object':
+            remarks.append(f'it was taught by colour alone, since {depth_fault}')
+        remarks.append(f'it is kept in {view.path}')
+        return AddedView(taught, label, example, frame, box, remarks)
+
+    def forget(self, task: str, label: str, loaded: Loaded) -> tuple[TaughtTask, Forgotten]:
+        task, label = storable_name('task', task), storable_name('label', label)
+        names = [*loaded, *self.names()]
+        if (name := known_spelling(task, names)) not in names:
+            raise UnknownTask(f"there is no task '{name}'; loaded: {', '.join(loaded) or 'none'}")
+        taught = self.open(name, loaded)
+        label = known_spelling(label, [*taught.task.info.labels, *taught.folder.views])
+        _check_forgettable(taught, label)
+        with locked(self.root):
+            taught.refresh()
+            _check_forgettable(taught, label)
+            spellings = taught.folder.spellings(label)
+            views = sum(len(taught.folder.views[each]) for each in spellings)
+            moved = [*map(taught.folder.forget, spellings)]
+        taught.refresh()
+
+        remarks = [f"'{label}' of the task '{name}' has lost its {views} view{'s' * (views > 1)}"]
+        if label in taught.base.info.labels:
+            remarks.append("it stays a label, since the task's file has it")
+        if not taught.task.info.labels:
+            remarks.append('that was its last label, so the task is gone')
+        # Unlike `mv`, this works when the label has been taught again since.
+        home = str(taught.folder.path / folder_name(label))
+        undo = ' && '.join(shlex.join(['cp', '-r', f'{each}/.', home]) for each in moved)
+        remarks.append(f'to undo this, run `{undo}` and load the task')
+        return taught, Forgotten(views, '; '.join(remarks))
+
+    def names(self) -> dict[str, Path]:
+        """The folder of each task that has labels on disk."""
+        try:
+            return task_folders(self.root)
+        except OSError as error:
+            self._warn(f"the teach folder {self.root} can't be read: {error.strerror}")
+            return {}
+
+    def open(self, name: str, loaded: Loaded, kind: str = '') -> TaughtTask:
+        """The task as it is on disk now. `kind` is for a task that is new."""
+        if (taught := self.served.get(name)) and taught.folder.path.is_dir():
+            taught.refresh()
+            return taught
+        folder = TaskFolder(self.names().get(name) or self.root / folder_name(name))
+        base = taught.base if taught else loaded.get(name)
+        return TaughtTask(folder, base or self._blank(name, folder, kind), self._pool, self._warn)
+
+    def extend(self, task: Task) -> TaughtTask | None:
+        """A file's task with the views that it was taught. None if there are none."""
+        if (taught := self.served.get(task.name)) and task is taught.task:
+            return taught
+        if task.info.kind in TEACHABLE and (path := self.names().get(task.name)):
+            return TaughtTask(TaskFolder(path), task, self._pool, self._warn)
+        return None
+
+    def _blank(self, name: str, folder: TaskFolder, kind: str) -> Task:
+        """The base of a task that has no file."""
+        folder.refresh()
+        infos = [view.info for views in folder.views.values() for view in views]
+        extend = [each.extends_file for each in infos if not each.is_recorded]
+        # Alone, they would answer under that task's name, but without its labels.
+        if (infos and name in NAMED) or (extend and all(extend)):
+            raise UnknownTask(f"the views in {folder.path} wait for the task '{name}' to be loaded")
+        if name in NAMED:
+            raise UnknownTask(f"the shipped task '{name}' isn't loaded; load it, or name another")
+        kind = infos[0].kind if infos else kind or 'object'
+        return blank_task(name, kind, self._pool.backbone.id)
+
+    @cached_property
+    def _shipped_finder(self) -> Tabletop:
+        return Tabletop(read_task(find_task(FINDER)), self._pool)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,118 +172,22 @@ class AddedView:
         )
 
 
-class TeachStore:
-    """For one thread at a time. Its caller serves what it returns, and enters that in `served`."""
-
-    def __init__(self, root: Path, pool: Streams, warn: Callable[[str], None]) -> None:
-        self.root, self._pool, self._warn = root, pool, warn
-        self.served: dict[str, TaughtTask] = {}  # These are not read from disk again.
-
-    def names(self) -> dict[str, Path]:
-        """Of the tasks that have labels on disk, with their folders."""
-        try:
-            return task_folders(self.root)
-        except OSError as error:
-            self._warn(f"the teach folder {self.root} can't be read: {error.strerror}")
-            return {}
-
-    def open(self, name: str, loaded: Loaded, kind: str = '') -> TaughtTask:
-        """As it is on disk now. `kind` is for a task that is new."""
-        if (taught := self.served.get(name)) and taught.folder.path.is_dir():
-            taught.catch_up()
-            return taught
-        folder = TaskFolder(self.names().get(name) or self.root / folder_name(name))
-        base = taught.base if taught else loaded.get(name)
-        return TaughtTask(folder, base or self._blank(name, folder, kind), self._pool, self._warn)
-
-    def extend(self, task: Task) -> TaughtTask | None:
-        """A file's task with the views that it was taught. None if there are none."""
-        if (taught := self.served.get(task.name)) and task is taught.task:
-            return taught
-        if task.info.kind in TEACHABLE and (path := self.names().get(task.name)):
-            return TaughtTask(TaskFolder(path), task, self._pool, self._warn)
-        return None
-
-    def teach(
-        self, seen: Observation, lesson: Lesson, loaded: Loaded, finder: Predictor | None
-    ) -> AddedView:
-        """`finder` is the loaded `tabletop`, for a lesson without a box."""
-        lesson, frame, names = checked_lesson(lesson, loaded), seen.frame, self.names()
-        name = known_spelling(lesson.task, [*loaded, *names, *NAMED])
-        if name not in names and len(names) >= MAX_TASKS:
-            raise BadInput(f'{self.root} has {MAX_TASKS} tasks, which is the limit; remove one')
-        taught = self.open(name, loaded, lesson.kind)
-        kind = checked_lesson(replace(lesson, task=name), {name: taught.base}).kind
-        box = lesson.box
-        if box is None and kind == 'object':
-            box = _central_box(seen, finder or self._shipped_finder)
-        box = frame.checked_box(box).clipped(*frame.size)
-        if fault := taught.describer.picture_fault(seen, box):
-            raise BadFrame(f"this view can't be taught: {fault}")
-        example = taught.describer.remake(seen, box)
-        depth_fault = seen.depth_fault(frame.whole) and seen.depth_fault(box)
-        kept = upright(replace(frame, depth=None) if depth_fault else frame, box, seen.turns)
-
-        with locked(self.root):
-            taught.catch_up()
-            before, label = taught.task, label_in(taught.task, lesson.label)
-            view = taught.add(label, *kept, example)
-
-        remarks = [] if before.info.labels else ['the task is new']
-        # Another corner of a room is often unlike the others, and no box can go astray there.
-        if kind == 'object' and _is_stray(before, label, example):
-            remarks.append(
-                'this one is unlike the others, so check its crop: if it shows something else, '
-                'delete its folder and load the task'
-            )
-        if depth_fault and kind == 'object':
-            remarks.append(f'it was taught by colour alone, since {depth_fault}')
-        remarks.append(f'it is kept in {view.path}')
-        return AddedView(taught, label, example, frame, box, remarks)
-
-    def forget(self, task: str, label: str, loaded: Loaded) -> tuple[TaughtTask, Forgotten]:
-        task, label = storable_name('task', task), storable_name('label', label)
-        names = [*loaded, *self.names()]
-        if (name := known_spelling(task, names)) not in names:
-            raise UnknownTask(f"there is no task '{name}'; loaded: {', '.join(loaded) or 'none'}")
-        taught = self.open(name, loaded)
-        label = known_spelling(label, [*taught.task.info.labels, *taught.folder.views])
-        _check_forgettable(taught, label)
-        with locked(self.root):
-            taught.catch_up()
-            _check_forgettable(taught, label)
-            spellings = taught.folder.spellings(label)
-            views = sum(len(taught.folder.views[each]) for each in spellings)
-            moved = [*map(taught.folder.forget, spellings)]
-        taught.catch_up()
-
-        remarks = [f"'{label}' of the task '{name}' has lost its {views} view{'s' * (views > 1)}"]
-        if label in taught.base.info.labels:
-            remarks.append("it stays a label, since the task's file has it")
-        if not taught.task.info.labels:
-            remarks.append('that was its last label, so the task is gone')
-        # Unlike `mv`, this works when the label has been taught again since.
-        home = str(taught.folder.path / folder_name(label))
-        undo = ' && '.join(shlex.join(['cp', '-r', f'{each}/.', home]) for each in moved)
-        remarks.append(f'to undo this, run `{undo}` and load the task')
-        return taught, Forgotten(views, '; '.join(remarks))
-
-    def _blank(self, name: str, folder: TaskFolder, kind: str) -> Task:
-        """The base of a task that has no file."""
-        folder.refresh()
-        infos = [view.info for views in folder.views.values() for view in views]
-        extend = [each.extends_file for each in infos if not each.is_recorded]
-        # Alone, they would answer under that task's name, but without its labels.
-        if (infos and name in NAMED) or (extend and all(extend)):
-            raise UnknownTask(f"the views in {folder.path} wait for the task '{name}' to be loaded")
-        if name in NAMED:
-            raise UnknownTask(f"the shipped task '{name}' isn't loaded; load it, or name another")
-        kind = infos[0].kind if infos else kind or 'object'
-        return blank_task(name, kind, self._pool.backbone.id)
-
-    @cached_property
-    def _shipped_finder(self) -> Tabletop:
-        return Tabletop(read_task(find_task(FINDER)), self._pool)
+def checked_lesson(lesson: Lesson, tasks: Loaded) -> Lesson:
+    """With clean names, and the kind if a task tells it. It raises if no frame would do."""
+    Question(box=lesson.box, kind=lesson.kind).check()
+    name = known_spelling(storable_name('task', lesson.task), tasks)
+    label, asked = storable_name('label', lesson.label), lesson.kind.strip().lower()
+    kind = tasks[name].info.kind if name in tasks else asked
+    if kind not in ('', *TEACHABLE):
+        raise BadInput(
+            f"views teach a task of kind object or scene, and '{name}' is of kind {kind[:80]}"
+            + '; `triathlon teach MESHES` makes a pose task' * (kind == 'pose')
+        )
+    if asked and asked != kind:
+        raise BadInput(f"the task '{name}' is of kind {kind}, not {asked[:80]}")
+    if kind == 'scene' and lesson.box:
+        raise BadInput('a scene is taught by the whole image, and takes no box')
+    return Lesson(name, label, lesson.box, kind)
 
 
 def _central_box(seen: Observation, finder: Predictor) -> Box:
@@ -192,27 +211,11 @@ def _check_forgettable(taught: TaughtTask, label: str) -> None:
     raise BadInput(f"the task '{name}' has no label '{label}'; it was taught: {labels}")
 
 
-def _is_stray(task: Task, label: str, example: Example) -> bool:
+def _is_outlier(task: Task, label: str, example: Example) -> bool:
     """Whether the box may have jumped to a neighbour, which would then pass for the label."""
     if not (task.examples and task.examples.views(label)):
         return False
     earlier, weights = Gallery([task.examples.by_label[label]]), task.examples.embedder.weights
-    return scores_of(earlier.odds(example.astype('float32')[None], weights)).item() < STRAY_SCORE
-
-
-def checked_lesson(lesson: Lesson, tasks: Mapping[str, Task]) -> Lesson:
-    """With clean names, and the kind if a task tells it. It raises if no frame would do."""
-    Question(box=lesson.box, kind=lesson.kind).check()
-    name = known_spelling(storable_name('task', lesson.task), tasks)
-    label, asked = storable_name('label', lesson.label), lesson.kind.strip().lower()
-    kind = tasks[name].info.kind if name in tasks else asked
-    if kind not in ('', *TEACHABLE):
-        raise BadInput(
-            f"views teach a task of kind object or scene, and '{name}' is of kind {kind[:80]}"
-            + '; `triathlon teach MESHES` makes a pose task' * (kind == 'pose')
-        )
-    if asked and asked != kind:
-        raise BadInput(f"the task '{name}' is of kind {kind}, not {asked[:80]}")
-    if kind == 'scene' and lesson.box:
-        raise BadInput('a scene is taught by the whole image, and takes no box')
-    return Lesson(name, label, lesson.box, kind)
+    return (
+        scores_of(earlier.logits(example.astype('float32')[None], weights)).item() < OUTLIER_SCORE
+    )

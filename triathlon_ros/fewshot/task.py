@@ -1,4 +1,7 @@
-"""Make a task of examples, or of another task and more examples. No task is ever changed."""
+"""Tasks with examples: made from scratch, on top of a task file, or from a folder of views.
+
+A task is never changed. Adding examples makes a new one.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from triathlon_ros.errors import BadInput, TriathlonError
-from triathlon_ros.fewshot.embedder import Describer
+from triathlon_ros.fewshot.embedder import ViewEncoder
 from triathlon_ros.fewshot.views import StoredView, TaskFolder, view_files
 from triathlon_ros.frames.files import read_color, read_depth
 from triathlon_ros.frames.frame import Box, Frame
@@ -31,107 +34,29 @@ from triathlon_ros.tasks.task import TAUGHT, Calibration, Task, TaskInfo
 from triathlon_ros.tasks.task_file import TEACHABLE, shipped_embedder
 from triathlon_ros.version import __version__
 
-
-def blank_task(name: str, kind: str, backbone: BackboneId) -> Task:
-    """To add examples to. Until it has some, it can't be loaded or written."""
-    _check_kind(kind)
-    modalities = ('rgb', 'rgbd') if kind == 'object' else ('rgb',)
-    calibration = dict.fromkeys(modalities, Calibration(min_score=LEAST_SCORE))
-    info = TaskInfo(kind, TAUGHT, (), modalities[0], {}, backbone, calibration)
-    return Task(name, replace(info, training={'version': __version__}), {}, {})
-
-
-def embedder_of(task: Task) -> Embedder:
-    """The one that describes views for this task: its own, or else today's."""
-    _check_kind(task.info.kind)
-    return task.examples.embedder if task.examples else shipped_embedder(task.info.kind)
-
-
-def label_in(task: Task, label: str) -> str:
-    """As the task spells it, if it has it in another case or with other separators."""
-    return _spelled(label, task.info.labels)
-
-
-def with_examples(
-    task: Task, new: Mapping[str, Sequence[Example]], is_limited: bool = True
-) -> Task:
-    """They must be from `embedder_of(task)`. A label that the task has gains them.
-
-    The limits are for new views. Those already on disk all count, or a label would vanish.
-    """
-    embedder = embedder_of(task)
-    by_label = dict(task.examples.by_label) if task.examples else {}
-    for given, examples in new.items():
-        if not len(examples):
-            continue
-        label = _spelled(given, [*task.info.labels, *by_label])
-        if any(each.shape != (LENGTH,) or not np.isfinite(each).all() for each in examples):
-            raise BadInput(f"an example of '{label}' was not described as this task's are")
-        by_label[label] = np.array([*by_label.get(label, ()), *examples], np.float16)
-        if is_limited:
-            _check_limit(len(by_label[label]), MAX_VIEWS_A_LABEL, f"views of '{label}'")
-    if is_limited:
-        _check_limit(len(by_label), MAX_LABELS, 'taught labels')
-        _check_limit(sum(map(len, by_label.values())), MAX_VIEWS, 'views')
-    return _taught(task, Examples(embedder, by_label))
-
-
-def _spelled(label: str, labels: Sequence[str]) -> str:
-    return label if label in labels else known_spelling(checked_name('label', label), labels)
-
-
-def _taught(task: Task, examples: Examples) -> Task:
-    trained = task.without_examples()
-    if task.is_taught:
-        # Views from photos have no size, and a task of those has no use for depth.
-        is_sized = any(stack[:, -1].any() for stack in examples.by_label.values())
-        trained = replace(trained, info=replace(trained.info, modality=('rgb', 'rgbd')[is_sized]))
-    if not examples.by_label:
-        return trained
-    own = trained.info.labels
-    info = replace(
-        trained.info,
-        labels=tuple(dict.fromkeys([*own, *examples.by_label])),
-        examples=ExamplesInfo(examples.embedder.info, len(own)),
-    )
-    return replace(trained, info=info, examples=examples)
-
-
-def _check_kind(kind: str) -> None:
-    if kind not in TEACHABLE:
-        raise BadInput(f"views teach a task of kind object or scene, not one of kind '{kind[:80]}'")
-
-
-def _check_limit(count: int, limit: int, what: str) -> None:
-    if count > limit:
-        raise BadInput(f'a task can have at most {limit} {what}, and this would make {count}')
-
-
-# The task that a folder's views make, alone or on top of a task file.
-
-FAULTS_NAMED = 5
+FAULTS_NAMED = 5  # in warnings about views that are left out
 
 
 class TaughtTask:
-    """`base` is the file's task, or a blank one. `task` is that with the views."""
+    """Keeps `task` in step with a folder of views. `base` is the file's task, or a blank one."""
 
     def __init__(
         self, folder: TaskFolder, base: Task, pool: Streams, warn: Callable[[str], None]
     ) -> None:
         base.check_backbone(pool.backbone)
-        self.describer = Describer(embedder_of(base), base.info.kind, pool)
+        self.encoder = ViewEncoder(embedder_of(base), base.info.kind, pool)
         self.folder, self.base, self.task, self._warn = folder, base, base, warn
         self._examples: dict[StoredView, Example | None] = {}  # None: the view is of no use
         self._reported: set[str] = set()
         self._revision: int | None = None  # of the folder, that `task` is made of
-        self.catch_up()
+        self.refresh()
 
     @property
     def extends_file(self) -> bool:
         return bool(self.base.info.labels)
 
-    def catch_up(self) -> None:
-        """With the folder, which another node or a person may have changed."""
+    def refresh(self) -> None:
+        """Read the folder again, since another node or a person may have changed it."""
         self.folder.refresh()
         if self._revision == self.folder.revision:
             return
@@ -158,16 +83,16 @@ class TaughtTask:
             )
         task = with_examples(self.task, {label: [example]})
         view = self.folder.add(label, view_files(frame, box, kind, self.extends_file))
-        view.cache(self.describer.id, example.tobytes())
+        view.cache(self.encoder.id, example.tobytes())
         self.task, self._examples[view] = task, example
         return view
 
     def _example(self, view: StoredView, faults: list[str]) -> Example | None:
-        """The one that is kept, unless the stream has changed since."""
+        """From the view's cache, unless the embedder has changed since."""
         try:
             if view.info.kind != self.base.info.kind:
                 raise BadInput(f'it is of kind {view.info.kind}, and the task is not')
-            cached = np.frombuffer(view.cached(self.describer.id) or b'', np.float16)
+            cached = np.frombuffer(view.cached(self.encoder.id) or b'', np.float16)
             if cached.size == LENGTH:
                 return cached
             color, depth = view.pictures
@@ -175,12 +100,12 @@ class TaughtTask:
             frame = Frame(read_color(color), metres, view.info.intrinsics)
             # A taught view has passed its checks, and as a JPEG it might just fail them.
             seen = Observation(frame, checks_depth=view.info.is_recorded)
-            describe = self.describer.describe if view.info.is_recorded else self.describer.remake
-            example = describe(seen, view.info.box)
+            encode = self.encoder.checked_example if view.info.is_recorded else self.encoder.example
+            example = encode(seen, view.info.box)
         except TriathlonError as error:
             faults.append(f'{view.path}: {error}')
             return None
-        view.cache(self.describer.id, example.tobytes())
+        view.cache(self.encoder.id, example.tobytes())
         return example
 
     def _report(self, faults: list[str]) -> None:
@@ -189,6 +114,81 @@ class TaughtTask:
             self._warn(f"the task '{self.base.name}' goes without a view: {fault}")
         if more := faults[FAULTS_NAMED:]:
             self._warn(f"the task '{self.base.name}' goes without {len(more)} more views")
+
+
+def blank_task(name: str, kind: str, backbone: BackboneId) -> Task:
+    """To add examples to. Until it has some, it can't be loaded or written."""
+    _check_kind(kind)
+    modalities = ('rgb', 'rgbd') if kind == 'object' else ('rgb',)
+    calibration = dict.fromkeys(modalities, Calibration(min_score=LEAST_SCORE))
+    info = TaskInfo(kind, TAUGHT, (), modalities[0], {}, backbone, calibration)
+    return Task(name, replace(info, training={'version': __version__}), {}, {})
+
+
+def embedder_of(task: Task) -> Embedder:
+    """The task's own, or the shipped one if the task has no examples yet."""
+    _check_kind(task.info.kind)
+    return task.examples.embedder if task.examples else shipped_embedder(task.info.kind)
+
+
+def label_in(task: Task, label: str) -> str:
+    """As the task spells it, if it has it in another case or with other separators."""
+    return _spelled(label, task.info.labels)
+
+
+def with_examples(
+    task: Task, new: Mapping[str, Sequence[Example]], is_limited: bool = True
+) -> Task:
+    """The examples must be from `embedder_of(task)`. A label that the task has gains them.
+
+    The limits are for new views. Those already on disk all count, or a label would vanish.
+    """
+    embedder = embedder_of(task)
+    by_label = dict(task.examples.by_label) if task.examples else {}
+    for given, examples in new.items():
+        if not len(examples):
+            continue
+        label = _spelled(given, [*task.info.labels, *by_label])
+        if any(each.shape != (LENGTH,) or not np.isfinite(each).all() for each in examples):
+            raise BadInput(f"an example of '{label}' was not described as this task's are")
+        by_label[label] = np.array([*by_label.get(label, ()), *examples], np.float16)
+        if is_limited:
+            _check_limit(len(by_label[label]), MAX_VIEWS_A_LABEL, f"views of '{label}'")
+    if is_limited:
+        _check_limit(len(by_label), MAX_LABELS, 'taught labels')
+        _check_limit(sum(map(len, by_label.values())), MAX_VIEWS, 'views')
+    return _with_only(task, Examples(embedder, by_label))
+
+
+def _spelled(label: str, labels: Sequence[str]) -> str:
+    return label if label in labels else known_spelling(checked_name('label', label), labels)
+
+
+def _with_only(task: Task, examples: Examples) -> Task:
+    trained = task.without_examples()
+    if task.is_taught:
+        # Views from photos have no size, and a task of those has no use for depth.
+        is_sized = any(stack[:, -1].any() for stack in examples.by_label.values())
+        trained = replace(trained, info=replace(trained.info, modality=('rgb', 'rgbd')[is_sized]))
+    if not examples.by_label:
+        return trained
+    own = trained.info.labels
+    info = replace(
+        trained.info,
+        labels=tuple(dict.fromkeys([*own, *examples.by_label])),
+        examples=ExamplesInfo(examples.embedder.info, len(own)),
+    )
+    return replace(trained, info=info, examples=examples)
+
+
+def _check_kind(kind: str) -> None:
+    if kind not in TEACHABLE:
+        raise BadInput(f"views teach a task of kind object or scene, not one of kind '{kind[:80]}'")
+
+
+def _check_limit(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise BadInput(f'a task can have at most {limit} {what}, and this would make {count}')
 
 
 def _with_usable_labels(task: Task, new: dict[str, list[Example]], faults: list[str]) -> Task:

@@ -1,4 +1,13 @@
-"""The teach folder, FOLDER/TASK/LABEL/view_TIME/, and the files of each view in it."""
+"""The teach folder on disk, where each view is a folder of its own.
+
+    ROOT/TASK/LABEL/view_TIME/            a taught view: view.json, color.jpg, depth.png, crop.jpg
+    ROOT/TASK/LABEL/take_NNN/view_TIME/   a view from `triathlon record`
+    ROOT/TASK/.forgotten/                 labels that were forgotten
+    ROOT/.writing/                        a view that is not yet whole
+
+Each change is one rename, so a crash leaves it made or not made. No file is ever rewritten, and
+there is no index, so several nodes can share a folder.
+"""
 
 from __future__ import annotations
 
@@ -14,23 +23,27 @@ from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Literal
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import cv2
 import msgspec
 import numpy as np
 
 from triathlon_ros.errors import BadData, BadInput, Busy, TriathlonError
-from triathlon_ros.fewshot.lesson import folder_name
 from triathlon_ros.frames.crop import color_inside, depth_inside
 from triathlon_ros.frames.files import to_millimetres
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
-from triathlon_ros.names import keyword
+from triathlon_ros.names import checked_name, keyword
 
 VIEW, TAKE = 'view_', 'take_'  # how the names of their folders begin
 INFO, COLOR, DEPTH = 'view.json', 'color.jpg', 'depth.png'
 CROP, CROP_DEPTH = 'crop.jpg', 'crop_depth.png'
+WRITING, FORGOTTEN = '.writing', '.forgotten'
 JPEG = (cv2.IMWRITE_JPEG_QUALITY, 95)
+LOCK_TIMEOUT = 3.0  # seconds
+MAX_NAME_BYTES = 255
+# What a folder's name can't hold on some disk that the views may be copied to, and the escape.
+RESERVED = '/\\:*?"<>|%'
 
 
 class ViewInfo(msgspec.Struct, frozen=True):
@@ -38,7 +51,7 @@ class ViewInfo(msgspec.Struct, frozen=True):
     box: Box
     intrinsics: Intrinsics | None
     extends_file: bool  # it was taught to a task that came from a file
-    sizes: dict[str, int]  # bytes, by picture: a start can't decode them all to find one cut short
+    sizes: dict[str, int]  # bytes, by picture, to notice one that is cut short without decoding it
     is_recorded: bool = False  # by `triathlon record`, so it has not passed a lesson's checks
 
 
@@ -66,6 +79,7 @@ class StoredView:
         return self.path / COLOR, self.path / DEPTH if DEPTH in self.info.sizes else None
 
     def cached(self, fingerprint: str) -> bytes | None:
+        """Its example, if the embedder with that fingerprint has made one."""
         with suppress(OSError):
             data = self._cache(fingerprint).read_bytes()
             if data[4:] and data[:4] == _checksum(data[4:]):
@@ -84,6 +98,7 @@ class StoredView:
 def view_files(
     frame: Frame, box: Box, kind: str, extends_file: bool = False, is_recorded: bool = False
 ) -> dict[str, bytes]:
+    """The content of a view's folder, by file name."""
     files = {COLOR: _jpeg(frame.color)}
     if frame.depth is not None:
         files[DEPTH] = _png(frame.depth)
@@ -102,58 +117,20 @@ def view_files(
 
 def write_view(files: dict[str, bytes], folder: Path, drafts: Path) -> StoredView:
     """It is written in `drafts` and then renamed into `folder`, so it is whole or absent."""
-    name = f'{VIEW}{timestamp()}_{secrets.token_hex(2)}'
+    name = f'{VIEW}{_timestamp()}_{secrets.token_hex(2)}'
     path = drafts / f'.{name}'
     try:
         path.mkdir(parents=True)
         for file, data in files.items():
             (path / file).write_bytes(data)
-        sync(*(path / file for file in files), path)
+        _sync(*(path / file for file in files), path)
         folder.mkdir(parents=True, exist_ok=True)
         path = path.rename(folder / name)
-        sync(folder, folder.parent, folder.parent.parent)
+        _sync(folder, folder.parent, folder.parent.parent)
     except BaseException:
         shutil.rmtree(path, ignore_errors=True)
         raise
     return StoredView.read(path)
-
-
-def timestamp() -> str:
-    return f'{datetime.now(timezone.utc):%Y%m%d_%H%M%S_%f}'
-
-
-def sync(*paths: Path) -> None:
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
-def _jpeg(color: np.ndarray) -> bytes:
-    return cv2.imencode('.jpg', cv2.cvtColor(color, cv2.COLOR_RGB2BGR), JPEG)[1].tobytes()
-
-
-def _png(depth: np.ndarray) -> bytes:
-    return cv2.imencode('.png', to_millimetres(depth))[1].tobytes()
-
-
-def _checksum(data: bytes) -> bytes:
-    return zlib.crc32(data).to_bytes(4, 'little')
-
-
-# The teach folder: FOLDER/TASK/LABEL/view_TIME/, or LABEL/take_NNN/view_TIME/ if recorded.
-#
-# Each change is one rename, so a crash leaves it made or not made. No file is ever rewritten, and
-# there is no index, so several nodes can share a folder.
-
-WRITING, FORGOTTEN = '.writing', '.forgotten'
-LOCK_TIMEOUT = 3.0
-
-
-def default_folder() -> Path:
-    return Path(os.environ.get('ROS_HOME') or '~/.ros', 'triathlon/taught').expanduser()
 
 
 @dataclass
@@ -172,7 +149,7 @@ class TaskFolder:
         self.path = path
         self._labels: dict[str, _Label] = {}
         self._faults: list[str] = []
-        self.revision = 0  # It counts the changes, other than `add`.
+        self.revision = 0  # It counts the changes that weren't made by `add`.
 
     @property
     def views(self) -> dict[str, list[StoredView]]:
@@ -181,7 +158,7 @@ class TaskFolder:
 
     @property
     def faults(self) -> list[str]:
-        """Why each view that is left out is."""
+        """For each view that is left out, the reason."""
         return self._faults + [fault for each in self._labels.values() for fault in each.faults]
 
     def spellings(self, label: str) -> list[str]:
@@ -214,7 +191,7 @@ class TaskFolder:
     def _read(self, label: _Label) -> None:
         known, label.views, label.faults = label.views, {}, []
         paths = [*map(Path, _subfolders(self.path / label.folder).values())]
-        # One with pictures of its own is a renamed view, or an older take, which is reported.
+        # A take_ folder with pictures of its own is a renamed view, or an older release's take.
         takes = [p for p in paths if p.name.startswith(TAKE) and not any(p.glob('*.jpg'))]
         recorded = {take: [*map(Path, _subfolders(take).values())] for take in takes}
         label.has_takes = bool(takes)
@@ -242,11 +219,32 @@ class TaskFolder:
         forgotten, name = self.path / FORGOTTEN, self._labels[label].folder
         forgotten.mkdir(exist_ok=True)
         # Its own place each time, or forgetting a slip would erase all that was forgotten before.
-        moved = (self.path / name).rename(forgotten / f'{name[:50]}_{timestamp()}')
+        moved = (self.path / name).rename(forgotten / f'{name[:50]}_{_timestamp()}')
         del self._labels[label]
         self.revision += 1
-        sync(forgotten, self.path)
+        _sync(forgotten, self.path)
         return moved
+
+
+def default_folder() -> Path:
+    return Path(os.environ.get('ROS_HOME') or '~/.ros', 'triathlon/taught').expanduser()
+
+
+def storable_name(what: str, typed: str) -> str:
+    """A task's or a label's checked name, which must also fit as a folder's."""
+    name = checked_name(what, typed)
+    if len(folder_name(name).encode()) > MAX_NAME_BYTES:
+        raise BadInput(
+            f'the {what} {name[:20]!r}... is too long: the limit is {MAX_NAME_BYTES} bytes'
+        )
+    return name
+
+
+def folder_name(name: str) -> str:
+    """One part of a path, never hidden, which `unquote` turns back."""
+    text = ''.join(quote(each, safe='') if each in RESERVED else each for each in name)
+    text = text[:-1] + '%2E' if text.endswith('.') else text
+    return '%2E' + text[1:] if text.startswith('.') else text
 
 
 def task_folders(root: Path) -> dict[str, Path]:
@@ -283,7 +281,7 @@ def locked(root: Path) -> Iterator[None]:
     try:
         missing = [each for each in (root, *root.parents) if not each.exists()]
         root.mkdir(parents=True, exist_ok=True)
-        sync(*(each.parent for each in missing))
+        _sync(*(each.parent for each in missing))
         descriptor = os.open(root, os.O_RDONLY)
         _lock(descriptor, root)
         yield
@@ -305,3 +303,28 @@ def _lock(descriptor: int, root: Path) -> None:
         except BlockingIOError:
             time.sleep(0.005)
     raise Busy(f'another process is writing to the teach folder {root}; try again shortly')
+
+
+def _timestamp() -> str:
+    return f'{datetime.now(timezone.utc):%Y%m%d_%H%M%S_%f}'
+
+
+def _sync(*paths: Path) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _jpeg(color: np.ndarray) -> bytes:
+    return cv2.imencode('.jpg', cv2.cvtColor(color, cv2.COLOR_RGB2BGR), JPEG)[1].tobytes()
+
+
+def _png(depth: np.ndarray) -> bytes:
+    return cv2.imencode('.png', to_millimetres(depth))[1].tobytes()
+
+
+def _checksum(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(4, 'little')

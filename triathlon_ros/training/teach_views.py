@@ -14,7 +14,7 @@ from tqdm import tqdm
 from triathlon_ros.datasets.sample import Dataset, Sample
 from triathlon_ros.datasets.splits import learned_record
 from triathlon_ros.errors import BadData
-from triathlon_ros.fewshot.embedder import Describer
+from triathlon_ros.fewshot.embedder import ViewEncoder
 from triathlon_ros.fewshot.gallery import Gallery, scores_of
 from triathlon_ros.fewshot.task import embedder_of, label_in, with_examples
 from triathlon_ros.tasks.examples import (
@@ -56,9 +56,9 @@ def taught_from(
     most = views or min(MAX_VIEWS_A_LABEL, MAX_VIEWS // max(len(by_label), 1))
     if not views and any(len(samples) > most for samples in by_label.values()):
         dataset.remarks.append(f'only {most} views of a label are taken, to stay within the limits')
-    describer = toolbox.describer(task)
+    encoder = toolbox.encoder(task)
     waiting = {label: _most_varied_first(by_label[label]) for label in sorted(by_label)}
-    described = _described(toolbox, describer, dataset, waiting, most, quiet)
+    described = _described(toolbox, encoder, dataset, waiting, most, quiet)
     if not described:
         raise BadData('; '.join([f'{dataset.path} has no view to teach with', *dataset.notes()]))
     task = with_examples(task, {label: [*each.values()] for label, each in described.items()})
@@ -84,7 +84,7 @@ def _spread_out(items: list) -> list:
 
 def _described(
     toolbox: Toolbox,
-    describer: Describer,
+    encoder: ViewEncoder,
     dataset: Dataset,
     waiting: dict[str, list[Sample]],
     most: int,
@@ -103,12 +103,12 @@ def _described(
         for sample in tqdm(sorted(batch, key=lambda s: str(s.source)), leave=False, disable=quiet):
             whole = sample.as_recorded or sample
             if seen is None or whole.source != source:
-                source, seen = whole.source, toolbox.observe(whole.source.load(describer.takes_box))
-            box = whole.box_in(seen.frame) if describer.takes_box else seen.frame.whole
-            if describer.picture_fault(seen, box):
+                source, seen = whole.source, toolbox.observe(whole.source.load(encoder.takes_box))
+            box = whole.box_in(seen.frame) if encoder.takes_box else seen.frame.whole
+            if encoder.picture_fault(seen, box):
                 dataset.leave_out('views that are blank, dark, blurred or too small', sample.source)
             else:
-                described[sample.label][sample] = describer.remake(seen, box)
+                described[sample.label][sample] = encoder.example(seen, box)
     for label in (label for label, each in described.items() if not each):
         dataset.leave_out('labels without a view to teach with', label)
     return {label: each for label, each in described.items() if each}
@@ -124,7 +124,7 @@ def _cross_checked(described: Described, weights: Weights) -> Iterator[Checked]:
     for fold in np.unique(fold_of[fold_of >= 0]):
         gallery = Gallery([stack[own != fold] for stack, own in zip(stacks, folds, strict=True)])
         asked = default_rng(0).permutation(np.flatnonzero(fold_of == fold))[:ASKED_A_FOLD]
-        scores = scores_of(gallery.odds(views[asked], weights))
+        scores = scores_of(gallery.logits(views[asked], weights))
         for owner, row in zip(owners[asked], scores, strict=True):
             yield Checked(labels[owner], labels[row.argmax()], bool(row.max() >= LEAST_SCORE))
 
