@@ -4,16 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from triathlon_ros.errors import TriathlonError
+from triathlon_ros.version import __version__
 
 if TYPE_CHECKING:
     from triathlon_ros.frames.frame import Box, Frame, Intrinsics
-    from triathlon_ros.geometry.extent import Extent, Plane
-    from triathlon_ros.tasks.answer import Answer, Detection, Hypothesis, Pose
+    from triathlon_ros.tasks.answer import Answer, Detection, Extent, Hypothesis, Plane, Pose
     from triathlon_ros.tasks.question import Question
     from triathlon_ros.toolbox import Toolbox
     from triathlon_ros.tracking.tracker import Tracker
 
-__version__ = '0.5.0'
 __all__ = [
     'Answer',
     'Box',
@@ -28,6 +27,7 @@ __all__ = [
     'Toolbox',
     'Tracker',
     'TriathlonError',
+    '__version__',
 ]
 
 

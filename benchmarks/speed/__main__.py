@@ -16,9 +16,9 @@ from speed import answers, commands, networks, node
 from speed.bench import Bench, Figure
 from triathlon_ros.cli import options
 from triathlon_ros.cli.speed import add_turns, machine
-from triathlon_ros.engines import resolve_device
-from triathlon_ros.engines.onnx_engine import thread_count
 from triathlon_ros.errors import TriathlonError
+from triathlon_ros.inference.devices import resolve_device
+from triathlon_ros.inference.onnx_engine import thread_count
 
 CASES: dict[str, Callable[[Bench], Iterable[Figure]]] = {
     'passes': networks.passes,

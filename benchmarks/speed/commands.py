@@ -20,7 +20,7 @@ from speed.bench import Bench, Figure, resident_megabytes
 from speed.scenes import ROUND, SIZES, camera_frame
 from triathlon_ros.errors import TriathlonError
 from triathlon_ros.frames.files import to_millimetres
-from triathlon_ros.frames.stamps import SECOND
+from triathlon_ros.frames.frame import SECOND
 from triathlon_ros.memory import release_memory
 from triathlon_ros.tasks.catalog import find_task
 from triathlon_ros.tasks.task import Task

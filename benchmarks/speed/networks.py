@@ -17,15 +17,15 @@ from speed import peers
 from speed.bench import Bench, Figure, command_for, milliseconds, ratio
 from speed.commands import another, print_memory_of_tasks
 from speed.scenes import ROUND, box_in, camera_frame, round_of
-from triathlon_ros.backlog import Backlog
 from triathlon_ros.cli.speed import Call
 from triathlon_ros.datasets.sample import InMemory, Sample
-from triathlon_ros.engines import Engine, Stream
-from triathlon_ros.engines.onnx_engine import OnnxEngine
-from triathlon_ros.engines.onnx_ready import float_model
-from triathlon_ros.engines.torch_engine import TorchEngine
 from triathlon_ros.frames.frame import Frame
+from triathlon_ros.inference.onnx_engine import OnnxEngine
+from triathlon_ros.inference.onnx_graph import float_model
+from triathlon_ros.inference.streams import Engine, EngineStream
+from triathlon_ros.inference.torch_engine import TorchEngine
 from triathlon_ros.methods import method_class
+from triathlon_ros.scheduler import Backlog
 from triathlon_ros.tasks.backbone import Backbone, load_backbone
 from triathlon_ros.tasks.catalog import SHIPPED, find_task
 from triathlon_ros.tasks.folding import Tensors, layers_of
@@ -33,10 +33,9 @@ from triathlon_ros.tasks.heads import decode
 from triathlon_ros.tasks.question import Question
 from triathlon_ros.tasks.task_file import read_task
 from triathlon_ros.toolbox import Toolbox
-from triathlon_ros.training.batches import batches, in_order
-from triathlon_ros.training.examples import Examples
+from triathlon_ros.training.examples import Examples, batches, in_order
 from triathlon_ros.training.network import AdaptedStream, TaskNetwork
-from triathlon_ros.training.objectives.labels import LabelObjective
+from triathlon_ros.training.objectives import LabelObjective
 from triathlon_ros.training.recipe import load_recipe
 from triathlon_ros.training.trainer import Trainer
 
@@ -183,7 +182,7 @@ def _many_streams() -> Iterator[Tensors]:
     return ({name: tensor.copy() for name, tensor in edits.items()} for _ in range(MANY_TASKS))
 
 
-def _cycling(engine: Engine, streams: Sequence[Stream], image: np.ndarray) -> Call:
+def _cycling(engine: Engine, streams: Sequence[EngineStream], image: np.ndarray) -> Call:
     """Each call is one pass, of the next stream."""
     order = cycle(streams)
     return lambda: engine.run([next(order)], [image])

@@ -34,27 +34,25 @@ from speed.bench import (
 )
 from speed.networks import passes_of
 from speed.scenes import ROUND, SIZES, boxes_of, camera_frame, round_of
-from triathlon_ros.camera.presets import INPUTS
+from tools.harness.caller import Caller
+from tools.harness.camera import RATE, Camera
+from tools.harness.node_process import NodeProcess
+from tools.harness.player import Player
+from triathlon_ros.camera.topics import INPUTS
 from triathlon_ros.cli.speed import Call, Contender, in_turns
 from triathlon_ros.errors import TriathlonError
-from triathlon_ros.frames.frame import Frame
-from triathlon_ros.frames.stamps import SECOND, stamp_of
+from triathlon_ros.frames.frame import SECOND, Frame, stamp_of
 from triathlon_ros.msg import Detections, Result
 from triathlon_ros.ros.client import TriathlonClient
 from triathlon_ros.ros.conversions import outcome_from, question_message, roi_message, time_from
-from triathlon_ros.ros.fastdds import image_sockets
-from triathlon_ros.ros.qos import QUEUE
 from triathlon_ros.ros.standalone import standalone_node
+from triathlon_ros.ros.transport import QUEUE, image_sockets
 from triathlon_ros.srv import Perceive
 from triathlon_ros.tasks.answer import Outcome
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.tasks.catalog import SHIPPED
 from triathlon_ros.tasks.question import Question
 from triathlon_ros.toolbox import Toolbox
-from triathlon_ros.tools.harness.caller import Caller
-from triathlon_ros.tools.harness.camera import RATE, Camera
-from triathlon_ros.tools.harness.node_process import NodeProcess
-from triathlon_ros.tools.harness.player import Player
 
 TRANSPORTS = {'color': 'compressed', 'depth': 'compressedDepth'}
 MANY_BOXES, ROUNDS_A_TURN = 30, 12

@@ -9,10 +9,10 @@ import open3d
 from open3d.pipelines import registration
 
 from triathlon_ros.frames.frame import Box, Frame
-from triathlon_ros.frames.lens import rays
-from triathlon_ros.frames.motion import Motion
-from triathlon_ros.geometry.surface import Surface
-from triathlon_ros.geometry.view import View
+from triathlon_ros.frames.intrinsics import rays
+from triathlon_ros.frames.transforms import RigidTransform
+from triathlon_ros.pose.box_view import BoxView
+from triathlon_ros.tasks.object_model import ObjectModel
 
 # Metres. Of 5, 7, 10 and 14 mm, this gives it the most right poses here. Coarser is quicker.
 VOXEL = 0.007
@@ -26,13 +26,13 @@ open3d.utility.set_verbosity_level(open3d.utility.VerbosityLevel.Error)
 class Open3dPeer:
     """The mesh's features are worked out once, as ours are."""
 
-    def __init__(self, surface: Surface) -> None:
+    def __init__(self, surface: ObjectModel) -> None:
         self._diameter, self._whole = surface.diameter, _cloud(surface.points)
         self._whole.normals = open3d.utility.Vector3dVector(surface.normals.astype(float))
         self._sparse = self._whole.voxel_down_sample(VOXEL).normalize_normals()
         self._features = _features(self._sparse)
 
-    def pose(self, points: np.ndarray) -> Motion:
+    def pose(self, points: np.ndarray) -> RigidTransform:
         seen = _cloud(points).voxel_down_sample(VOXEL)
         seen.estimate_normals(open3d.geometry.KDTreeSearchParamHybrid(2 * VOXEL, 30))
         seen.orient_normals_towards_camera_location()
@@ -52,7 +52,7 @@ class Open3dPeer:
             seen, self._whole, VOXEL, rough.transformation, to_planes
         )
         matrix = np.linalg.inv(fine.transformation)
-        return Motion(matrix[:3, :3], matrix[:3, 3])
+        return RigidTransform(matrix[:3, :3], matrix[:3, 3])
 
     def points_in(self, frame: Frame, box: Box) -> np.ndarray:
         """Without the table, as ours are. This help is not timed."""
@@ -61,7 +61,7 @@ class Open3dPeer:
         depth = frame.depth[inside]
         across, depth = rays(frame.intrinsics, frame.size)[inside][depth > 0], depth[depth > 0]
         points = np.column_stack([across * depth[:, None], depth])
-        view = View(frame, box, frame.intrinsics)
+        view = BoxView(frame, box, frame.intrinsics)
         stands = view.heights((points @ view.to_camera).T) > view.tolerance
         points = points if view.is_empty else points[stands]
         gaps = np.linalg.norm(points - np.median(points, axis=0), axis=1)

@@ -13,21 +13,21 @@ import trimesh
 from numpy.random import Generator, default_rng
 from trimesh import creation
 
+from tools.sequences import Shot, moving_scene
 from triathlon_ros.datasets import bop
 from triathlon_ros.datasets.meshes import read_models
 from triathlon_ros.datasets.sample import Dataset, InMemory, Sample
-from triathlon_ros.engines import Size
 from triathlon_ros.errors import BadData
-from triathlon_ros.frames.depth_holes import with_depth_holes
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
+from triathlon_ros.inference.streams import Size
 from triathlon_ros.rendering.scenes import cluttered_scene
-from triathlon_ros.rendering.sequences import Shot, moving_scene
+from triathlon_ros.rendering.sensor import with_depth_holes
 from triathlon_ros.rendering.tugboat import tugboat
 from triathlon_ros.tasks.answer import Answer
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.tasks.question import Question
 from triathlon_ros.tasks.task_file import write_task
-from triathlon_ros.teaching.poses import taught_task
+from triathlon_ros.training.teach_meshes import taught_task
 
 SIZES = {'640x480': (640, 480), '1280x720': (1280, 720), '1920x1080': (1920, 1080)}
 ROUND = ('object', 'pose', 'scene')

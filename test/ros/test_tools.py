@@ -17,13 +17,13 @@ from support import wire
 from support.bags import FIXTURES
 from support.live import now, streaming
 from support.pictures import make_frame
-from triathlon_ros.camera.depth_edges import draw_depth_edges
-from triathlon_ros.camera.presets import PRESETS
+from tools.demo.shots import labelled_shots
+from tools.demo.table import MOUNT
+from tools.harness.player import Player
+from tools.soak.__main__ import WORK
+from triathlon_ros.camera.doctor import draw_depth_edges
+from triathlon_ros.camera.topics import PRESETS
 from triathlon_ros.ros.node.robot_frames import has_tf2
-from triathlon_ros.tools.demo.shots import labelled_shots
-from triathlon_ros.tools.demo.table import MOUNT
-from triathlon_ros.tools.harness.player import Player
-from triathlon_ros.tools.soak.__main__ import WORK
 
 FRAME = make_frame()
 EXAMPLES = Path(__file__).resolve().parents[2] / 'examples'
@@ -32,14 +32,14 @@ LAUNCH = 'ros2 launch triathlon_ros triathlon.launch.py'
 
 
 def run(module, *words, **environment):
-    command = [sys.executable, '-m', f'triathlon_ros.{module}', *map(str, words)]
+    command = [sys.executable, '-m', module, *map(str, words)]
     options = {'capture_output': True, 'text': True, 'timeout': 300}
     return subprocess.run(command, env=os.environ | environment, **options)
 
 
 def doctor(node, topics, messages, *words):
     with Player(node, '', topics) as player, streaming(player, messages, period=0.2):
-        return run('cli', 'doctor', '--seconds', 2, *words)
+        return run('triathlon_ros.cli', 'doctor', '--seconds', 2, *words)
 
 
 def test_the_doctor_knows_a_healthy_driver(node, tmp_path):
@@ -76,7 +76,7 @@ def test_the_doctor_mends_the_skew_of_an_unknown_camera(node):
 def test_the_doctor_without_a_camera_and_with_an_onnxruntime_that_aborts(tmp_path):
     (tmp_path / 'onnxruntime.py').write_text('import os; os.abort()')
     path = os.pathsep.join([str(tmp_path), *sys.path])
-    result = run('cli', 'doctor', '--seconds', 0.5, PYTHONPATH=path)
+    result = run('triathlon_ros.cli', 'doctor', '--seconds', 0.5, PYTHONPATH=path)
     assert result.returncode == 1 and 'ROS_DOMAIN_ID' in result.stdout
     assert 'PROBLEM: importing onnxruntime ends Python (Aborted)' in result.stdout
 
