@@ -121,14 +121,18 @@ def test_a_pose_is_dropped_when_its_object_is_swapped(toolbox, other):
     ],
 )
 def test_a_doubtful_find_must_be_repeated(toolbox, monkeypatch, scores, shown):
-    frame, find, luck = on_table(SHAPES['printed']).frame, search.Search._find, iter(scores)
+    frame, find, luck = (
+        on_table(SHAPES['printed']).frame,
+        search.BackgroundSearch._find,
+        iter(scores),
+    )
 
     def lucky(*arguments):
         (track,), score = find(*arguments), next(luck)
         track.fresh = replace(track.fresh, hypotheses=(Hypothesis('printed', score),))
         return [track] if score else []
 
-    monkeypatch.setattr(search.Search, '_find', lucky)
+    monkeypatch.setattr(search.BackgroundSearch, '_find', lucky)
     monkeypatch.setattr(search, 'PERIOD', 0)
     monkeypatch.setattr(search, 'URGENT_PERIOD', 0)
     answers = run(Tracker(toolbox, 'cans', label='printed'), [frame] * len(scores))
@@ -216,7 +220,7 @@ def test_a_search_in_the_background_catches_up_with_what_moves(toolbox):
 
 
 def test_a_search_that_fails_is_no_bare_table(toolbox, monkeypatch):
-    monkeypatch.setattr(search.Search, '_find', lambda *_: 1 / 0)
+    monkeypatch.setattr(search.BackgroundSearch, '_find', lambda *_: 1 / 0)
     tracker = Tracker(toolbox, 'cans', background=True)
     tracker.update(NOTHING)
     search._worker.submit(int).result()
