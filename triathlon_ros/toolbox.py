@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 from triathlon_ros.detection.detector import Detector
 from triathlon_ros.errors import BadInput, BadTaskFile, MissingColor, TriathlonError, UnknownTask
-from triathlon_ros.fewshot.embedder import Describer
+from triathlon_ros.fewshot.embedder import ViewEncoder
 from triathlon_ros.fewshot.lesson import Forgotten, Lesson, TaughtView
 from triathlon_ros.fewshot.predictor import ExampleMatcher
 from triathlon_ros.fewshot.selection import FINDER
@@ -28,6 +28,7 @@ from triathlon_ros.inference.streams import Streams
 from triathlon_ros.inference.view_width import ViewWidth
 from triathlon_ros.names import known_spelling
 from triathlon_ros.pose.predictor import MeshPose, RotationNetwork
+from triathlon_ros.pose.symmetry import mended
 from triathlon_ros.recognition.classifier import Classifier
 from triathlon_ros.recognition.multiview import ANY_SCORE, different_views, overreaches, together
 from triathlon_ros.scheduler import checkpoint
@@ -227,10 +228,10 @@ class Toolbox:
         checks = self._checked.setdefault(frame, Checks()) if is_fixed else None
         return Observation(frame, self._turns, self._check_depth, self._view_width, checks)
 
-    def describer(self, task: Task) -> Describer:
+    def encoder(self, task: Task) -> ViewEncoder:
         """Of views to add to this task, which need not be loaded."""
         task.check_backbone(self._streams.backbone)
-        return Describer(embedder_of(task), task.info.kind, self._streams)
+        return ViewEncoder(embedder_of(task), task.info.kind, self._streams)
 
     def blank_task(self, name: str, kind: str) -> Task:
         return blank_task(name, kind, self._streams.backbone.id)
@@ -308,6 +309,7 @@ class Toolbox:
                     raise UnknownTask(f"the task '{source}' has no views in {store.root}")
                 return task
             task = source if isinstance(source, Task) else read_task(find_task(source))
+            task = mended(task)
             if store and (taught := store.extend(task)):
                 return self._serve_taught(taught)
             self.serve(task)
