@@ -51,6 +51,9 @@
     # The frame that poses and positions come in, through tf2, unless a request names another.
     # With "", the camera's optical frame.
     target_frame: ""
+    # [x_min, y_min, z_min, x_max, y_max, z_max], in metres in the parameter target_frame: only
+    # things in this box are found. With "", anywhere.
+    workspace: ""
     # Seconds that an answer waits for its transform, before it is NO_TRANSFORM.
     transform_timeout: 1.0
     # true broadcasts each recognised pose on /tf, as NODE/TASK/LABEL, and what is tracked as
@@ -68,3 +71,7 @@
     stream_label: ""
     # An object or pose task to run on each streamed detection. With "", none.
     stream_box_task: ""
+    # [x, y, width, height] of where ~/detect and ~/tracked look. With "", the whole image.
+    stream_roi: ""
+    # true gives each streamed detection its own pixels, which ~/debug_image then shows.
+    stream_masks: false

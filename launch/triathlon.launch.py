@@ -25,6 +25,7 @@ TOPICS = {
     'color_info_topic': 'color/camera_info',
     'depth_topic': 'depth/image',
     'depth_info_topic': 'depth/camera_info',
+    'ignore_topic': 'ignore/image',
 }
 ARGUMENTS = {
     'params_file': 'a copy of config/triathlon.yaml; other arguments override it',

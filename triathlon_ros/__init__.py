@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from triathlon_ros.frames.frame import Box, Frame, Intrinsics
     from triathlon_ros.tasks.answer import Answer, Detection, Extent, Hypothesis, Plane, Pose
     from triathlon_ros.tasks.question import Question
+    from triathlon_ros.tasks.regions import Workspace
     from triathlon_ros.toolbox import Toolbox
     from triathlon_ros.tracking.tracker import Tracker
 
@@ -27,6 +28,7 @@ __all__ = [
     'Toolbox',
     'Tracker',
     'TriathlonError',
+    'Workspace',
     '__version__',
 ]
 
@@ -38,6 +40,7 @@ def __getattr__(name: str) -> Any:
             'frames.frame',
             'tasks.answer',
             'tasks.question',
+            'tasks.regions',
             'toolbox',
             'tracking.tracker',
         ):

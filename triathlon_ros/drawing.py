@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from triathlon_ros.files import replacing
-from triathlon_ros.frames.frame import MAX_SIDE, Box, Intrinsics
+from triathlon_ros.frames.frame import MAX_SIDE, Box, Frame, Intrinsics, stretched
 from triathlon_ros.frames.intrinsics import project
 from triathlon_ros.frames.transforms import RigidTransform, from_quaternion
 from triathlon_ros.tasks.answer import Answer, Detection, Hypothesis, Outcome
@@ -19,9 +19,23 @@ from triathlon_ros.tasks.task import Task
 
 AXES = ((255, 59, 48), (52, 199, 89), (59, 130, 246))  # x, y, z
 DETECTION_INK, MESH_INK = '#7fd8ff', (255, 92, 244)
+MASK_INKS = ('#ff595e', '#ffca3a', '#8ac926', '#1982c4', '#c77dff', '#ff924c', '#2ec4b6')
 NEAREST = 0.01  # metres
 CORNERS = np.array([*itertools.product((-0.5, 0.5), repeat=3)])
 EDGES = [(a, b) for a, b in itertools.combinations(range(8), 2) if a ^ b in (1, 2, 4)]
+
+
+def draw_region(draw: ImageDraw.ImageDraw, frame: Frame, roi: Box | None, scale: float) -> None:
+    """What is ignored is darkened."""
+    if frame.ignore is not None:
+        _tint(draw, frame.ignore, frame.whole.scaled(scale, scale), 'black', 170)
+    if roi:
+        draw_box(draw, roi.scaled(scale, scale), 'white')
+
+
+def _tint(draw: ImageDraw.ImageDraw, mask: np.ndarray, box: Box, ink: str, opacity: int) -> None:
+    shown = stretched(mask, (max(round(box.width), 1), max(round(box.height), 1)))
+    draw.bitmap((round(box.x), round(box.y)), Image.fromarray(shown * np.uint8(opacity)), ink)
 
 
 def draw_answer(
@@ -38,6 +52,10 @@ def draw_answer(
     """
     if not (isinstance(outcome, Answer) and outcome.recognized):
         return
+    for index, found in enumerate(outcome.detections or ()):
+        if found.mask is not None:
+            ink = MASK_INKS[(found.id or index) % len(MASK_INKS)]
+            _tint(draw, found.mask, found.box.scaled(scale, scale), ink, 110)
     # The best is drawn last, and so stays legible.
     for found in reversed(outcome.detections or ()):
         _draw_detection(draw, found, scale, intrinsics)

@@ -141,12 +141,13 @@ class Toolbox:
         label: str = '',
         outlines: bool = False,
         masks: bool = False,
+        roi: Box | None = None,
     ) -> Answer:
         """`box_task` names an object or pose task to run on every box.
 
         `task` may be a pose task with meshes, which then finds them, each with its pose.
         """
-        question = Question(task, None, min_score, box_task, label, 'detect', outlines=outlines)
+        question = Question(task, roi, min_score, box_task, label, 'detect', outlines=outlines)
         return self._answer_one(frame, replace(question, masks=masks))
 
     def _answer_one(self, frame: Frame, question: Question) -> Answer:

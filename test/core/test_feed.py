@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -166,3 +168,39 @@ def test_unequal_rates_and_drops_still_give_a_close_pair(depth_period, offset, d
         feed.put(stream, stamp)
     color, depth = feed.stamps(2020)
     assert abs(color - depth) <= 50 and color > 1850
+
+
+MASKED = replace(BOTH, ignore=True)
+
+
+def filled(stamps, masks):
+    feed = Feed()
+    for stamp in stamps:
+        feed.put('color', stamp)
+        feed.put('depth', stamp)
+        if stamp in masks:
+            feed.put('ignore', stamp)
+    return feed
+
+
+def test_a_search_waits_for_its_frame_s_own_ignore_mask():
+    assert filled([100, 133], []).stamps(134, MASKED) == (133, 133)
+    feed = filled([67, 100, 133], [67, 100])
+    assert feed.stamps(134, MASKED) == (100, 100) and feed.stamps(134) == (133, 133)
+    with pytest.raises(NoFrame, match='not_before'):
+        feed.stamps(134, MASKED, not_before=120)
+    both = feed.choose([BOTH, replace(EITHER, ignore=True)], 134 * MS, 0).capture
+    assert stamp_of(both.ignore) == stamp_of(both.depth) == 100 * MS
+    mask = feed.put('ignore', 133, now=150)
+    assert feed.newest(MASKED, 151 * MS).ignore is mask
+
+
+def test_a_self_filter_that_stops_or_never_starts_stops_only_the_searches():
+    feed = filled(range(100, 1500, 100), [100])
+    with pytest.raises(StaleFrame, match=r'ignore/image is -1\.300 s'):
+        feed.stamps(1400, MASKED)
+    assert 'self-filter' in feed.newest(BOTH, 1400 * MS).ignore_fault
+    feed = filled([100], [])
+    feed.expects_masks = True
+    with pytest.raises(NoFrame, match='no ignore mask has come'):
+        feed.stamps(100, MASKED)

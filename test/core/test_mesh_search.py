@@ -22,7 +22,7 @@ from support.scenes import (
 )
 from support.tasks import make_task
 from tools.demo.shots import motorcycle_shot
-from triathlon_ros import Box, Frame, Intrinsics, Question, Toolbox
+from triathlon_ros import Box, Frame, Intrinsics, Question, Toolbox, Tracker
 from triathlon_ros.cli import main
 from triathlon_ros.datasets.meshes import read_models
 from triathlon_ros.errors import BadInput, MissingDepth, MissingIntrinsics
@@ -264,3 +264,31 @@ def test_eval_counts_found_missed_wrong_and_absent_meshes(toolbox, crowd, tmp_pa
         'boat': 0,
         'keyed': 0,
     }
+
+
+def test_a_mask_is_the_part_of_a_mesh_that_shows(toolbox, crowd):
+    frame, things = crowd
+    (found,), (_, own) = find(toolbox, frame, label='blue_can', masks=True), things[3]
+    alone = on_table(BLOCK, place=(9, 9)).frame.depth
+    shown = ((frame.depth == own.frame.depth) & (frame.depth < alone))[found.box.slices]
+    assert (found.mask & shown).sum() / (found.mask | shown).sum() > 0.8
+
+
+@pytest.mark.parametrize('tracks', [False, True])
+def test_a_search_keeps_to_the_roi_and_off_the_ignore_mask(toolbox, crowd, tracks):
+    frame, things = crowd
+
+    def answer(frame, **wishes):
+        if tracks:
+            return Tracker(toolbox, 'things', **wishes).update(frame)
+        return toolbox.detect_objects(frame, 'things', **wishes)
+
+    inside = answer(frame, label='red_can', roi=things[0][1].box)
+    assert [each.box.overlap(things[0][1].box) > 0.85 for each in inside.detections] == [True]
+    assert inside.left_out == 'left out: 1 thing outside the roi'
+    # The carton stands in for an arm. It hides a part of the blue can, and its box's middle.
+    masked = replace(frame, ignore=frame.depth == things[2][1].frame.depth)
+    masked.ignore[frame.depth == on_table(BLOCK, place=(9, 9)).frame.depth] = False
+    kept = answer(masked).detections
+    assert sorted(each.label for each in kept) == ['blue_can', 'red_can', 'red_can']
+    assert all(each.mask is None for each in kept)

@@ -23,6 +23,7 @@ from triathlon_ros.tabletop.segmentation import SAME_LOGIT, sigmoid
 from triathlon_ros.tasks import mask_head as head
 from triathlon_ros.tasks.answer import Detection
 from triathlon_ros.tasks.catalog import find_task
+from triathlon_ros.tasks.regions import Region
 from triathlon_ros.tasks.task import Head
 from triathlon_ros.tasks.task_file import read_task, write_task
 
@@ -343,3 +344,46 @@ def test_eval_ignores_the_labels_of_bop_data(cli, tmp_path):
     code, out, _ = cli('eval', 'tabletop', write_bop(tmp_path), '--json', '--device', 'cpu')
     facts = json.loads(out)
     assert (code, facts['boxes']) == (0, 4) and {'recall', 'precision'} <= facts.keys()
+
+
+def test_the_ignore_mask_takes_away_an_arm_and_its_share_of_a_thing(placed):
+    arm = Block((0.14, 0.78, 0.75), (0.04, 0.04, 0.3), (60, 60, 60))
+    view = view_of([*ROOM, CARTON, TIN, arm])
+    ignore, edge = view.masks[arm].copy(), view.boxes[CARTON].x + 8
+    ignore[:, :edge] = True
+    view.frame = replace(view.frame, ignore=ignore)
+    answer = placed(view, [CARTON, TIN, arm])
+    assert answer.left_out == 'left out: 1 thing under the ignore mask'
+    assert len(answer.detections) == 2 and not answer.position_fault
+    assert detection_of(CARTON, answer, view).box.x == edge
+    assert not any((in_frame(each, view) & ignore).any() for each in answer.detections)
+
+
+def test_what_can_t_be_outlined_counts_only_in_the_region(placed):
+    view = view_of([*ROOM, CARTON, TIN])
+    around_tin, around_carton = (view.boxes[each].resized(80, 100) for each in (TIN, CARTON))
+    assert not placed(view, [TIN], unsure=[CARTON], box=around_tin).position_fault
+    answer = placed(view, [TIN], unsure=[CARTON], box=around_carton)
+    assert "can't be outlined" in answer.refusal and 'outside the roi' in answer.left_out
+    view.frame = replace(view.frame, ignore=view.masks[CARTON])
+    assert placed(view, unsure=[CARTON]).recognized
+
+
+@pytest.mark.parametrize('turns', [0, 1])
+def test_a_close_up_is_answered_in_the_frame_s_pixels(toolbox, monkeypatch, turns):
+    view = view_of([*ROOM, TIN], size=(1024, 768), roll=-90 * turns)
+    predictor, roi = toolbox.predictor('tabletop'), view.boxes[TIN].resized(200, 200)
+    window = Region(view.frame, roi).close_up().slices
+    spec, crop = predictor.task.info.inputs['rgb'], Frame(view.frame.color[window])
+    outputs = ideal_outputs([view.masks[TIN][window]], spec, crop, turns)
+
+    def run(streams, images):
+        assert np.allclose(images[0][:3], spec.prepare(crop, crop.whole, turns), atol=0.05)
+        return [outputs.reshape(head.OUTPUTS, -1).T]
+
+    monkeypatch.setattr(predictor.pool, 'run', run)
+    monkeypatch.setitem(predictor.task.heads, 'rgb', BY_QUALITY)
+    seen = Observation(view.frame, turns, checks_depth=False)
+    answer = predictor.run(seen, Question('tabletop', roi, masks=True))
+    assert overlap(in_frame(answer.detections[0], view), view.masks[TIN]) > 0.9
+    assert_measured(TIN, answer, view)

@@ -4,6 +4,7 @@ import json
 import math
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from std_msgs.msg import Header
 
@@ -42,9 +43,20 @@ def test_they_survive_every_reply(kind):
         assert outcome_from(message_of(answer, kind)) == answer
 
 
-def test_the_wish_for_outlines_survives_a_request():
-    request = recast(question_message(Question(outlines=True)), DetectObjects.Request)
-    assert question_from(recast(request, msg.Question)).outlines
+def test_every_wish_survives_a_request():
+    question = Question(box=Box(1, 2, 3, 4), min_score=0.5, outlines=True, masks=True)
+    request = recast(question_message(question), DetectObjects.Request)
+    assert question_from(recast(request, msg.Question)) == question
+
+
+def test_a_mask_is_mono8_of_its_box_s_size():
+    mask = np.tri(4, 3, dtype=bool)
+    things = replace(THING, mask=mask, visible=0.0), BARE
+    message = message_of(answer := replace(FOUND, detections=things, left_out='some'))
+    image, again = message.detections[0].mask, outcome_from(message)
+    assert (image.encoding, image.width, image.height, set(image.data)) == ('mono8', 3, 4, {0, 255})
+    assert again == answer and again.detections[1].mask is None
+    assert again.detections[0].mask.dtype == bool and (again.detections[0].mask == mask).all()
 
 
 def test_in_another_frame_a_normal_is_turned_and_not_shifted():

@@ -18,8 +18,7 @@ from tools.harness.player import Player, camera_messages
 from triathlon_ros.frames.decoding import DEPTH_HEADER
 from triathlon_ros.frames.files import to_millimetres
 from triathlon_ros.frames.frame import Frame
-from triathlon_ros.ros.conversions import time_from
-from triathlon_ros.ros.messages import image_message
+from triathlon_ros.ros.conversions import image_message, time_from
 
 RATE, FRAME_ID = 30, 'camera'
 

@@ -22,8 +22,7 @@ from triathlon_ros.frames.files import MILLIMETRE
 from triathlon_ros.frames.frame import Frame
 from triathlon_ros.rendering.mesh import Light, Mesh, Placement, looking_from, render
 from triathlon_ros.rendering.tugboat import tugboat
-from triathlon_ros.ros.conversions import time_from
-from triathlon_ros.ros.messages import image_message
+from triathlon_ros.ros.conversions import image_message, time_from
 
 SIZE = (640, 480)
 # Seconds; long enough for the last frame to go stale.

@@ -18,7 +18,7 @@ from rosbags.typesys import Stores, get_typestore
 from triathlon_ros.camera.bag_files import Record, Recording
 from triathlon_ros.camera.feed import CameraFeed, FeedSettings
 from triathlon_ros.camera.pairing import Arrival
-from triathlon_ros.camera.topics import IMAGE_TYPES, INFO_TYPE, choose_topics
+from triathlon_ros.camera.topics import IGNORE, IMAGE_TYPES, INFO_TYPE, choose_topics
 from triathlon_ros.errors import BadData, BadInput
 from triathlon_ros.frames.decoding import decode_depth, encoding_of, is_compressed
 from triathlon_ros.frames.frame import SECOND, Message, stamp_of
@@ -28,7 +28,13 @@ UNIT_TOPIC = re.compile(r'(/device_\d+/sensor_\d+/)(property|option/Depth[ _]Uni
 
 
 class CameraBag:
-    def __init__(self, path: Path, color: str | None = None, depth: str | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        color: str | None = None,
+        depth: str | None = None,
+        ignore: str | None = None,
+    ) -> None:
         self._path, self._recording = path, Recording(path)
         self._is_ros1 = self._recording.files[0].is_ros1
         # The standard definitions serve: Humble's bags carry none, and a cut bag may have lost its.
@@ -41,6 +47,9 @@ class CameraBag:
             for _, image in islice(self._decoded([topic]), 1):
                 images[topic] = image
         infos = {topic for topic, kind in types.items() if kind == INFO_TYPE}
+        if ignore and ignore not in images:
+            raise BadData(f'there are no images on {ignore}, only on {", ".join(images) or "none"}')
+        masks = {t: images.pop(t) for t in [*images] if t == ignore or t.endswith(IGNORE)}
         self.topics: dict[str, str] = {}
         try:
             self.topics = choose_topics(images, infos, color, depth, needs_color=False)
@@ -49,6 +58,12 @@ class CameraBag:
                 raise
             raise BadData(f'{error}. {self.loss}; copy or record it again') from None
         self.first_images = {name: images[t] for name, t in self.topics.items() if t in images}
+        # Of several cameras' masks, the one in this camera's frame.
+        own = {image.header.frame_id for image in self.first_images.values()}
+        if masks:
+            self.topics[IGNORE] = ignore or min(
+                masks, key=lambda t: masks[t].header.frame_id not in own
+            )
 
     @property
     def loss(self) -> str:
@@ -146,7 +161,7 @@ def color_images(bag: CameraBag, settings: FeedSettings) -> Iterator[tuple[Arriv
     """
     lead = 'color/image' if 'color/image' in bag.topics else 'depth/image'
     feed = CameraFeed(settings, HISTORY)
-    feed.advertised = frozenset(bag.topics)
+    feed.advertised, feed.expects_masks = frozenset(bag.topics), IGNORE in bag.topics
     for name in ('color/camera_info', 'depth/camera_info'):
         # The first CameraInfo holds for the images recorded before it too.
         for _, time, info in bag.messages(name):

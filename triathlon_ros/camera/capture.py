@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
+from operator import or_
 
 import cv2
 import numpy as np
 
 from triathlon_ros.camera.topics import GENERIC
 from triathlon_ros.errors import BadFrame, BadInput, TriathlonError
-from triathlon_ros.frames.decoding import decode_color, decode_depth, is_compressed
+from triathlon_ros.frames.decoding import decode_color, decode_depth, decode_mask, is_compressed
 from triathlon_ros.frames.frame import Frame, Intrinsics, Message, same_aspect, stamp_of
 from triathlon_ros.frames.intrinsics import intrinsics_fault, intrinsics_for, rays
 from triathlon_ros.frames.transforms import from_quaternion
@@ -45,6 +46,8 @@ class Capture:
     expires: float = 0  # when a live one gets too old to answer from, on the steady clock
     first_arrived: int = 0  # the colour image, on that clock; a frozen camera's copies share it
     no_color: str = 'the frame has only depth'
+    ignore: Message | None = None
+    ignore_fault: str = ''  # why there is none, if there should be
 
     @property
     def image(self) -> Message:
@@ -63,9 +66,10 @@ class Capture:
         return frame
 
     def is_same(self, other: Capture) -> bool:
-        parts = 'color', 'depth', 'color_info', 'depth_info'
+        parts = 'color', 'depth', 'color_info', 'depth_info', 'ignore'
         same_messages = all(getattr(self, part) is getattr(other, part) for part in parts)
-        return same_messages and (self.no_depth, self.expires) == (other.no_depth, other.expires)
+        facts = 'no_depth', 'expires', 'ignore_fault'
+        return same_messages and all(getattr(self, fact) == getattr(other, fact) for fact in facts)
 
     @cached_property
     def _without_depth(self) -> Frame:
@@ -82,8 +86,23 @@ class Capture:
                 fault = str(error)
         facts = intrinsics, stamp_of(self.image), self.image.header.frame_id, self.no_depth, fault
         if self.color:
-            return Frame(pixels, None, *facts).read_only()
-        return Frame.from_depth(pixels, *facts, self.no_color).read_only()
+            return self._masked(Frame(pixels, None, *facts)).read_only()
+        return self._masked(Frame.from_depth(pixels, *facts, self.no_color)).read_only()
+
+    def _masked(self, frame: Frame) -> Frame:
+        """A fault in the ignore mask costs only the answers that need it."""
+        if self.ignore is None:
+            return replace(frame, ignore_fault=self.ignore_fault) if self.ignore_fault else frame
+        own, images = _frame_id(self.ignore, None), _frame_id(self.image, self.color_info)
+        try:
+            if own and images and own != images:
+                raise BadInput(
+                    f"the ignore mask's frame is '{own[:80]}', and the image's is '{images[:80]}'; "
+                    'give the self-filter depth that is aligned to colour'
+                )
+            return replace(frame, ignore=decode_mask(self.ignore))
+        except BadInput as error:
+            return replace(frame, ignore_fault=str(error))
 
     @cached_property
     def _with_depth(self) -> Frame:
@@ -193,6 +212,11 @@ def choose(
     met = {n: each for n, each in captures.items() if isinstance(each, Capture)}
     unmet = {n: each for n, each in captures.items() if isinstance(each, TriathlonError)}
     kept = [unmet.get(n, n) if isinstance(n, Needs) else n for n in needs]
+    if (
+        any(n.ignore for n in met) and not max(met).ignore
+    ):  # The greatest may be too new for a mask.
+        both = attempt(capture_for, reduce(or_, met))
+        return Choice(both if isinstance(both, Capture) else met[max(met)], kept)
     return Choice(met[max(met)] if met else None, kept)
 
 

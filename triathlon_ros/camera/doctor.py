@@ -218,6 +218,7 @@ def check_camera(
             check.valid_depth = float(np.mean(seen.frame.depth > 0))
         picture_fault = seen.picture.fault or seen.picture.cover
         fatal = [picture_fault * need.color, seen.intrinsics_fault * need.intrinsics]
+        fatal.append(seen.frame.ignore_fault * need.ignore)
         if need.depth is Depth.REQUIRED:
             fatal.append(seen.depth_fault(seen.frame.whole))
         elif need.depth is Depth.PREFERRED or (

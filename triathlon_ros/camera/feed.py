@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from triathlon_ros.camera.capture import Capture, Choice, Rig, choose
 from triathlon_ros.camera.pairing import HISTORY, MAX_DELAY, PATIENCE, Arrival, Pairing
-from triathlon_ros.camera.topics import GENERIC
+from triathlon_ros.camera.topics import GENERIC, IGNORE
 from triathlon_ros.errors import NoFrame, StaleFrame, TriathlonError
 from triathlon_ros.frames.frame import SECOND, Message, stamp_of
 from triathlon_ros.tasks.question import Depth, Needs
@@ -53,6 +53,7 @@ class CameraFeed:
     def __init__(self, settings: FeedSettings, history: int = HISTORY) -> None:
         self._settings = settings
         self._pairing = Pairing(round(settings.max_skew * SECOND), history)
+        self._masks = Pairing(self._pairing.max_skew, history)  # in the place of depth
         self._infos: dict[str, Message] = {}
         self._lock = threading.Lock()
         self._was_on_time: set[str] = set()
@@ -60,6 +61,8 @@ class CameraFeed:
         self._first_depth: int | None = None
         # The inputs that are known to have a publisher.
         self.advertised: frozenset[str] = frozenset()
+        # Once it is true, what searches a frame waits for that frame's ignore mask.
+        self.expects_masks = False
 
     def add(self, name: str, message: Message, now: int, node_time: int = 0) -> Arrival:
         """Keep a message of the input `name`."""
@@ -72,6 +75,8 @@ class CameraFeed:
             elif name == 'depth/image':
                 arrival = self._pairing.add_depth(arrival)
                 self._first_depth = now if self._first_depth is None else self._first_depth
+            elif name == IGNORE:
+                arrival, self.expects_masks = self._masks.add_depth(arrival), True
             else:
                 self._infos[name] = message
         return arrival
@@ -98,6 +103,10 @@ class CameraFeed:
                 color, depth = self._pair_unless_lost(now) or (color, None)
             elif needs.depth is Depth.OPTIONAL and 'depth/image' in self.advertised:
                 color, depth = self._with_depth_if_prompt(now)
+            if needs.ignore and self.expects_masks:
+                colors = [c for c in self._pairing.colors if not depth or self._pairing.partner(c)]
+                color = self._newest_masked([c for c in colors if c.arrived <= color.arrived], now)
+                depth = depth and self._pairing.partner(color)
             _check_not_before(color, not_before)
             return self._capture(needs, color, depth, now)
 
@@ -110,7 +119,10 @@ class CameraFeed:
     def around(self, color: Arrival, needs: Needs) -> Capture:
         """The capture of one particular colour image, or depth image if there is no colour."""
         with self._lock:
+            if needs.ignore and self.expects_masks and not self._masks.partner(color):
+                raise NoFrame(self._why_no_mask(color))
             if not self._pairing.colors:
+                needs = replace(needs, ignore=False)  # It has its mask, and no closer will come.
                 return self._depth_alone(needs, [color], color.arrived)
             depth = self._pairing.partner(self._fresh('color/image', [color], color.arrived))
             if needs.depth is Depth.REQUIRED and depth is None:
@@ -168,6 +180,8 @@ class CameraFeed:
         if needs.color:
             raise NoFrame(f'this task needs a picture, but {no_color}')
         depth = self._fresh('depth/image', depths, now)
+        if needs.ignore and self.expects_masks:
+            depth = self._newest_masked(depths, now)
         _check_not_before(depth, not_before)
         # Aligned depth may have only the colour camera's.
         info = self._infos.get('depth/camera_info')
@@ -185,7 +199,7 @@ class CameraFeed:
             first_arrived=depth.first_arrived,
             no_color=no_color,
         )
-        return self._shared(capture)
+        return self._shared(capture, depth)
 
     def _fresh_pair(self, now: int) -> tuple[Arrival, Arrival] | None:
         pair = self._pairing.newest_pair(now)
@@ -241,10 +255,33 @@ class CameraFeed:
             + self._settings.max_frame_age * SECOND,
             first_arrived=color.first_arrived,
         )
-        return self._shared(capture)
+        return self._shared(capture, color)
 
-    def _shared(self, capture: Capture) -> Capture:
-        """Several requests about one frame get one capture, which is decoded once."""
+    def _newest_masked(self, images: Sequence[Arrival], now: int) -> Arrival:
+        """A mask comes after its image. One of another moment would hide the wrong pixels."""
+        for image in reversed(images):
+            if not self._too_old(image, now) and self._masks.settled_partner(image, now):
+                return image
+        masks = self._masks.depths
+        is_stale = masks and self._too_old(masks[-1], now)
+        raise (StaleFrame if is_stale else NoFrame)(self._why_no_mask(images[-1]))
+
+    def _why_no_mask(self, image: Arrival) -> str:
+        topic = self._settings.topics.get(IGNORE, IGNORE)
+        if not self._masks.depths:
+            return f'no ignore mask has come on {topic}; check that the self-filter is running'
+        return (
+            f'the ignore mask on {topic} is {self._masks.offset(image) / SECOND:+.3f} s from the '
+            f'image, and max_skew is {self._settings.max_skew:g} s; check that the self-filter is '
+            "running, and gives each mask its image's stamp"
+        )
+
+    def _shared(self, capture: Capture, image: Arrival) -> Capture:
+        """With its mask. Requests about one frame get one capture, which is decoded once."""
+        if mask := self._masks.partner(image):
+            capture = replace(capture, ignore=mask.message)
+        elif self.expects_masks:
+            capture = replace(capture, ignore_fault=self._why_no_mask(image))
         if not (self._last and self._last.is_same(capture)):
             self._last = capture
         return self._last

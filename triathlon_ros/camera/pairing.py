@@ -80,10 +80,17 @@ class Pairing:
 
     def newest_pair(self, now: int) -> tuple[Arrival, Arrival] | None:
         for color in reversed(self.colors):
-            depth = self.partner(color)
-            if depth and (now - color.arrived > PATIENCE or not self._may_improve(color, depth)):
+            if depth := self.settled_partner(color, now):
                 return color, depth
         return None
+
+    def settled_partner(self, color: Arrival, now: int) -> Arrival | None:
+        """None while a closer one is likely to come."""
+        depth = self.partner(color)
+        is_settled = depth and (
+            now - color.arrived > PATIENCE or not self._may_improve(color, depth)
+        )
+        return depth if is_settled else None
 
     def _may_improve(self, color: Arrival, depth: Arrival) -> bool:
         """Whether the next depth image is likely to be closer to `color` than `depth` is."""

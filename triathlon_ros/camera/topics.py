@@ -20,7 +20,7 @@ from triathlon_ros.frames.frame import Message
 IMAGE_TYPES = ('sensor_msgs/msg/Image', 'sensor_msgs/msg/CompressedImage')
 INFO_TYPE = 'sensor_msgs/msg/CameraInfo'
 # Pictures that have the encoding of colour or depth, and are neither.
-LOOKALIKES = ('infra', '/ir/', '/ir_', 'confidence', 'disparity', 'debug')
+LOOKALIKES = ('infra', '/ir/', '/ir_', 'confidence', 'disparity', 'debug', 'ignore')
 # One deep channel is depth or a picture. The last of these words in its topic tells which.
 CONTENT = re.compile(
     r'(?<![a-z])(?:(?P<depth>depth|distance|range|stereo|disparity|confidence)'
@@ -118,6 +118,7 @@ def _info_for(topic: str, info_topics: Collection[str]) -> str | None:
 # Where each driver publishes, and how to make it align depth to colour.
 
 INPUTS = ('color/image', 'color/camera_info', 'depth/image', 'depth/camera_info')
+IGNORE = 'ignore/image'  # a fifth, optional one, which a self-filter publishes
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,10 @@ from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.observation import ROTATIONS
 from triathlon_ros.inference.devices import DEVICES, PRECISIONS
+from triathlon_ros.tasks.answer import Outcome
 from triathlon_ros.tasks.backbone import PATH_VARIABLE
+from triathlon_ros.tasks.question import Question
+from triathlon_ros.tasks.regions import Workspace
 from triathlon_ros.tasks.task import MODALITIES, Task
 from triathlon_ros.tasks.task_file import SUFFIX
 from triathlon_ros.toolbox import Toolbox
@@ -146,6 +149,13 @@ def box(text: str) -> Box:
     return Box(*four_numbers(text))
 
 
+def workspace(text: str) -> Workspace:
+    try:
+        return Workspace.from_values(numbers(text))
+    except BadInput as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def add_box(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--box', type=box, metavar='X,Y,W,H', help='default: the whole image')
 
@@ -167,6 +177,22 @@ def add_question(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--label', default='', help='the only one that is wanted (default: any)')
     add_min_score(parser)
     add_modality(parser)
+    add = parser.add_argument
+    add('--outlines', action='store_true', help='give each detection its outline')
+    add('--masks', action='store_true', help='give each detection its own pixels')
+    add('--roi', type=box, metavar='X,Y,W,H', help='detect only things whose middle is in here')
+    add(
+        '--workspace',
+        type=workspace,
+        metavar='X0,Y0,Z0,X1,Y1,Z1',
+        help="only things in this box, in the camera's frame; join it with = if X0 is negative",
+    )
+
+
+def confined(args: argparse.Namespace, outcome: Outcome, question: Question) -> Outcome:
+    if args.workspace and args.workspace.concerns(outcome, question):
+        return args.workspace.confine(outcome)
+    return outcome
 
 
 def add_camera(parser: argparse.ArgumentParser) -> None:

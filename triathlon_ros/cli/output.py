@@ -8,6 +8,7 @@ import textwrap
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
 import yaml
 
 from triathlon_ros.tasks.answer import Answer, Detection, Pose, remarks_on, status_of
@@ -45,11 +46,19 @@ def _pose_facts(pose: Pose) -> dict[str, Any]:
 
 
 def _detection_facts(detection: Detection) -> dict[str, Any]:
-    facts = asdict(replace(detection, follow_up=None))
+    facts = asdict(replace(detection, follow_up=None, mask=None))
     del facts['follow_up'], facts['mask']
+    if detection.mask is not None:
+        facts['mask'] = _run_lengths(detection.mask)
     if not detection.id:
         del facts['id']
     return facts | ({'follow_up': answer_facts(detection.follow_up)} if detection.follow_up else {})
+
+
+def _run_lengths(mask: np.ndarray) -> dict[str, list[int]]:
+    """COCO's uncompressed RLE: column by column, beginning with a run of zeros."""
+    changes = np.flatnonzero(np.diff(mask.T.ravel(), prepend=False))
+    return {'size': [*mask.shape], 'counts': np.diff([0, *changes, mask.size]).tolist()}
 
 
 def _detection_text(detection: Detection) -> str:
@@ -58,6 +67,10 @@ def _detection_text(detection: Detection) -> str:
         text += ', position (m): {:.3f} {:.3f} {:.3f}'.format(*detection.position)
     if detection.extent:
         text += ', size (m): {:.3f} {:.3f} {:.3f}'.format(*detection.extent.size)
+    if detection.visible is not None:
+        text += f', visible: {detection.visible:.0%}'
+    if detection.mask is not None:
+        text += f', mask: {np.count_nonzero(detection.mask)} pixels'
     if detection.outline:
         text += '\n        outline: ' + ' '.join(f'{x},{y}' for x, y in detection.outline)
     if (outcome := detection.follow_up) is not None:

@@ -12,10 +12,10 @@ from PIL import Image, ImageDraw
 from triathlon_ros.cli import options
 from triathlon_ros.cli.output import answer_facts, answer_text, print_facts
 from triathlon_ros.datasets.sample import ImageFiles
-from triathlon_ros.drawing import DETECTION_INK, draw_answer, draw_box, save_picture
+from triathlon_ros.drawing import draw_answer, draw_region, save_picture
 from triathlon_ros.errors import BadInput
-from triathlon_ros.frames.files import MILLIMETRE, picture_size, read_depth
-from triathlon_ros.frames.frame import Box, Frame, Intrinsics
+from triathlon_ros.frames.files import MILLIMETRE, picture_size, read_depth, read_mask
+from triathlon_ros.frames.frame import Box, Frame, Intrinsics, stretched
 from triathlon_ros.tasks.answer import Answer, Detection, or_raise
 from triathlon_ros.tasks.question import Depth, Question
 from triathlon_ros.tasks.task import Task
@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_depth_and_intrinsics(parser)
     options.add_question(parser)
     add('--find', action='store_true', help="find a pose task's meshes in the whole picture")
-    add('--outlines', action='store_true', help='give each detection its outline')
+    add('--ignore', type=Path, metavar='FILE', help='a PNG: not black where nothing is to be found')
     add('--draw', type=Path, metavar='FILE', help='save IMAGE with the answer drawn on it')
     options.add_json(parser)
     options.add_serving(parser)
@@ -39,18 +39,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     if args.draw:
-        _check_picture_name(args.draw, [args.image, args.depth])
+        _check_picture_name(args.draw, [args.image, args.depth, args.ignore])
     toolbox = options.load_toolbox(args)
     task = toolbox.load(args.task)
     box_task = toolbox.load(args.box_task).name if args.box_task else ''
     if not (args.image or args.depth):
         raise BadInput('give an IMAGE, or for meshes without colours at least --depth FILE')
     picture = PictureFile(args.image or args.depth)
-    box = picture.in_frame_pixels(args.box)
+    if args.roi and (args.box or not (args.find or task.info.kind == 'detect')):
+        raise BadInput('--roi is for a task that detects, or for --find, and in place of --box')
+    box = picture.in_frame_pixels(args.roi or args.box)
     kind = 'detect' if args.find else ''
     question = Question(
         task.name, box, args.min_score, box_task, args.label, kind, args.modality, args.outlines
     )
+    question = replace(question, masks=args.masks)
     needs = toolbox.needs(question)
     if needs.color and args.image in (None, args.depth):
         raise BadInput(f"the task '{task.name}' needs a picture: give an IMAGE as well as depth")
@@ -65,7 +68,9 @@ def run(args: argparse.Namespace) -> None:
     else:
         files = picture.files(args.depth, intrinsics, args.depth_unit)
         frame = files.load(needs.depth is not Depth.UNUSED)
-    answer = or_raise(*toolbox.answer(frame, [question]))
+    if args.ignore:
+        frame = replace(frame, ignore=read_mask(args.ignore))
+    answer = or_raise(options.confined(args, toolbox.answer(frame, [question])[0], question))
     if args.draw:
         save_picture(_drawn(frame, box, answer, toolbox.tasks), args.draw)
     answer = picture.in_file_pixels(answer)
@@ -85,8 +90,7 @@ def _check_picture_name(out: Path, inputs: list[Path | None]) -> None:
 def _drawn(frame: Frame, box: Box | None, answer: Answer, tasks: Mapping[str, Task]) -> Image.Image:
     picture = Image.fromarray(frame.shown)
     draw = ImageDraw.Draw(picture)
-    if box:
-        draw_box(draw, box, DETECTION_INK)
+    draw_region(draw, frame, box, 1)
     draw_answer(draw, answer, box or frame.whole, 1, frame.intrinsics, tasks)
     return picture
 
@@ -140,4 +144,6 @@ class PictureFile:
     def _enlarged(self, found: Detection) -> Detection:
         box = found.box.scaled(1 / self._x, 1 / self._y).clipped(*self._size.shown)
         corners = ((int((x + 0.5) / self._x), int((y + 0.5) / self._y)) for x, y in found.outline)
-        return replace(found, box=box, outline=tuple(corners))
+        size = int(box.width), int(box.height)
+        mask = None if found.mask is None else stretched(found.mask, size)
+        return replace(found, box=box, outline=tuple(corners), mask=mask)

@@ -24,6 +24,7 @@ from triathlon_ros.names import known_spelling
 from triathlon_ros.tasks.answer import Outcome, attempt
 from triathlon_ros.tasks.catalog import NAMED, SHIPPED
 from triathlon_ros.tasks.question import Needs, Question
+from triathlon_ros.tasks.regions import Workspace
 from triathlon_ros.tasks.task import BOXED_KINDS
 from triathlon_ros.tasks.task_file import SUFFIX
 from triathlon_ros.toolbox import Toolbox
@@ -50,8 +51,8 @@ def _add_asking(parser: argparse.ArgumentParser) -> None:
     add('--every', type=options.between(int, 1, 10**6), default=1, metavar='N', help='Nth frames')
     options.add_question(parser)
     add('--find', action='store_true', help="find and track pose tasks' meshes, without a box")
-    add('--outlines', action='store_true', help='give each detection its outline')
     options.add_camera(parser)
+    add('--ignore-topic', metavar='TOPIC', help='default: one that ends in ignore/image, if any')
     options.add_serving(parser)
 
 
@@ -81,6 +82,7 @@ class _Asking(argparse.ArgumentParser):
                 words += [flag, *value]
             elif value != action.default and action.dest not in ('device', 'backbone'):
                 value = astuple(value) if isinstance(value, Box) else value
+                value = (*value.low, *value.high) if isinstance(value, Workspace) else value
                 value = ','.join(map(str, value)) if isinstance(value, tuple | list) else value
                 words.append(flag if action.nargs == 0 else f'{flag}={value}')
         return shlex.join(words)
@@ -119,7 +121,8 @@ class _Replay:
     def __init__(self, args: argparse.Namespace) -> None:
         from triathlon_ros.camera.bag import CameraBag
 
-        self.bag = CameraBag(args.bag, args.color_topic, args.depth_topic)
+        self.bag = CameraBag(args.bag, args.color_topic, args.depth_topic, args.ignore_topic)
+        self._confined = partial(options.confined, args)
         self._settings, self._every = options.feed_settings(args, self.bag.topics), args.every
         self.toolbox = options.load_toolbox(args, args.tasks)
         self.questions = _questions(args, self.toolbox)
@@ -134,9 +137,7 @@ class _Replay:
         toolbox, questions = self.toolbox, self.questions
         needs = [attempt(toolbox.needs, question) for question in questions]
         trackers = {
-            index: Tracker(
-                toolbox, q.task, q.box_task, q.min_score, q.label, q.outlines, modality=q.modality
-            )
+            index: Tracker.of(toolbox, q)
             for index, q in enumerate(questions)
             if q.kind == 'detect' and isinstance(needs[index], Needs)
         }
@@ -146,7 +147,7 @@ class _Replay:
                 choice = choose(needs, partial(feed.around, color))
                 outcomes = _outcomes(choice, toolbox, questions, trackers, disturb)
                 for question, outcome in zip(questions, outcomes, strict=True):
-                    yield number, color, question.task, outcome
+                    yield number, color, question.task, self._confined(outcome, question)
 
 
 def _print(replay: _Replay) -> int:
@@ -245,10 +246,14 @@ def _questions(args: argparse.Namespace, toolbox: Toolbox) -> list[Question]:
             name, box, args.min_score, then, label, modality=task.heeded(args.modality)
         )
         if detects or (args.find and task.surfaces):
-            question = replace(question, box=None, kind='detect', outlines=args.outlines)
+            question = replace(
+                question, box=args.roi, kind='detect', outlines=args.outlines, masks=args.masks
+            )
         questions.append(question)
     if args.find and not any(task.gives_poses for task in tasks.values()):
         raise BadInput('--find needs a pose task with meshes among --tasks')
+    if (args.roi or args.masks) and not any(q.kind == 'detect' for q in questions):
+        raise BadInput('--roi and --masks need a task that detects among --tasks, or --find')
     if box_task and not any(question.box_task for question in questions):
         raise BadInput('--box-task needs a task that detects among --tasks')
     return questions

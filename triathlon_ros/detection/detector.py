@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from triathlon_ros.geometry.extents import Thing, things_in
 from triathlon_ros.geometry.layout import MAX_LENGTH, Layout, layout_fault, layout_of
 from triathlon_ros.inference.predictor import (
     Features,
-    Predictor,
+    Finder,
     Query,
     picture_fault,
     search_fault,
@@ -27,17 +27,13 @@ from triathlon_ros.pose.verification import Target, Verdict
 from triathlon_ros.tasks.answer import Answer, Detection
 from triathlon_ros.tasks.heads import box_scores, decode
 from triathlon_ros.tasks.object_model import Symmetry
-from triathlon_ros.tasks.question import Depth, Needs, Question
 from triathlon_ros.tasks.task import MIN_SCORE
 
 # Where colour alone is this sure, true depth alone gives its best places at least this share.
 SURE_BY_COLOR, MIN_SUPPORT, PLACES_COMPARED = 0.45, 0.01, 10
 
 
-class Detector(Predictor):
-    def needs(self, question: Question) -> Needs:
-        return super().needs(question) | Needs(Depth.OPTIONAL)
-
+class Detector(Finder):
     def answer(self, query: Query) -> Answer:
         spec = self._color_input(query)
         if spec and (refusal := search_fault(query.seen, spec)):
@@ -134,7 +130,9 @@ def _fitted(query: Query, found: Detection) -> Detection:
 
 # Give detected boxes their place in the world: position, extent, support and outline.
 
-NOT_STANDING = f'only a thing of up to {MAX_LENGTH:g} m on a surface in view has an outline'
+NOT_STANDING = (
+    f'only a thing of up to {MAX_LENGTH:g} m on a surface in view has an outline or a mask'
+)
 
 
 def placed_boxes(query: Query, detections: Sequence[Detection]) -> Answer:
@@ -148,9 +146,10 @@ def placed_boxes(query: Query, detections: Sequence[Detection]) -> Answer:
             if _is_small(seen, each) and things[each.box].patch:
                 placed[index] = _measured(each, things[each.box], query)
     faults = [fault for _, fault in places]
-    if (query.outlines or query.masks) and not any(faults):
-        faults = ['' if each.outline or each.mask is not None else NOT_STANDING for each in placed]
-    return query.reply_with(placed, summary(faults))
+    if query.outlines or query.masks:
+        unshaped = ('' if d.outline or d.mask is not None else NOT_STANDING for d in placed)
+        faults = [fault or lack for fault, lack in zip(faults, unshaped, strict=True)]
+    return query.reply_with(placed, summary(query, placed, faults))
 
 
 def _wanted(query: Query, detections: Sequence[Detection]) -> list[Detection]:
@@ -176,13 +175,14 @@ def _is_small(seen: Observation, found: Detection) -> bool:
 
 def _measured(found: Detection, thing: Thing, query: Query) -> Detection:
     outline = thing.outline if query.outlines else ()
-    x, y, width, height = map(int, astuple(found.box))
-    mask = thing.frame_mask()[y : y + height, x : x + width].copy() if query.masks else None
+    mask = thing.frame_mask()[found.box.slices].copy() if query.needs_masks else None
     return replace(found, extent=thing.extent, support=thing.support, outline=outline, mask=mask)
 
 
-def summary(faults: Sequence[str]) -> str:
-    """Of one fault or none for each box."""
+def summary(query: Query, detections: Sequence[Detection], faults: Sequence[str]) -> str:
+    """Of one fault or none for each box. Those that will be left out don't count."""
+    pairs, region = zip(detections, faults, strict=True), query.region
+    faults = [fault for each, fault in pairs if not region.objection(each.box, each.mask)]
     found = [fault for fault in faults if fault]
     if 0 < len(found) < len(faults):
         return f'for {len(found)} of {len(faults)} boxes, {found[0]}'

@@ -61,6 +61,16 @@ def decode_depth(message: Message) -> np.ndarray:
         raise BadInput(f'depth: {error}') from None
 
 
+def decode_mask(message: Message) -> np.ndarray:
+    """Booleans. Nothing else passes for a mask: filtered depth would hide all but the robot."""
+    try:
+        if is_compressed(message) or message.encoding not in ('mono8', '8UC1'):
+            raise BadInput(f'it must be a raw mono8 image, not {encoding_of(message)[:40]!r}')
+        return _pixel_bytes(message, 1)[..., 0] > 0
+    except BadInput as error:
+        raise BadInput(f'the ignore mask: {error}') from None
+
+
 def _color(message: Message) -> np.ndarray:
     encoding = encoding_of(message)
     if is_compressed(message):

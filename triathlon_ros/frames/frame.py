@@ -34,6 +34,14 @@ def same_aspect(size: tuple[int, int], other: tuple[int, int]) -> bool:
     return math.isclose(size[0] * other[1], size[1] * other[0], rel_tol=ASPECT_TOLERANCE)
 
 
+def stretched(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """At another width and height, each pixel from the nearest."""
+    for axis, side in enumerate(size[::-1]):
+        if (own := image.shape[axis]) != side:
+            image = image.take((2 * np.arange(side) + 1) * own // (2 * side), axis)
+    return image
+
+
 def grey_to_rgb(intensity: np.ndarray) -> np.ndarray:
     """RGB uint8 from one channel. Beyond 8 bits no white is fixed, so each image sets its own."""
     check_size(*intensity.shape[::-1])
@@ -104,6 +112,23 @@ class Box:
         """In the coordinates of `Intrinsics`."""
         return self.x + (self.width - 1) / 2, self.y + (self.height - 1) / 2
 
+    @property
+    def area(self) -> float:
+        return self.width * self.height
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        """Its rows and columns in an image; at least one of each."""
+        rows, columns = (
+            slice(max(round(start), 0), max(round(start + side), round(start) + 1, 0))
+            for start, side in ((self.y, self.height), (self.x, self.width))
+        )
+        return rows, columns
+
+    def holds(self, pixel: tuple[float, float]) -> bool:
+        x, y = pixel[0] + 0.5 - self.x, pixel[1] + 0.5 - self.y
+        return 0 <= x < self.width and 0 <= y < self.height
+
     def resized(self, width: float, height: float) -> Box:
         """Another size around the same centre."""
         return Box(
@@ -128,7 +153,7 @@ class Box:
         width = min(self.x + self.width, other.x + other.width) - max(self.x, other.x)
         height = min(self.y + self.height, other.y + other.height) - max(self.y, other.y)
         shared = max(width, 0) * max(height, 0)
-        return shared and shared / (self.width * self.height + other.width * other.height - shared)
+        return shared and shared / (self.area + other.area - shared)
 
     def __str__(self) -> str:
         return f'{self.width:g}x{self.height:g} at ({self.x:g}, {self.y:g})'
@@ -141,7 +166,8 @@ class Frame:
     `color` is RGB uint8. One channel of intensity, of any type, is converted to that. None, for a
     camera without a picture, becomes black at depth's size, and `has_color` is then false.
     `depth` is in metres and aligned to colour, at any resolution; zero, NaN and 65 m or more mean
-    no reading. `intrinsics` are in colour pixels, `stamp` in nanoseconds.
+    no reading. `intrinsics` are in colour pixels, `stamp` in nanoseconds. `ignore` is aligned like
+    depth, and not zero where nothing is to be found, as on the robot's own arm.
     """
 
     color: np.ndarray
@@ -153,6 +179,10 @@ class Frame:
     no_depth: str = field(default='the frame has no depth', repr=False)
     no_intrinsics: str = field(default='the frame has no intrinsics', repr=False)
     no_color: str = field(default='the frame has only depth', repr=False)
+    ignore: np.ndarray | None = field(
+        default=None, repr=False
+    )  # becomes booleans, at colour's size
+    ignore_fault: str = field(default='', repr=False)  # why one that is due is missing
 
     def __post_init__(self) -> None:
         object.__setattr__(self, 'color', self._as_rgb(self.color))
@@ -166,6 +196,8 @@ class Frame:
         check_size(*self.size)
         if self.depth is not None:
             object.__setattr__(self, 'depth', self._checked_depth(np.asarray(self.depth)))
+        if self.ignore is not None:
+            object.__setattr__(self, 'ignore', self._checked_ignore(np.asarray(self.ignore)))
 
     def _as_rgb(self, color: np.ndarray | None) -> np.ndarray:
         if color is None:
@@ -195,6 +227,19 @@ class Frame:
         if depth.flags.owndata and not depth.flags.writeable and bits.max() < limit:
             return depth
         return (bits * (bits < limit)).view(np.float32)
+
+    def _checked_ignore(self, mask: np.ndarray) -> np.ndarray:
+        if mask.dtype.kind not in 'bui' or mask.ndim != 2 or not mask.size:
+            raise BadInput(
+                f'the ignore mask must be booleans or integers of shape (height, width), '
+                f'not {mask.dtype} of shape {mask.shape}'
+            )
+        if not same_aspect(size := (mask.shape[1], len(mask)), self.size):
+            raise BadInput(
+                f'the ignore mask is {size[0]}x{size[1]} and the image is {self.size[0]}x'
+                f"{self.size[1]}; it must show the camera's own view, neither cropped nor rotated"
+            )
+        return stretched(mask.astype(bool, copy=False), self.size)
 
     @classmethod
     def from_depth(cls, depth: np.ndarray, *others: Any, **named: Any) -> Frame:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from triathlon_ros.errors import BadInput, MissingIntrinsics
 from triathlon_ros.frames.checks import Picture, depth_fault
 from triathlon_ros.frames.crop import depth_inside, surface_position
-from triathlon_ros.frames.frame import Box, Frame, Intrinsics, Point
+from triathlon_ros.frames.frame import Box, Frame, Intrinsics, Point, stretched
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.frames.intrinsics import intrinsics_fault
 from triathlon_ros.scheduler import Backlog
@@ -66,6 +66,15 @@ class Observation:
         return self._checks.picture
 
     @cached_property
+    def cleared(self) -> Frame:
+        """Without the depth of what is ignored, which must not pass for a thing's own."""
+        frame = self.frame
+        if frame.ignore is None or frame.depth is None:
+            return frame
+        is_ignored = stretched(frame.ignore, (frame.depth.shape[1], len(frame.depth)))
+        return replace(frame, depth=frame.depth * ~is_ignored)
+
+    @cached_property
     def intrinsics_fault(self) -> str:
         intrinsics = self.frame.intrinsics
         return (
@@ -100,7 +109,7 @@ class Observation:
         if fault := self.depth_fault(box) or self.intrinsics_fault:
             return None, fault
         if box not in self._positions:
-            self._positions[box] = surface_position(self.frame, box)
+            self._positions[box] = surface_position(self.cleared, box)
         position = self._positions[box]
         return position, '' if position else "half of the box's middle has no depth"
 

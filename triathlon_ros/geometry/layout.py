@@ -66,7 +66,7 @@ def layout_of(seen: Observation) -> Layout | None:
     if seen not in _layouts:
         if layout_fault(seen):
             return None
-        _layouts[seen] = Layout(seen.frame, seen.require_intrinsics(), seen.turns)
+        _layouts[seen] = Layout(seen.cleared, seen.require_intrinsics(), seen.turns)
     return _layouts[seen]
 
 

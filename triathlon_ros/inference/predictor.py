@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import difflib
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,9 +16,10 @@ from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.frames.observation import Observation
 from triathlon_ros.inference.streams import BackboneFeatures, Embed, Stream, Streams
-from triathlon_ros.tasks.answer import Answer, Detection
+from triathlon_ros.tasks.answer import Answer, Detection, common_support, joined
 from triathlon_ros.tasks.folding import image_channels
 from triathlon_ros.tasks.question import Depth, Needs, Question
+from triathlon_ros.tasks.regions import Region
 from triathlon_ros.tasks.task import BOXED_KINDS, Calibration, Task
 
 Features = dict[str, np.ndarray]  # by stream
@@ -40,6 +40,16 @@ class Query:
     outlines: bool = False
     masks: bool = False
     depth_fault: str = ''  # why the modality is one without depth
+    roi: Box | None = None  # where things are wanted; `box` is what the network is shown
+
+    @property
+    def region(self) -> Region:
+        return Region(self.seen.frame, self.roi)
+
+    @property
+    def needs_masks(self) -> bool:
+        """A thing's own pixels also tell whether it is to be ignored."""
+        return self.masks or self.seen.frame.ignore is not None
 
     @property
     def calibration(self) -> Calibration:
@@ -49,13 +59,19 @@ class Query:
         frame = self.seen.frame
         return Answer(self.task.name, self.modality, frame.stamp, frame.frame_id, **parts)
 
-    def reply_with(self, detections: Sequence[Detection], position_fault: str = '') -> Answer:
-        """Its support is the one that most of them stand on."""
-        supports = Counter(each.support for each in detections if each.support)
-        support = max(supports, key=supports.__getitem__, default=None)
-        return self.reply(
-            detections=tuple(detections), position_fault=position_fault, support=support
+    def reply_with(
+        self, detections: Sequence[Detection], position_fault: str = '', doubt: str = ''
+    ) -> Answer:
+        """With those that the region wants. `doubt` is why the frame may hold more."""
+        answer = self.reply(
+            detections=tuple(detections),
+            support=common_support(detections),
+            doubt=doubt,
+            # OK with no detections would say that nothing is there.
+            refusal='' if detections else doubt,
+            position_fault=joined(position_fault, doubt if detections else ''),
         )
+        return self.region.narrowed(answer, self.masks)
 
 
 class Predictor(ABC):
@@ -71,13 +87,15 @@ class Predictor(ABC):
     def needs(self, question: Question) -> Needs:
         """What a frame must bring for this question. It raises if no frame would do."""
         task, kind, wanted = self.task, self.task.info.kind, self._wanted_modality(question)
-        if question.box is not None and kind not in BOXED_KINDS:
+        if question.box is not None and kind not in (*BOXED_KINDS, 'detect'):
             raise BadInput(
                 f"the task '{task.name}' is of kind {kind}, and takes no box: "
                 'it looks at the whole image'
             )
         if question.box_task and kind != 'detect':
             raise BadInput(f"box_task needs a task that detects, and '{task.name}' doesn't")
+        if question.masks and 'detect' not in (kind, question.kind):
+            raise BadInput(f"masks come with detections, and the task '{task.name}' gives none")
         if question.views > 1 and kind != 'scene':
             raise BadInput(f"views is for a scene, and '{task.name}' is of kind {kind}")
         if question.label and question.label not in task.info.labels:
@@ -155,6 +173,32 @@ class Predictor(ABC):
         """A network answers whatever it is shown, so a poor picture must overrule it."""
         specs = (each.spec for each in self.streams_of(query.modality).values())
         return next((spec for spec in specs if not spec.reads_depth), None)
+
+
+class Finder(Predictor):
+    """A network that finds things. It looks closely at a small roi."""
+
+    def needs(self, question: Question) -> Needs:
+        return super().needs(question) | Needs(Depth.OPTIONAL, ignore=True)
+
+    def foresee(self, seen: Observation, question: Question) -> None:
+        close_up = Region(seen.frame, question.box).close_up()
+        super().foresee(seen, replace(question, box=close_up))
+
+    def run(self, seen: Observation, question: Question) -> Answer:
+        def look(window: Box | None) -> Answer:
+            query = replace(self._query(seen, replace(question, box=window)), roi=question.box)
+            return replace(self.answer(query), depth_fault=query.depth_fault)
+
+        region = Region(seen.frame, question.box)
+        if not (close_up := region.close_up()):
+            return look(None)
+        close = look(close_up)
+        if close.detections and not any(region.is_cut(d.box, close_up) for d in close.detections):
+            return close
+        # A thing may be too large for the close-up.
+        whole = look(None)
+        return close if (close.detections or close.doubt) and not whole.detections else whole
 
 
 def picture_fault(seen: Observation, box: Box, spec: InputSpec, is_scene: bool = False) -> str:

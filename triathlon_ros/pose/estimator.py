@@ -11,11 +11,12 @@ import cv2
 import numpy as np
 
 from triathlon_ros.errors import MissingDepth
-from triathlon_ros.frames.frame import Box, Frame, Point
+from triathlon_ros.frames.crop import depth_inside
+from triathlon_ros.frames.frame import Box, Frame, Point, stretched
 from triathlon_ros.frames.inputs import InputSpec
-from triathlon_ros.frames.intrinsics import looks_uncropped
+from triathlon_ros.frames.intrinsics import looks_uncropped, undistorted
 from triathlon_ros.frames.observation import Observation
-from triathlon_ros.frames.transforms import from_quaternion, to_quaternion
+from triathlon_ros.frames.transforms import from_quaternion, length, to_quaternion
 from triathlon_ros.geometry.extents import extent_around
 from triathlon_ros.geometry.layout import Layout, layout_fault, layout_of
 from triathlon_ros.geometry.planes import axes_around
@@ -23,6 +24,7 @@ from triathlon_ros.inference.predictor import Query, search_fault
 from triathlon_ros.pose.box_search import fit, suits_box
 from triathlon_ros.pose.box_view import BoxView
 from triathlon_ros.pose.frame_search import FrameSearch
+from triathlon_ros.pose.frame_view import tolerance_at
 from triathlon_ros.pose.verification import Target, Verdict
 from triathlon_ros.recognition.classifier import MAX_HYPOTHESES
 from triathlon_ros.tasks.answer import Answer, Detection, Extent, Hypothesis, Plane, Pose
@@ -137,23 +139,21 @@ WHOLE_LOOK = InputSpec((160, 160), crop='fit')
 def found_answer(query: Query) -> Answer:
     if fault := layout_fault(query.seen):
         raise MissingDepth(f"the task '{query.task.name}' needs depth to find meshes, but {fault}")
-    detections, doubt = _found(query)
-    answer = query.reply_with(detections)
-    # OK with no detections would say that nothing is there.
-    return replace(answer, position_fault=doubt) if detections else replace(answer, refusal=doubt)
+    return _found(query)
 
 
 def best_in_frame(query: Query, as_a_crop: Answer) -> Answer:
     """`as_a_crop` is the unverified answer about the whole picture."""
     if not _sought(query.task, query.label) or layout_fault(query.seen):
         return as_a_crop
-    detections, refusal = _found(replace(query, outlines=False))
-    if detections and isinstance(best := detections[0].follow_up, Answer):
+    found = _found(replace(query, outlines=False))
+    if found.detections and isinstance(best := found.detections[0].follow_up, Answer):
         return best
     if as_a_crop.recognized or not looks_uncropped(query.seen.frame.size):
         return as_a_crop
     wanted = query.label or f"mesh of the task '{query.task.name}'"
-    return refused(as_a_crop, refusal or f'no {wanted} was found in the frame')
+    answer = refused(as_a_crop, found.refusal or f'no {wanted} was found in the frame')
+    return replace(answer, left_out=found.left_out)
 
 
 def look_fault(task: Task, label: str, seen: Observation) -> str:
@@ -169,12 +169,11 @@ def _sought(task: Task, wanted: str) -> list[ObjectModel]:
     return [each for label, each in task.surfaces.items() if wanted in ('', label)]
 
 
-def _found(query: Query) -> tuple[list[Detection], str]:
-    """Best first; and why the frame may hold more than these, if there is cause to think so."""
-    task, seen, layout = query.task, query.seen, layout_of(query.seen)
+def _found(query: Query) -> Answer:
+    task, seen, region, layout = query.task, query.seen, query.region, layout_of(query.seen)
     assert layout is not None
     if fault := look_fault(task, query.label, seen):
-        return [], fault
+        return query.reply(refusal=fault, detections=())
     targets = [
         Target(label, surface, alike(task.info.symmetries.get(label)))
         for label, surface in task.surfaces.items()
@@ -191,12 +190,15 @@ def _found(query: Query) -> tuple[list[Detection], str]:
         answer = verdict_answer(query, finding.verdict, finding.view, (x, y, z))
         if answer.recognized:
             beneath = plane_around(finding.view, finding.proposal.pose.centers[0])
-            detections.append(detection_of(query, layout, answer, box, beneath))
+            found = detection_of(query, layout, answer, box, beneath)
+            detections.append(with_mask(task, found, seen.frame) if query.needs_masks else found)
+        elif region.objection(box):
+            continue
         elif finding.verdict.chances.sum() > max(
             0 if finding.verdict.is_tied else SURELY_THERE, query.min_score
         ):
             doubt = doubt or f'{label} seems to be in the box {box}, but {answer.refusal}'
-    return sorted(detections, key=lambda each: -each.score), doubt
+    return query.reply_with(sorted(detections, key=lambda each: -each.score), doubt=doubt)
 
 
 def detection_of(
@@ -236,6 +238,25 @@ def placed_detection(
     return Detection(
         best.label, best.score, box, pose.position, follow_up, extent, support, corners
     )
+
+
+def with_mask(task: Task, found: Detection, frame: Frame) -> Detection:
+    """A fitted mesh's pixels: its silhouette, but for where depth shows something else."""
+    answer, box, surface = found.follow_up, found.box, task.surfaces[found.label]
+    assert isinstance(answer, Answer) and answer.pose and answer.pose.origin and frame.intrinsics
+    rotation, origin = from_quaternion(answer.pose.orientation), answer.pose.origin
+    corner, size = (int(box.x), int(box.y)), (int(box.width), int(box.height))
+    drawn = np.zeros(size[::-1], np.uint8)
+    for polygon in outline(surface, rotation, origin, frame.intrinsics):
+        cv2.fillPoly(drawn, [polygon - corner], (1,))
+    mask = drawn.view(bool)
+    if mask.any():
+        depth = stretched(depth_inside(frame, box), size)[mask]
+        rays = undistorted(frame.intrinsics, np.argwhere(mask)[:, ::-1] + np.array(corner, float))
+        points = (np.insert(rays, 2, 1, axis=1) * depth[:, None] - origin) @ rotation
+        gaps = length(surface.offsets((points - surface.center).T)[0])
+        mask[mask] = (depth == 0) | (gaps < 2 * tolerance_at(depth, surface.diameter))
+    return replace(found, mask=mask)
 
 
 def _stands_on(points: np.ndarray, plane: Plane) -> bool:

@@ -63,18 +63,17 @@ class MeshPose(RotationNetwork):
 
     def needs(self, question: Question) -> Needs:
         if question.kind != 'detect':
-            return super().needs(question)
+            return replace(super().needs(question), ignore=question.box is None)
         task, name = self.task, self.task.name
         if question.label in task.info.labels and question.label not in task.surfaces:
             raise BadInput(f"the task '{name}' has no mesh of {question.label} to find")
-        if question.box is not None or question.box_task:
+        if question.box_task:
             raise BadInput(
-                f"to find its meshes, the task '{name}' takes no box and no box_task: it looks at "
-                'the whole image, and each follow_up is a pose'
+                f"to find its meshes, the task '{name}' takes no box_task: each follow_up is a pose"
             )
         if question.modality not in (None, '', 'rgbd'):
             raise BadInput(f'meshes are found from rgbd, not from {question.modality[:80]}')
-        return super().needs(question) | Needs(Depth.REQUIRED)
+        return super().needs(question) | Needs(Depth.REQUIRED, ignore=True)
 
     def reads_color(self, question: Question) -> bool:
         if self.task.is_taught or question.kind == 'detect':
@@ -89,7 +88,8 @@ class MeshPose(RotationNetwork):
         if question.kind == 'detect':
             whole, min_score = seen.frame.whole, question.min_score or MIN_SCORE
             query = Query(self.task, 'rgbd', seen, whole, min_score, self._embed, question.label)
-            return found_answer(replace(query, outlines=question.outlines))
+            query = replace(query, outlines=question.outlines, masks=question.masks)
+            return found_answer(replace(query, roi=question.box))
         query = self._query(seen, question)
         answer = self.answer(query)
         # A picture without a box is first taken for a crop of one thing, and then for a scene.

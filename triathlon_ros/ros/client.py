@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, cast
 
@@ -217,6 +217,8 @@ class Options(Moment, total=False):
     frame: Frame  # ask about this, not the camera's
     label: str  # the only one that is wanted; for a pose or detection
     outlines: bool  # give each detection its outline
+    masks: bool  # give each detection its own pixels
+    roi: Box | None  # detect only the things whose middle is in here
     views: int  # for a scene: the camera's last few different views together
 
 
@@ -303,7 +305,7 @@ class TriathlonClient(Calls):
     def detect_objects_async(
         self, box_task: str = '', min_score: float = 0, **options: Unpack[Options]
     ) -> Pending[Answer]:
-        return self._ask('detect', None, min_score, box_task, options)
+        return self._ask('detect', options.get('roi'), min_score, box_task, options)
 
     def teach(
         self, task: str, label: str, box: Box | None = None, kind: str = '', **how: Unpack[Showing]
@@ -344,12 +346,14 @@ class TriathlonClient(Calls):
     ) -> Pending[Answer]:
         service, name = SERVICES[kind]
         fields = service.Request.get_fields_and_field_types()
-        if unknown := options.keys() - {*fields, 'timeout'}:
+        # The other verbs take their box as an argument.
+        known = {*fields, 'timeout'} - ({'roi'} if kind != 'detect' else set())
+        if unknown := options.keys() - known:
             raise TypeError(f'{name} takes no {min(unknown)}')
         task, label = options.get('task', ''), options.get('label', '')
         outlines, views = options.get('outlines', False), options.get('views', 0)
         asked = Question(task, box, min_score, box_task, label, outlines=outlines, views=views)
-        question = _message_of(asked)
+        question = _message_of(replace(asked, masks=options.get('masks', False)))
         request = recast(question, service.Request, **self._about(options.get('frame'), options))
         return self.send(service, name, request, _recognized, options.get('timeout'))
 

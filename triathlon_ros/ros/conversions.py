@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import array
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from builtin_interfaces.msg import Time
 from geometry_msgs.msg import Point, Point32, Quaternion, Vector3
 from geometry_msgs.msg import Pose as PoseMessage
 from rclpy.qos import QoSProfile
-from sensor_msgs.msg import RegionOfInterest
+from sensor_msgs.msg import Image, RegionOfInterest
 from std_msgs.msg import Header
 
 from triathlon_ros import msg, srv
@@ -55,6 +57,28 @@ def roi_message(box: Box | None) -> RegionOfInterest:
     return RegionOfInterest(x_offset=x, y_offset=y, width=width, height=height)
 
 
+def image_message(pixels: np.ndarray, encoding: str, header: Header) -> Image:
+    height, width = pixels.shape[:2]
+    return Image(
+        header=header,
+        height=height,
+        width=width,
+        encoding=encoding,
+        step=pixels.nbytes // height,
+        # Given bytes, Humble would check them one by one.
+        data=array.array('B', pixels.tobytes()),
+    )
+
+
+def mask_message(mask: np.ndarray, header: Header) -> Image:
+    return image_message(mask * np.uint8(255), 'mono8', header)
+
+
+def _mask_from(image: Image) -> np.ndarray | None:
+    pixels = np.frombuffer(image.data, np.uint8)
+    return pixels.reshape(image.height, image.width) > 0 if pixels.size else None
+
+
 def xyz(message: Any) -> frame.Point:
     return message.x, message.y, message.z
 
@@ -95,17 +119,16 @@ def recast(message: Any, kind: Any, /, **more: Any) -> Any:
 
 def question_message(question: Question) -> msg.Question:
     names = {name: getattr(question, name) for name in ('task', 'box_task', 'label', 'kind')}
-    score, outlines = float(question.min_score or 0), bool(question.outlines)
-    roi, views = roi_message(question.box), int(question.views)
-    return msg.Question(roi=roi, min_score=score, outlines=outlines, views=views, **names)
+    wishes = {name: bool(getattr(question, name)) for name in ('outlines', 'masks')}
+    score, roi, views = float(question.min_score or 0), roi_message(question.box), question.views
+    return msg.Question(roi=roi, min_score=score, views=int(views), **wishes, **names)
 
 
 def question_from(message: msg.Question) -> Question:
     box, score = box_from(message.roi), message.min_score
     names = message.box_task, message.label, message.kind
-    return Question(
-        message.task, box, score, *names, outlines=message.outlines, views=message.views
-    )
+    wishes = {name: getattr(message, name) for name in ('outlines', 'views', 'masks')}
+    return Question(message.task, box, score, *names, **wishes)
 
 
 def answer_message(outcome: Outcome, question: Question, header: Header) -> msg.Answer:
@@ -121,6 +144,7 @@ def answer_message(outcome: Outcome, question: Question, header: Header) -> msg.
         refusal=outcome.refusal,
         depth_fault=outcome.depth_fault,
         position_fault=outcome.position_fault,
+        left_out=outcome.left_out,
     )
     message.hypotheses = [msg.Hypothesis(**vars(each)) for each in outcome.hypotheses]
     message.detections = [
@@ -146,6 +170,7 @@ def outcome_from(reply: Any) -> Outcome:
         refusal='' if status == 'OK' else causes.refusal or message.status.message or status,
         depth_fault=causes.depth_fault,
         position_fault=causes.position_fault,
+        left_out=causes.left_out,
         support=_support_of(message),
         views=message.views or 1,
     )
@@ -178,6 +203,9 @@ def _detection_message(found: Detection, box_task: str, header: Header) -> msg.D
     message = msg.Detection(label=found.label, score=float(found.score), roi=roi_message(found.box))
     message.id = int(found.id)
     message.outline.points = [from_xyz(Point32, corner) for corner in found.outline]
+    if found.mask is not None:
+        message.mask = mask_message(found.mask, header)
+    message.has_visible, message.visible = found.visible is not None, float(found.visible or 0)
     _place(message, found.position)
     _fill_support(message, found.support)
     if extent := found.extent:
@@ -202,6 +230,8 @@ def _detection_from(message: msg.Detection) -> Detection:
         support=_support_of(message),
         outline=tuple((round(corner.x), round(corner.y)) for corner in message.outline.points),
         id=message.id,
+        mask=_mask_from(message.mask),
+        visible=message.visible if message.has_visible else None,
     )
 
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import array
 from typing import Any, TypeGuard
 
 import numpy as np
 from geometry_msgs.msg import Pose as PoseMessage
 from geometry_msgs.msg import PoseStamped, Vector3
-from sensor_msgs.msg import CameraInfo, Image
+from sensor_msgs.msg import CameraInfo
 from std_msgs.msg import Header
 
 from triathlon_ros import msg
@@ -17,22 +16,17 @@ from triathlon_ros.fewshot.lesson import TaughtView
 from triathlon_ros.frames.frame import Box, Frame, Point, stamp_of
 from triathlon_ros.frames.transforms import RigidTransform
 from triathlon_ros.msg import Status
-from triathlon_ros.ros.conversions import box_from, from_xyz, pose_at, roi_message, time_from
+from triathlon_ros.ros.conversions import (
+    box_from,
+    from_xyz,
+    image_message,
+    mask_message,
+    pose_at,
+    roi_message,
+    time_from,
+)
 from triathlon_ros.srv import Teach
 from triathlon_ros.tasks.answer import Answer, Extent, Outcome, Pose
-
-
-def image_message(pixels: np.ndarray, encoding: str, header: Header) -> Image:
-    height, width = pixels.shape[:2]
-    return Image(
-        header=header,
-        height=height,
-        width=width,
-        encoding=encoding,
-        step=pixels.nbytes // height,
-        # Given bytes, Humble would check them one by one.
-        data=array.array('B', pixels.tobytes()),
-    )
 
 
 def frame_message(frame: Frame) -> msg.Frame:
@@ -45,6 +39,8 @@ def frame_message(frame: Frame) -> msg.Frame:
         message.color = image_message(frame.color, 'rgb8', header)
     if frame.depth is not None:
         message.depth = image_message(frame.depth, '32FC1', header)
+    if frame.ignore is not None:
+        message.ignore = mask_message(frame.ignore, header)
     if intrinsics := frame.intrinsics:
         info = CameraInfo(header=header, k=intrinsics.matrix().ravel(), d=intrinsics.distortion)
         usual = 'rational_polynomial' if len(intrinsics.distortion) > 5 else 'plumb_bob'

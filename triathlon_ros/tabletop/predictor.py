@@ -11,28 +11,25 @@ import numpy as np
 from triathlon_ros.detection.detector import summary
 from triathlon_ros.errors import TriathlonError
 from triathlon_ros.frames.crop import crop_depth
-from triathlon_ros.frames.frame import Box
-from triathlon_ros.frames.inputs import TYPICAL_FOCAL, InputSpec, height_map
+from triathlon_ros.frames.frame import Box, Frame
+from triathlon_ros.frames.inputs import TYPICAL_FOCAL, height_map
 from triathlon_ros.frames.observation import Observation
 from triathlon_ros.geometry.point_cloud import PointCloud
-from triathlon_ros.inference.predictor import Predictor, Query, search_fault
+from triathlon_ros.inference.predictor import Finder, Query, search_fault
 from triathlon_ros.tabletop.extents import Surroundings
 from triathlon_ros.tabletop.masks import Mask
 from triathlon_ros.tabletop.segmentation import Instance, instances, left_over, sigmoid
 from triathlon_ros.tasks.answer import Answer, Detection
 from triathlon_ros.tasks.heads import MAX_DETECTIONS
-from triathlon_ros.tasks.mask_head import OUTPUTS, STRIDE
-from triathlon_ros.tasks.question import Depth, Needs, Question
+from triathlon_ros.tasks.mask_head import OUTPUTS, STRIDE, THING
+from triathlon_ros.tasks.question import Question
 
 NO_SUPPORT = 'no table, shelf or floor is in view'
 UNSUPPORTED = 'no support is in view under the thing'
 NO_DEPTH = 'the thing has no depth'
 
 
-class Tabletop(Predictor):
-    def needs(self, question: Question) -> Needs:
-        return super().needs(question) | Needs(Depth.OPTIONAL)
-
+class Tabletop(Finder):
     def foresee(self, seen: Observation, question: Question) -> None:
         """Its pass waits for the check of depth, and then takes all cores."""
 
@@ -46,38 +43,28 @@ class Tabletop(Predictor):
         seen, spec = query.seen, self.task.info.inputs['rgb']
         if refusal := search_fault(seen, spec):
             return query.reply(refusal=refusal, detections=())
-        outputs, found = self.segment(seen)
+        outputs, found = self.segment(seen, query.box)
         scores = [float(sigmoid(self.task.heads['rgb'](each.features)[0])) for each in found]
         ranked = sorted(zip(scores, found, strict=True), key=lambda pair: -pair[0])
         # The likely ones count whether they are wanted or not, so that a wish only cuts the list.
         likely = self.task.least_score('rgb')
         ranked = [pair for pair in ranked if pair[0] >= min(likely, query.min_score)]
-        things = list(self._things(seen, ranked[:MAX_DETECTIONS]))
+        things = list(self._things(query, ranked[:MAX_DETECTIONS]))
         wanted = [(each, mask) for each, mask in things if each.score >= query.min_score]
-        answer = _placed(query, wanted, [mask for each, mask in things if each.score >= likely])
+        doubt = _doubt(query, outputs, [each for _, each in ranked[:MAX_DETECTIONS]])
+        return _placed(query, wanted, [mask for d, mask in things if d.score >= likely], doubt)
 
-        if not (rest := left_over(outputs, [each for _, each in ranked[:MAX_DETECTIONS]])):
-            return answer
-        place = _frame_box(spec, seen, rest).clipped(*seen.frame.size)
-        remark = (
-            f'something in the {place.width}x{place.height} pixels from x {place.x}, y {place.y} '
-            "looks like one or more things, but can't be outlined"
-        )
-        if not things:
-            return replace(answer, refusal=remark)
-        return replace(
-            answer, position_fault='; '.join(filter(None, (answer.position_fault, remark)))
-        )
-
-    def segment(self, seen: Observation) -> tuple[np.ndarray, list[Instance]]:
+    def segment(
+        self, seen: Observation, box: Box | None = None
+    ) -> tuple[np.ndarray, list[Instance]]:
         """The network's outputs, and the instances in them before they are scored."""
-        spec, frame = self.task.info.inputs['rgb'], seen.frame
-        window, (width, height) = spec.window(frame.whole, seen.turns), spec.size
+        spec, frame, box = self.task.info.inputs['rgb'], seen.frame, box or seen.frame.whole
+        window, (width, height) = spec.window(box, seen.turns), spec.size
         depth = np.zeros((height, width), np.float32)
         if not seen.depth_fault(frame.whole):
             as_seen = (height, width) if seen.turns % 2 else (width, height)
             depth = np.ascontiguousarray(np.rot90(crop_depth(frame, window, as_seen), -seen.turns))
-        image = np.concatenate([seen.crop(spec, frame.whole), height_map(depth)])
+        image = np.concatenate([seen.crop(spec, box), height_map(depth)])
         (rows,) = self.pool.run([self.streams['rgb']], [image])
         if not np.isfinite(rows).all():
             raise TriathlonError(f"the task '{self.task.name}' gave outputs that are not finite")
@@ -88,13 +75,13 @@ class Tabletop(Predictor):
         return outputs, instances(outputs, depth[::STRIDE, ::STRIDE], focal / STRIDE)
 
     def _things(
-        self, seen: Observation, ranked: list[tuple[float, Instance]]
+        self, query: Query, ranked: list[tuple[float, Instance]]
     ) -> Iterator[tuple[Detection, Mask]]:
         """Each pixel of the frame goes to the best instance that has it."""
-        spec, (label,) = self.task.info.inputs['rgb'], self.task.info.labels
+        seen, (label,) = query.seen, self.task.info.labels
         is_free = np.ones(seen.frame.size[::-1], bool)
         for score, each in ranked:
-            around = _frame_box(spec, seen, each.box)
+            around = _frame_box(query, each.box)
             chances = np.ascontiguousarray(np.rot90(each.chances, seen.turns))
             box = around.clipped(*seen.frame.size)
             if not (box.width and box.height):
@@ -109,21 +96,39 @@ class Tabletop(Predictor):
                 flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
                 borderMode=cv2.BORDER_REPLICATE,
             )
-            drawn = Mask(box, enlarged > 0.5)
-            if mask := Mask(box, drawn.pixels & is_free[drawn.window]).tight():
+            pixels = query.region.own_pixels(box, (enlarged > 0.5) & is_free[box.slices])
+            if mask := Mask(box, pixels).tight():
                 is_free[mask.window] &= ~mask.pixels
                 yield Detection(label, score, mask.box, None, visible=each.visible), mask
 
 
-def _frame_box(spec: InputSpec, seen: Observation, cells: Box) -> Box:
+def _doubt(query: Query, outputs: np.ndarray, given: list[Instance]) -> str:
+    """Of what stands out in the region, and is part of none of these."""
+    if not query.region.is_all:
+        excluded = Frame(query.region.excluded() * np.uint8(255))
+        shown = query.task.info.inputs['rgb'].picture(excluded, query.box, query.seen.turns)
+        outputs[THING, shown[STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE, 0] > 0.5] = -np.inf
+    if not (rest := left_over(outputs, given)):
+        return ''
+    place = _frame_box(query, rest).clipped(*query.seen.frame.size)
+    return (
+        f'something in the {place.width}x{place.height} pixels from x {place.x}, y {place.y} '
+        "looks like one or more things, but can't be outlined"
+    )
+
+
+def _frame_box(query: Query, cells: Box) -> Box:
+    spec = query.task.info.inputs['rgb']
     row = STRIDE * np.array([[cells.x, cells.y, cells.width, cells.height]], float)
-    return Box(*spec.in_frame(row, seen.frame.whole, seen.turns)[0].tolist())
+    return Box(*spec.in_frame(row, query.box, query.seen.turns)[0].tolist())
 
 
-def _placed(query: Query, things: list[tuple[Detection, Mask]], likely: list[Mask]) -> Answer:
+def _placed(
+    query: Query, things: list[tuple[Detection, Mask]], likely: list[Mask], doubt: str
+) -> Answer:
     seen = query.seen
     fault = seen.depth_fault(seen.frame.whole) or seen.intrinsics_fault
-    cloud = None if fault else PointCloud(seen.frame, seen.require_intrinsics())
+    cloud = None if fault else PointCloud(seen.cleared, seen.require_intrinsics())
     around = cloud and Surroundings(cloud, likely, seen.turns)
     placed = []
     for found, mask in things:
@@ -131,12 +136,15 @@ def _placed(query: Query, things: list[tuple[Detection, Mask]], likely: list[Mas
             position, extent, support = around.place(mask)
             found = replace(found, position=position, extent=extent, support=support)
         outline = mask.outline() if query.outlines else ()
-        placed.append(replace(found, outline=outline, mask=mask.pixels if query.masks else None))
+        placed.append(
+            replace(found, outline=outline, mask=mask.pixels if query.needs_masks else None)
+        )
     if not around:
-        return query.reply_with(placed, fault)
+        return query.reply_with(placed, fault, doubt)
     unsupported = UNSUPPORTED if around.supports else NO_SUPPORT
     faults = [NO_DEPTH if not d.extent else '' if d.support else unsupported for d in placed]
-    answer = query.reply_with(placed, summary(faults) or ('' if around.supports else NO_SUPPORT))
+    fault = summary(query, placed, faults) or ('' if around.supports else NO_SUPPORT)
+    answer = query.reply_with(placed, fault, doubt)
     if around.supports and not answer.support:
         return replace(answer, support=around.supports[0].plane)
     return answer

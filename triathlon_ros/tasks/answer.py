@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -69,6 +70,9 @@ class Answer:
     position_fault: str = ''  # why a position is missing, or a detection's extent or support
     support: Plane | None = None  # the surface that most of the detected things stand on
     views: int = 1  # that were used together
+    left_out: str = ''  # what the roi, the workspace or the ignore mask keeps out of it
+    # Why more may be there than is listed. It ends `position_fault`, or else is the refusal.
+    doubt: str = field(default='', compare=False, repr=False)
 
     @property
     def recognized(self) -> bool:
@@ -119,9 +123,15 @@ class Extent:
         return bool((2 * np.abs(along_its_axes) <= self.size).all())
 
 
+def common_support(detections: Iterable[Detection]) -> Plane | None:
+    supports = Counter(each.support for each in detections if each.support)
+    return max(supports, key=supports.__getitem__, default=None)
+
+
 # The status that each outcome gets, by its name in msg/Status.msg.
 
 HALLUCINATING = 'depth is hallucinated from colour: '
+NOTHING_FOUND = 'nothing found: no box scores enough'
 COLOUR_ALONE = 'this is from colour alone: '
 
 _STATUSES: dict[type[errors.TriathlonError], str] = {
@@ -159,7 +169,13 @@ def remarks_on(answer: Answer) -> Iterator[str]:
         is_said = answer.position_fault == answer.depth_fault
         yield 'so there is no position' if is_said else f'no position: {answer.position_fault}'
     if answer.recognized and answer.detections == ():
-        yield 'nothing found: no box scores enough'
+        yield f'nothing found; {answer.left_out}' if answer.left_out else NOTHING_FOUND
+    elif answer.left_out:
+        yield answer.left_out
+
+
+def joined(*remarks: str) -> str:
+    return '; '.join(filter(None, remarks))
 
 
 def error_of(status: str, message: str) -> errors.TriathlonError:

@@ -18,7 +18,7 @@ MAX_VIEWS = 8
 @dataclass(frozen=True)
 class Question:
     task: str = ''  # empty: the default task of `kind`
-    box: Box | None = None  # None: the whole image
+    box: Box | None = None  # around the thing, or the roi to detect in; None: the whole image
     min_score: float | None = None  # None or 0: the task's own, which is at least 0.5
     box_task: str = ''  # a task to run on every detected box
     label: str = ''  # the only one that is wanted
@@ -64,7 +64,8 @@ class Needs:
     depth: Depth
     intrinsics: bool = False
     color: bool = True
+    ignore: bool = False  # the camera's ignore mask, if it has one
 
     def __or__(self, other: Needs) -> Needs:
         depth, intrinsics = max(self.depth, other.depth), self.intrinsics or other.intrinsics
-        return Needs(depth, intrinsics, self.color or other.color)
+        return Needs(depth, intrinsics, self.color or other.color, self.ignore or other.ignore)

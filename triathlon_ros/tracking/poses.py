@@ -16,10 +16,11 @@ import numpy as np
 from triathlon_ros.errors import MissingDepth, TriathlonError
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.observation import Observation
-from triathlon_ros.pose.estimator import look_fault, placed_detection
+from triathlon_ros.pose.estimator import look_fault, placed_detection, with_mask
 from triathlon_ros.scheduler import Job, Scheduler
 from triathlon_ros.tasks.answer import Answer, Detection, Outcome
 from triathlon_ros.tasks.question import Question
+from triathlon_ros.tasks.regions import Region
 from triathlon_ros.toolbox import Toolbox
 from triathlon_ros.tracking.flow import Flow, Sight
 from triathlon_ros.tracking.pose_track import PoseTrack, box_of, is_fitted
@@ -33,13 +34,16 @@ MAX_OVERLOOKED = 3  # searches in a row, after which a find that was not sure is
 
 class PoseTracks:
     def __init__(self, question: Question, background: bool) -> None:
-        self._question, self._search = question, BackgroundSearch(question, background)
+        # Things are followed outside the roi too, so that they come in with their ids.
+        everywhere = replace(question, box=None, masks=False)
+        self._question, self._search = question, BackgroundSearch(everywhere, background)
         self.tracks: list[PoseTrack] = []
         # The last search's finds that the next must second. None until the first has ended.
         self._rumours: list[PoseTrack] | None = None
 
     def update(self, toolbox: Toolbox, flow: Flow) -> Answer:
         frame = flow.now.frame
+        region = Region(frame, self._question.box)
         for track in (*self.tracks, *(self._rumours or ())):
             track.advance(flow)
         self.tracks = [track for track in self.tracks if not track.is_forgotten]
@@ -65,7 +69,8 @@ class PoseTracks:
         origin = self._question.task, 'rgbd', frame.stamp, frame.frame_id
         supports = (found.support for found in seen if found.support)
         lowest = min(supports, key=lambda plane: np.dot(plane.point, plane.normal), default=None)
-        return Answer(*origin, refusal=refusal, detections=tuple(seen), support=lowest)
+        answer = Answer(*origin, refusal=refusal, detections=tuple(seen), support=lowest)
+        return region.narrowed(answer, self._question.masks)
 
     def _placed(self, track: PoseTrack, frame: Frame) -> Detection:
         """With its extent and its support, as a search gives it."""
@@ -76,6 +81,8 @@ class PoseTracks:
         )
         if found.support:
             track.up = np.array(found.support.normal)
+        if self._question.masks or frame.ignore is not None:
+            found = with_mask(track.predictor.task, found, frame)
         return track.identified(found)
 
     def _refusal(self, toolbox: Toolbox, frame: Frame) -> str:

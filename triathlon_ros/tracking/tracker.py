@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from triathlon_ros.errors import BadInput
-from triathlon_ros.frames.frame import SECOND, Frame
+from triathlon_ros.frames.frame import SECOND, Box, Frame
 from triathlon_ros.inference.predictor import Predictor
 from triathlon_ros.tasks.answer import Answer
 from triathlon_ros.tasks.question import Question
@@ -33,16 +33,24 @@ class Tracker:
         min_score: float | None = None,
         label: str = '',
         outlines: bool = False,
+        masks: bool = False,
+        roi: Box | None = None,
         *,
         modality: str | None = None,
         background: bool = False,
     ) -> None:
         self.toolbox, self._background = toolbox, background
         self.question = Question(
-            task, None, min_score, box_task, label, 'detect', modality, outlines
+            task, roi, min_score, box_task, label, 'detect', modality, outlines, masks=masks
         )
         toolbox.needs(self.question)
         self.reset()
+
+    @classmethod
+    def of(cls, toolbox: Toolbox, question: Question, background: bool = False) -> Tracker:
+        q = question
+        wishes = q.task, q.box_task, q.min_score, q.label, q.outlines, q.masks, q.box
+        return cls(toolbox, *wishes, modality=q.modality, background=background)
 
     def reset(self) -> None:
         """Forget all things. Their ids are not used again."""

@@ -1,4 +1,4 @@
-"""The four camera subscriptions, which fill a CameraFeed."""
+"""The camera's subscriptions, which fill a CameraFeed."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from rclpy.node import Node
 
 from triathlon_ros.camera.feed import CameraFeed, FeedSettings
 from triathlon_ros.camera.recent_views import RecentViews
-from triathlon_ros.camera.topics import Preset, base_topic, info_topic
+from triathlon_ros.camera.topics import IGNORE, Preset, base_topic, info_topic
 from triathlon_ros.frames.frame import SECOND
 from triathlon_ros.ros.node.parameters import Parameters
 from triathlon_ros.ros.transport import subscribe_to_camera
@@ -28,6 +28,7 @@ class CameraInput:
         self._candidates = candidate_inputs(node, parameters)
         self._stalls = _StallDetector(time.monotonic_ns())
         self._just_heard: set[str] = set()
+        self._names_masks = bool(_remapped(node, IGNORE))
         self._listen_to(max(self._candidates, key=self._published))
         self.follow_publishers()
 
@@ -47,6 +48,8 @@ class CameraInput:
         self.feed.advertised = frozenset(
             name for name, subscription in self._subscriptions.items() if subscription.has_publisher
         )
+        # A filter that is late or has died must not let the robot pass for a thing.
+        self.feed.expects_masks |= self._names_masks or IGNORE in self.feed.advertised
 
     def keep_view(self) -> None:
         """Add the newest frame to the recent views. It decodes, so call it on a worker."""
@@ -94,22 +97,22 @@ def candidate_inputs(node: Node, parameters: Parameters) -> list[Inputs]:
 
 def _inputs(node: Node, parameters: Parameters, preset: Preset) -> Inputs:
     """A remapping goes before the camera's preset."""
-
-    def remapped(name: str) -> str | None:
-        topic = node.resolve_topic_name(name)
-        return topic if topic != node.resolve_topic_name(name, only_expand=True) else None
-
     inputs = {}
     for stream, default, transport in (
         ('color', preset.color, parameters.color_transport),
         ('depth', preset.depth, parameters.depth_transport),
     ):
         image, info = f'{stream}/image', f'{stream}/camera_info'
-        topic = remapped(image) or node.resolve_topic_name(default)
+        topic = _remapped(node, image) or node.resolve_topic_name(default)
         base = base_topic(topic)
         inputs[image] = topic if transport == 'raw' else f'{base}/{transport}'
-        inputs[info] = remapped(info) or info_topic(base)
-    return inputs
+        inputs[info] = _remapped(node, info) or info_topic(base)
+    return inputs | {IGNORE: node.resolve_topic_name(IGNORE)}
+
+
+def _remapped(node: Node, name: str) -> str | None:
+    topic = node.resolve_topic_name(name)
+    return topic if topic != node.resolve_topic_name(name, only_expand=True) else None
 
 
 class _StallDetector:

@@ -16,13 +16,13 @@ from std_msgs.msg import ColorRGBA, Header
 from visualization_msgs.msg import Marker, MarkerArray
 
 from triathlon_ros.camera.capture import Capture
-from triathlon_ros.drawing import AXES, MESH_INK, draw_answer, draw_box, named, scored
+from triathlon_ros.drawing import AXES, MESH_INK, draw_answer, draw_box, draw_region, named, scored
 from triathlon_ros.frames import frame
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.transforms import RigidTransform, to_quaternion
 from triathlon_ros.pose.hypotheses import frames_along
-from triathlon_ros.ros.conversions import from_xyz, pose_at, xyz
-from triathlon_ros.ros.messages import extent_pose, has_pose, image_message, mesh_box, pose_message
+from triathlon_ros.ros.conversions import from_xyz, image_message, pose_at, xyz
+from triathlon_ros.ros.messages import extent_pose, has_pose, mesh_box, pose_message
 from triathlon_ros.ros.node.robot_frames import is_mesh
 from triathlon_ros.tasks.answer import Answer, Detection, Outcome, Plane, status_of
 from triathlon_ros.tasks.task import Task
@@ -146,7 +146,11 @@ def _supports(answers: list[Answer]) -> Iterator[tuple[Pose, frame.Point]]:
 
 
 def debug_image(
-    capture: Capture, box: Box | None, outcomes: Mapping[str, Outcome], tasks: Mapping[str, Task]
+    capture: Capture,
+    box: Box | None,
+    outcomes: Mapping[str, Outcome],
+    tasks: Mapping[str, Task],
+    roi: Box | None = None,
 ) -> Image:
     seen = capture.frame(with_depth=False)
     pixels = seen.shown
@@ -155,6 +159,7 @@ def debug_image(
     scale = picture.width / pixels.shape[1]
     box = box.scaled(scale, scale) if box else Box(0, 0, picture.width - 1, picture.height - 1)
     draw_box(draw, box, INK[any(map(is_ok, outcomes.values()))])
+    draw_region(draw, seen, roi, scale)
     for answer in _without_repeats(outcomes):
         draw_answer(draw, answer, box, scale, seen.intrinsics, tasks)
     for row, (line, outcome) in enumerate(zip(_lines(outcomes), outcomes.values(), strict=False)):

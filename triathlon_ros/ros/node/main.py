@@ -21,6 +21,7 @@ from rclpy.node import Node
 from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
 
+from triathlon_ros.camera.topics import IGNORE
 from triathlon_ros.errors import BadInput, TriathlonError
 from triathlon_ros.memory import use_one_heap
 from triathlon_ros.ros.conversions import SERVICES
@@ -81,7 +82,7 @@ class Preview:
     """What must be known before the node is made, and only a node can tell."""
 
     overrides: dict[str, Any] = field(default_factory=dict)
-    # The topics that each may come on: colour, depth, and each service that takes a frame.
+    # The topics that each may come on: each image, and each service that takes a frame.
     streams: list[set[str]] = field(default_factory=list)
 
 
@@ -120,7 +121,7 @@ def _read_arguments(argv: list[str], sender: Connection) -> None:
         found.overrides |= {name: p.value for name, p in nodes[-1]._parameter_overrides.items()}
     with suppress(BadInput):
         candidates = candidate_inputs(nodes[-1], Parameters.from_values(found.overrides))
-        found.streams = [{inputs[name] for inputs in candidates} for name in IMAGES]
+        found.streams = [{inputs[name] for inputs in candidates} for name in (*IMAGES, IGNORE)]
     prefix = nodes[-1].get_fully_qualified_name()
     services = ['perceive', 'teach', *(name for _, name in SERVICES.values())]
     found.streams += [{request_topic(f'{prefix}/{name}')} for name in services]

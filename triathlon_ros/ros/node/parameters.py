@@ -16,6 +16,7 @@ from triathlon_ros.frames.frame import MAX_SIDE
 from triathlon_ros.frames.observation import ROTATIONS
 from triathlon_ros.inference.devices import DEVICES, PRECISIONS
 from triathlon_ros.ros.parameter_file import DEFAULTS, MEANINGS
+from triathlon_ros.tasks.regions import Workspace
 
 
 class Parameters(msgspec.Struct, frozen=True):
@@ -40,6 +41,7 @@ class Parameters(msgspec.Struct, frozen=True):
     frame_timeout: Annotated[float, Meta(ge=0, le=60)]
     max_requests: Annotated[int, Meta(ge=1, le=128)]
     target_frame: str
+    workspace: tuple[float, ...]
     transform_timeout: Annotated[float, Meta(ge=0, le=60)]
     publish_tf: bool
     stream_rate: Annotated[float, Meta(ge=0.01, le=120)]
@@ -47,14 +49,17 @@ class Parameters(msgspec.Struct, frozen=True):
     stream_box: tuple[float, ...]
     stream_label: str
     stream_box_task: str
+    stream_roi: tuple[float, ...]
+    stream_masks: bool
 
     def __post_init__(self) -> None:
         self.rig()
-        box = self.stream_box
-        if box and not (
-            len(box) == 4 and all(0 <= n <= MAX_SIDE for n in box) and min(box[2:]) >= 1
-        ):
-            raise BadInput(f'the parameter stream_box must be x, y, width and height, not {box}')
+        self.workspace_box()
+        for name, box in (('stream_box', self.stream_box), ('stream_roi', self.stream_roi)):
+            if box and not (
+                len(box) == 4 and all(0 <= n <= MAX_SIDE for n in box) and min(box[2:]) >= 1
+            ):
+                raise BadInput(f'the parameter {name} must be x, y, width and height, not {box}')
 
     @classmethod
     def from_values(cls, values: Mapping[str, Any]) -> 'Parameters':
@@ -73,6 +78,9 @@ class Parameters(msgspec.Struct, frozen=True):
     @property
     def preset(self) -> Preset:
         return PRESETS.get(self.camera, GENERIC)
+
+    def workspace_box(self) -> Workspace | None:
+        return Workspace.from_values(self.workspace) if self.workspace else None
 
     def rig(self) -> Rig:
         transform = Transform.from_values(self.depth_to_color) if self.depth_to_color else None

@@ -29,6 +29,7 @@ from triathlon_ros.ros.messages import extent_pose, has_pose, pose_message
 from triathlon_ros.ros.node.parameters import Parameters
 from triathlon_ros.ros.node.waiting import Signal
 from triathlon_ros.tasks.answer import Answer, Detection, Extent, Outcome, Plane, attempt
+from triathlon_ros.tasks.question import Question
 
 INSTALL_TF2 = 'tf2, which is not installed; install the ROS package tf2_ros_py'
 # Seconds that new subscriptions may take to find their publishers.
@@ -107,6 +108,7 @@ class RobotFrames:
     def __init__(self, node: Node, parameters: Parameters, signal: Signal) -> None:
         self._node, self._parameters, self._signal = node, parameters, signal
         self._listener: _Listener | None = None
+        self._workspace = parameters.workspace_box()
         self._has_tf2, self._is_closed, self._discovered = has_tf2(), False, 0.0
         if self.target().frame_id and self._has_tf2:
             self._listen()
@@ -143,6 +145,21 @@ class RobotFrames:
             return first is not None and stamp_of(image) >= first
 
         await self._wait(target, is_known)
+
+    async def confine(
+        self, outcomes: Sequence[Outcome], questions: Sequence[Question], image: Message
+    ) -> list[Outcome]:
+        """To the workspace, which is in the parameter's frame. They stay in the camera's."""
+        confined, target = list(outcomes), self.target()
+        for index, outcome in enumerate(outcomes):
+            if self._workspace and self._workspace.concerns(outcome, questions[index]):
+                assert isinstance(outcome, Answer)
+                await self._wait(target, lambda: self._is_settled(target, image))
+                try:
+                    confined[index] = self._workspace.confine(outcome, self.motion(target, image))
+                except NoTransform as error:
+                    confined[index] = NoTransform(f"the workspace can't be applied: {error}")
+        return confined
 
     async def place(
         self, outcomes: Sequence[Outcome], target: Target, image: Message

@@ -14,6 +14,7 @@ from std_msgs.msg import Header
 
 from triathlon_ros import msg
 from triathlon_ros.camera.capture import Capture, Choice, Rig
+from triathlon_ros.camera.topics import IGNORE
 from triathlon_ros.errors import BadFrame, BadInput, NoFrame, TriathlonError
 from triathlon_ros.frames.frame import nanoseconds
 from triathlon_ros.msg import Status
@@ -109,6 +110,7 @@ class Perception:
         self._runtime.active()  # A deactivation has cut them short.
         if capture is None:
             return await reply(Header(), outcomes)
+        outcomes = await frames.confine(outcomes, questions, capture.image)
         placed = await frames.place(outcomes, target, capture.image)
         frames.broadcast(outcomes, capture.image)
         return await reply(capture.image.header, placed)
@@ -173,15 +175,17 @@ def _now() -> int:
 
 def _capture_in(frame: msg.Frame) -> Capture | None:
     """None for an empty frame, which asks for the camera's."""
-    color, depth = (
+    color, depth, ignore = (
         image if image.width or image.height or image.encoding or len(image.data) else None
-        for image in (frame.color, frame.depth)
+        for image in (frame.color, frame.depth, frame.ignore)
     )
     if color is None and depth is None:
+        if ignore is not None:
+            raise BadInput(f"the frame has an ignore mask and no image; the camera's is {IGNORE}")
         return None
     info = frame.camera_info
     info = info if info.width or any(info.k) or any(info.p) else None
-    return Capture(color, depth, info, rig=Rig(how_to_align='send aligned depth'))
+    return Capture(color, depth, info, rig=Rig(how_to_align='send aligned depth'), ignore=ignore)
 
 
 def blamed_on_request(outcome: T) -> T | BadInput:

@@ -124,6 +124,9 @@ class Streaming:
             asked = {topic: questions[topic] for topic in group}
             outcomes = await engine.run(partial(topics.outcomes, toolbox, capture, asked), LANE)
             self._runtime.active()  # A deactivation has cut them short.
+            outcomes = await frames.confine(outcomes, [*asked.values()], capture.image)
+            if group == ['tracked']:
+                topics.tracked = outcomes[0]
             placed = await frames.place(outcomes, target, capture.image)
             frames.broadcast(outcomes, capture.image)
             for topic, outcome, sent in zip(group, outcomes, placed, strict=True):
@@ -140,7 +143,8 @@ class Streaming:
             lifetime = 1 / setup.parameters.stream_rate + setup.parameters.max_frame_age
             self._publishers['markers'].publish(_markers(frames, capture, shown, lifetime))
         if 'debug_image' in heard:
-            drawing = partial(displays.debug_image, capture, box, shown, toolbox.tasks)
+            roi = questions['detect'].box
+            drawing = partial(displays.debug_image, capture, box, shown, toolbox.tasks, roi)
             self._publishers['debug_image'].publish(await engine.run(drawing, LANE))
 
 
@@ -158,23 +162,29 @@ def _markers(
 
 def _newest(camera: CameraInput) -> Capture:
     camera.check_senders()
-    return camera.feed.newest(Needs(Depth.PREFERRED, color=False), time.monotonic_ns())
+    needs, now = Needs(Depth.PREFERRED, color=False), time.monotonic_ns()
+    # Where the ignore mask fails, the topics that need it say so, and the others go on.
+    with suppress(TriathlonError):
+        return camera.feed.newest(replace(needs, ignore=True), now)
+    return camera.feed.newest(needs, now)
 
 
 def _questions(toolbox: Toolbox, parameters: Parameters, box: Box | None) -> dict[str, Question]:
     """By topic. `tracked` comes just before `pose`, which may be one of its instances."""
     tasks, questions = toolbox.tasks, {}
     wanted = [known_spelling(name, tasks) for name in parameters.stream_tasks]
+    roi = Box(*parameters.stream_roi) if parameters.stream_roi else None
+    search = Question(box=roi, kind='detect', masks=parameters.stream_masks)
     for kind in KINDS:
         # One that isn't loaded is an error for every kind: it may be meant for this one.
         named = (n for n in wanted if n not in tasks or tasks[n].info.kind == kind)
         question = Question(next(named, ''), box if kind in BOXED_KINDS else None, kind=kind)
         if kind == 'detect':
-            question = replace(question, box_task=parameters.stream_box_task)
+            question = replace(search, task=question.task, box_task=parameters.stream_box_task)
         if kind == 'pose':
             question = toolbox.spelled(replace(question, label=parameters.stream_label))
             task = question.task or toolbox.defaults.get(kind, kind)
-            questions['tracked'] = Question(task, label=question.label, kind='detect')
+            questions['tracked'] = replace(search, task=task, label=question.label)
         questions[kind] = question
     return questions
 
@@ -206,7 +216,7 @@ class _TopicAnswers:
 
     def __init__(self) -> None:
         self._trackers: dict[str, Tracker] = {}
-        self._latest: dict[str, Outcome] = {}
+        self.tracked: Outcome = TriathlonError('nothing was tracked yet')  # in the workspace
         self._followed = 0  # an id
 
     def keep(self, topics: Collection[str]) -> None:
@@ -226,9 +236,8 @@ class _TopicAnswers:
         self, topic: str, toolbox: Toolbox, capture: Capture, question: Question
     ) -> Outcome:
         if question.kind == 'detect':
-            self._latest[topic] = attempt(self._tracked, topic, toolbox, capture, question)
-            return self._latest[topic]
-        followed = self._instance(toolbox, self._latest['tracked'], question.label)
+            return attempt(self._tracked, topic, toolbox, capture, question)
+        followed = self._instance(toolbox, self.tracked, question.label)
         is_known = isinstance(followed, Answer) and self._followed
         if is_known or toolbox.predictor(question.task, question.kind).task.is_taught:
             return followed
@@ -247,8 +256,7 @@ class _TopicAnswers:
         tracker = self._trackers.pop(topic, None)
         toolbox.needs(question)
         if tracker is None or tracker.question != question:
-            wishes = question.task, question.box_task, None, question.label
-            tracker = Tracker(toolbox, *wishes, background=True)
+            tracker = Tracker.of(toolbox, question, background=True)
         tracker.toolbox, self._trackers[topic] = toolbox, tracker
         return tracker.update(capture.frame())
 
