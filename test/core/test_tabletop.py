@@ -373,12 +373,13 @@ def test_what_can_t_be_outlined_counts_only_in_the_region(placed):
 def test_a_close_up_is_answered_in_the_frame_s_pixels(toolbox, monkeypatch, turns):
     view = view_of([*ROOM, TIN], size=(1024, 768), roll=-90 * turns)
     predictor, roi = toolbox.predictor('tabletop'), view.boxes[TIN].resized(200, 200)
-    window = Region(view.frame, roi).close_up().slices
+    close_up = Region(view.frame, roi).close_up()
+    window = close_up.slices
     spec, crop = predictor.task.info.inputs['rgb'], Frame(view.frame.color[window])
     outputs = ideal_outputs([view.masks[TIN][window]], spec, crop, turns)
 
     def run(streams, images):
-        assert np.allclose(images[0][:3], spec.prepare(crop, crop.whole, turns), atol=0.05)
+        assert np.array_equal(images[0][:3], spec.prepare(view.frame, close_up, turns))
         return [outputs.reshape(head.OUTPUTS, -1).T]
 
     monkeypatch.setattr(predictor.pool, 'run', run)

@@ -36,7 +36,9 @@ def test_requests_and_topics_keep_off_the_ignore_mask(node, shot):
     def moment():
         messages = wire.camera(now(frame))
         header = messages['depth/image'].header
-        return messages | {IGNORE: wire.raw(mask, 'mono8', header) for mask in masks}
+        for mask in masks:
+            messages[IGNORE] = wire.raw(mask, 'mono8', header)
+        return messages
 
     topics = {name: name for name in INPUTS} | {IGNORE: 'arm/mask'}
     settings = {'tasks': 'tugboat,imagenet', 'stream_masks': True, 'max_frame_age': 3}

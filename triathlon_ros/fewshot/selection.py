@@ -31,7 +31,7 @@ def central_object(seen: Observation, found: Answer) -> Detection:
 
     A held object that wasn't detected has a score of 0 and no id. With neither, it raises BadFrame.
     """
-    frame = seen.frame
+    frame = seen.cleared
     held = None if seen.depth_fault(frame.whole) else _hand_held(frame)
     if held and held.box is None:
         raise BadFrame(

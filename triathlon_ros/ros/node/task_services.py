@@ -75,7 +75,8 @@ class TaskServices:
         setup, _ = self._runtime.active()
         lesson = Lesson(request.task, request.label, box_from(request.roi), request.kind)
         checked_lesson(lesson, setup.toolbox.tasks)
-        capture, is_given = await self._perception.capture(request, Needs(Depth.PREFERRED))
+        needs = Needs(Depth.PREFERRED, ignore=lesson.box is None and lesson.kind != 'scene')
+        capture, is_given = await self._perception.capture(request, needs)
 
         def teach() -> TaughtView:
             return setup.toolbox.teach(capture.frame(), **vars(lesson))
