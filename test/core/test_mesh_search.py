@@ -292,3 +292,14 @@ def test_a_search_keeps_to_the_roi_and_off_the_ignore_mask(toolbox, crowd, track
     kept = answer(masked).detections
     assert sorted(each.label for each in kept) == ['blue_can', 'red_can', 'red_can']
     assert all(each.mask is None for each in kept)
+
+
+def test_a_tracker_still_sees_what_leaves_the_roi(toolbox):
+    near, far = (on_table(SHAPES['red_can'], place=(0, y)) for y in (0, 0.02))
+    x = (near.box.center[0] + far.box.center[0]) / 2
+    roi = Box(0, 0, x, 300) if near.box.x < far.box.x else Box(x, 0, 400 - x, 300)
+    tracker = Tracker(toolbox, 'things', label='red_can', roi=roi)
+    (found,) = tracker.update(near.frame).detections
+    answer = tracker.update(far.frame)
+    assert not answer.detections and 'outside the roi' in answer.left_out
+    assert tracker.sees(found.id) and tracker.update(near.frame).detections[0].id == found.id

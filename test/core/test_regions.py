@@ -184,6 +184,8 @@ def test_replay_takes_each_image_s_own_mask_and_keeps_its_options(cli, tmp_path)
     assert 'mask' in first['detections'][0]
     assert third['status'] == 'NO_FRAME' and '/cam/ignore/image' in third['message']
 
+    assert '/cam/color/image_raw' in cli('doctor', words[1])[1]
+
     file = tmp_path / 'expected.yaml'
     cli(*words, '--roi=0,0,320,200', '--workspace=-1,-1,0,0,1,2', '--write', file)
     assert '--workspace=-1.0' in file.read_text() and '--roi' in file.read_text()

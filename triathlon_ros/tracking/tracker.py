@@ -85,6 +85,11 @@ class Tracker:
         """Whether that thing is in sight, or may yet be found again under its id."""
         return bool(self._follower and any(track.id == id for track in self._follower.tracks))
 
+    def sees(self, id: int) -> bool:
+        """Whether it was in the last frame, even if the answer left it out."""
+        tracks = self._follower.tracks if self._follower else []
+        return any(track.id == id and track.is_seen for track in tracks)
+
 
 def _goes_on(last: Sight, now: Sight) -> bool:
     """Whether this is a later frame of the same camera."""

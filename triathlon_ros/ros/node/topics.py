@@ -261,12 +261,13 @@ class _TopicAnswers:
         return tracker.update(capture.frame())
 
     def _instance(self, toolbox: Toolbox, tracked: Outcome, label: str) -> Outcome:
-        """A pose has no id, so this stays with one instance until that is forgotten."""
+        """A pose has no id, so this stays with one instance until it is forgotten or left out."""
         if not isinstance(tracked, Answer):
             return tracked
         seen = {each.id: each.follow_up for each in tracked.detections or ()}
         tracker = self._trackers.get('tracked')
-        if not (tracker and tracker.remembers(self._followed)):
+        has_left = tracker and tracker.sees(self._followed) and self._followed not in seen
+        if has_left or not (tracker and tracker.remembers(self._followed)):
             self._followed = next(iter(seen), 0)
         if pose := seen.get(self._followed):
             return pose
