@@ -1,4 +1,4 @@
-"""Make `tabletop_boxes`, which `tabletop` starts from: python -m recipes.tabletop.boxes DATA FILE"""
+"""Make `tabletop_boxes`, the start of `tabletop`: python -m recipes.tabletop.boxes DATA FILE"""
 
 from __future__ import annotations
 
