@@ -23,6 +23,7 @@ from scipy.special import logsumexp
 from tqdm import trange
 from trimesh import creation
 
+from tools.scenes import Shown, cluttered_scene
 from triathlon_ros.datasets.meshes import read_models
 from triathlon_ros.frames.files import MILLIMETRE
 from triathlon_ros.frames.frame import Box, Frame
@@ -37,7 +38,6 @@ from triathlon_ros.pose.sampling import surface_of
 from triathlon_ros.pose.symmetry import symmetry_of
 from triathlon_ros.pose.verification import PoseHypothesis, Target, Verdict, turn_between
 from triathlon_ros.rendering.mesh import Mesh
-from triathlon_ros.rendering.scenes import Shown, cluttered_scene
 from triathlon_ros.rendering.tugboat import painted, tugboat
 from triathlon_ros.tasks.backbone import load_backbone
 

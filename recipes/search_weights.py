@@ -28,6 +28,7 @@ from recipes.pose_weights import (
     plain_features,
     plain_shapes,
 )
+from tools.scenes import cluttered_scene
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.datasets.meshes import read_models
 from triathlon_ros.frames.frame import Frame, Intrinsics
@@ -38,7 +39,6 @@ from triathlon_ros.pose.frame_search import FrameSearch
 from triathlon_ros.pose.hypotheses import Poses
 from triathlon_ros.pose.verification import Target
 from triathlon_ros.rendering.mesh import Mesh
-from triathlon_ros.rendering.scenes import cluttered_scene
 
 ABSENT_IN_A_SCENE = 8
 REAL_FRAMES = 25  # of each data set

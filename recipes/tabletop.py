@@ -21,8 +21,8 @@ from triathlon_ros.datasets.sample import Dataset, Sample
 from triathlon_ros.datasets.splits import learned_record
 from triathlon_ros.frames.frame import Intrinsics
 from triathlon_ros.memory import keep_freed_memory
-from triathlon_ros.rendering.cutouts import Collage, Cutout, made_up_thing
-from triathlon_ros.rendering.tables import SIZE, Props, Table, any_tint, lay_out
+from triathlon_ros.rendering.cutouts import Cutout, made_up_thing
+from triathlon_ros.rendering.tables import SIZE, Collage, Props, Table, any_tint, lay_out
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.tasks.task import Task
 from triathlon_ros.tasks.task_file import write_task

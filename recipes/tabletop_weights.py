@@ -18,13 +18,13 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from recipes.tabletop import VALIDATION_GROUP
+from tools.scenes import cluttered_scene
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.frames.frame import Box, Frame, overlaps, rows_of
 from triathlon_ros.frames.inputs import fill_holes
 from triathlon_ros.geometry.layout import Layout
 from triathlon_ros.rendering.mesh import Mesh
 from triathlon_ros.rendering.mesh_files import read_shape
-from triathlon_ros.rendering.scenes import cluttered_scene
 from triathlon_ros.rendering.sensor import with_depth_holes
 from triathlon_ros.tabletop import scoring
 from triathlon_ros.tabletop.scoring import LEAST_PROPOSED, SAME, Candidates, Evidence, Weights

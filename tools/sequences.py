@@ -11,11 +11,11 @@ import numpy as np
 import trimesh
 from numpy.random import default_rng
 
+from tools.scenes import SIZE, Shown, _box, _measured
 from triathlon_ros.frames.frame import SECOND, Frame, Intrinsics
 from triathlon_ros.frames.intrinsics import rays
 from triathlon_ros.frames.transforms import about_axis
 from triathlon_ros.rendering.mesh import Light, Mesh, Placement, looking_from, render
-from triathlon_ros.rendering.scenes import SIZE, Shown, _box, _measured
 from triathlon_ros.rendering.textures import drawing
 
 SECONDS = 2

@@ -13,6 +13,7 @@ import trimesh
 from numpy.random import Generator, default_rng
 from trimesh import creation
 
+from tools.scenes import cluttered_scene
 from tools.sequences import Shot, moving_scene
 from triathlon_ros.datasets import bop
 from triathlon_ros.datasets.meshes import read_models
@@ -20,7 +21,6 @@ from triathlon_ros.datasets.sample import Dataset, InMemory, Sample
 from triathlon_ros.errors import BadData
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 from triathlon_ros.inference.streams import Size
-from triathlon_ros.rendering.scenes import cluttered_scene
 from triathlon_ros.rendering.sensor import with_depth_holes
 from triathlon_ros.rendering.tugboat import tugboat
 from triathlon_ros.tasks.answer import Answer

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from numpy.random import default_rng
 
+from tools.scenes import cluttered_scene
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.datasets.meshes import read_models
 from triathlon_ros.datasets.sample import ImageFiles, InMemory, Sample
 from triathlon_ros.frames.frame import Intrinsics
-from triathlon_ros.rendering.scenes import cluttered_scene
 
 # The object stream never sees these of household's labels: scores are fitted on what is new to it.
 HELD_OUT = (

@@ -22,7 +22,7 @@ from triathlon_ros.training.recipe import load_recipe
 pytest.importorskip('embreex')
 from triathlon_ros.datasets import pasted
 from triathlon_ros.rendering import cutouts, shapes, tables
-from triathlon_ros.rendering.cutouts import Collage
+from triathlon_ros.rendering.tables import Collage
 from triathlon_ros.rendering.tugboat import block
 
 TINY = """

@@ -12,11 +12,11 @@ import trimesh
 from numpy.random import default_rng
 from trimesh import creation, transformations
 
+from tools.scenes import SIZE, _measured
 from triathlon_ros.frames.files import MILLIMETRE
 from triathlon_ros.frames.frame import Frame, Intrinsics
 from triathlon_ros.frames.transforms import RigidTransform
 from triathlon_ros.rendering.mesh import Light, Mesh, Placement, looking_from, render
-from triathlon_ros.rendering.scenes import SIZE, _measured
 from triathlon_ros.rendering.tugboat import block, painted, tugboat
 
 LENS, HEIGHT = Intrinsics(615, 615, 319.5, 239.5), 740

@@ -28,7 +28,6 @@ from triathlon_ros.frames.frame import Box, Intrinsics
 from triathlon_ros.frames.transforms import nearest_rotation
 
 LAYOUT = 'BOP: train/SCENE/scene_gt.json and test/SCENE/scene_gt.json'
-KINDS: tuple[str, ...] = ('pose', 'object', 'detect')
 SCENES = '*/*/scene_gt.json'
 # The share of an object that must show: for a box around it, and to be found (as BOP has it).
 MIN_VISIBLE, MIN_VISIBLE_TO_FIND = 0.8, 0.1
@@ -82,7 +81,7 @@ def read(folder: Path, min_visible: float | None = None, detects: bool = False) 
 def _with_unlisted(dataset: Dataset) -> Dataset:
     """LineMOD's scenes list one object each, and show the others too."""
     by_scene: dict[str, set[str]] = defaultdict(set)
-    for sample in dataset.train + dataset.test:
+    for sample in dataset.samples:
         by_scene[sample.group.rpartition('/')[0]].update(thing.label for thing in sample.things)
     labels = {*dataset.meshes}.union(*by_scene.values())
 
@@ -95,8 +94,7 @@ def _with_unlisted(dataset: Dataset) -> Dataset:
         dataset.remarks.append(
             f'{count} scenes list only one object, so finding another there counts as no mistake'
         )
-    train, test = (list(map(completed, split)) for split in (dataset.train, dataset.test))
-    return replace(dataset, train=train, test=test)
+    return dataset.with_each_split(partial(map, completed))
 
 
 def _samples(
@@ -150,11 +148,8 @@ def _samples(
                 masks / f'{stem}_{index:06d}.png' if masks else None,
                 translation=MILLIMETRE * np.array(truth.translation) if truth.translation else None,
             )
-            yield (
-                sample
-                if masks
-                else _outlined(sample, files, models / f'obj_{truth.obj_id:06d}.ply')
-            )
+            model = models / f'obj_{truth.obj_id:06d}.ply'
+            yield sample if masks else _outlined(sample, files, model)
 
 
 def _outlined(sample: Sample, files: ImageFiles, model: Path) -> Sample:
@@ -162,6 +157,6 @@ def _outlined(sample: Sample, files: ImageFiles, model: Path) -> Sample:
     rotation, translation = sample.rotation, sample.translation
     if rotation is None or translation is None or not (model.exists() and find_spec('embreex')):
         return sample
-    from triathlon_ros.datasets.meshes import projected_silhouette
+    from triathlon_ros.datasets.rendered import projected_silhouette
 
     return replace(sample, mask=partial(projected_silhouette, model, files, rotation, translation))

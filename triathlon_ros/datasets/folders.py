@@ -1,9 +1,11 @@
-"""What a data set's folder holds, and which of it no sample uses."""
+"""What the readers share: walking a folder, reading its JSON, and its labels' spellings."""
 
 from __future__ import annotations
 
 import os
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -12,6 +14,7 @@ import msgspec
 
 from triathlon_ros.datasets.sample import Dataset, ImageFiles
 from triathlon_ros.errors import BadData
+from triathlon_ros.names import keyword
 
 PICTURES = (
     *('.jpg', '.jpeg', '.jfif', '.png', '.bmp', '.webp'),
@@ -25,6 +28,23 @@ SPLITS = {
     **dict.fromkeys(('val', 'valid', 'validation'), 'validation'),
     **dict.fromkeys(('test', 'testing', 'eval'), 'test'),
 }
+# Annotations that no reader takes: by a file's suffix, and a pattern near its start.
+OTHER_FORMATS = (
+    ('YOLO', '.txt', rb'\A\W*\d+([ \t]+[01]\.\d+(e-\d+)?|[ \t]+[01]\b){4}'),
+    ('KITTI', '.txt', rb'\A\W*[A-Za-z]\S*([ \t]+-?\d[\d.e+-]*){14}'),
+    ('CVAT XML', '.xml', rb'<annotations\b'),
+    ('Pascal VOC', '.xml', rb'<annotation\b'),
+    ('LabelMe', '.json', rb'"shapes"\s*:'),
+    ('Supervisely', '.json', rb'"classTitle"\s*:'),
+    ('Label Studio JSON', '.json', rb'"rectanglelabels"|"polygonlabels"'),
+    ('VGG Image Annotator', '.json', rb'"shape_attributes"'),
+    ('Create ML', '.json', rb'(?s)"annotations".*"coordinates"'),
+    ('CSV', '.csv', rb'(?i)\A[^\n]*\b(x_?min|bbox_x|region_shape_attributes)\b'),
+)
+START = 2**16  # the bytes of a file that are searched
+
+T = TypeVar('T')
+Matrix3 = Annotated[list[float], msgspec.Meta(min_length=9, max_length=9)]
 
 
 def is_picture(path: Path) -> bool:
@@ -32,6 +52,7 @@ def is_picture(path: Path) -> bool:
 
 
 def shown_in(folder: Path) -> list[Path]:
+    """Its entries that aren't hidden."""
     return [path for path in sorted(folder.iterdir()) if not HIDDEN.match(path.name)]
 
 
@@ -46,10 +67,15 @@ def pictures_below(folder: Path) -> Iterator[Path]:
     return filter(is_picture, files_below(folder))
 
 
+def with_pictures(folder: Path) -> list[Path]:
+    """Its subfolders that hold any."""
+    return [p for p in shown_in(folder) if p.is_dir() and next(pictures_below(p), None)]
+
+
 def count_unused(dataset: Dataset, folder: Path, used: Iterable[Path] = ()) -> None:
     """Leave out each file below `folder` that is neither a sample's picture nor in `used`."""
     known = {*used}
-    for sample in dataset.train + dataset.test:
+    for sample in dataset.samples:
         if isinstance(sample.source, ImageFiles):
             known.update(filter(None, (sample.source.color, sample.source.depth)))
     shown = set(files_below(folder))
@@ -61,12 +87,6 @@ def count_unused(dataset: Dataset, folder: Path, used: Iterable[Path] = ()) -> N
             dataset.leave_out('hidden pictures', path)
 
 
-# JSON annotation files, checked against the shape that a reader expects.
-
-T = TypeVar('T')
-Matrix3 = Annotated[list[float], msgspec.Meta(min_length=9, max_length=9)]
-
-
 def read_json(path: Path, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(path.read_text('utf-8-sig'), type=shape, strict=False)
@@ -76,27 +96,24 @@ def read_json(path: Path, shape: type[T]) -> T:
         raise BadData(f"{path} can't be read: {error}") from None
 
 
-# Recognise annotations that no reader takes, whose folders would pass for labelled photos.
-
-# By a file's suffix, and something near its start.
-FORMATS = (
-    ('YOLO', '.txt', rb'\A\W*\d+([ \t]+[01]\.\d+(e-\d+)?|[ \t]+[01]\b){4}'),
-    ('KITTI', '.txt', rb'\A\W*[A-Za-z]\S*([ \t]+-?\d[\d.e+-]*){14}'),
-    ('CVAT XML', '.xml', rb'<annotations\b'),
-    ('Pascal VOC', '.xml', rb'<annotation\b'),
-    ('LabelMe', '.json', rb'"shapes"\s*:'),
-    ('Supervisely', '.json', rb'"classTitle"\s*:'),
-    ('Label Studio JSON', '.json', rb'"rectanglelabels"|"polygonlabels"'),
-    ('VGG Image Annotator', '.json', rb'"shape_attributes"'),
-    ('Create ML', '.json', rb'(?s)"annotations".*"coordinates"'),
-    ('CSV', '.csv', rb'(?i)\A[^\n]*\b(x_?min|bbox_x|region_shape_attributes)\b'),
-)
-START = 2**16  # bytes
+def one_spelling(names: Iterable[str], dataset: Dataset) -> dict[str, str]:
+    """The label of each name. 'Living room' and 'living_room' are one, spelled as most are."""
+    by_keyword: dict[str, str] = {}
+    labels = {}
+    for name, _ in Counter(names).most_common():
+        plain = unicodedata.normalize('NFC', name.strip())  # macOS stores accents apart
+        if not plain:
+            raise BadData(f'{dataset.path} has a label without a name')
+        labels[name] = by_keyword.setdefault(keyword(name), plain)
+        if labels[name] != plain:
+            dataset.remarks.append(f"'{name}' is read as the label '{labels[name]}'")
+    return labels
 
 
 def refuse_other_formats(folder: Path) -> None:
+    """Their folders would pass for labelled photos."""
     for path in filter(Path.is_file, files_below(folder)):
-        for name, suffix, pattern in FORMATS:
+        for name, suffix, pattern in OTHER_FORMATS:
             if path.suffix.lower() == suffix and re.search(pattern, _start_of(path)):
                 raise BadData(
                     f"{path} holds {name} annotations, which can't be read; export them as COCO. "

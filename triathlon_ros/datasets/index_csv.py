@@ -5,26 +5,21 @@ from __future__ import annotations
 from difflib import get_close_matches
 from pathlib import Path, PureWindowsPath
 
-from triathlon_ros.datasets.folders import SPLITS, count_unused, pictures_below
+from triathlon_ros.datasets.folders import SPLITS, count_unused, one_spelling, pictures_below
 from triathlon_ros.datasets.sample import Dataset, ImageFiles, Sample
-from triathlon_ros.datasets.splits import one_spelling, without_copies
+from triathlon_ros.datasets.splits import without_copies
 from triathlon_ros.errors import BadData
 from triathlon_ros.files import Row, read_table
 from triathlon_ros.names import keyword
 
 LAYOUT = 'index.csv with the columns rgb, label and optionally depth, split, group'
-KINDS: tuple[str, ...] = ('scene', 'object')
 REQUIRED, OPTIONAL = ('rgb', 'label'), ('depth', 'split', 'group')
 # "grp" is this like "group"; "crop" and "ground" are less so.
 MIN_LIKENESS = 0.75
 
 
-def matches(path: Path) -> bool:
-    return _index_in(path) is not None
-
-
 def read(place: Path) -> Dataset:
-    path = _index_in(place) or place
+    path = index_in(place) or place
     rows = read_table(path, REQUIRED)
     dataset = Dataset(path, [], [])
     _name_unread_columns(rows, dataset)
@@ -50,8 +45,25 @@ def read(place: Path) -> Dataset:
     return without_copies(dataset)
 
 
+def index_in(place: Path) -> Path | None:
+    if place.is_file():
+        return place if place.suffix.lower() == '.csv' else None
+    return next((p for p in sorted(place.iterdir()) if p.name.lower() == 'index.csv'), None)
+
+
+def training_photos(folder: Path) -> tuple[Path, ...]:
+    """For backgrounds: every photo below `folder`, or the training split of its index.csv."""
+    if folder.is_dir() and index_in(folder):
+        photos = [Path(str(sample.source)) for sample in read(folder).train]
+    else:
+        photos = list(pictures_below(folder)) if folder.is_dir() else []
+    if not photos:
+        raise BadData(f'{folder} holds no photos')
+    return tuple(photos)
+
+
 def _name_unread_columns(rows: list[Row], dataset: Dataset) -> None:
-    """One that stands in for a missing column is refused, since test rows would be trained on."""
+    """A misspelled column is refused: without `split`, test rows would be trained on."""
     filled = dict.fromkeys(name for row in rows for name, cell in row.cells.items() if cell)
     missing = [name for name in OPTIONAL if name not in filled]
     for name in (name for name in filled if name not in REQUIRED + OPTIONAL):
@@ -65,23 +77,3 @@ def _name_unread_columns(rows: list[Row], dataset: Dataset) -> None:
                 'name it so, or remove it'
             )
         dataset.remarks.append(f'{column} of {dataset.path} is not read')
-
-
-def _index_in(place: Path) -> Path | None:
-    if place.is_file():
-        return place if place.suffix.lower() == '.csv' else None
-    return next((p for p in sorted(place.iterdir()) if p.name.lower() == 'index.csv'), None)
-
-
-# Unlabelled photos, for backgrounds.
-
-
-def training_photos(folder: Path) -> tuple[Path, ...]:
-    """Every photo below `folder`; with an index.csv there, only its training split."""
-    if folder.is_dir() and matches(folder):
-        photos = [Path(str(sample.source)) for sample in read(folder).train]
-    else:
-        photos = list(pictures_below(folder)) if folder.is_dir() else []
-    if not photos:
-        raise BadData(f'{folder} holds no photos')
-    return tuple(photos)

@@ -13,8 +13,9 @@ import msgspec
 import yaml
 from msgspec import Meta, Struct
 
+from triathlon_ros.datasets.folders import one_spelling
 from triathlon_ros.datasets.sample import Dataset, Part, Sample
-from triathlon_ros.datasets.splits import one_spelling, without_repeats
+from triathlon_ros.datasets.splits import without_repeats
 from triathlon_ros.errors import BadData
 from triathlon_ros.files import read_yaml
 from triathlon_ros.names import keyword
@@ -58,7 +59,7 @@ def read(file: Path, read_set: Callable[[Path], Dataset]) -> Dataset:
             raise BadData(f'{file} lists {path}, which is a list itself; copy its sets instead')
         dataset = read_set(path)
         part = Part(str(path), each.repeat, each.auxiliary)
-        datasets.append(relabelled(dataset, _new_names(dataset, each, file), part))
+        datasets.append(_relabelled(dataset, _new_names(dataset, each, file), part))
     mixed = merged(datasets, file)
     labels, sizes = {keyword(label): label for label in _labels_in(mixed)}, {}
     for name, (least, most) in listed.sizes.items():
@@ -75,7 +76,7 @@ def merged(datasets: Sequence[Dataset], path: Path) -> Dataset:
     origin, *others = {dataset.origin for dataset in datasets}
     whole = Dataset(path, [], [], origin='labelled' if others else origin)
     spelling = one_spelling((label for each in datasets for label in _labels_in(each)), whole)
-    parts = [relabelled(each, spelling) for each in datasets]
+    parts = [_relabelled(each, spelling) for each in datasets]
     for dataset in without_repeats(parts):
         whole.train.extend(dataset.train)
         whole.test.extend(dataset.test)
@@ -92,10 +93,10 @@ def merged(datasets: Sequence[Dataset], path: Path) -> Dataset:
 
 
 def as_unknown(dataset: Dataset) -> Dataset:
-    return relabelled(dataset, dict.fromkeys(_labels_in(dataset), UNKNOWN))
+    return _relabelled(dataset, dict.fromkeys(_labels_in(dataset), UNKNOWN))
 
 
-def relabelled(dataset: Dataset, names: Mapping[str, str], part: Part | None = None) -> Dataset:
+def _relabelled(dataset: Dataset, names: Mapping[str, str], part: Part | None = None) -> Dataset:
     """The samples of a label that has no new name are left out."""
 
     def changed(sample: Sample) -> Sample:
@@ -109,14 +110,11 @@ def relabelled(dataset: Dataset, names: Mapping[str, str], part: Part | None = N
     def by_name(values: dict[str, T]) -> dict[str, T]:
         return {names[label]: value for label, value in values.items() if names.get(label)}
 
-    train, test = (
-        [changed(sample) for sample in split if not sample.label or sample.label in names]
-        for split in (dataset.train, dataset.test)
-    )
+    def kept(samples: list[Sample]) -> list[Sample]:
+        return [changed(each) for each in samples if not each.label or each.label in names]
+
     return replace(
-        dataset,
-        train=train,
-        test=test,
+        dataset.with_each_split(kept),
         symmetries=by_name(dataset.symmetries),
         meshes=by_name(dataset.meshes),
         models=by_name(dataset.models),
@@ -125,8 +123,7 @@ def relabelled(dataset: Dataset, names: Mapping[str, str], part: Part | None = N
 
 
 def _labels_in(dataset: Dataset) -> list[str]:
-    samples = dataset.train + dataset.test
-    named = (name for s in samples for name in (s.label, *(thing.label for thing in s.things)))
+    named = (name for s in dataset.samples for name in (s.label, *(t.label for t in s.things)))
     return [*filter(None, dict.fromkeys(named))]
 
 

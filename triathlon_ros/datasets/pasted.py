@@ -1,4 +1,4 @@
-"""Frames that teach a detector a user's meshes or recorded things, among things to pass over."""
+"""Frames to train a detector on: a user's meshes or recorded objects, pasted among distractors."""
 
 from __future__ import annotations
 
@@ -17,17 +17,21 @@ from triathlon_ros.datasets.sample import Dataset, Sample, Thing, digest_of
 from triathlon_ros.frames.crop import crop_color
 from triathlon_ros.frames.files import read_color
 from triathlon_ros.frames.frame import Frame, Intrinsics
-from triathlon_ros.rendering.cutouts import SIDE, Collage, Cutout, made_up_thing, of_mesh, of_photo
-from triathlon_ros.rendering.tables import SIZE, Props, bare_table, lay_out, photographed
+from triathlon_ros.rendering.cutouts import SIDE, Cutout, made_up_thing, of_mesh, of_photo
+from triathlon_ros.rendering.tables import SIZE, Collage, Props, bare_table, lay_out, photographed
 
 FRAMES, FRAMES_A_LABEL, TEST_FRAMES = 900, 100, 60
 VIEWS, TEST_VIEWS, RECORDED_VIEWS = 200, 20, 60  # of each label
-OTHER_THINGS = 0.4  # for each frame
+OTHER_THINGS = 0.4  # distractors that are made, for each frame
 MOST_PHOTOS = 300
 # The frames are made in parts that share no view of a thing, so that one part can validate.
 PARTS = 10
 USUAL_LENGTH = 0.15  # metres; of a made-up thing, and what a recorded one is taken to have
 WIDTHS_IN_LENGTHS = (3, 15)  # that the camera spans
+BARE_SHARE = 0.04  # of the tables
+MOST_THINGS = 22  # on one
+# With less of it in view, or with fewer pixels, a thing is neither wanted nor a mistake.
+MIN_SHOWN, MIN_LENGTH = 0.25, 12
 
 
 def with_test_frames(dataset: Dataset) -> Dataset:
@@ -52,6 +56,30 @@ def with_training_frames(dataset: Dataset, backgrounds: Sequence[Path] = ()) -> 
         train += [replace(sample, group=f'part {part}') for sample in frames]
     dataset.remarks.append(f'{len(train) - len(dataset.train)} of the frames are pasted together')
     return replace(dataset, train=train)
+
+
+def pasted_table(props: Props, name: str, with_depth: bool, rng: Generator) -> Sample:
+    table, collage = bare_table(props, with_depth, rng)
+    count = 0 if rng.random() < BARE_SHARE else int(rng.integers(3, MOST_THINGS + 1))
+    lay_out(table, collage, props, count, rng)
+    return sample_of(collage, table.intrinsics, name, rng)
+
+
+def sample_of(collage: Collage, intrinsics: Intrinsics | None, name: str, rng: Generator) -> Sample:
+    """Things without a label are distractors, and get no box."""
+    frame, quality = photographed(collage, intrinsics, rng), int(rng.integers(60, 98))
+    jpeg = cv2.imencode('.jpg', frame.color[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, quality])[1]
+    depth = None if frame.depth is None else frame.depth[::2, ::2].astype(np.float16)
+    things = tuple(
+        Thing(
+            each.label,
+            each.box,
+            each.visible < MIN_SHOWN or max(each.box.width, each.box.height) < MIN_LENGTH,
+        )
+        for each in collage.things()
+        if each.label
+    )
+    return Sample(_PastedFrame(jpeg.tobytes(), depth, intrinsics, name), '', name, things=things)
 
 
 def _frames(
@@ -93,7 +121,7 @@ def _part_of_each_take(samples: list[Sample], part: int) -> list[Sample]:
 
 
 def _cut_out(recorded: list[Sample], most: int) -> list[Cutout]:
-    """About so many of each label."""
+    """About `most` of each label."""
     by_label = defaultdict(list)
     for sample in recorded:
         by_label[sample.things[0].label].append(sample)
@@ -102,7 +130,7 @@ def _cut_out(recorded: list[Sample], most: int) -> list[Cutout]:
 
 
 def _thing_in(sample: Sample) -> Cutout:
-    """Told from its surroundings by colour. Where that fails, the ellipse in its box stands in."""
+    """Segmented by GrabCut. Where that fails, the ellipse in its box stands in."""
     thing, margin = sample.things[0], 12
     zoom = 0.75 * SIDE / max(thing.box.width, thing.box.height)
     width, height = (max(round(zoom * side), 4) for side in (thing.box.width, thing.box.height))
@@ -121,16 +149,8 @@ def _thing_in(sample: Sample) -> Cutout:
     return replace(cutout, label=thing.label)
 
 
-# Samples for a detector, from things pasted on tables.
-
-BARE_SHARE = 0.04
-MOST_THINGS = 22
-# With less of it in view, or with fewer pixels, a thing is neither wanted nor a mistake.
-MIN_SHOWN, MIN_LENGTH = 0.25, 12
-
-
 @dataclass(frozen=True, eq=False)
-class PastedFrame:
+class _PastedFrame:
     """Colour is kept as a JPEG, which is small, and has the flaws of a camera's."""
 
     jpeg: bytes
@@ -152,27 +172,3 @@ class PastedFrame:
 
     def __str__(self) -> str:
         return self.name
-
-
-def pasted_table(props: Props, name: str, with_depth: bool, rng: Generator) -> Sample:
-    table, collage = bare_table(props, with_depth, rng)
-    count = 0 if rng.random() < BARE_SHARE else int(rng.integers(3, MOST_THINGS + 1))
-    lay_out(table, collage, props, count, rng)
-    return sample_of(collage, table.intrinsics, name, rng)
-
-
-def sample_of(collage: Collage, intrinsics: Intrinsics | None, name: str, rng: Generator) -> Sample:
-    """Things without a label are there to be passed over."""
-    frame, quality = photographed(collage, intrinsics, rng), int(rng.integers(60, 98))
-    jpeg = cv2.imencode('.jpg', frame.color[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, quality])[1]
-    depth = None if frame.depth is None else frame.depth[::2, ::2].astype(np.float16)
-    things = tuple(
-        Thing(
-            each.label,
-            each.box,
-            each.visible < MIN_SHOWN or max(each.box.width, each.box.height) < MIN_LENGTH,
-        )
-        for each in collage.things()
-        if each.label
-    )
-    return Sample(PastedFrame(jpeg.tobytes(), depth, intrinsics, name), '', name, things=things)

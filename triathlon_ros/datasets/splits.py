@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -14,12 +12,17 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from triathlon_ros.datasets.sample import Dataset, FrameSource, Part, Sample
+from triathlon_ros.datasets.sample import Dataset, FrameSource, Part, Sample, digest_of
 from triathlon_ros.errors import BadData
-from triathlon_ros.names import keyword
 
 # The cut doesn't follow the training seed, so that all runs are compared on the same samples.
 SEED = 0
+# A task records the pictures that it has learned, so that it is never measured on them.
+RECORD = 'learned_pictures'  # the key in its `training`, of their tags joined
+# Hexadecimal digits. A new picture passes for one of 100,000 learned ones once in 10^7.
+TAG_LENGTH = 10
+
+Training = Mapping[str, Any]
 
 
 def split_by_group(
@@ -103,22 +106,12 @@ def holding_out(samples: list[Sample], groups: Container[str]) -> tuple[list[Sam
 
 
 def groups_digest(samples: Iterable[Sample]) -> str:
-    groups = msgspec.json.encode(sorted(sample.group for sample in samples))
-    return hashlib.sha256(groups).hexdigest()
+    return digest_of(msgspec.json.encode(sorted(sample.group for sample in samples)))
 
 
 def group_tag(group: str) -> str:
     """For a task file, which shouldn't give away the names of a user's folders."""
-    return hashlib.sha256(group.encode(errors='replace')).hexdigest()[:10]
-
-
-# Which pictures a task has learned, so that it is never measured on them.
-
-RECORD = 'learned_pictures'  # in a task's `training`: the tags, joined
-# Hexadecimal digits. A new picture passes for one of 100,000 learned ones once in 10^7.
-TAG_LENGTH = 10
-
-Training = Mapping[str, Any]
+    return digest_of(group.encode(errors='replace'))[:10]
 
 
 def learned_record(dataset: Dataset, earlier: Training | None = None) -> dict[str, str]:
@@ -173,23 +166,6 @@ def _tags_in(training: Training) -> set[str]:
     return {joined[start : start + TAG_LENGTH] for start in range(0, len(joined), TAG_LENGTH)}
 
 
-# A picture that a data set holds twice, and a label that it spells in two ways.
-
-
-def one_spelling(names: Iterable[str], dataset: Dataset) -> dict[str, str]:
-    """The label of each name. 'Living room' and 'living_room' are one, spelled as most are."""
-    by_keyword: dict[str, str] = {}
-    labels = {}
-    for name, _ in Counter(names).most_common():
-        plain = unicodedata.normalize('NFC', name.strip())  # macOS stores accents apart
-        if not plain:
-            raise BadData(f'{dataset.path} has a label without a name')
-        labels[name] = by_keyword.setdefault(keyword(name), plain)
-        if labels[name] != plain:
-            dataset.remarks.append(f"'{name}' is read as the label '{labels[name]}'")
-    return labels
-
-
 def without_copies(dataset: Dataset) -> Dataset:
     """Each picture once. Of a picture that is in both splits, the test split's copy stays."""
     by_content: dict[str, list[Sample]] = defaultdict(list)
@@ -212,12 +188,11 @@ def without_copies(dataset: Dataset) -> Dataset:
             is_leak = first in test and copy not in test
             what = 'training copies of test pictures' if is_leak else 'copies of pictures'
             dataset.leave_out(what, copy.source)
-    train, tested = ([s for s in split if s in kept] for split in (dataset.train, dataset.test))
-    return replace(dataset, train=train, test=tested)
+    return dataset.with_each_split(lambda samples: (each for each in samples if each in kept))
 
 
 def without_repeats(datasets: Sequence[Dataset]) -> list[Dataset]:
-    """Less the samples that an earlier one has too, by whatever path. Test samples come first."""
+    """Each less the samples that an earlier one has, by whatever path. Test samples come first."""
     seen: dict[Hashable, list[tuple[int, Sample]]] = defaultdict(list)
     digest = cache(lambda source: source.digest())
     splits: dict[str, list[list[Sample]]] = {}

@@ -1,6 +1,7 @@
-"""Takes: a camera's frames, saved as views in a folder of photos, and read back.
+"""Stored views as data: the takes that `triathlon record` writes, and a teach folder's views.
 
-The trainer learns an object's crops, since photos are crops too. Geometry needs the whole frames.
+A take is a run of views in a folder of photos. The trainer learns an object's crops, since photos
+are crops too. Geometry and detectors need the whole frames.
 """
 
 from __future__ import annotations
@@ -15,22 +16,33 @@ import msgspec
 import numpy as np
 
 from triathlon_ros.datasets import photo_files
-from triathlon_ros.datasets import photo_files as photo_labels
-from triathlon_ros.datasets.folders import HIDDEN, SPLITS, read_json
+from triathlon_ros.datasets.folders import HIDDEN, SPLITS, is_picture, read_json, with_pictures
 from triathlon_ros.datasets.sample import Dataset, ImageFiles, Sample, Thing, unboxed
 from triathlon_ros.errors import BadData, BadInput
-from triathlon_ros.fewshot.views import INFO, TAKE, view_files, write_view
+from triathlon_ros.fewshot.views import (
+    INFO,
+    TAKE,
+    VIEW,
+    WRITING,
+    StoredView,
+    TaskFolder,
+    task_folders,
+    view_files,
+    write_view,
+)
 from triathlon_ros.frames.checks import MIN_DETAIL, Picture
 from triathlon_ros.frames.crop import color_inside, upright
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 from triathlon_ros.names import keyword
+
+LAYOUT = "a task's folder in a teach folder: LABEL/view_TIME/"
 
 # The object's box in each frame in turn; None if it isn't surely there.
 Follower = Callable[[Frame], Box | None]
 
 
 class Take:
-    """Its folder appears with the first frame that is saved. Without a follower, it is of rooms."""
+    """Saves each frame that adds something new. Without a follower, it records a scene."""
 
     def __init__(
         self, photos: Path, label: str, follower: Follower | None = None, turns: int = 0
@@ -39,7 +51,7 @@ class Take:
         is_reserved = (
             HIDDEN.match(label)
             or keyword(label) in SPLITS
-            or photo_labels.NO_LABEL.fullmatch(keyword(label))
+            or photo_files.NO_LABEL.fullmatch(keyword(label))
         )
         if not label or is_reserved or '/' in label or not label.isprintable():
             raise BadInput(f"{label!r} can't be a label: it must do as a folder's name of its own")
@@ -52,7 +64,7 @@ class Take:
         # Earlier takes count too: a frame in two could end up on both sides of validation.
         self._seen = [
             (photo_files.thumbnail(files.color), folder)
-            for folder in (photo_labels.with_pictures(photos) if photos.is_dir() else [])
+            for folder in (with_pictures(photos) if photos.is_dir() else [])
             for files in photo_files.pairs_below(folder)
         ]
 
@@ -86,7 +98,7 @@ class Take:
 
 
 class _FrameInfo(msgspec.Struct):
-    """WHOLE_FRAMES/NAME.json. A scene has no box, and its picture is its whole frame."""
+    """An older take's WHOLE_FRAMES/NAME.json. A scene has no box, and no separate whole frame."""
 
     intrinsics: Intrinsics | None
     box: Box | None
@@ -96,8 +108,7 @@ def with_whole_frame(sample: Sample, files: ImageFiles) -> Sample:
     """With `as_recorded`, if its picture is a take's."""
     older = files.color.parent / photo_files.WHOLE_FRAMES / files.color.name
     if view := photo_files.view_of(files.color):
-        source = ImageFiles(*view.pictures, view.info.intrinsics)
-        box = view.info.box if view.info.kind == 'object' else None
+        source, box = _whole_frame(view)
     elif older.with_suffix('.json').exists():
         info = read_json(older.with_suffix('.json'), _FrameInfo)
         color = older if info.box else files.color
@@ -117,7 +128,7 @@ def recorded_files(photos: Path) -> Iterator[Path]:
 
 def for_detection(dataset: Dataset) -> Dataset:
     """The whole frames of a folder's takes. Each has one box, and may show the other labels too."""
-    labels = {sample.label for sample in dataset.train + dataset.test}
+    labels = {sample.label for sample in dataset.samples}
 
     def frames(samples: list[Sample]) -> Iterator[Sample]:
         for sample in samples:
@@ -125,14 +136,48 @@ def for_detection(dataset: Dataset) -> Dataset:
                 dataset.leave_out('pictures without a whole frame and a box', sample.source)
                 continue
             others = unboxed(labels - {whole.label}, Path(str(whole.source)))
-            yield Sample(
-                whole.source, '', whole.group, things=(Thing(whole.label, whole.box), *others)
-            )
+            things = Thing(whole.label, whole.box), *others
+            yield Sample(whole.source, '', whole.group, things=things)
 
-    train, test = list(frames(dataset.train)), list(frames(dataset.test))
-    if not train + test:
+    boxed = dataset.with_each_split(frames)
+    if not boxed.samples:
         raise BadData(
             f'the photos in {dataset.path} have no boxes. A detector learns from COCO boxes, BOP '
             'data, meshes, or takes of objects from `triathlon record`'
         )
-    return replace(dataset, train=train, test=test, origin='takes')
+    return replace(boxed, origin='takes')
+
+
+def is_taught(path: Path) -> bool:
+    """A task's folder in a teach folder; or the one above or below, which would pass for photos."""
+    infos = (each for above in ('', '*/') for each in path.glob(f'{above}{VIEW}*/{INFO}'))
+    # Takes alone are a folder of photos, which may hold other pictures too.
+    has_views = any(not photo_files.TAKE_NAME.fullmatch(info.parent.parent.name) for info in infos)
+    return has_views or (path / WRITING).exists()
+
+
+def read_taught(path: Path) -> Dataset:
+    folder, dataset = TaskFolder(path), Dataset(path, [], [], origin='photos')
+    folder.refresh()
+    for label, views in folder.views.items():
+        for view in views:
+            files, box = _whole_frame(view)
+            take = f'{label}/{view.path.parent.name}'
+            group = take if view.info.is_recorded else view.path.name
+            dataset.train.append(Sample(files, label, group, box))
+    for picture in filter(is_picture, sorted(path.glob('[!.]*/[!.]*'))):
+        dataset.leave_out('pictures that belong to no view', picture)
+    for fault in folder.faults:
+        dataset.leave_out('damaged views', fault)
+    if (path / WRITING).is_dir():
+        tasks = ', '.join(each.name for each in task_folders(path).values()) or 'it has none'
+        raise BadData(f'{path} is a teach folder; give the folder of one task in it ({tasks})')
+    if not dataset.train:
+        cause = next(iter(folder.faults), 'give the folder of a task, with one for each label')
+        raise BadData(f'{path} has no views of any label: {cause}')
+    return dataset
+
+
+def _whole_frame(view: StoredView) -> tuple[ImageFiles, Box | None]:
+    box = view.info.box if view.info.kind == 'object' else None
+    return ImageFiles(*view.pictures, view.info.intrinsics), box

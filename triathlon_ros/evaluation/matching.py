@@ -7,7 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -18,10 +18,9 @@ from triathlon_ros.datasets.sample import Sample
 from triathlon_ros.evaluation.pose_errors import ROTATION_LIMIT, Model, PoseErrors
 from triathlon_ros.evaluation.predictions import Experiment, Prediction, true_pose
 from triathlon_ros.frames.files import MILLIMETRE
-from triathlon_ros.frames.frame import Box
+from triathlon_ros.frames.frame import rows_of
 from triathlon_ros.frames.transforms import RigidTransform, from_quaternion
 from triathlon_ros.names import keyword
-from triathlon_ros.rendering.mesh_files import read_shape
 from triathlon_ros.tasks.answer import Answer, Hypothesis
 from triathlon_ros.tasks.heads import MAX_DETECTIONS, Found
 from triathlon_ros.tasks.object_model import Symmetry
@@ -60,52 +59,6 @@ class Match:
 
     def correct(self, within: float = ROTATION_LIMIT) -> bool:
         return self.predicted == self.truth and (self.rotation_error or 0) < within
-
-
-@dataclass(frozen=True, eq=False)
-class Wanted:
-    """One frame's truth."""
-
-    labels: np.ndarray
-    boxes: np.ndarray  # x, y, width, height
-    is_crowd: np.ndarray
-
-
-@dataclass(frozen=True, eq=False)
-class BoxMatches:
-    precisions: dict[int, float]  # the average, in percent, for each label that has a true box
-    # These four have an entry for each detection that isn't on a crowd, best first.
-    frames: np.ndarray
-    labels: np.ndarray
-    scores: np.ndarray
-    is_right: np.ndarray
-    true_boxes: np.ndarray  # how many; frames x labels
-    groups: Sequence[str] = ()  # of each frame
-
-    @property
-    def mean_precision(self) -> float:
-        return round(float(np.mean([*self.precisions.values()] or 0)), 2)
-
-    @cached_property
-    def bootstrap(self) -> np.ndarray:
-        """The mean precision on groups drawn with replacement. The draws are always the same."""
-        names, groups = np.unique(self.groups, return_inverse=True)
-        shares = [1 / len(names)] * len(names)
-        draws = np.random.default_rng(0).multinomial(len(names), shares, RESAMPLES)
-        return np.array([self.resampled(draw[groups]) for draw in draws])
-
-    def resampled(self, repeats: np.ndarray) -> float:
-        """The mean precision with each frame repeated so often. pycocotools would take seconds."""
-        precisions = []
-        for label, wanted in enumerate(repeats @ self.true_boxes):
-            is_own = self.labels == label
-            weights = repeats[self.frames[is_own]]
-            right = np.cumsum(weights * self.is_right[is_own])
-            curve = np.append(right / np.cumsum(weights).clip(min=1), 0)
-            best_from_here = np.maximum.accumulate(curve[::-1])[::-1]
-            if wanted:
-                precisions.append(best_from_here[np.searchsorted(right / wanted, RECALLS)].mean())
-        return 100 * float(np.mean(precisions or 0))
 
 
 def match_labels(experiment: Experiment, predictions: Sequence[Prediction]) -> list[Match]:
@@ -167,7 +120,7 @@ def _nearest_first(
 
 
 class _PoseJudge:
-    """The data's word counts before the task's, on a shape and on its symmetries."""
+    """Measures a pose's errors, by the data set's mesh and symmetries, or else by the task's."""
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
@@ -205,6 +158,8 @@ class _PoseJudge:
     def _model(self, sample: Sample, label: str) -> Model:
         if label not in self._models:
             if file := self.experiment.meshes.get(sample.label):
+                from triathlon_ros.rendering.mesh_files import read_shape  # Slow to import.
+
                 points = np.asarray(read_shape(file)[0].vertices) * MILLIMETRE
             else:
                 points = self.experiment.task.surfaces[label].points.astype(float)
@@ -216,6 +171,52 @@ class _PoseJudge:
         return self.experiment.symmetries.get(sample.label, in_task)
 
 
+@dataclass(frozen=True, eq=False)
+class Wanted:
+    """One frame's truth."""
+
+    labels: np.ndarray
+    boxes: np.ndarray  # x, y, width, height
+    is_crowd: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class BoxMatches:
+    precisions: dict[int, float]  # the average, in percent, for each label that has a true box
+    # These four have an entry for each detection that isn't on a crowd, best first.
+    frames: np.ndarray
+    labels: np.ndarray
+    scores: np.ndarray
+    is_right: np.ndarray
+    true_boxes: np.ndarray  # how many; frames x labels
+    groups: Sequence[str] = ()  # of each frame
+
+    @property
+    def mean_precision(self) -> float:
+        return round(float(np.mean([*self.precisions.values()] or 0)), 2)
+
+    @cached_property
+    def bootstrap(self) -> np.ndarray:
+        """The mean precision on groups drawn with replacement. The draws are always the same."""
+        names, groups = np.unique(self.groups, return_inverse=True)
+        shares = [1 / len(names)] * len(names)
+        draws = np.random.default_rng(0).multinomial(len(names), shares, RESAMPLES)
+        return np.array([self.resampled(draw[groups]) for draw in draws])
+
+    def resampled(self, repeats: np.ndarray) -> float:
+        """The mean precision with each frame repeated so often. pycocotools would take seconds."""
+        precisions = []
+        for label, wanted in enumerate(repeats @ self.true_boxes):
+            is_own = self.labels == label
+            weights = repeats[self.frames[is_own]]
+            right = np.cumsum(weights * self.is_right[is_own])
+            curve = np.append(right / np.cumsum(weights).clip(min=1), 0)
+            best_from_here = np.maximum.accumulate(curve[::-1])[::-1]
+            if wanted:
+                precisions.append(best_from_here[np.searchsorted(right / wanted, RECALLS)].mean())
+        return 100 * float(np.mean(precisions or 0))
+
+
 def match_boxes(experiment: Experiment, predictions: Sequence[Prediction]) -> BoxMatches:
     """What a detector found, with the boxes of each frame."""
     index = {label: number for number, label in enumerate(experiment.task.info.labels)}
@@ -224,18 +225,14 @@ def match_boxes(experiment: Experiment, predictions: Sequence[Prediction]) -> Bo
         given = (prediction.answer and prediction.answer.detections) or ()
         labels = np.array([index[each.label] for each in given], int)
         scores = np.array([each.score for each in given])
-        found.append(Found(labels, scores, _box_array([each.box for each in given])))
+        found.append(Found(labels, scores, rows_of([each.box for each in given])))
 
         own = [(n, t) for t in prediction.sample.things if (n := experiment.own_label(t.label))]
         labels = np.array([index[label] for label, _ in own], int)
         is_crowd = np.array([thing.is_crowd for _, thing in own], bool)
-        wanted.append(Wanted(labels, _box_array([thing.box for _, thing in own]), is_crowd))
+        wanted.append(Wanted(labels, rows_of([thing.box for _, thing in own]), is_crowd))
     groups = [each.sample.group for each in predictions]
     return replace(match(found, wanted, len(index)), groups=groups)
-
-
-def _box_array(boxes: list[Box]) -> np.ndarray:
-    return np.reshape(list(map(astuple, boxes)), (-1, 4))
 
 
 def match(found: Sequence[Found], wanted: Sequence[Wanted], labels: int) -> BoxMatches:

@@ -60,7 +60,7 @@ class Model:
         return float(KDTree(estimate(self.points)).query(truth(self.points))[0].mean())
 
     def mssd(self, estimate: RigidTransform, truth: RigidTransform) -> float:
-        """The largest distance of a point from its true place, under the kindest symmetry."""
+        """The largest distance of a point from its true place, under the best symmetry."""
         placed = estimate(self.points)
         return min(_largest(placed - each(self.points)) for each in self._like(truth, estimate))
 

@@ -1,4 +1,4 @@
-"""Follow a run through a bag, to check its answers or to write them down."""
+"""Check a bag's answers against the expected ones, or write a good run's down as those."""
 
 from __future__ import annotations
 
@@ -38,6 +38,8 @@ SCORE_TOLERANCE = 0.1  # of a written file
 
 
 class Check:
+    """Compares each frame's answers with the entries of a file, and collects the failures."""
+
     def __init__(
         self, path: Path, expected: Expectations, judge: Judge, questions: Sequence[Question]
     ) -> None:
@@ -78,7 +80,7 @@ class Check:
             yield from (f'{place(self._path, "expect", index)}: {fault}' for fault in faults)
 
     def _misfits(self, entry: Entry, questions: Mapping[str, Question]) -> Iterator[str]:
-        """What no answer could meet, or every one would."""
+        """The faults of an entry that no answer could meet, or that every answer would."""
         if not (question := questions.get(str(entry.task))):
             yield f"the task '{entry.task}' isn't run; --tasks has {', '.join(questions)}"
             return
@@ -95,6 +97,61 @@ class Check:
             labels = map(keyword, self._judge.tasks[task].info.labels)
             if part.label is not UNSET and keyword(str(part.label)) not in labels:
                 yield f"{task} has no label '{part.label}'"
+
+
+class Recorder:
+    """Makes entries of the answers that stay the same in reruns with `faint_noise`."""
+
+    def __init__(self, judge: Judge) -> None:
+        # Half of each tolerance is left for another machine.
+        self._judge, self._strict = judge, replace(judge, tolerance=judge.tolerance.halved())
+        self._stretches: dict[str, list[_Stretch]] = defaultdict(list)
+
+    def add(self, frame: int, task: str, outcome: Outcome, reruns: Sequence[Outcome]) -> None:
+        stretches = self._stretches[task]
+        latest = stretches[-1] if stretches else None
+        if latest and latest.is_steady and self._meets(latest.entry, outcome, reruns):
+            latest.last = frame
+            return
+        entry = Entry(task, **self._judge.described(outcome))
+        for each in reruns:
+            if isinstance(each, Answer):
+                self._judge.widen(entry, each)
+        is_steady = isinstance(outcome, Answer) and self._meets(entry, outcome, reruns)
+        stretches.append(_Stretch(entry, frame, frame, is_steady))
+
+    def entries(self) -> Iterator[Entry]:
+        """One for each stretch; where they are many, for the longest in each part of the bag."""
+        for task, stretches in self._stretches.items():
+            steady = np.array([each for each in stretches if each.is_steady])
+            if not len(steady):
+                raise BadData(
+                    f'{task} gave no answer that can be repeated, so this is no good run; replay '
+                    'the bag without --write to see why, or leave it out of --tasks'
+                )
+            for part in np.array_split(steady, min(len(steady), MAX_ENTRIES)):
+                best = max(part, key=lambda each: (each.last - each.first, not each.entry.optional))
+                frames = best.first if best.first == best.last else f'{best.first}-{best.last}'
+                yield structs.replace(best.entry, frames=frames)
+
+    def _meets(self, entry: Entry, outcome: Outcome, reruns: Sequence[Outcome]) -> bool:
+        """Whether all fit the entry, and the outcome still would without its borderline parts."""
+        sure = self._without_borderline(outcome) if isinstance(outcome, Answer) else outcome
+        trials = [(self._strict, outcome), (self._strict, sure)]
+        trials += [(self._judge, each) for each in reruns]
+        return not any(any(judge.differences(entry, each)) for judge, each in trials)
+
+    def _without_borderline(self, answer: Answer) -> Answer:
+        if self._strict.is_borderline(answer):
+            return replace(answer, refusal='borderline')
+        sure = tuple(
+            replace(each, follow_up=self._without_borderline(then))
+            if isinstance(then := each.follow_up, Answer) and then.task != answer.task
+            else each
+            for each in answer.detections or ()
+            if not self._strict.is_borderline(answer, each)
+        )
+        return replace(answer, detections=sure) if sure else answer
 
 
 @dataclass
@@ -119,67 +176,10 @@ def faint_noise(seed: int) -> Callable[[Frame], Frame]:
     return disturb
 
 
-class Recorder:
-    def __init__(self, judge: Judge) -> None:
-        # Half of each tolerance is left for another machine.
-        self._judge, self._strict = judge, replace(judge, tolerance=judge.tolerance.halved())
-        self._stretches: dict[str, list[_Stretch]] = defaultdict(list)
-
-    def add(self, frame: int, task: str, outcome: Outcome, reruns: Sequence[Outcome]) -> None:
-        stretches = self._stretches[task]
-        if (
-            stretches
-            and stretches[-1].is_steady
-            and self._meets(stretches[-1].entry, outcome, reruns)
-        ):
-            stretches[-1].last = frame
-            return
-        entry = Entry(task, **self._judge.described(outcome))
-        for each in reruns:
-            if isinstance(each, Answer):
-                self._judge.widen(entry, each)
-        is_steady = isinstance(outcome, Answer) and self._meets(entry, outcome, reruns)
-        stretches.append(_Stretch(entry, frame, frame, is_steady))
-
-    def entries(self) -> Iterator[Entry]:
-        """Of many stretches, the longest in each part of the bag."""
-        for task, stretches in self._stretches.items():
-            steady = np.array([each for each in stretches if each.is_steady])
-            if not len(steady):
-                raise BadData(
-                    f'{task} gave no answer that can be repeated, so this is no good run; replay '
-                    'the bag without --write to see why, or leave it out of --tasks'
-                )
-            for part in np.array_split(steady, min(len(steady), MAX_ENTRIES)):
-                best = max(part, key=lambda each: (each.last - each.first, not each.entry.optional))
-                frames = best.first if best.first == best.last else f'{best.first}-{best.last}'
-                yield structs.replace(best.entry, frames=frames)
-
-    def _meets(self, entry: Entry, outcome: Outcome, reruns: Sequence[Outcome]) -> bool:
-        """Also once whatever is borderline in it has gone."""
-        sure = self._without_borderline(outcome) if isinstance(outcome, Answer) else outcome
-        trials = [(self._strict, outcome), (self._strict, sure)]
-        trials += [(self._judge, each) for each in reruns]
-        return not any(any(judge.differences(entry, each)) for judge, each in trials)
-
-    def _without_borderline(self, answer: Answer) -> Answer:
-        if self._strict.is_borderline(answer):
-            return replace(answer, refusal='borderline')
-        sure = tuple(
-            replace(each, follow_up=self._without_borderline(then))
-            if isinstance(then := each.follow_up, Answer) and then.task != answer.task
-            else each
-            for each in answer.detections or ()
-            if not self._strict.is_borderline(answer, each)
-        )
-        return replace(answer, detections=sure) if sure else answer
-
-
-# How an answer differs from the expected one.
-
-
 @dataclass(frozen=True)
 class Judge:
+    """Tells how an answer differs from the expected one."""
+
     tasks: Mapping[str, Task]
     tolerance: Tolerance
     min_score: float | None = None
@@ -199,10 +199,8 @@ class Judge:
             if isinstance(expected, Entry) and expected.is_about_detections:
                 yield from self._of_detections(expected, outcome)
             yield from _of_label(expected.label, outcome.label)
-            pose = outcome.pose
-            yield from self._of_point(
-                'position', expected.position, pose.position if pose else None
-            )
+            position = outcome.pose.position if outcome.pose else None
+            yield from self._of_point('position', expected.position, position)
             yield from self._of_pose(expected, outcome)
 
     def is_borderline(self, answer: Answer, found: Detection | None = None) -> bool:
@@ -274,7 +272,7 @@ class Judge:
     def _unmatched(
         self, wanted: list[Found], answer: Answer
     ) -> tuple[list[Found], list[Detection]]:
-        """What the best pairing leaves over on each side, and may not."""
+        """After the best pairing: the required ones that are missing, and the sure extra ones."""
         given = answer.detections or ()
         is_sure = [not self.is_borderline(answer, each) for each in given]
         worth = np.zeros((len(wanted), len(given)))

@@ -1,1 +1,1 @@
-"""Pictures that no camera took: ray-cast meshes, and drawn clutter."""
+"""Mesh files, and pictures that no camera took: ray-cast meshes, and pasted clutter."""

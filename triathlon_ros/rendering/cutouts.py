@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import cv2
 import numpy as np
 from numpy.random import Generator
+from scipy.spatial import ConvexHull
+from scipy.spatial.transform import Rotation
 
-from triathlon_ros.frames.frame import Box, Frame, Intrinsics
+from triathlon_ros.frames.frame import Frame, Intrinsics
 from triathlon_ros.frames.transforms import about_axis
 from triathlon_ros.rendering.mesh import Light, Mesh, Placement, looking_from, render
-from triathlon_ros.rendering.scenes import at_rest, hull_of
 from triathlon_ros.rendering.shapes import any_kind, made_up
 from triathlon_ros.rendering.textures import any_color, waves
 
@@ -25,7 +27,7 @@ LEANING_SHARE = 0.08
 
 @dataclass(frozen=True, eq=False)
 class Cutout:
-    """Places are in its own pixels."""
+    """An object with its opacity. Coordinates are in its own pixels."""
 
     pixels: np.ndarray  # red, green and blue times the opacity, and the opacity
     metres: float  # of a pixel
@@ -62,16 +64,25 @@ def of_mesh(mesh: Mesh, upright: np.ndarray, rng: Generator, stands: bool = Fals
     corners = corners @ rotation.T
     low, high = corners[:, 2].min(), corners[:, 2].max()
     has_top = (sides @ rotation[2] > 0.99) @ shares > 0.12
+    height_map = np.where(mask, frame.depth - distance - low * camera[2, 2], 0)
     return Cutout(
         np.dstack([frame.color, 255 * mask.astype(np.uint8)]),
         distance / focal,
         cv2.convexHull(in_picture(corners * (0.9, 0.9, 0) + (0, 0, low)))[:, 0],
         elevation,
         top=in_picture(np.array([[0, 0, high]]))[0] if has_top else None,
-        height_map=np.where(mask, frame.depth - distance - low * camera[2, 2], 0).astype(
-            np.float16
-        ),
+        height_map=height_map.astype(np.float16),
     )
+
+
+def of_photo(color: np.ndarray, opacity: np.ndarray, metres: float, is_flat: bool) -> Cutout:
+    """`metres` is the size of a pixel. A thing that isn't flat stands on its lowest part."""
+    left, top, width, height = cv2.boundingRect((opacity > 0.1).astype(np.uint8))
+    pixels = _premultiplied(color, opacity)[top : top + height, left : left + width]
+    points = np.argwhere(pixels[..., 3] > 25)[:, ::-1].astype(np.float32)
+    if not is_flat:
+        points[:, 1] = points[:, 1].clip(min=height - 0.6 * min(width, height))
+    return Cutout(pixels.copy(), metres, cv2.convexHull(points)[:, 0], is_flat=is_flat)
 
 
 def made_up_thing(photos: Sequence[np.ndarray], rng: Generator) -> Cutout:
@@ -86,6 +97,22 @@ def made_up_thing(photos: Sequence[np.ndarray], rng: Generator) -> Cutout:
         steel = rng.uniform(90, 180) + rng.uniform(25, 70) * _reflections(cutout, rng)
         return replace(cutout, pixels=_premultiplied(steel[..., None].repeat(3, 2), opacity))
     return cutout
+
+
+def at_rest(mesh: Mesh, rng: Generator) -> np.ndarray:
+    """A rotation that lays it on one of its sides, on a table whose z is up."""
+    _, downs, chances = hull_of(mesh)
+    resting = Rotation.align_vectors([(0, 0, -1)], [rng.choice(downs, p=chances)])[0]
+    return about_axis((0, 0, 1), rng.uniform(0, 7)) @ resting.as_matrix()
+
+
+@lru_cache(64)  # It keeps the meshes alive, and Embree crashes with about a thousand.
+def hull_of(mesh: Mesh) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Its convex hull's vertices and face normals, and the chance that it rests on each face."""
+    hull = ConvexHull(mesh.vertices)
+    first, second, third = mesh.vertices[hull.simplices].astype(float).transpose(1, 0, 2)
+    areas = np.linalg.norm(np.cross(second - first, third - first), axis=1)
+    return mesh.vertices[hull.vertices], hull.equations[:, :3], areas / areas.sum()
 
 
 def _reflections(cutout: Cutout, rng: Generator) -> np.ndarray:
@@ -108,95 +135,6 @@ def _of_glass(cutout: Cutout, rng: Generator) -> Cutout:
     return replace(cutout, pixels=_premultiplied(color, opacity.clip(0, 1) * mask), is_clear=True)
 
 
-def of_photo(color: np.ndarray, opacity: np.ndarray, metres: float, is_flat: bool) -> Cutout:
-    """`metres` is the size of a pixel. A thing that isn't flat stands on its lowest part."""
-    left, top, width, height = cv2.boundingRect((opacity > 0.1).astype(np.uint8))
-    pixels = _premultiplied(color, opacity)[top : top + height, left : left + width]
-    points = np.argwhere(pixels[..., 3] > 25)[:, ::-1].astype(np.float32)
-    if not is_flat:
-        points[:, 1] = points[:, 1].clip(min=height - 0.6 * min(width, height))
-    return Cutout(pixels.copy(), metres, cv2.convexHull(points)[:, 0], is_flat=is_flat)
-
-
 def _premultiplied(color: np.ndarray, opacity: np.ndarray) -> np.ndarray:
     whole = np.dstack([color.clip(0, 255), np.full(opacity.shape, 255)])
     return (whole * opacity[..., None]).astype(np.uint8)
-
-
-# A frame that cut-outs are pasted into, which knows what shows of each.
-
-NOBODY = 255
-SHADOW_REACH = 0.35  # in sides of the thing
-
-
-@dataclass(frozen=True)
-class Pasted:
-    label: str
-    box: Box  # of what shows
-    visible: float  # the share that shows
-
-
-class Collage:
-    def __init__(self, color: np.ndarray, depth: np.ndarray | None, rng: Generator) -> None:
-        self.color, self.depth, self._rng = color.astype(np.float32), depth, rng
-        self._owners = np.full(color.shape[:2], NOBODY, np.uint8)
-        self._things: list[tuple[str, float]] = []  # with the area that each would have
-        self._shadow = rng.normal((0, 0.02), 0.08), rng.uniform(0, 0.55), rng.uniform(0.01, 0.07)
-
-    def add_outlined(self, label: str, mask: np.ndarray, area: float) -> None:
-        """A thing that is in the picture already."""
-        self._owners[mask] = len(self._things)
-        self._things.append((label, area))
-
-    def paste(self, cutout: Cutout, warp: np.ndarray, distance: float, tint: np.ndarray) -> None:
-        """`warp` takes its pixels to the frame's, and `tint` is a matrix on its colours."""
-        rows, columns = cutout.pixels.shape[:2]
-        scale = float(np.sqrt(abs(np.linalg.det(warp[:, :2]))))
-        x, y, width, height = cv2.boundingRect(cutout.pixels[..., 3])
-        corners = [(a, b, 1) for a in (x, x + width) for b in (y, y + height)] @ warp.T
-        side = scale * np.sqrt(width * height)
-        margin, size = SHADOW_REACH * side + 2, self._owners.shape[::-1]
-        first = (corners.min(axis=0) - margin).clip(0, size).astype(int)
-        last = (corners.max(axis=0) + margin).clip(0, size).astype(int)
-        if (last - first).min() < 2:
-            return
-        area, extent = np.s_[first[1] : last[1], first[0] : last[0]], (last - first).tolist()
-        warp = np.column_stack([warp[:, :2], warp[:, 2] - first])
-        # warpAffine doesn't average when it shrinks.
-        source = cv2.GaussianBlur(cutout.pixels, (0, 0), max(0.4 / scale, 0.5))
-        pixels = cv2.warpAffine(source, warp, extent).astype(np.float32)
-        opacity = pixels[..., 3] / 255
-
-        kept = (1 - opacity) * self._light_beside(opacity, side)
-        own = cv2.transform(pixels, np.column_stack([tint, np.zeros(3)]))
-        self.color[area] = self.color[area] * cv2.merge([kept] * 3) + own
-        least = 0.07 if cutout.is_clear else 0.35
-        shows = opacity > least
-        self._owners[area][shows] = len(self._things)
-        whole = np.count_nonzero(cutout.pixels[..., 3] > 255 * least) * scale**2
-        self._things.append((cutout.label, max(whole, 1)))
-        if self.depth is not None:
-            height_map = (
-                np.zeros((rows, columns)) if cutout.height_map is None else cutout.height_map
-            )
-            height_map = cv2.warpAffine(height_map.astype(np.float32), warp, extent)
-            self.depth[area][shows] = 0 if cutout.is_clear else distance + height_map[shows]
-
-    def _light_beside(self, opacity: np.ndarray, side: float) -> np.ndarray:
-        """A cast shadow, and the darkness where a thing meets the table."""
-        (offset, strength, softness), light = self._shadow, np.ones_like(opacity)
-        contact = np.array([0, 0.025]), self._rng.uniform(0, 0.5), 0.025
-        for shift, darkness, blur in ((offset.clip(-0.2, 0.2), strength, softness), contact):
-            move = np.column_stack([np.eye(2), shift * side])
-            shadow = cv2.warpAffine(opacity, move, opacity.shape[::-1])
-            window = (2 * int(blur * side) + 3,) * 2
-            light *= 1 - np.float32(darkness) * cv2.blur(cv2.blur(shadow, window), window)
-        return light
-
-    def things(self) -> list[Pasted]:
-        shown = []
-        for number, (label, area) in enumerate(self._things):
-            mask = (self._owners == number).view(np.uint8)
-            if pixels := cv2.countNonZero(mask):
-                shown.append(Pasted(label, Box(*cv2.boundingRect(mask)), min(pixels / area, 1)))
-        return shown

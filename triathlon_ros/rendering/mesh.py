@@ -1,4 +1,4 @@
-"""A mesh with its colours. Only casting rays at it needs Embree."""
+"""A mesh with its colours, and `render`, which ray-casts it into a frame. That needs Embree."""
 
 from __future__ import annotations
 
@@ -14,16 +14,6 @@ from numpy.random import Generator
 
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 from triathlon_ros.rendering.paint import paint_of
-
-
-@dataclass(frozen=True, eq=False)
-class Hits:
-    """`is_hit` has an entry for each ray, and the others for each ray that hit."""
-
-    is_hit: np.ndarray
-    distances: np.ndarray  # in lengths of the ray's direction
-    normals: np.ndarray
-    colors: np.ndarray  # 0..1
 
 
 class Mesh:
@@ -53,11 +43,11 @@ class Mesh:
         faces = rng.permutation(
             np.searchsorted(areas, (np.arange(count) + 0.5) / count * areas[-1])
         )
-        shares = rng.dirichlet((1, 1, 1), count).T
-        points = np.einsum('cr,rcv->rv', shares, self.vertices[self._faces[faces]])
-        return points, self._normals[faces], self._paint.at(faces, shares)
+        barycentric = rng.dirichlet((1, 1, 1), count).T
+        points = np.einsum('cr,rcv->rv', barycentric, self.vertices[self._faces[faces]])
+        return points, self._normals[faces], self._paint.at(faces, barycentric)
 
-    def cast(self, origins: np.ndarray, directions: np.ndarray) -> Hits:
+    def cast(self, origins: np.ndarray, directions: np.ndarray) -> _Hits:
         found = self._scene.run(*_rays(origins, directions), output=1)
         is_hit = found['primID'] >= 0
         faces, u, v = (found[name][is_hit] for name in ('primID', 'u', 'v'))
@@ -65,7 +55,7 @@ class Mesh:
         # Exported faces wind either way, and the side that is seen is the outside.
         normals = self._normals[faces]
         normals *= -np.sign(np.sum(normals * directions[is_hit], axis=1, keepdims=True))
-        return Hits(is_hit, found['tfar'][is_hit], normals, colors / 255)
+        return _Hits(is_hit, found['tfar'][is_hit], normals, colors / 255)
 
     def blocks(self, origins: np.ndarray, direction: np.ndarray) -> np.ndarray:
         return self._scene.run(*_rays(origins, direction)) >= 0
@@ -80,18 +70,19 @@ class Mesh:
         return scene
 
 
-def _rays(origins: np.ndarray, directions: np.ndarray) -> list[np.ndarray]:
-    return [
-        np.array(each, np.float32, order='C') for each in np.broadcast_arrays(origins, directions)
-    ]
+@dataclass(frozen=True, eq=False)
+class _Hits:
+    """`is_hit` has an entry for each ray, and the others for each ray that hit."""
 
-
-# Render a mesh into a frame, in colour and depth.
+    is_hit: np.ndarray
+    distances: np.ndarray  # in lengths of the ray's direction
+    normals: np.ndarray
+    colors: np.ndarray  # 0..1
 
 
 @dataclass(frozen=True)
 class Light:
-    """Lamps are directions from the camera's axes, as long as bright. The first casts shadows."""
+    """A lamp's vector is in the camera's frame, and as long as bright. The first casts shadows."""
 
     lamps: tuple[tuple[float, ...], ...] = ((-0.4, -0.6, -0.4), (0.2, 0.0, -0.2))
     ambient: float = 0.45
@@ -119,9 +110,8 @@ class Placement:
         return self.position + self.rotation @ self.mesh.origin
 
     def box(self, intrinsics: Intrinsics) -> Box:
-        points = intrinsics.matrix() @ (
-            self.rotation @ self.mesh.vertices.T + self.position[:, None]
-        )
+        placed = self.rotation @ self.mesh.vertices.T + self.position[:, None]
+        points = intrinsics.matrix() @ placed
         pixels = points[:2] / points[2].clip(min=1e-6) + 0.5
         return Box(*pixels.min(axis=1).tolist(), *np.ptp(pixels, axis=1).tolist())
 
@@ -170,6 +160,12 @@ def looking_from(azimuth: float, elevation: float) -> np.ndarray:
     level = np.array([np.cos(azimuth), np.sin(azimuth), 0])
     forward = -np.cos(elevation) * level - (0, 0, np.sin(elevation))
     return np.stack([right, np.cross(forward, right), forward])
+
+
+def _rays(origins: np.ndarray, directions: np.ndarray) -> list[np.ndarray]:
+    return [
+        np.array(each, np.float32, order='C') for each in np.broadcast_arrays(origins, directions)
+    ]
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

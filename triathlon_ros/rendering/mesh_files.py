@@ -77,7 +77,7 @@ def read_shape(path: Path) -> tuple[trimesh.Trimesh, Source]:
     if path.stat().st_size > MAX_BYTES:
         raise source.too_large(f'{MAX_BYTES >> 20} MB')
     try:
-        shape = _joined(READERS[path.suffix.lower()](source), source)
+        shape = _joined(_READERS[path.suffix.lower()](source), source)
     except BadData:
         raise
     except Exception as error:  # Each parser fails in its own way.
@@ -127,7 +127,7 @@ def _text_of(data: bytes) -> str:
 
 
 class Source:
-    """Also a resolver for trimesh. A name may be a path on the computer that made the mesh."""
+    """A mesh file, and the resolver that finds the files it names, also by another PC's paths."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -459,7 +459,7 @@ def _read_3mf(source: Source) -> Iterator[trimesh.Trimesh]:
 
 
 # Each gives the file's parts, where the file puts them.
-READERS: dict[str, Callable[[Source], Iterable[trimesh.Trimesh]]] = {
+_READERS: dict[str, Callable[[Source], Iterable[trimesh.Trimesh]]] = {
     '.stl': _read_stl,
     '.ply': _read_ply,
     '.obj': _read_obj,

@@ -33,7 +33,7 @@ class Paint:
 
     colors: np.ndarray
     uv: np.ndarray
-    pages: np.ndarray  # into `textures`, or -1
+    pages: np.ndarray  # each face's index into `textures`, or -1
     textures: tuple[Texture, ...] = ()
 
     @classmethod
@@ -57,15 +57,15 @@ class Paint:
     def __getitem__(self, faces: np.ndarray) -> Paint:
         return replace(self, colors=self.colors[faces], uv=self.uv[faces], pages=self.pages[faces])
 
-    def at(self, faces: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        """`shares` is 3 x N: how near each point is to its face's corners."""
+    def at(self, faces: np.ndarray, barycentric: np.ndarray) -> np.ndarray:
+        """The colours of N points, by their faces and their 3 x N barycentric coordinates."""
         if self._is_one_texture:
-            return self.textures[0].at(np.einsum('cr,rcv->rv', shares, self.uv[faces]))
-        colors = np.einsum('cr,rcv->rv', shares, self.colors[faces])
+            return self.textures[0].at(np.einsum('cr,rcv->rv', barycentric, self.uv[faces]))
+        colors = np.einsum('cr,rcv->rv', barycentric, self.colors[faces])
         for page, texture in enumerate(self.textures):
             on = self.pages[faces] == page
-            uv = np.einsum('cr,rcv->rv', shares[:, on], self.uv[faces[on]])
-            colors[on] = multiplied(colors[on], texture.at(uv))
+            uv = np.einsum('cr,rcv->rv', barycentric[:, on], self.uv[faces[on]])
+            colors[on] = _multiplied(colors[on], texture.at(uv))
         return colors
 
     def limits(self) -> tuple[float, float]:
@@ -76,7 +76,7 @@ class Paint:
             ends = np.array([colors.min(axis=(0, 1)), colors.max(axis=(0, 1))])
             if page >= 0:
                 extrema = Image.fromarray(self.textures[page].pixels).getextrema()
-                ends = multiplied(ends, np.transpose(extrema)).round()
+                ends = _multiplied(ends, np.transpose(extrema)).round()
             found.append(ends)
         return float(np.min(found)), float(np.max(found))
 
@@ -92,7 +92,7 @@ class Paint:
         return bool((self.pages == 0).all() and (self.colors == 255).all())
 
 
-def multiplied(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def _multiplied(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """In linear light."""
     return 255 * linear_to_srgb(srgb_to_linear(first / 255) * srgb_to_linear(second / 255))
 

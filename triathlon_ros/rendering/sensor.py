@@ -1,4 +1,4 @@
-"""Imitate other cameras and other light, for training and for evaluation."""
+"""Imitate other cameras, other light and lost depth, for training and for evaluation."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def greyed(picture: np.ndarray) -> np.ndarray:
 def poorer(picture: np.ndarray, rng: Generator) -> np.ndarray:
     """As from further away, or in dim light. It can still be recognised."""
     if rng.random() < 0.25:
-        return dimmed(picture, rng.uniform(0.25, 0.6), rng.uniform(0, 0.03), rng)
+        return _dimmed(picture, rng.uniform(0.25, 0.6), rng.uniform(0, 0.03), rng)
     scale = np.exp(rng.uniform(np.log(0.2), np.log(0.6)))
     small = cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
     return cv2.resize(small, picture.shape[1::-1])
@@ -47,21 +47,13 @@ def ruined(picture: np.ndarray, rng: Generator) -> np.ndarray:
         streak = round(side * rng.uniform(0.4, 0.8))
         return cv2.blur(picture, rng.permutation([streak, side // 20 + 1]).tolist())
     if choice == 2:
-        return dimmed(picture, rng.uniform(0, 0.03), rng.uniform(0.02, 0.07), rng)
-    return dimmed(picture, rng.uniform(0.2, 0.6), rng.uniform(0.4, 0.8), rng)
-
-
-def dimmed(picture: np.ndarray, light: float, noise: float, rng: Generator) -> np.ndarray:
-    grain = rng.standard_normal(picture.shape, np.float32)
-    return np.clip(np.float32(light) * picture + np.float32(noise) * grain, 0, 1)
+        return _dimmed(picture, rng.uniform(0, 0.03), rng.uniform(0.02, 0.07), rng)
+    return _dimmed(picture, rng.uniform(0.2, 0.6), rng.uniform(0.4, 0.8), rng)
 
 
 def blurred(picture: np.ndarray, rng: Generator) -> np.ndarray:
     across, down = rng.uniform(0.3, 1.3, 2)
     return cv2.GaussianBlur(picture, (0, 0), across, sigmaY=down)
-
-
-# Remove depth as a real camera loses it, for training and for evaluation.
 
 
 def with_depth_holes(frame: Frame, share: float, rng: Generator) -> Frame:
@@ -74,3 +66,8 @@ def with_depth_holes(frame: Frame, share: float, rng: Generator) -> Frame:
     blobs = cv2.resize(noise, depth.shape[::-1], interpolation=cv2.INTER_CUBIC)
     risk = blobs + np.minimum(jump * 30, 3)
     return replace(frame, depth=np.where(risk > np.quantile(risk[::3, ::3], 1 - share), 0, depth))
+
+
+def _dimmed(picture: np.ndarray, light: float, noise: float, rng: Generator) -> np.ndarray:
+    grain = rng.standard_normal(picture.shape, np.float32)
+    return np.clip(np.float32(light) * picture + np.float32(noise) * grain, 0, 1)

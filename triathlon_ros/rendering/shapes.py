@@ -60,7 +60,7 @@ def made_up(kind: str, photos: Sequence[np.ndarray], rng: Generator) -> Mesh:
     return Mesh(shape)
 
 
-def _turned(radii: Sequence[float] | np.ndarray, heights: Sequence[float]) -> trimesh.Trimesh:
+def _revolved(radii: Sequence[float] | np.ndarray, heights: Sequence[float]) -> trimesh.Trimesh:
     """As on a lathe, from the bottom's middle to the top's."""
     outline = np.column_stack([[0, *radii, 0], [heights[0], *heights, heights[-1]]])
     return trimesh.creation.revolve(outline, sections=28)
@@ -83,7 +83,7 @@ def _can(rng: Generator) -> trimesh.Trimesh:
     if rng.random() < 0.12:  # A roll of tape or paper.
         return trimesh.creation.annulus(radius * rng.uniform(0.3, 0.8), radius, height / 2)
     radii = radius * np.array([0.92, 1, 1, 0.92, 0.86])
-    return _turned(radii, [0, 0.004, height - 0.004, height, height - 0.004])
+    return _revolved(radii, [0, 0.004, height - 0.004, height, height - 0.004])
 
 
 def _bottle(rng: Generator) -> trimesh.Trimesh:
@@ -92,7 +92,7 @@ def _bottle(rng: Generator) -> trimesh.Trimesh:
         [0.9, 1, rng.uniform(0.8, 1.05), 1, 0.85, neck, neck, 1.15 * neck, 1.15 * neck]
     )
     heights = height * np.array([0, 0.03, 0.3, shoulder, shoulder + 0.06, 0.89, 0.91, 0.91, 1])
-    shape = _turned(radii * height * rng.uniform(0.12, 0.26), heights.tolist())
+    shape = _revolved(radii * height * rng.uniform(0.12, 0.26), heights.tolist())
     return shape.apply_scale((1, rng.choice([1, 1, 0.55]), 1))
 
 
@@ -100,7 +100,7 @@ def _vessel(radius: float, height: float, foot: float, bulge: float) -> trimesh.
     steps = np.linspace(0, 1, 7)
     radii = radius * (foot + (1 - foot) * steps**bulge)
     inside = (height * steps).clip(min=0.003)[::-1]
-    return _turned([*radii, *(radii[::-1] - 0.003)], [*(height * steps), *inside])
+    return _revolved([*radii, *(radii[::-1] - 0.003)], [*(height * steps), *inside])
 
 
 def _cup(rng: Generator) -> trimesh.Trimesh:
@@ -144,7 +144,7 @@ def _toy(rng: Generator) -> trimesh.Trimesh:
 
 
 def _lying(radii: np.ndarray, places: np.ndarray, flatness: float) -> trimesh.Trimesh:
-    shape = _turned(radii, places.tolist())
+    shape = _revolved(radii, places.tolist())
     shape.vertices = shape.vertices[:, [2, 0, 1]] * (1, 1, flatness)
     return shape
 

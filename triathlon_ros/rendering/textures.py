@@ -13,10 +13,12 @@ from numpy.random import Generator, default_rng
 SIDE = 384
 PRINT_SIDE = 128
 WOODS = np.array([(215, 180, 135), (170, 115, 70), (95, 55, 35), (225, 205, 175), (150, 135, 120)])
+# A drawing takes longer to make than a training step on it, so there are only so many, all kept.
+DRAWINGS, DRAWING_SIDE = 1024, 200
 
 
 def waves(size: tuple[int, int], across: float, down: float, rng: Generator) -> np.ndarray:
-    """Noise of about unit strength that is smooth over so many pixels."""
+    """Noise of about unit variance, smooth over `across` pixels in x and `down` in y."""
     shape = int(size[1] / down) + 2, int(size[0] / across) + 2
     return cv2.resize(rng.standard_normal(shape, np.float32), size, interpolation=cv2.INTER_CUBIC)
 
@@ -102,18 +104,12 @@ def printed(ground: np.ndarray, photos: Sequence[np.ndarray], rng: Generator) ->
     return picture
 
 
-# Overlapping shapes at every scale, which have the statistics of a natural picture.
-
-# Drawing one takes longer than a training step on it, so there are only so many, and they are kept.
-KEPT = 1024
-DRAWING_SIDE = 200
-
-
 def drawing(rng: Generator) -> np.ndarray:
-    return _drawing(int(rng.integers(KEPT)))
+    """Dead leaves: overlapping shapes at every scale, with the statistics of a natural picture."""
+    return _drawing(int(rng.integers(DRAWINGS)))
 
 
-@lru_cache(KEPT)
+@lru_cache(DRAWINGS)
 def _drawing(number: int) -> np.ndarray:
     rng, size = default_rng(number), (DRAWING_SIDE, DRAWING_SIDE)
     count = int(rng.integers(10, 120))

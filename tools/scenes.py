@@ -5,17 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import cv2
 import numpy as np
 from numpy.random import Generator
-from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 from triathlon_ros.frames.intrinsics import rays
 from triathlon_ros.frames.transforms import about_axis
+from triathlon_ros.rendering.cutouts import at_rest, hull_of
 from triathlon_ros.rendering.mesh import Light, Mesh, Placement, looking_from, render
 from triathlon_ros.rendering.textures import drawing
 
@@ -91,22 +90,6 @@ def _arranged(meshes: Sequence[Mesh], rng: Generator) -> list[tuple[Mesh, np.nda
                     flat_tops.append(np.append(spot, lift + np.ptp(turned[:, 2])))
                 break
     return placed
-
-
-def at_rest(mesh: Mesh, rng: Generator) -> np.ndarray:
-    """A rotation that lays it on one of its sides, on a table whose z is up."""
-    _, downs, chances = hull_of(mesh)
-    resting = Rotation.align_vectors([(0, 0, -1)], [rng.choice(downs, p=chances)])[0]
-    return about_axis((0, 0, 1), rng.uniform(0, 7)) @ resting.as_matrix()
-
-
-@lru_cache(64)  # It keeps the meshes alive, and Embree crashes with about a thousand.
-def hull_of(mesh: Mesh) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Its corners, its faces' normals, and the chance that it rests on each."""
-    hull = ConvexHull(mesh.vertices)
-    first, second, third = mesh.vertices[hull.simplices].astype(float).transpose(1, 0, 2)
-    areas = np.linalg.norm(np.cross(second - first, third - first), axis=1)
-    return mesh.vertices[hull.vertices], hull.equations[:, :3], areas / areas.sum()
 
 
 def _paint(mesh: Mesh, rng: Generator) -> np.ndarray | None:
