@@ -18,7 +18,7 @@ from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.tasks.backbone import Backbone, load_backbone
 from triathlon_ros.tasks.task import MIN_SCORE, Calibration, Head, Task, TaskInfo
 from triathlon_ros.tasks.task_file import write_task
-from triathlon_ros.training.examples import Examples
+from triathlon_ros.training.examples import ExampleSet
 from triathlon_ros.training.network import TaskNetwork
 from triathlon_ros.training.objectives import LabelObjective
 from triathlon_ros.training.preparation import Split
@@ -56,7 +56,7 @@ def rounded(task: Task, backbone: Backbone, photos: Path) -> Task:
     ]
     known = [sample for sample in samples if sample.label in labels]
     unnamed = [replace(sample, label='') for sample in samples]
-    split = Split(Examples(unnamed, labels, inputs), Examples(known, labels, inputs))
+    split = Split(ExampleSet(unnamed, labels, inputs), ExampleSet(known, labels, inputs))
     recipe = load_recipe('default', 'object', 'rgb', 'frozen')
     objective = LabelObjective(labels, recipe, {})
     trainer = Trainer(TaskNetwork({}, 0), objective, [], recipe, torch.device('cpu'))

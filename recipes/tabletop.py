@@ -26,7 +26,7 @@ from triathlon_ros.rendering.tables import SIZE, Props, Table, any_tint, lay_out
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.tasks.task import Task
 from triathlon_ros.tasks.task_file import write_task
-from triathlon_ros.training.job import Job
+from triathlon_ros.training.job import TrainingJob
 from triathlon_ros.training.recipe import load_recipe
 from triathlon_ros.training.train import train
 
@@ -71,7 +71,7 @@ def as_shipped(task: Task, data: Path) -> Task:
     return replace(task, info=replace(task.info, **facts))
 
 
-def job_for(data: Path, frames: int = FRAMES) -> Job:
+def job_for(data: Path, frames: int = FRAMES) -> TrainingJob:
     real = tabletop_props.outlined_frames(data)
     learned = [frame for frame in real if frame.group != VALIDATION_GROUP]
     props, kept_back = _props(data, real, frames)
@@ -92,7 +92,7 @@ def job_for(data: Path, frames: int = FRAMES) -> Job:
     samples += [replace(sample, group='validation') for sample in validation]
     dataset = Dataset(data / 'tabletop', samples, [])
     recipe = load_recipe('tabletop', 'detect', 'rgb', 'bat')
-    return Job(dataset, 'detect', 'bat', 'rgb', recipe, int8=True)
+    return TrainingJob(dataset, 'detect', 'bat', 'rgb', recipe, int8=True)
 
 
 def _props(data: Path, real: list[Outlined], frames: int) -> tuple[Props, Props]:

@@ -17,17 +17,18 @@ from numpy.random import default_rng
 
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.datasets.sample import Sample
+from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.tasks.backbone import Backbone, load_backbone
-from triathlon_ros.training.examples import Examples, batches, in_order
+from triathlon_ros.training.examples import ExampleSet, batches, in_order
 from triathlon_ros.training.network import FinishedStream, mixed_precision
-from triathlon_ros.training.unknowns import SPEC, World
 
 SETS = {'household': 'object', 'nyuv2': 'object', 'rooms': 'scene', 'strangers': 'scene'}
 SAMPLES_A_KIND = 32
 AXES = 96
+SPEC = InputSpec((128, 128))
 
 
-def fit(data: Path, backbone: Backbone) -> World:
+def fit(data: Path, backbone: Backbone) -> dict[str, np.ndarray]:
     kinds: dict[str, list[Sample]] = defaultdict(list)
     for name, kind in SETS.items():
         samples = read_dataset(data / name, kind).train
@@ -39,7 +40,7 @@ def fit(data: Path, backbone: Backbone) -> World:
     stream, cpu = FinishedStream({}, backbone), torch.device('cpu')
     centers, offsets = [], []
     for samples in kinds.values():
-        some = Examples(samples[:SAMPLES_A_KIND], [samples[0].label], {'rgb': SPEC})
+        some = ExampleSet(samples[:SAMPLES_A_KIND], [samples[0].label], {'rgb': SPEC})
         (batch,) = batches(some, in_order(len(some), 1, len(some)), cpu)
         with torch.no_grad(), mixed_precision(cpu):
             roots = stream(batch['rgb']).sqrt().numpy()
@@ -48,11 +49,12 @@ def fit(data: Path, backbone: Backbone) -> World:
     covariance = np.cov(np.concatenate(offsets).T)
     variances, directions = np.linalg.eigh(covariance)
     axes = (directions * np.sqrt(variances.clip(min=0))).T[-AXES:]
-    return World(np.stack(centers), axes, np.sqrt(covariance.diagonal() - (axes**2).sum(axis=0)))
+    rest = np.sqrt(covariance.diagonal() - (axes**2).sum(axis=0))
+    return {'centers': np.stack(centers), 'axes': axes, 'rest': rest}
 
 
 if __name__ == '__main__':
-    world = vars(fit(Path(sys.argv[1]), load_backbone()))
+    world = fit(Path(sys.argv[1]), load_backbone())
     safetensors.numpy.save_file(
         {k: v.astype(np.float16, 'C') for k, v in world.items()}, sys.argv[2]
     )

@@ -33,7 +33,7 @@ from triathlon_ros.tasks.heads import decode
 from triathlon_ros.tasks.question import Question
 from triathlon_ros.tasks.task_file import read_task
 from triathlon_ros.toolbox import Toolbox
-from triathlon_ros.training.examples import Examples, batches, in_order
+from triathlon_ros.training.examples import ExampleSet, batches, in_order
 from triathlon_ros.training.network import AdaptedStream, TaskNetwork
 from triathlon_ros.training.objectives import LabelObjective
 from triathlon_ros.training.recipe import load_recipe
@@ -142,7 +142,7 @@ def training(bench: Bench) -> Iterator[Figure]:
     recipe, frame = load_recipe('default', 'object', 'rgb', 'bat'), camera_frame()
     inputs = {'rgb': replace(recipe.inputs['rgb'], size=(TRAINING_SIDE, TRAINING_SIDE))}
     samples = [Sample(InMemory(frame), 'thing', '', box_in(frame))] * BATCH_SIZE
-    examples = Examples(samples, ['thing'], inputs, recipe.augmentation)
+    examples = ExampleSet(samples, ['thing'], inputs, recipe.augmentation)
     backbone, device = load_backbone(bench.backbone), torch.device(bench.device)
     loader = batches(examples, in_order(BATCH_SIZE, 4 * bench.turns + 1, BATCH_SIZE), device)
     batch = next(loader)

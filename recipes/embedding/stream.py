@@ -32,7 +32,7 @@ from triathlon_ros.methods import method_class
 from triathlon_ros.tasks.backbone import FEATURES, Backbone
 from triathlon_ros.tasks.examples import WIDTH, PartInfo, Projection
 from triathlon_ros.training.distillation import TeacherNetwork
-from triathlon_ros.training.examples import Examples
+from triathlon_ros.training.examples import ExampleSet
 from triathlon_ros.training.network import AdaptedStream, mixed_precision, seeded
 from triathlon_ros.training.recipe import Teacher
 
@@ -85,7 +85,7 @@ def _picture(sample: Sample) -> np.ndarray:
 def _targets(pictures: list[np.ndarray]) -> np.ndarray:
     """The teacher's features, along their widest directions."""
     samples = [Sample(InMemory(Frame(picture)), 'photo', '') for picture in pictures]
-    examples = Examples(samples, ['photo'], {})
+    examples = ExampleSet(samples, ['photo'], {})
     teacher = Teacher(model='facebook/dinov2-small', size=(112, 112), weight=TEACHER_WEIGHT)
     features = TeacherNetwork(teacher, CPU).views(examples, InputSpec(teacher.size))[0].float()
     axes = torch.linalg.eigh(features.T @ features)[1][:, -WIDTH:]

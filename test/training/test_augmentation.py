@@ -11,7 +11,7 @@ from triathlon_ros.datasets.sample import Sample
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.rendering.sensor import with_depth_holes
 from triathlon_ros.training.augmentation import Backgrounds, TrainingView, rolled
-from triathlon_ros.training.examples import Examples
+from triathlon_ros.training.examples import ExampleSet
 from triathlon_ros.training.negatives import Negatives
 from triathlon_ros.training.recipe import Augmentation
 
@@ -36,7 +36,7 @@ def test_patterns_are_negatives_that_can_be_drawn_from_any_picture():
 def test_colour_and_depth_move_together():
     grey = make_frame().color[..., 0]
     frame = Frame(np.dstack([grey] * 3), cv2.resize(np.exp(grey / 128), (80, 60)))
-    examples = Examples(
+    examples = ExampleSet(
         [Sample(InMemory(frame), 'a', 'g', Box(50, 30, 60, 60))],
         ['a'],
         {'rgb': InputSpec((32, 32)), 'depth': InputSpec((32, 32), 'plain')},

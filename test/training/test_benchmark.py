@@ -15,8 +15,8 @@ from support.bags import FIXTURES
 from support.datasets import write_bop, write_index
 from triathlon_ros import __version__
 from triathlon_ros.benchmark import execution
-from triathlon_ros.benchmark.grid import resplit
-from triathlon_ros.benchmark.runs import Result, RunMetrics, begun_runs
+from triathlon_ros.benchmark.report import PooledRuns
+from triathlon_ros.benchmark.runs import RunMetrics, begun_runs, resplit
 from triathlon_ros.benchmark.scores import Accuracy, score_table
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.methods import method_class, method_names
@@ -263,7 +263,7 @@ def test_frames_with_gaps_in_their_numbers_are_not_shifted(cli, grid):
 def test_three_seeds_are_as_unsure_as_student_s_t_says():
     rest = {'overhead': 0, 'bytes': 0, 'labels': [], 'confusion': [], 'pose_curve': []}
     runs = [RunMetrics(summary={'accuracy': a, 'samples': 10**9}, **rest) for a in (49, 50, 51)]
-    assert Result('bat', 'rgb', 'scene', runs, [1]).noise == pytest.approx(2.484, abs=0.01)
+    assert PooledRuns('bat', 'rgb', 'scene', runs, [1]).noise == pytest.approx(2.484, abs=0.01)
 
 
 def test_a_score_over_a_lead_within_the_noise_is_left_out():

@@ -19,8 +19,8 @@ from triathlon_ros.tasks.task_file import read_task
 from triathlon_ros.training.detection import (
     BACKGROUND,
     IGNORED,
+    DetectionExampleSet,
     DetectionObjective,
-    FrameExamples,
     Pyramid,
     assign,
 )
@@ -41,7 +41,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason='there is n
 def test_boxes_follow_their_pixels_through_every_framing(tmp_path):
     spec, changes = InputSpec((96, 64), crop='fit'), Augmentation(0.6, 0.15, flip=True)
     samples = read_dataset(write_things(tmp_path, 4), 'detect').train
-    examples = FrameExamples(samples, ['disc', 'square'], {'rgb': spec}, changes)
+    examples = DetectionExampleSet(samples, ['disc', 'square'], {'rgb': spec}, changes)
     points, strides = pyramid.locations(spec.size)
     for example in (examples[epoch, index] for epoch in range(6) for index in range(4)):
         *corners, label, is_ignored = example['things'][1]
@@ -121,7 +121,7 @@ def test_a_setting_that_would_lose_the_boxes_is_refused(cli, tmp_path):
 def test_where_every_box_is_right_the_background_still_scores_low(tmp_path):
     recipe = load_recipe('default', 'detect', 'rgb', 'bat')
     samples, labels = read_dataset(write_things(tmp_path, 8), 'detect').train, ['disc', 'square']
-    examples = FrameExamples(samples, labels, {'rgb': InputSpec((96, 64), crop='fit')})
+    examples = DetectionExampleSet(samples, labels, {'rgb': InputSpec((96, 64), crop='fit')})
     truth = default_collate([examples[0, index] for index in range(8)])
     logits = torch.where(truth['label'][..., None] == torch.arange(2), 1.0, -5.0)
     outputs = torch.cat([logits, (truth['reach'] / TYPICAL_REACH).log()], dim=2)

@@ -16,7 +16,7 @@ from triathlon_ros.fewshot.views import view_files, write_view
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.tasks.task_file import read_task
-from triathlon_ros.training.detection import DetectionObjective, FrameExamples
+from triathlon_ros.training.detection import DetectionExampleSet, DetectionObjective
 from triathlon_ros.training.recipe import load_recipe
 
 pytest.importorskip('embreex')
@@ -138,7 +138,7 @@ def test_an_object_that_a_scene_doesn_t_list_is_no_mistake_there(tmp_path):
     sample = read_dataset(write_bop(tmp_path), 'detect').train[0]
     labels = [thing.label for thing in sample.things]
     assert sample.labels == ['bolt'] and len(labels) == 2
-    examples = FrameExamples([sample], labels, {'rgb': InputSpec((64, 64), crop='fit')})
+    examples = DetectionExampleSet([sample], labels, {'rgb': InputSpec((64, 64), crop='fit')})
     truth = default_collate([examples[0, 0]])
     outputs = torch.zeros(1, truth['label'].shape[1], 6, requires_grad=True)
     recipe = load_recipe('default', 'detect', 'rgb', 'bat')

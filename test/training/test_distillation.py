@@ -11,7 +11,7 @@ from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.training.distillation import cut_from, teacher_losses
-from triathlon_ros.training.examples import Examples, place_key
+from triathlon_ros.training.examples import ExampleSet, place_key
 from triathlon_ros.training.negatives import Negatives
 from triathlon_ros.training.recipe import Augmentation, Teacher, load_recipe
 
@@ -34,7 +34,7 @@ def ramps():
 def test_a_map_is_cut_as_the_picture_is(changes, spec):
     frame, settings = ramps(), Augmentation(box_error=0.1, **changes)
     sample = Sample(InMemory(frame), 'thing', '', BOX)
-    examples = Examples([sample], ['thing'], {'rgb': spec}, settings, with_places=True)
+    examples = ExampleSet([sample], ['thing'], {'rgb': spec}, settings, with_places=True)
     batch = default_collate([examples[epoch, 0] for epoch in range(8)])
     whole = torch.tensor(SPEC.prepare(frame, BOX)).expand(8, -1, -1, -1)
     cut, share = (
@@ -48,14 +48,14 @@ def test_a_map_is_cut_as_the_picture_is(changes, spec):
 
 def test_shrunk_inputs_keep_the_scale_and_never_grow():
     inputs = {'rgb': InputSpec((224, 160)), 'depth': InputSpec((48, 64), 'plain')}
-    shrunk = Examples([], [], inputs, Augmentation(min_area=0.2)).shrunk().inputs
+    shrunk = ExampleSet([], [], inputs, Augmentation(min_area=0.2)).shrunk().inputs
     assert [spec.size for spec in shrunk.values()] == [(160, 128), (48, 64)]
-    assert Examples([], [], inputs).shrunk().inputs == inputs
+    assert ExampleSet([], [], inputs).shrunk().inputs == inputs
 
 
 def test_close_ups_are_negatives_and_only_for_scenes(tmp_path):
     sample = Sample(InMemory(ramps()), 'room', '')
-    examples = Examples([sample], ['room'], {'rgb': SPEC}, negatives=Negatives(20, close_ups=1))
+    examples = ExampleSet([sample], ['room'], {'rgb': SPEC}, negatives=Negatives(20, close_ups=1))
     for index in range(1, len(examples)):
         box = examples.view((0, index)).box
         assert (
@@ -71,7 +71,7 @@ def test_close_ups_are_negatives_and_only_for_scenes(tmp_path):
 def test_a_box_s_lessons_count_as_the_recipe_says_and_a_negative_s_not_at_all():
     source = InMemory(make_frame())
     samples = [Sample(source, 'a', 'photo'), Sample(source, 'b', 'frame', Box(0, 0, 40, 40))]
-    examples = Examples(samples, 'ab', {'rgb': InputSpec((64, 64))})
+    examples = ExampleSet(samples, 'ab', {'rgb': InputSpec((64, 64))})
     teacher = Teacher(model='', size=(28, 28), weight=1, label_weight=1, in_boxes=0.25)
     targets = torch.ones(2, 8), torch.ones(2, 8, 2, 2)
     stages, outputs = {'rgb': [torch.ones(1, 512, 2, 2)]}, {'rgb': torch.zeros(1, 3)}

@@ -10,7 +10,7 @@ from triathlon_ros import Toolbox
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.evaluation.scores import paired_lead
 from triathlon_ros.tasks.task_file import read_task
-from triathlon_ros.training.job import Job
+from triathlon_ros.training.job import TrainingJob
 from triathlon_ros.training.recipe import load_recipe
 from triathlon_ros.training.train import train
 
@@ -40,7 +40,7 @@ def test_added_to_a_finished_task_it_learns_and_changes_no_other_answer(cli, rec
 
 def test_a_pose_learns_it_too_and_resumes_in_its_second_stage(backbone, recipe, tmp_path):
     settings = load_recipe(str(recipe), 'pose', 'rgbd', 'lora')
-    job = Job(read_dataset(write_bop(tmp_path), 'pose'), 'pose', 'lora', 'rgbd', settings)
+    job = TrainingJob(read_dataset(write_bop(tmp_path), 'pose'), 'pose', 'lora', 'rgbd', settings)
     job, out, reports = replace(job, hallucinate=True), tmp_path / 'task.safetensors', []
 
     def stop_in_the_second_stage(report):

@@ -18,7 +18,7 @@ from triathlon_ros.errors import BadData, MissingDepth
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.tasks.task_file import read_task
 from triathlon_ros.training.augmentation import Backgrounds, TrainingView, restaged
-from triathlon_ros.training.examples import Examples, shuffled
+from triathlon_ros.training.examples import ExampleSet, shuffled
 
 
 def spotted(seed, ink):
@@ -138,7 +138,7 @@ def test_folders_and_strangers_on_the_command_line(cli, recipe, tmp_path):
 def test_an_epoch_repeats_or_thins_each_set():
     source = InMemory(make_frame())
     samples = [Sample(source, 'a', '', part=Part('', each)) for each in [2.5] * 20 + [0.5] * 20]
-    examples = Examples(samples, ['a'], {'rgb': InputSpec((32, 32))})
+    examples = ExampleSet(samples, ['a'], {'rgb': InputSpec((32, 32))})
     keys = [key for batch in shuffled(examples, 3, 6) for key in batch]
     counts = np.bincount([index for _, index in keys], minlength=40)
     assert len({*keys}) == examples.epoch_size == 60

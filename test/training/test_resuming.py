@@ -8,7 +8,7 @@ from support.datasets import write_bop, write_index
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.errors import BadInput
 from triathlon_ros.tasks.task_file import read_task
-from triathlon_ros.training.job import Job
+from triathlon_ros.training.job import TrainingJob
 from triathlon_ros.training.recipe import load_recipe
 from triathlon_ros.training.train import train
 from triathlon_ros.training.trainer import Trainer, is_drop
@@ -41,7 +41,9 @@ def test_a_run_that_ends_badly_writes_its_best_epoch(backbone, recipe, tmp_path,
 
     monkeypatch.setattr(Trainer, 'step', ruinous_in_the_last_epoch)
     settings = msgspec.structs.replace(load_recipe(str(recipe), 'scene', 'rgb', 'frozen'), epochs=4)
-    job = Job(read_dataset(write_index(tmp_path, 34), 'scene'), 'scene', 'frozen', 'rgb', settings)
+    job = TrainingJob(
+        read_dataset(write_index(tmp_path, 34), 'scene'), 'scene', 'frozen', 'rgb', settings
+    )
     whole, resumed, reports = tmp_path / 'a.safetensors', tmp_path / 'b.safetensors', []
     train(job, backbone, whole, 'cpu', reports.append)
     info, accuracies = read_task(whole).info, [report.accuracy for report in reports]
@@ -66,7 +68,9 @@ def swap(first, second):
 
 def test_swapped_pictures_are_other_data(backbone, recipe, tmp_path):
     settings = load_recipe(str(recipe), 'scene', 'rgb', 'frozen')
-    job = Job(read_dataset(write_index(tmp_path), 'scene'), 'scene', 'frozen', 'rgb', settings)
+    job = TrainingJob(
+        read_dataset(write_index(tmp_path), 'scene'), 'scene', 'frozen', 'rgb', settings
+    )
     with pytest.raises(KeyboardInterrupt):
         train(job, backbone, tmp_path / 'a.safetensors', 'cpu', stop_after(1))
     swap(tmp_path / 'rgb/0.png', tmp_path / 'rgb/1.png')
@@ -80,7 +84,9 @@ def test_so_are_other_depth_masks_rotations_cameras_and_backgrounds(recipe, tmp_
 
     def fingerprint():
         dataset = read_dataset(tmp_path, 'pose')
-        return Job(dataset, 'pose', 'bat', 'rgbd', settings, backgrounds=(photo,)).fingerprint('')
+        return TrainingJob(
+            dataset, 'pose', 'bat', 'rgbd', settings, backgrounds=(photo,)
+        ).fingerprint('')
 
     seen = {fingerprint(), fingerprint()}
     for file, content in [

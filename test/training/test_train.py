@@ -11,7 +11,7 @@ from triathlon_ros import Toolbox
 from triathlon_ros.datasets import meshes, read_dataset
 from triathlon_ros.errors import BadInput
 from triathlon_ros.tasks.task_file import read_task
-from triathlon_ros.training.job import Job
+from triathlon_ros.training.job import TrainingJob
 from triathlon_ros.training.recipe import Teacher, load_recipe
 from triathlon_ros.training.train import train
 
@@ -77,7 +77,9 @@ def test_a_resumed_run_gives_the_same_bytes_and_another_seed_does_not(
     dataset = read_dataset(write_index(tmp_path), 'scene')
     settings = load_recipe(str(recipe), 'scene', 'rgb', 'bat')
     teacher = Teacher(model='facebook/dinov2-small', size=(56, 42), weight=1, **way)
-    job = Job(dataset, 'scene', 'bat', 'rgb', msgspec.structs.replace(settings, teacher=teacher))
+    job = TrainingJob(
+        dataset, 'scene', 'bat', 'rgb', msgspec.structs.replace(settings, teacher=teacher)
+    )
     whole, resumed, other = (tmp_path / f'{name}.safetensors' for name in 'abc')
     train(job, backbone, whole, 'cpu')
     with pytest.raises(KeyboardInterrupt):
@@ -116,7 +118,9 @@ def test_training_on_a_gpu_serves_on_a_cpu(cli, recipe, tmp_path):
 def test_a_recipe_that_lists_depth_first_trains_the_same_streams(recipe, tmp_path):
     settings = load_recipe(str(recipe), 'scene', 'rgbd', 'bat')
     backwards = msgspec.structs.replace(settings, inputs=dict(reversed(settings.inputs.items())))
-    job = Job(read_dataset(write_index(tmp_path), 'scene'), 'scene', 'bat', 'rgbd', backwards)
+    job = TrainingJob(
+        read_dataset(write_index(tmp_path), 'scene'), 'scene', 'bat', 'rgbd', backwards
+    )
     assert list(job.inputs) == ['rgb', 'depth']
 
 

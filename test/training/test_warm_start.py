@@ -7,7 +7,7 @@ from support.datasets import write_index
 from support.tasks import make_task
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.errors import BadData
-from triathlon_ros.training.job import Job
+from triathlon_ros.training.job import TrainingJob
 from triathlon_ros.training.preparation import prepare
 from triathlon_ros.training.recipe import load_recipe
 from triathlon_ros.training.train import train
@@ -16,7 +16,9 @@ from triathlon_ros.training.train import train
 @pytest.fixture
 def job(recipe, tmp_path):
     settings = load_recipe(str(recipe), 'scene', 'rgb', 'frozen')
-    return Job(read_dataset(write_index(tmp_path, 26), 'scene'), 'scene', 'frozen', 'rgb', settings)
+    return TrainingJob(
+        read_dataset(write_index(tmp_path, 26), 'scene'), 'scene', 'frozen', 'rgb', settings
+    )
 
 
 def with_samples(job, samples):

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from triathlon_ros.benchmark.grid import Run
-from triathlon_ros.benchmark.runs import RunMetrics
+from triathlon_ros.benchmark.runs import Run, RunMetrics
 from triathlon_ros.datasets.splits import RECORD
 from triathlon_ros.errors import BadInput, TriathlonError
 from triathlon_ros.evaluation.evaluate import evaluate

@@ -1,30 +1,35 @@
-"""Finished runs: the folder of each, and their results pooled over seeds and trials."""
+"""The benchmark's runs: the folder of each, and the grid that says which are still to do."""
 
 from __future__ import annotations
 
-import csv
 import fcntl
-import math
-from collections.abc import Iterator, Sequence
+import itertools
+import platform
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
-from statistics import mean, stdev
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 from msgspec import Struct
-from scipy.special import stdtrit
 
-from triathlon_ros.benchmark.scores import CEILING, COLUMNS, FLOOR, Accuracy, Scores, score_table
 from triathlon_ros.datasets.folders import read_json
-from triathlon_ros.errors import BadData
-from triathlon_ros.evaluation.scores import interval
+from triathlon_ros.datasets.sample import Dataset, Sample, check_samples
+from triathlon_ros.errors import BadData, BadInput
 from triathlon_ros.files import replacing
-from triathlon_ros.tasks.task import MODALITIES
+from triathlon_ros.tasks.backbone import Backbone
+from triathlon_ros.training.job import TrainingJob
+from triathlon_ros.training.recipe import Recipe, load_recipe, recipe_names
+from triathlon_ros.version import __version__
 
 FORMAT_VERSION = 1
+# Of NYUv2. All but the first put rooms on both sides, and so overstate accuracy.
+SPLITS = ('official', 'shifted', 'random')
 
 
 class RunConfig(Struct, frozen=True, kw_only=True):
@@ -106,95 +111,159 @@ def finished_runs(out: Path) -> list[tuple[RunConfig, RunMetrics]]:
     return [(c, m) for folder in folders if (c := folder.config()) and (m := folder.metrics())]
 
 
-# Finished runs, pooled over seeds and trials, and written as CSV.
+@dataclass(frozen=True)
+class Run:
+    job: TrainingJob
+    config: RunConfig
+    folder: RunFolder
 
-UNEVEN = 'not comparable: a baseline has other trials'
 
+@dataclass(frozen=True)
+class BenchmarkGrid:
+    """Methods x settings x tasks x seeds x trials, with a folder for each in `out`."""
 
-@dataclass(frozen=True, eq=False)
-class Result:
-    method: str
-    setting: str
-    task: str
-    runs: list[RunMetrics]
-    trials: list[int]
+    out: Path
+    recipe: str
+    datasets: Mapping[str, Dataset]  # by task
+    methods: Sequence[str]
+    settings: Sequence[str]
+    seeds: Sequence[int]
+    trials: Sequence[int] = (1,)
+    validates: bool = True
+    scene_split: str = 'official'  # that `datasets` has
 
-    @property
-    def accuracy(self) -> Accuracy:
-        value = round(mean(run.summary['accuracy'] for run in self.runs), 2)
-        return Accuracy(
-            self.method, self.setting, self.task, value, round(self.runs[0].overhead, 4)
+    @cached_property
+    def begun(self) -> dict[str, RunConfig]:
+        return begun_runs(self.out)
+
+    @cached_property
+    def _digests(self) -> dict[str, str]:
+        return {task: dataset.digest() for task, dataset in self.datasets.items()}
+
+    def without_depth(self) -> list[str]:
+        """The tasks that can run only in the setting rgb."""
+        return [
+            task
+            for task, dataset in self.datasets.items()
+            if not all(sample.source.has_depth for sample in dataset.train + dataset.test)
+        ]
+
+    def outdated(self) -> list[str]:
+        """The runs that recorded another recipe than they would get today."""
+        return [
+            name
+            for name, run in self.begun.items()
+            if self._recipe(run.task, run.setting, run.method)
+            != msgspec.convert(run.training['recipe'], Recipe)
+        ]
+
+    def pending(self, backbone: Backbone) -> list[Run]:
+        """The unfinished runs, with their data checked."""
+        self._refuse_mixing(backbone)
+        runs = [self._run(*cell, backbone) for cell in dict.fromkeys(self._cells())]
+        if not runs:
+            raise BadData('no run fits this selection: data without depth needs the setting rgb')
+        pending = [run for run in runs if run.folder.metrics() is None]
+        for task, dataset in self.datasets.items():
+            if settings := {run.job.modality for run in pending if run.job.kind == task}:
+                check_samples(dataset.train + dataset.test, with_depth=settings != {'rgb'})
+        return pending
+
+    def _cells(self) -> Iterator[tuple[int, str, str, int, str]]:
+        colour_only = self.without_depth()
+        for seed, setting, task in itertools.product(self.seeds, self.settings, self.datasets):
+            if setting == 'rgb' or task not in colour_only:
+                trials = self.trials if self.datasets[task].trials else [1]
+                yield from itertools.product([seed], [setting], [task], trials, self.methods)
+
+    def _run(
+        self, seed: int, setting: str, task: str, trial: int, method: str, backbone: Backbone
+    ) -> Run:
+        dataset = self.datasets[task].in_trial(trial)
+        if not dataset.test:
+            raise BadData(f'{dataset.path} has no test split')
+        name = f'{task}-{setting}-{method}' + f'-trial{trial}' * bool(dataset.trials)
+        folder = RunFolder(self.out / f'{name}-seed{seed}')
+        begun = self.begun.get(folder.path.name)
+        # Seeds and trials are pooled, so a new one gets the recipe of those before it.
+        recipes = {(r.task, r.setting, r.method): r.training['recipe'] for r in self.begun.values()}
+        record = begun.training['recipe'] if begun else recipes.get((task, setting, method))
+        recipe = msgspec.convert(record, Recipe) if record else self._recipe(task, setting, method)
+        job = TrainingJob(dataset, task, method, setting, recipe, seed, recorded_recipe=record)
+        config = RunConfig(
+            recipe=Path(self.recipe).stem,
+            method=method,
+            setting=setting,
+            task=task,
+            seed=seed,
+            trial=trial,
+            split=self.scene_split if task == 'scene' else 'official',
+            data_sha256=self._digests[task],
+            backbone_sha256=backbone.id.sha256,
+            training=job.record(),
+            versions={
+                'triathlon_ros': __version__,
+                'python': platform.python_version(),
+                **{name: version(name) for name in ('torch', 'numpy', 'onnxruntime')},
+            },
         )
+        return Run(job, begun or config, folder)
 
-    @property
-    def confusion(self) -> np.ndarray:
-        return np.sum([r.confusion for r in self.runs if r.labels == self.runs[0].labels], axis=0)
+    def _recipe(self, task: str, setting: str, method: str) -> Recipe:
+        """Whatever the recipe, methods are compared after their last epoch."""
+        recipe = load_recipe(self.recipe, task, setting, method)
+        share = recipe.validation_share if self.validates else 0.0
+        return msgspec.structs.replace(recipe, keep_best=False, validation_share=share)
 
-    @property
-    def noise(self) -> float:
-        """Half of a 95% interval, from the test samples and from the runs' spread."""
-        row = self.row()
-        # Student's t: a few seeds say little about their own spread.
-        standard_errors = stdtrit(max(row['runs'] - 1, 1), 0.975)
-        of_runs = standard_errors * (row['deviation'] or 0) / math.sqrt(row['runs'])
-        return math.hypot((row['high'] - row['low']) / 2, of_runs)
-
-    def row(self) -> dict[str, Any]:
-        # Seeds share their test samples, so more of them don't narrow the interval.
-        samples = round(mean(run.summary['samples'] for run in self.runs))
-        low, high = interval(self.accuracy.accuracy / 100, samples)
-        values = [run.summary['accuracy'] for run in self.runs]
-        return {name: getattr(self.accuracy, name) for name in COLUMNS} | {
-            'low': low,
-            'high': high,
-            'samples': samples,
-            'runs': len(values),
-            'trials': ' '.join(map(str, self.trials)),
-            'deviation': round(stdev(values), 2) if len(values) > 1 else None,
-            'bytes': self.runs[0].bytes,
-        }
-
-
-def pool(runs: Sequence[tuple[RunConfig, RunMetrics]]) -> list[Result]:
-    groups: dict[tuple[str, str, str], list[tuple[RunConfig, RunMetrics]]] = {}
-    for config, metrics in runs:
-        groups.setdefault((config.method, config.setting, config.task), []).append(
-            (config, metrics)
+    def _refuse_mixing(self, backbone: Backbone) -> None:
+        """One folder makes one table, so its runs must be comparable."""
+        # A release may change a built-in recipe, and with it every file that extends it.
+        may_have_changed = self.recipe.lower() in recipe_names() or any(
+            run.versions['triathlon_ros'] != __version__ for run in self.begun.values()
         )
-    results = [
-        Result(*key, [metrics for _, metrics in group], sorted({c.trial for c, _ in group}))
-        for key, group in groups.items()
-    ]
-    return sorted(results, key=lambda r: (list(MODALITIES).index(r.setting), r.method, r.task))
+        outdated, digests = self.outdated(), self._digests
+        for name, other in self.begun.items():
+            is_same_name = other.recipe.lower() == Path(self.recipe).stem.lower()
+            recipe = self._recipe(other.task, other.setting, other.method)
+            validated = bool(other.training['recipe']['validation_share'])
+            differences = {
+                f'--scene-split {other.split}': (
+                    other.task == 'scene' and 'scene' in digests and other.split != self.scene_split
+                ),
+                'validation data, which --no-validation leaves out': (
+                    validated and not self.validates
+                ),
+                '--no-validation': not validated and bool(recipe.validation_share),
+                'another recipe': name in outdated and not (is_same_name and may_have_changed),
+                'other data': digests.get(other.task, other.data_sha256) != other.data_sha256,
+                'another backbone': backbone.id.sha256 != other.backbone_sha256,
+            }
+            for difference, differs in differences.items():
+                if differs:
+                    raise BadInput(
+                        f'{self.out / name} was run with {difference}; '
+                        'do the same, or choose another --out'
+                    )
 
 
-def scores_of(results: Sequence[Result]) -> list[Scores]:
-    """The scores, with a note wherever a method has other trials than its baselines."""
-    trials = {(r.method, r.setting, r.task): r.trials for r in results}
-    uneven = {
-        (r.method, r.setting)
-        for r in results
-        for baseline in (CEILING, FLOOR)
-        if trials.get((baseline, r.setting, r.task), r.trials) != r.trials
-    }
-    return [
-        replace(row, note='; '.join(filter(None, [row.note, UNEVEN])))
-        if (row.method, row.setting) in uneven
-        else row
-        for row in score_table([replace(r.accuracy, noise=r.noise) for r in results])
-    ]
+def resplit(dataset: Dataset, split: str) -> Dataset:
+    """`shifted` takes the one-based list of training frames for a zero-based one."""
+    if split == 'official':
+        return dataset
+    samples = dataset.train + dataset.test
+    if split == 'shifted':
+        numbers = [*map(_frame_number, samples)]
+        if (np.diff(sorted(numbers)) != 1).any():
+            raise BadData(
+                "--scene-split shifted needs frames that are numbered one by one, as NYUv2's are; "
+                f'the numbers in {dataset.path} repeat or have gaps'
+            )
+        is_training = np.isin(numbers, np.add(numbers[: len(dataset.train)], 1))
+    else:
+        is_training = np.random.default_rng(0).permutation(len(samples)) < len(dataset.train)
+    train, test = ([samples[i] for i in np.flatnonzero(is_training == side)] for side in (1, 0))
+    return replace(dataset, train=train, test=test)
 
 
-def score_rows(scores: Sequence[Scores]) -> list[dict[str, Any]]:
-    return [
-        {name: round(x, 2) if isinstance(x, float) else x for name, x in asdict(row).items()}
-        for row in scores
-    ]
-
-
-def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
-    """Its text cells are the names of modules and settings, so none can be taken for a formula."""
-    with replacing(path) as temporary, temporary.open('w', newline='', encoding='utf-8') as file:
-        writer = csv.DictWriter(file, list(rows[0]), lineterminator='\n')
-        writer.writeheader()
-        writer.writerows(rows)
+def _frame_number(sample: Sample) -> int:
+    return int(re.findall(r'\d+', f'0 {sample.source}')[-1])

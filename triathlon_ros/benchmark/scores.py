@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import mean
+from typing import Any
 
 from triathlon_ros.errors import BadData
 from triathlon_ros.files import Row, read_table
@@ -14,6 +15,7 @@ from triathlon_ros.names import keyword
 
 COLUMNS = ('method', 'setting', 'task', 'accuracy', 'overhead')
 THESIS = Path(__file__).parent / 'thesis_accuracies.csv'  # its Table 5.1
+CEILING, FLOOR = 'finetune', 'frozen'  # the baselines
 
 
 @dataclass(frozen=True)
@@ -25,45 +27,6 @@ class Accuracy:
     overhead: float  # what the task adds, in backbones
     noise: float = 0.0  # half of the accuracy's 95% interval, where it is known
 
-
-def read_accuracies(path: Path) -> list[Accuracy]:
-    found: dict[tuple[str, ...], Accuracy] = {}
-    for row in read_table(path, COLUMNS):
-        # 'RGB-D' is rgbd, and 'Fine-tune' is finetune.
-        method, setting, task = key = tuple(_name(row[column]) for column in COLUMNS[:3])
-        if key in found:
-            raise BadData(f'{row.place} repeats {", ".join(key)}; give one mean over the seeds')
-        overhead = _number(row, 'overhead') / (100 if row['overhead'].endswith('%') else 1)
-        if overhead > 1:
-            raise BadData(f'{row.place}: overhead is a share of the backbone, 0 to 1, or has a %')
-        found[key] = Accuracy(method, setting, task, _number(row, 'accuracy'), overhead)
-    if not found:
-        raise BadData(f'{path} has no rows')
-    if all(row.accuracy <= 1 for row in found.values()):
-        raise BadData(f'{path}: every accuracy is at most 1; give them in percent')
-    return list(found.values())
-
-
-def _name(text: str) -> str:
-    name = keyword(text)
-    joined = name.replace('_', '')
-    return joined if joined in ('rgbd', 'finetune') else name
-
-
-def _number(row: Row, column: str) -> float:
-    """No value reaches a thousand, so a comma can only be a decimal one."""
-    try:
-        value = float(row[column].removesuffix('%').replace(',', '.'))
-        if 0 <= value <= 100:
-            return value
-    except ValueError:
-        pass
-    raise BadData(f"{row.place}: {column} is '{row[column]}', not a number from 0 to 100")
-
-
-# The benchmark's six scores. docs/benchmark.md gives the formulas.
-
-CEILING, FLOOR = 'finetune', 'frozen'
 
 Baseline = dict[str, Accuracy]  # by task
 
@@ -97,6 +60,13 @@ def score_table(accuracies: Sequence[Accuracy]) -> list[Scores]:
     return [
         _scores(rows, baseline(CEILING, setting), baseline(FLOOR, setting))
         for (_, setting), rows in entries.items()
+    ]
+
+
+def score_rows(scores: Sequence[Scores]) -> list[dict[str, Any]]:
+    return [
+        {name: round(x, 2) if isinstance(x, float) else x for name, x in asdict(row).items()}
+        for row in scores
     ]
 
 
@@ -146,18 +116,50 @@ def _obstacles(tasks: list[str], ceiling: Baseline, floor: Baseline) -> tuple[li
             decathlon.append(f'no {CEILING} result for {task}')
             linear.append(decathlon[-1])
             continue
-        if ceiling[task].accuracy == 100:
+        top, bottom = ceiling[task], floor.get(task)
+        if top.accuracy == 100:
             decathlon.append(f'{CEILING} makes no error on {task}')
-        elif 100 - ceiling[task].accuracy <= ceiling[task].noise:
+        elif 100 - top.accuracy <= top.noise:
             decathlon.append(f"{CEILING}'s error on {task} is within the noise")
-        if task not in floor:
+        if bottom is None:
             linear.append(f'no {FLOOR} result for {task}')
-        elif ceiling[task].accuracy <= floor[task].accuracy:
+        elif top.accuracy <= bottom.accuracy:
             linear.append(f'{CEILING} is no better than {FLOOR} on {task}')
-        elif _is_within_noise(ceiling[task], floor[task]):
+        elif top.accuracy - bottom.accuracy <= math.hypot(top.noise, bottom.noise):
             linear.append(f"{CEILING}'s lead over {FLOOR} on {task} is within the noise")
     return decathlon, linear
 
 
-def _is_within_noise(ceiling: Accuracy, floor: Accuracy) -> bool:
-    return ceiling.accuracy - floor.accuracy <= math.hypot(ceiling.noise, floor.noise)
+def read_accuracies(path: Path) -> list[Accuracy]:
+    found: dict[tuple[str, ...], Accuracy] = {}
+    for row in read_table(path, COLUMNS):
+        # 'RGB-D' is rgbd, and 'Fine-tune' is finetune.
+        method, setting, task = key = tuple(_name(row[column]) for column in COLUMNS[:3])
+        if key in found:
+            raise BadData(f'{row.place} repeats {", ".join(key)}; give one mean over the seeds')
+        overhead = _number(row, 'overhead') / (100 if row['overhead'].endswith('%') else 1)
+        if overhead > 1:
+            raise BadData(f'{row.place}: overhead is a share of the backbone, 0 to 1, or has a %')
+        found[key] = Accuracy(method, setting, task, _number(row, 'accuracy'), overhead)
+    if not found:
+        raise BadData(f'{path} has no rows')
+    if all(row.accuracy <= 1 for row in found.values()):
+        raise BadData(f'{path}: every accuracy is at most 1; give them in percent')
+    return list(found.values())
+
+
+def _name(text: str) -> str:
+    name = keyword(text)
+    joined = name.replace('_', '')
+    return joined if joined in ('rgbd', 'finetune') else name
+
+
+def _number(row: Row, column: str) -> float:
+    """No value reaches a thousand, so a comma can only be a decimal one."""
+    try:
+        value = float(row[column].removesuffix('%').replace(',', '.'))
+        if 0 <= value <= 100:
+            return value
+    except ValueError:
+        pass
+    raise BadData(f"{row.place}: {column} is '{row[column]}', not a number from 0 to 100")

@@ -6,8 +6,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from triathlon_ros.benchmark.grid import SPLITS, resplit
-from triathlon_ros.benchmark.runs import finished_runs
+from triathlon_ros.benchmark.runs import SPLITS, BenchmarkGrid, finished_runs, resplit
 from triathlon_ros.cli import options
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.errors import BadInput
@@ -84,7 +83,6 @@ def run(args: argparse.Namespace) -> None:
 def _finish_runs(args: argparse.Namespace, out: Path) -> list[str]:
     """The names of the runs that failed."""
     from triathlon_ros.benchmark.execution import Executor, run_here, run_on_cluster
-    from triathlon_ros.benchmark.grid import Grid
 
     datasets = {
         task: read_dataset(path.resolve(), task)
@@ -100,7 +98,9 @@ def _finish_runs(args: argparse.Namespace, out: Path) -> list[str]:
         for note in dataset.notes():
             print(f'{task}: {note}', file=sys.stderr)
     selection = args.methods, args.settings, args.seeds, args.trials or [1]
-    grid = Grid(out, args.recipe, datasets, *selection, not args.no_validation, scene_split)
+    grid = BenchmarkGrid(
+        out, args.recipe, datasets, *selection, not args.no_validation, scene_split
+    )
     if args.no_validation:
         print(NOTHING_HELD_OUT, file=sys.stderr)
     if set(args.settings) != {'rgb'}:

@@ -6,8 +6,7 @@ import argparse
 import json
 from pathlib import Path
 
-from triathlon_ros.benchmark.runs import score_rows
-from triathlon_ros.benchmark.scores import COLUMNS, read_accuracies, score_table
+from triathlon_ros.benchmark.scores import COLUMNS, read_accuracies, score_rows, score_table
 from triathlon_ros.cli import options
 
 

@@ -20,7 +20,7 @@ from triathlon_ros.memory import keep_freed_memory
 from triathlon_ros.methods import method_names
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.tasks.task import KINDS, MODALITIES, SENSED, Task
-from triathlon_ros.training.job import Job, Options, plan_job
+from triathlon_ros.training.job import TrainingJob, TrainingOptions, plan_job
 from triathlon_ros.training.recipe import recipe_names
 
 
@@ -64,7 +64,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     out = options.task_out(args)
     backbone = load_backbone(args.backbone)
-    job = plan_job(Options(**{f.name: getattr(args, f.name) for f in fields(Options)}), backbone)
+    job = plan_job(
+        TrainingOptions(**{f.name: getattr(args, f.name) for f in fields(TrainingOptions)}),
+        backbone,
+    )
 
     from triathlon_ros.training.train import train
 
@@ -87,7 +90,7 @@ def run(args: argparse.Namespace) -> None:
 POOR = 50  # percent
 
 
-def overview(job: Job) -> Iterator[str]:
+def overview(job: TrainingJob) -> Iterator[str]:
     samples = job.dataset.train
     totals = f'{len(samples)} samples of {len(job.labels)} labels'
     if job.kind != 'detect' and (unknown := sum(not sample.label for sample in samples)):

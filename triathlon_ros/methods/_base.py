@@ -10,6 +10,13 @@ from torch.nn import functional
 
 from triathlon_ros.tasks.backbone import Conv
 
+# With this many channels for each output pixel, the matrix product is faster: measured with AMX
+# in bfloat16 (up to 7x), and with AVX2 in float32 (up to 2x).
+CHANNELS_A_PIXEL = 10
+# A file keeps only a score's sign. This is about the size that training leaves scores at; much
+# smaller ones would all flip in the first steps.
+RESUMED_SCORE = 0.01
+
 
 class AdaptedConv(nn.Module):
     """The backbone's convolution, unchanged. A method overrides what it changes."""
@@ -48,33 +55,26 @@ class AdaptedConv(nn.Module):
         )
 
 
-# The training convolution, with a faster way to the same result on a CPU.
+class MaskedConv(AdaptedConv):
+    """A learned binary mask M, under which the weight is (a W + b) + M (c W + d).
 
-# With this many channels for each output pixel, the matrix product is faster: measured with AMX
-# in bfloat16 (up to 7x), and with AVX2 in float32 (up to 2x).
-CHANNELS_A_PIXEL = 10
+    Scores start positive, so every zero in the mask is a bit that training flipped.
+    """
 
+    scores: nn.Parameter
 
-def convolve(x: Tensor, kernel: Tensor, conv: Conv) -> Tensor:
-    if x.is_cpu and x.shape[2] * x.shape[3] / conv.stride**2 * CHANNELS_A_PIXEL <= conv.outputs:
-        return as_matrix_product(x, kernel, conv)
-    return functional.conv2d(x, kernel, None, conv.stride, conv.padding)
+    def coefficients(self) -> Tensor:
+        raise NotImplementedError
 
+    def kernel(self) -> Tensor:
+        return _StraightThrough.apply(self.scores, self.coefficients(), self.base)
 
-def as_matrix_product(x: Tensor, kernel: Tensor, conv: Conv) -> Tensor:
-    """On a small feature map, oneDNN spends its time rearranging the weights. This doesn't."""
-    (rows, columns), step, taps = x.shape[2:], conv.stride, range(conv.kernel)
-    padded = functional.pad(x.permute(0, 2, 3, 1), (0, 0, *[conv.padding] * 4))
-    patches = [padded[:, i : i + rows : step, j : j + columns : step] for i in taps for j in taps]
-    weights = kernel.permute(0, 2, 3, 1).flatten(1)
-    return functional.linear(torch.cat(patches, dim=3), weights).permute(0, 3, 1, 2)
+    def edits(self) -> dict[str, Tensor]:
+        return {'mask': self.scores > 0, 'coefficients': self.coefficients()}
 
-
-# A learned binary mask M, under which the weight is (a W + b) + M (c W + d).
-
-# A file keeps only a score's sign. This is about the size that training leaves scores at; much
-# smaller ones would all flip in the first steps.
-RESUMED_SCORE = 0.01
+    def start_from(self, edits: dict[str, Tensor]) -> None:
+        sizes = torch.empty_like(self.scores).uniform_(RESUMED_SCORE / 100, RESUMED_SCORE)
+        self.scores.data = torch.where(edits['mask'], sizes, -sizes)
 
 
 class _StraightThrough(torch.autograd.Function):
@@ -103,20 +103,17 @@ class _StraightThrough(torch.autograd.Function):
         return gradient * change, for_coefficients, None
 
 
-class MaskedConv(AdaptedConv):
-    """Scores start positive, so every zero in the mask is a bit that training flipped."""
+def convolve(x: Tensor, kernel: Tensor, conv: Conv) -> Tensor:
+    """`conv2d`, or on a CPU a faster way to the same result."""
+    if x.is_cpu and x.shape[2] * x.shape[3] / conv.stride**2 * CHANNELS_A_PIXEL <= conv.outputs:
+        return as_matrix_product(x, kernel, conv)
+    return functional.conv2d(x, kernel, None, conv.stride, conv.padding)
 
-    scores: nn.Parameter
 
-    def coefficients(self) -> Tensor:
-        raise NotImplementedError
-
-    def kernel(self) -> Tensor:
-        return _StraightThrough.apply(self.scores, self.coefficients(), self.base)
-
-    def edits(self) -> dict[str, Tensor]:
-        return {'mask': self.scores > 0, 'coefficients': self.coefficients()}
-
-    def start_from(self, edits: dict[str, Tensor]) -> None:
-        sizes = torch.empty_like(self.scores).uniform_(RESUMED_SCORE / 100, RESUMED_SCORE)
-        self.scores.data = torch.where(edits['mask'], sizes, -sizes)
+def as_matrix_product(x: Tensor, kernel: Tensor, conv: Conv) -> Tensor:
+    """On a small feature map, oneDNN spends its time rearranging the weights. This doesn't."""
+    (rows, columns), step, taps = x.shape[2:], conv.stride, range(conv.kernel)
+    padded = functional.pad(x.permute(0, 2, 3, 1), (0, 0, *[conv.padding] * 4))
+    patches = [padded[:, i : i + rows : step, j : j + columns : step] for i in taps for j in taps]
+    weights = kernel.permute(0, 2, 3, 1).flatten(1)
+    return functional.linear(torch.cat(patches, dim=3), weights).permute(0, 3, 1, 2)

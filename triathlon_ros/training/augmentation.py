@@ -1,4 +1,7 @@
-"""A sample as one training step sees it: moved, and before other backgrounds."""
+"""A sample as one training step sees it: moved, and before other backgrounds.
+
+Each change acts on the frame, so colour and depth move together.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +22,23 @@ from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.intrinsics import ray_to_camera
 from triathlon_ros.frames.transforms import about_axis
 from triathlon_ros.rendering.textures import blob, drawing, surface
+
+# A rolled view holds the object and its surroundings, at this many pixels a side.
+CANVAS_IN_BOXES = 2.0
+CANVAS_SIDE = 160
+
+PHOTO_SHARE = 0.6  # of backgrounds
+# Decoding a photo takes longer than a training step on it, so some are kept.
+CACHED_PHOTOS = 1024
+PHOTO_SIDE = 400
+DRAWN_SURFACES = 200
+
+# Of a restaged photo: pixels, and grey levels.
+MAX_SIDE = 160
+WHITE, PALE = 240, 222
+# Of the photo: white inside a thing is part of it, unless there is this much, as in a handle.
+MIN_GAP = 0.01
+ANY_ANGLE_SHARE = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +68,6 @@ def spanning(box: Box) -> np.ndarray:
     return np.array(
         [[half_width, 0, box.x + half_width], [0, half_height, box.y + half_height], [0, 0, 1]]
     )
-
-
-# Augmentation that moves pixels. It acts on the frame, so colour and depth move together.
-
-# A rolled view holds the object and its surroundings, at this many pixels a side.
-CANVAS_IN_BOXES = 2.0
-CANVAS_SIDE = 160
 
 
 def zoomed(box: Box, min_area: float, rng: Generator) -> Box:
@@ -100,11 +113,11 @@ def without_context(view: TrainingView) -> TrainingView:
 
 
 def rolled(view: TrainingView, angle: float) -> TrainingView:
-    """The box's surroundings on a square canvas, turned about its ray by `angle` radians."""
+    """The box's surroundings on a square canvas, rotated about its ray by `angle` radians."""
     frame, box, size = view.frame, view.box, (CANVAS_SIDE, CANVAS_SIDE)
     scale = CANVAS_SIDE / (CANVAS_IN_BOXES * max(box.width, box.height))
-    turn = about_axis((0, 0, 1), angle)
-    linear = scale * turn[:2, :2]
+    roll = about_axis((0, 0, 1), angle)
+    linear = scale * roll[:2, :2]
     warp = np.column_stack([linear, (CANVAS_SIDE - 1) / 2 - linear @ box.center])
 
     # warpAffine doesn't average when it shrinks, as the crop does at serving.
@@ -124,18 +137,9 @@ def rolled(view: TrainingView, angle: float) -> TrainingView:
         # Without an outline, the ellipse inside the box stands in for the object.
         width, height = np.linalg.norm(linear * (box.width, box.height), axis=1)
         tight = Box(0, 0, *size).resized(width, height)
-    rotation = None if view.rotation is None else turn @ view.rotation
+    rotation = None if view.rotation is None else roll @ view.rotation
     to_sample = view.to_sample @ np.linalg.inv([*warp, (0, 0, 1)])
     return TrainingView(Frame(color, depth), tight, rotation, silhouette, to_sample=to_sample)
-
-
-# Put an object before other backgrounds. Otherwise a pose network reads the table it stood on.
-
-PHOTO_SHARE = 0.6
-# Decoding a photo takes longer than a training step on it, so some are kept.
-KEPT = 1024
-PHOTO_SIDE = 400
-DRAWN_SURFACES = 200
 
 
 def clutter(size: tuple[int, int], rng: Generator) -> np.ndarray:
@@ -150,7 +154,7 @@ def _part_of(
     return crop_color(frame, zoomed(frame.whole, min_area, rng), size)
 
 
-@lru_cache(KEPT)
+@lru_cache(CACHED_PHOTOS)
 def _small_photo(path: Path) -> np.ndarray:
     photo = read_color(path)
     scale = min(PHOTO_SIDE / max(photo.shape), 1)
@@ -185,6 +189,7 @@ class Backgrounds:
         return crop_color(Frame(picture), Box(*corner, *sides), size)
 
     def behind(self, view: TrainingView, rng: Generator) -> TrainingView:
+        """Before another background. Otherwise a pose network reads the table that it stood on."""
         if view.silhouette is None:
             return view
         frame, inside = view.frame, view.silhouette
@@ -213,26 +218,20 @@ class Backgrounds:
         return replace(view, frame=Frame(color, depth))
 
 
-# Make a photo of a thing look like a box in a camera's frame.
-#
-# Otherwise a task that learns from both tells their labels apart by a photo's bare edges, or by the
-# white of a shop's studio.
-
-MAX_SIDE = 160
-WHITE, PALE = 240, 222
-# Of the photo: white inside a thing is part of it, unless there is this much, as in a handle.
-MIN_GAP = 0.01
-ANY_TURN_SHARE = 0.15
-
-
 def restaged(view: TrainingView, backgrounds: Backgrounds, rng: Generator) -> TrainingView:
-    """Turned a little, with surroundings. A thing on white is put on a surface."""
+    """A photo as a box in a camera's frame: rotated, with surroundings, and not on white.
+
+    Otherwise a task that learns from both tells their labels apart by a photo's bare edges, or by
+    the white of a shop's studio.
+    """
     shrink = min(MAX_SIDE / max(view.frame.size), 1)
     width, height = (max(round(shrink * side), 1) for side in view.frame.size)
     photo = cv2.resize(view.frame.color, (width, height), interpolation=cv2.INTER_AREA)
-    outline = outline_on_white(photo)
-    is_any_turn = outline is not None and rng.random() < ANY_TURN_SHARE
-    degrees = rng.uniform(-180, 180) if is_any_turn else rng.normal(0, 7 if outline is None else 14)
+    outline = _mask_on_white(photo)
+    is_any_angle = outline is not None and rng.random() < ANY_ANGLE_SHARE
+    degrees = (
+        rng.uniform(-180, 180) if is_any_angle else rng.normal(0, 7 if outline is None else 14)
+    )
     side = round(max(width, height) * (1.4 if outline is None else 1.8))
     warp = cv2.getRotationMatrix2D((width / 2, height / 2), degrees, 1)
     warp[:, 2] += np.array([side - width, side - height]) / 2
@@ -255,7 +254,7 @@ def restaged(view: TrainingView, backgrounds: Backgrounds, rng: Generator) -> Tr
     return TrainingView(Frame(color), box, to_sample=view.to_sample @ np.linalg.inv(to_canvas))
 
 
-def outline_on_white(photo: np.ndarray) -> np.ndarray | None:
+def _mask_on_white(photo: np.ndarray) -> np.ndarray | None:
     """255 on the thing. None if it isn't on white, or too pale to be told from it."""
     darkest = np.minimum(np.minimum(photo[..., 0], photo[..., 1]), photo[..., 2])
     is_white = darkest >= WHITE

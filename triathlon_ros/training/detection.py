@@ -21,17 +21,12 @@ from triathlon_ros.tasks.folding import Tensors, pyramid_of
 from triathlon_ros.tasks.heads import EDGES, MAX_LOG_REACH, TYPICAL_REACH, decode, line_up
 from triathlon_ros.tasks.object_model import Symmetry
 from triathlon_ros.tasks.pyramid import CHANNELS, PREFIX, STAGE_CHANNELS, TOWER
-from triathlon_ros.tasks.task import Calibration
+from triathlon_ros.tasks.task import MIN_SCORE, Calibration
 from triathlon_ros.training.augmentation import TrainingView
-from triathlon_ros.training.examples import Examples
+from triathlon_ros.training.examples import ExampleSet
 from triathlon_ros.training.network import Readout
-from triathlon_ros.training.objectives import Objective, Truth, calibrate_detections
+from triathlon_ros.training.objectives import TEMPERATURES, Objective, Truth
 from triathlon_ros.training.recipe import Recipe
-
-# Frames as examples: which locations should find which thing.
-#
-# The choice depends on the boxes alone. So streams that train apart answer at the same locations,
-# and their outputs can be averaged.
 
 # A box is found on the levels where its mean side is between these many strides.
 SIDE_IN_STRIDES = (2.5, 10)
@@ -40,8 +35,17 @@ LOCATIONS_A_LEVEL = 9
 MIN_VISIBLE = 0.3
 BACKGROUND, IGNORED = -1, -2
 
+# Nearly every location is background, and a head that starts unsure of that drowns in it.
+FIRST_SCORE = 0.01
+BOX_WEIGHT = 2.0
+LABEL_WEIGHT = 0.5
+UNCALIBRATED = Calibration(min_score=0.03)
+# The penalty also hits things that do overlap, so it must earn its place, in points of mAP.
+OVERLAP_PENALTY, LEAST_GAIN = 4.0, 0.3
+OFFSETS = np.linspace(-6, 6, 121)  # logits that calibration tries
 
-class FrameExamples(Examples):
+
+class DetectionExampleSet(ExampleSet):
     @cached_property
     def _most_things(self) -> int:
         return max(len(sample.things) for sample in self.samples)
@@ -76,7 +80,11 @@ class FrameExamples(Examples):
 
 
 def assign(things: np.ndarray, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
-    """Each location's label, and its distances in strides to the edges of that thing."""
+    """Each location's label, and its distances in strides to the edges of that thing.
+
+    The choice depends on the boxes alone. So streams that train apart answer at the same locations,
+    and their outputs can be averaged.
+    """
     points, strides = pyramid.locations(size)
     label, reach = np.full(len(points), BACKGROUND), np.ones((len(points), 4), np.float32)
     areas = np.prod(things[:, 2:4] - things[:, :2], axis=1)
@@ -104,10 +112,9 @@ def _strides_for(side: float) -> list[int]:
     return [stride for stride in strides if least <= side / stride <= most]
 
 
-# The trainable form of `tasks.pyramid`.
-
-
 class Pyramid(Readout):
+    """The trainable form of `tasks.pyramid`."""
+
     def __init__(self) -> None:
         super().__init__()
         self.fpn = FeaturePyramidNetwork(list(STAGE_CHANNELS), CHANNELS)
@@ -131,19 +138,8 @@ class Pyramid(Readout):
             self.load_state_dict({name: torch.tensor(each) for name, each in weights.items()})
 
 
-# The objective of the kind `detect`.
-
-# Nearly every location is background, and a head that starts unsure of that drowns in it.
-FIRST_SCORE = 0.01
-BOX_WEIGHT = 2.0
-LABEL_WEIGHT = 0.5
-UNCALIBRATED = Calibration(min_score=0.03)
-# The penalty also hits things that do overlap, so it must earn its place, in points of mAP.
-OVERLAP_PENALTY, LEAST_GAIN = 4.0, 0.3
-
-
 class DetectionObjective(Objective):
-    examples = FrameExamples
+    examples = DetectionExampleSet
     readout = Pyramid
 
     def __init__(
@@ -179,8 +175,8 @@ class DetectionObjective(Objective):
         is_known = (label != IGNORED)[..., None] & (is_own[..., None] | ~truth['unboxed'][:, None])
         focal = focal * (logits.sigmoid() - wanted) ** 2 * is_known
         # The focal loss alone takes thousands of steps to tell rare labels apart.
-        naming = functional.cross_entropy(logits[is_own], label[is_own], reduction='sum')
-        total = focal.sum() + BOX_WEIGHT * misfit.sum() + LABEL_WEIGHT * naming
+        label_loss = functional.cross_entropy(logits[is_own], label[is_own], reduction='sum')
+        total = focal.sum() + BOX_WEIGHT * misfit.sum() + LABEL_WEIGHT * label_loss
         return total / is_own.sum().clamp(min=len(label))
 
     def accuracy(self, outputs: Tensor, truth: Truth) -> float:
@@ -197,7 +193,7 @@ class DetectionObjective(Objective):
         # Where every box is right, the best fit would be flat, and call the background right too.
         anchors = [FIRST_SCORE] * len(outputs) + [1 - FIRST_SCORE]
         is_right = np.append(matches.is_right, np.greater(anchors, 0.5))
-        fitted = calibrate_detections(np.append(matches.scores, anchors), is_right)
+        fitted = _platt_scaling(np.append(matches.scores, anchors), is_right)
         least = max(fitted.min_score, self.recipe.min_score)
         return replace(fitted, min_score=least, overlap_penalty=penalty)
 
@@ -211,3 +207,18 @@ class DetectionObjective(Objective):
             boxes = np.hstack([rows[:, :2], rows[:, 2:4] - rows[:, :2]])
             wanted.append(Wanted(rows[:, 4], boxes, rows[:, 5] > 0))
         return match(found, wanted, self.labels)
+
+
+def _platt_scaling(scores: np.ndarray, is_right: np.ndarray) -> Calibration:
+    """From a detection's raw score to the chance that it is right."""
+    scores = scores.clip(1e-6, 1 - 1e-6)
+    logits = np.log(scores / (1 - scores)).astype(np.float32)
+    right, wrong = is_right.sum(), (~is_right).sum()
+    wanted = np.where(is_right, (right + 1) / (right + 2), 1 / (wrong + 2))
+    fits = []
+    for temperature in TEMPERATURES.tolist():
+        scaled = logits / temperature + OFFSETS[:, None].astype(np.float32)
+        losses = np.sum(np.logaddexp(0, scaled) - wanted * scaled, axis=1)
+        fits.append((losses.min(), temperature, float(OFFSETS[losses.argmin()])))
+    _, temperature, offset = min(fits)
+    return Calibration(temperature, MIN_SCORE, offset=offset)

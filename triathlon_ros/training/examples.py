@@ -1,4 +1,4 @@
-"""Samples as arrays for a network. Each depends only on the seed, the epoch and its index."""
+"""Samples as batches for a network. Each example depends only on the seed, epoch and index."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from typing import Any, TypeVar
 
 import cv2
@@ -21,16 +22,28 @@ from triathlon_ros.datasets.sample import Sample
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.rendering import sensor
 from triathlon_ros.rendering.sensor import with_depth_holes
-from triathlon_ros.training import augmentation as geometry
-from triathlon_ros.training.augmentation import Backgrounds, TrainingView, restaged, spanning
+from triathlon_ros.training.augmentation import (
+    Backgrounds,
+    TrainingView,
+    flipped,
+    misplaced,
+    restaged,
+    rolled,
+    spanning,
+    without_context,
+    zoomed,
+)
 from triathlon_ros.training.negatives import Negatives
 from triathlon_ros.training.recipe import Augmentation
 
 MAX_HOLES = 0.45
-Key = tuple[int, int]  # epoch, index
-T = TypeVar('T')
 # Of ResNet's last map.
 STRIDE = 32
+MAX_WORKERS = 12
+REPEAT_EPOCHS = 1_000_000
+
+Key = tuple[int, int]  # epoch, index
+T = TypeVar('T')
 
 
 def place_key(stream: str) -> str:
@@ -38,12 +51,8 @@ def place_key(stream: str) -> str:
     return f'{stream} place'
 
 
-def _chance(share: float, rng: Generator) -> bool:
-    return bool(share and rng.random() < share)
-
-
 @dataclass(frozen=True)
-class Examples:
+class ExampleSet:
     """The samples, followed by the negatives, whose label is "none"."""
 
     samples: Sequence[Sample]
@@ -96,14 +105,8 @@ class Examples:
         example = {'epoch': np.array(epoch), 'index': np.array(index), **self.truth(view, index)}
         for stream, spec in self.inputs.items():
             picture = spec.picture(frame, view.box)
-            if not spec.reads_depth and rng.random() < settings.blur:
-                picture = sensor.blurred(picture, rng)
-            if not spec.reads_depth and _chance(settings.poor_camera, rng):
-                picture = sensor.poorer(picture, rng)
-            if not spec.reads_depth and settings.color:
-                picture = sensor.relit(picture, settings.color, rng)
-            if not spec.reads_depth and _chance(settings.grey, rng):
-                picture = sensor.greyed(picture)
+            if not spec.reads_depth:
+                picture = self._photometric(picture, rng)
             example[stream] = spec.normalize(picture)
             if self.with_places:
                 place = view.to_sample @ spanning(spec.window(view.box))
@@ -119,15 +122,15 @@ class Examples:
     def truth_in(self, batch: dict[str, T]) -> dict[str, T]:
         return {name: values for name, values in batch.items() if name not in self.inputs}
 
-    def of(self, samples: Sequence[Sample]) -> Examples:
+    def of(self, samples: Sequence[Sample]) -> ExampleSet:
         """These samples alone, augmented the same way, and anew in each epoch."""
         return replace(self, samples=samples, negatives=Negatives(), views=None, with_places=False)
 
-    def shrunk(self) -> Examples:
+    def shrunk(self) -> ExampleSet:
         """With inputs so small that things in an average crop look as large as in a whole box."""
         return self.scaled(math.sqrt((1 + self.augmentation.min_area) / 2))
 
-    def scaled(self, scale: float) -> Examples:
+    def scaled(self, scale: float) -> ExampleSet:
         def side(full: int) -> int:
             return min(max(round(scale * full / STRIDE), 2) * STRIDE, full)
 
@@ -150,6 +153,16 @@ class Examples:
             view = self.negatives.view(TrainingView.of(sample, with_depth), self.backgrounds, rng)
         return self._framed(view, rng)
 
+    def _photometric(self, picture: np.ndarray, rng: Generator) -> np.ndarray:
+        settings = self.augmentation
+        if rng.random() < settings.blur:
+            picture = sensor.blurred(picture, rng)
+        if _chance(settings.poor_camera, rng):
+            picture = sensor.poorer(picture, rng)
+        if settings.color:
+            picture = sensor.relit(picture, settings.color, rng)
+        return sensor.greyed(picture) if _chance(settings.grey, rng) else picture
+
     def _staged(self, view: TrainingView, rng: Generator) -> TrainingView:
         settings, frame = self.augmentation, view.frame
         is_photo = view.box == frame.whole and frame.depth is None and view.rotation is None
@@ -158,7 +171,7 @@ class Examples:
         if not (settings.roll or settings.any_roll or settings.new_background):
             return view
         limit = math.pi if rng.random() < settings.any_roll else math.radians(settings.roll)
-        view = geometry.rolled(view, rng.uniform(-limit, limit))
+        view = rolled(view, rng.uniform(-limit, limit))
         return (
             self.backgrounds.behind(view, rng) if rng.random() < settings.new_background else view
         )
@@ -166,19 +179,18 @@ class Examples:
     def _framed(self, view: TrainingView, rng: Generator) -> TrainingView:
         settings, box = self.augmentation, view.box
         if settings.min_area < 1:
-            box = geometry.zoomed(box, settings.min_area, rng)
+            box = zoomed(box, settings.min_area, rng)
         if settings.box_error:
-            box = geometry.misplaced(box, settings.box_error * rng.random() ** 0.5, rng)
+            box = misplaced(box, settings.box_error * rng.random() ** 0.5, rng)
         view = replace(view, box=box)
         if settings.flip and view.rotation is None and rng.random() < 0.5:
-            view = geometry.flipped(view)
-        return geometry.without_context(view) if rng.random() < settings.no_context else view
+            view = flipped(view)
+        return without_context(view) if rng.random() < settings.no_context else view
 
 
-# Examples in batches, on a device.
-
-MAX_WORKERS = 12
-REPEAT_EPOCHS = 1_000_000
+def _chance(share: float, rng: Generator) -> bool:
+    """With a share of 0 it draws no number, so a setting that is off shifts no later draw."""
+    return bool(share and rng.random() < share)
 
 
 def batches(
@@ -201,7 +213,7 @@ def steps_an_epoch(examples: int, batch_size: int) -> int:
     return max(min(math.ceil(examples / batch_size), examples // 2), 1)
 
 
-def shuffled(examples: Examples, epoch: int, steps: int) -> list[list[Key]]:
+def shuffled(examples: ExampleSet, epoch: int, steps: int) -> list[list[Key]]:
     rng, keys = np.random.default_rng([examples.seed, epoch]), list[Key]()
     order = rng.permutation(len(examples))
     # Rounding the running total shows a sample that counts half in half of the epochs.
@@ -216,9 +228,12 @@ def shuffled(examples: Examples, epoch: int, steps: int) -> list[list[Key]]:
 
 
 def in_order(count: int, epochs: int, batch_size: int) -> list[list[Key]]:
-    keys = [(epoch, index) for epoch in range(epochs) for index in range(count)]
-    return [keys[start : start + batch_size] for start in range(0, len(keys), batch_size)]
+    return in_batches([*product(range(epochs), range(count))], batch_size)
 
 
-def joined(parts: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+def in_batches(keys: list[Key], size: int) -> list[list[Key]]:
+    return [keys[start : start + size] for start in range(0, len(keys), size)]
+
+
+def concatenated(parts: list[dict[str, Tensor]]) -> dict[str, Tensor]:
     return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}

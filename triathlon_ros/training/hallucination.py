@@ -20,7 +20,7 @@ from triathlon_ros.tasks.backbone import CONVS, Backbone
 from triathlon_ros.tasks.folding import Tensors, below
 from triathlon_ros.tasks.heads import head_shape
 from triathlon_ros.tasks.task import Task
-from triathlon_ros.training.job import Job
+from triathlon_ros.training.job import TrainingJob
 from triathlon_ros.training.network import (
     AdaptedStream,
     Batch,
@@ -39,7 +39,7 @@ STREAM = 'hallucination'
 SIGN_FLIP = np.array([1, 0, -2, 0], np.float32)
 
 
-def second_stage(job: Job, split: Split, task: Task) -> tuple[Job, Split]:
+def second_stage(job: TrainingJob, split: Split, task: Task) -> tuple[TrainingJob, Split]:
     # Late fusion gives the new stream a task loss of its own, and the depth stream is its teacher.
     recipe = msgspec.structs.replace(job.recipe, fusion='late', teacher=None)
     # The new stream sees colour through the depth stream's window, so their maps line up.
@@ -56,11 +56,11 @@ def digest(task: Task) -> str:
 
 
 def new_trainer(
-    job: Job, task: Task, backbone: Backbone, objective: Objective, device: torch.device
+    job: TrainingJob, task: Task, backbone: Backbone, objective: Objective, device: torch.device
 ) -> Trainer:
     with seeded(job.seed):
         network = _network(task, backbone, objective)
-    imitation, limit = Imitation(task, backbone, objective), job.recipe.hallucination.max_gradient
+    imitation, limit = _Imitation(task, backbone, objective), job.recipe.hallucination.max_gradient
     return Trainer(network, objective, [imitation], job.recipe, device, limit)
 
 
@@ -102,7 +102,7 @@ def _scrambled(stream: Tensors) -> Tensors:
     return edits
 
 
-class Imitation(nn.Module):
+class _Imitation(nn.Module):
     """The feature loss, and the task's loss on colour and hallucination together."""
 
     weight: Tensor

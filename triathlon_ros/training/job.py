@@ -1,4 +1,4 @@
-"""Everything that decides what a training run gives."""
+"""A training job: what the user asked for and the defaults, checked against each other."""
 
 from __future__ import annotations
 
@@ -22,9 +22,13 @@ from triathlon_ros.tasks.task import MODALITIES, Task
 from triathlon_ros.tasks.task_file import read_task
 from triathlon_ros.training.recipe import Recipe, load_recipe
 
+RENDERED = ('meshes', 'takes')  # the origins of data whose frames are drawn, all or most
+
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
+    """Everything that decides what a training run gives."""
+
     dataset: Dataset
     kind: str
     method: str
@@ -92,25 +96,12 @@ def _annotations(sample: Sample) -> list[Any]:
     mask = isinstance(sample.mask, Path) and digest_of(read_bytes(sample.mask))
     camera = [getattr(sample.source, name, None) for name in ('intrinsics', 'depth_unit')]
     repeat = [sample.part.repeat, sample.part.is_auxiliary] if sample.part else []
-    return [
-        *repeat,
-        sample.label,
-        sample.group,
-        sample.box,
-        sample.rotation,
-        sample.things,
-        mask,
-        camera,
-    ]
-
-
-# From what a user asked for to a job: the defaults, and what doesn't go together.
-
-RENDERED = ('meshes', 'takes')  # the origins of data whose frames are drawn, all or most
+    truth = [sample.label, sample.group, sample.box, sample.rotation, sample.things]
+    return [*repeat, *truth, mask, camera]
 
 
 @dataclass(frozen=True)
-class Options:
+class TrainingOptions:
     """Those of `triathlon train`. `finished` is its --from, which stands in for `kind`."""
 
     data: Sequence[Path]
@@ -133,7 +124,7 @@ class Options:
     mesh_unit: str | None = None
 
 
-def plan_job(options: Options, backbone: Backbone) -> Job:
+def plan_job(options: TrainingOptions, backbone: Backbone) -> TrainingJob:
     if options.finished:
         return _adding_hallucination(options, _task(options.finished, backbone))
     job = _job(options)
@@ -153,7 +144,7 @@ def _task(source: str, backbone: Backbone) -> Task:
     return task
 
 
-def _job(options: Options, recorded: Recipe | None = None) -> Job:
+def _job(options: TrainingOptions, recorded: Recipe | None = None) -> TrainingJob:
     dataset = _dataset(options)
     photos = training_photos(options.backgrounds) if options.backgrounds else ()
     is_pasted = options.kind == 'detect' and dataset.origin in RENDERED
@@ -162,20 +153,7 @@ def _job(options: Options, recorded: Recipe | None = None) -> Job:
 
         dataset = with_training_frames(dataset, photos)
     method = options.method or 'bat'
-    has_depth = all(sample.source.has_depth for sample in dataset.train)
-    is_apart = (
-        not has_depth and options.modality in (None, 'rgbd') and _can_train_apart(options, dataset)
-    )
-    if not (has_depth or is_apart or options.modality) and any(
-        s.source.has_depth for s in dataset.train
-    ):
-        without = next(s.source for s in dataset.train if not s.source.has_depth)
-        dataset.remarks.append(f'training on colour alone, since {without} has no depth')
-    # Rendered depth is cleaner than a camera's, so a task reads it only when told to.
-    reads_depth = has_depth and (dataset.origin not in RENDERED or options.hallucinate)
-    modality = options.modality or ('rgbd' if reads_depth or is_apart else 'rgb')
-    if options.hallucinate and (modality != 'rgbd' or is_apart):
-        raise BadInput('--hallucinate learns from colour and depth: it needs both for every sample')
+    modality, is_apart = _modality(options, dataset)
 
     def recipe_for(modality: str) -> Recipe:
         name = options.recipe or 'default'
@@ -196,7 +174,7 @@ def _job(options: Options, recorded: Recipe | None = None) -> Job:
     if photos and not (is_pasted or has_outlines):
         raise BadInput(f'--backgrounds needs object masks, and {dataset.path} has none')
     details = options.seed, photos, options.description, options.hallucinate
-    return Job(
+    return TrainingJob(
         dataset,
         options.kind,
         method,
@@ -209,7 +187,7 @@ def _job(options: Options, recorded: Recipe | None = None) -> Job:
     )
 
 
-def _dataset(options: Options) -> Dataset:
+def _dataset(options: TrainingOptions) -> Dataset:
     if options.strangers and options.kind == 'detect':
         raise BadInput('a detector takes no --strangers: all that has no box is unknown to it')
     sets = [read_dataset(p, options.kind, options.trial, options.mesh_unit) for p in options.data]
@@ -226,7 +204,22 @@ def _dataset(options: Options) -> Dataset:
     )
 
 
-def _can_train_apart(options: Options, dataset: Dataset) -> bool:
+def _modality(options: TrainingOptions, dataset: Dataset) -> tuple[str, bool]:
+    """And whether its streams train apart, since only some samples have depth."""
+    flat = [sample.source for sample in dataset.train if not sample.source.has_depth]
+    may_be_rgbd = options.modality in (None, 'rgbd')
+    is_apart = bool(flat) and may_be_rgbd and _can_train_apart(options, dataset)
+    if 0 < len(flat) < len(dataset.train) and not (is_apart or options.modality):
+        dataset.remarks.append(f'training on colour alone, since {flat[0]} has no depth')
+    # Rendered depth is cleaner than a camera's, so a task reads it only when told to.
+    reads_depth = not flat and (dataset.origin not in RENDERED or options.hallucinate)
+    modality = options.modality or ('rgbd' if reads_depth or is_apart else 'rgb')
+    if options.hallucinate and (modality != 'rgbd' or is_apart):
+        raise BadInput('--hallucinate learns from colour and depth: it needs both for every sample')
+    return modality, is_apart
+
+
+def _can_train_apart(options: TrainingOptions, dataset: Dataset) -> bool:
     """One data set that lacks some depth more likely has a fault, so that takes asking for."""
     deep = [s for s in dataset.train if s.source.has_depth and s.label]
     parts = {s.part for s in deep if not (s.part and s.part.is_auxiliary)}
@@ -234,7 +227,7 @@ def _can_train_apart(options: Options, dataset: Dataset) -> bool:
     return options.kind in ('object', 'scene') and bool(parts if options.modality else whole)
 
 
-def _adding_hallucination(options: Options, task: Task) -> Job:
+def _adding_hallucination(options: TrainingOptions, task: Task) -> TrainingJob:
     info = task.info
     if options.start:
         raise BadInput('--from keeps the streams of its task; leave out --start')

@@ -10,18 +10,23 @@ import numpy as np
 from numpy.random import Generator
 
 from triathlon_ros.frames.crop import crop_color
-from triathlon_ros.frames.frame import Box, Frame
+from triathlon_ros.frames.frame import Box, Frame, intersections, rows_of
 from triathlon_ros.rendering.sensor import greyed, ruined
 from triathlon_ros.rendering.textures import any_color, surface, waves
 from triathlon_ros.training.augmentation import Backgrounds, TrainingView, clutter, rolled
 
-MAX_OVERLAP = 0.3
+MAX_OVERLAP = 0.3  # of the smaller box
 ATTEMPTS = 30
 RUINED_SIZE = (128, 128)
 # Of the picture's sides.
 CLOSE_UP_SIDE = (0.06, 0.28)
 # Of made-up depth: its middle in metres, and how many times further its far end is than its near.
 DISTANCE, DEPTH_RATIO = (0.4, 6), (1.05, 5)
+# Of patterns.
+SIDE = 256
+SIZE = (SIDE, SIDE)
+LETTERS = [*string.ascii_lowercase * 3, *string.ascii_uppercase, *string.digits, *' ' * 20]
+GREY_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ class Negatives:
         if self.ruined and rng.random() < self.ruined:
             return _ruined(own, rng)
         if self.patterns and rng.random() < self.patterns:
-            return _alone(own, pattern(own.frame.color, rng), rng)
+            return _alone(own, _pattern(own.frame.color, rng), rng)
         return _other_thing(own, backgrounds, rng)
 
 
@@ -77,20 +82,14 @@ def _alone(view: TrainingView, color: np.ndarray, rng: Generator) -> TrainingVie
 
 def _unlabelled_box(view: TrainingView, rng: Generator) -> Box | None:
     """A box of the same size that shares little with any labelled one."""
-    like = view.box
+    like, labelled = view.box, rows_of([thing.box for thing in view.things])
+    smaller_areas = labelled[:, 2:].prod(axis=1).clip(max=like.width * like.height).clip(min=1)
     for _ in range(ATTEMPTS):
         x, y = rng.uniform((0, 0), np.subtract(view.frame.size, (like.width, like.height)))
         box = Box(int(x), int(y), like.width, like.height)
-        if all(_overlap(box, thing.box) < MAX_OVERLAP for thing in view.things):
+        if (intersections(rows_of([box]), labelled) / smaller_areas < MAX_OVERLAP).all():
             return box
     return None
-
-
-def _overlap(a: Box, b: Box) -> float:
-    """The share of the smaller box that the other covers."""
-    width = min(a.x + a.width, b.x + b.width) - max(a.x, b.x)
-    height = min(a.y + a.height, b.y + b.height) - max(a.y, b.y)
-    return max(width, 0) * max(height, 0) / max(min(a.width * a.height, b.width * b.height), 1)
 
 
 def _impostor(view: TrainingView, backgrounds: Backgrounds, rng: Generator) -> TrainingView:
@@ -145,16 +144,11 @@ def _instead_of(view: TrainingView, color: np.ndarray, rng: Generator) -> Traini
     )
 
 
-# Flat pictures that repeat. Untaught, a network takes print for bookshelves, and dots for keys.
+def _pattern(photo: np.ndarray, rng: Generator) -> np.ndarray:
+    """A page, rows of one thing or a bare surface, as a camera sees it.
 
-SIDE = 256
-SIZE = (SIDE, SIDE)
-LETTERS = [*string.ascii_lowercase * 3, *string.ascii_uppercase, *string.digits, *' ' * 20]
-GREY_SHARE = 0.3
-
-
-def pattern(photo: np.ndarray, rng: Generator) -> np.ndarray:
-    """A page, rows of one thing or a bare surface, as a camera sees it."""
+    Without these, a network takes text for bookshelves, and dots for keys.
+    """
     choice = rng.random()
     flat = _page(rng) if choice < 0.35 else _rows(photo, rng) if choice < 0.7 else _ground(rng)
     corners = SIDE * np.array([(0, 0), (1, 0), (1, 1), (0, 1)], np.float32)

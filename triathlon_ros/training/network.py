@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
@@ -50,7 +50,9 @@ class Readout(nn.Module):
         """Load what `export` gave, if the stream has that."""
 
 
-class Stream(nn.Module):
+class _Stream(nn.Module):
+    """ResNet-18's graph. A subclass supplies the convolutions."""
+
     def __init__(self, readout: Readout | None) -> None:
         super().__init__()
         self.readout = readout or Readout()
@@ -73,7 +75,7 @@ def pooled(stages: list[Tensor]) -> Tensor:
     return stages[-1].mean(dim=(2, 3)).float()
 
 
-class FinishedStream(Stream):
+class FinishedStream(_Stream):
     """A task file's stream, folded. It learns nothing."""
 
     def __init__(self, stream: Tensors, backbone: Backbone, readout: Readout | None = None) -> None:
@@ -94,7 +96,9 @@ def _buffer(conv: Conv, part: str) -> str:
     return f'{conv.name}.{part}'.replace('.', '_')
 
 
-class AdaptedStream(Stream):
+class AdaptedStream(_Stream):
+    """The backbone, with a method's trainable wrapper around each convolution."""
+
     def __init__(
         self, backbone: Backbone, method: type[AdaptedConv], readout: Readout | None = None
     ) -> None:
@@ -163,7 +167,9 @@ class AdaptedStream(Stream):
 class TaskNetwork(nn.Module):
     """A linear head on each stream. Their weighted sum is one head on the joined features."""
 
-    def __init__(self, streams: dict[str, Stream], outputs: int, features: int = FEATURES) -> None:
+    def __init__(
+        self, streams: Mapping[str, _Stream], outputs: int, features: int = FEATURES
+    ) -> None:
         super().__init__()
         self.streams = nn.ModuleDict(streams)
         self.heads = nn.ModuleDict({name: nn.Linear(features, outputs) for name in streams})
@@ -210,12 +216,8 @@ def _array(tensor: Tensor) -> np.ndarray:
     return np.packbits(array) if array.dtype == bool else array
 
 
-# Weigh the streams' outputs into one.
-
-SECOND_SHARES = (0.5, 0.4, 0.6, 0.3, 0.2)
-
-
 def mixed(outputs: dict[str, Tensor], shares: dict[str, float]) -> Tensor:
+    """Late fusion: the weighted sum of the streams' outputs."""
     return torch.stack([share * outputs[name] for name, share in shares.items()]).sum(dim=0)
 
 
@@ -224,17 +226,8 @@ def plain_shares(outputs: dict[str, Tensor], fusion: str) -> dict[str, float]:
     return dict.fromkeys(outputs, 1.0 if fusion == 'joint' else 1 / len(outputs))
 
 
-def fit_shares(outputs: dict[str, Tensor], misfit: Callable[[Tensor], float]) -> dict[str, float]:
-    """How much each of two separately trained streams should count."""
-    color, other = outputs
-    candidates = ({color: 1 - share, other: share} for share in SECOND_SHARES)
-    return min(candidates, key=lambda shares: misfit(mixed(outputs, shares)))
-
-
-# Mixed precision, where the hardware makes it faster.
-
-
 def mixed_precision(device: torch.device) -> torch.autocast:
+    """Where the hardware makes it faster."""
     if device.type == 'cuda':
         return torch.autocast('cuda', torch.float16)
     # Without its own instructions, bfloat16 is many times slower. CPUs with AMX have these too.

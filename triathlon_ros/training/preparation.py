@@ -4,23 +4,31 @@ from __future__ import annotations
 
 import math
 import os
-from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, filterfalse
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from triathlon_ros.datasets.sample import FrameSource, InMemory, Sample, checked_frames
-from triathlon_ros.datasets.splits import groups_digest, split_by_group, split_each_part
+from triathlon_ros.datasets import read_dataset
+from triathlon_ros.datasets.sample import Dataset, FrameSource, InMemory, Sample, checked_frames
+from triathlon_ros.datasets.splits import (
+    group_tag,
+    groups_digest,
+    holding_out,
+    learned_sources,
+    split_by_group,
+    split_each_part,
+)
 from triathlon_ros.errors import BadData
 from triathlon_ros.frames.files import read_color
+from triathlon_ros.tasks.task import Task
 from triathlon_ros.training.augmentation import Backgrounds
-from triathlon_ros.training.examples import Examples, steps_an_epoch
-from triathlon_ros.training.job import Job
+from triathlon_ros.training.examples import ExampleSet, steps_an_epoch
+from triathlon_ros.training.job import TrainingJob
 from triathlon_ros.training.negatives import Negatives
-from triathlon_ros.training.warm_start import split_after, split_as
 
 # Decoding a frame costs as much as augmenting it, so frames are kept, in this share of the memory.
 KEPT_SHARE = 1 / 8
@@ -30,11 +38,11 @@ WATCHED_EVERY = 25
 
 @dataclass(frozen=True)
 class Split:
-    training: Examples
-    validation: Examples
+    training: ExampleSet
+    validation: ExampleSet
 
     @property
-    def augmented_validation(self) -> Examples:
+    def augmented_validation(self) -> ExampleSet:
         """Validation shot on the training table is far easier than a robot's day."""
         own = [s for s in self.validation.samples if s.label] or self.validation.samples
         return self.training.of(own)
@@ -48,12 +56,14 @@ class Split:
         }
 
 
-def prepare(job: Job, examples_class: type[Examples] = Examples) -> tuple[Job, Split]:
+def prepare(
+    job: TrainingJob, examples_class: type[ExampleSet] = ExampleSet
+) -> tuple[TrainingJob, Split]:
     """The job comes back with the epochs that will be run."""
     data, finished = job.dataset, job.finished
     _check_labels(job)
     samples = _decoded(data.train, job)
-    fixed = split_as(finished, samples, data.path) if finished else None
+    fixed = _split_as(finished, samples, data.path) if finished else None
     if not job.recipe.validation_share:
         fixed = samples, samples[::WATCHED_EVERY]
     own, held_out = fixed or split_each_part(samples, partial(_cut, job))
@@ -64,7 +74,7 @@ def prepare(job: Job, examples_class: type[Examples] = Examples) -> tuple[Job, S
         )
     for photo in job.backgrounds:
         read_color(photo)
-    job, split = with_examples(job, own, held_out, examples_class)
+    job, split = with_split(job, own, held_out, examples_class)
     if finished and any(finished.info.training.get(k, v) != v for k, v in split.record().items()):
         raise BadData(
             f"{data.path} is not the data that '{finished.name}' was trained on, so "
@@ -73,13 +83,17 @@ def prepare(job: Job, examples_class: type[Examples] = Examples) -> tuple[Job, S
     return job, split
 
 
-def with_examples(
-    job: Job, own: list[Sample], held_out: list[Sample], examples_class: type[Examples] = Examples
-) -> tuple[Job, Split]:
+def with_split(
+    job: TrainingJob,
+    own: list[Sample],
+    held_out: list[Sample],
+    examples_class: type[ExampleSet] = ExampleSet,
+) -> tuple[TrainingJob, Split]:
+    """The job, with epochs enough for `min_steps`, and these samples as its examples."""
     recipe, teacher = job.recipe, job.recipe.teacher
     shares = recipe.close_ups, recipe.ruined, recipe.patterns
     negatives = Negatives(math.ceil(recipe.strangers * len(own)), *shares)
-    size = Examples(own, job.labels, job.inputs, negatives=negatives).epoch_size
+    size = ExampleSet(own, job.labels, job.inputs, negatives=negatives).epoch_size
     steps = steps_an_epoch(size, recipe.batch_size)
     epochs = max(recipe.epochs, math.ceil(recipe.min_steps / steps))
     examples = examples_class(
@@ -97,13 +111,74 @@ def with_examples(
     return replace(job, recipe=msgspec.structs.replace(recipe, epochs=epochs)), split
 
 
-def _cut(job: Job, samples: list[Sample]) -> tuple[list[Sample], list[Sample]]:
+def _cut(job: TrainingJob, samples: list[Sample]) -> tuple[list[Sample], list[Sample]]:
     if job.start:
-        return split_after(job.start, samples, job)
+        return _split_after(job.start, samples, job)
     return split_by_group(samples, job.recipe.validation_share, job.dataset.origin == 'photos')
 
 
-def _check_labels(job: Job) -> None:
+def _split_after(
+    start: Task, samples: list[Sample], job: TrainingJob
+) -> tuple[list[Sample], list[Sample]]:
+    """Validation gets what `start` hasn't learned, and some of each label that is new to it."""
+    learned = _learned_groups(start, _as_read(job.dataset, samples))
+    unlearned = {label for s in samples if s.group not in learned for label in s.labels}
+    new = {label for s in samples for label in s.labels}.difference(start.info.labels)
+    learned -= {s.group for s in samples if (new - unlearned).intersection(s.labels)}
+    if all(sample.group in learned for sample in samples):
+        raise BadData(
+            f"the task '{start.name}' has learned every picture in {job.dataset.path}, so none can "
+            'validate; add pictures, or leave out --start'
+        )
+    every_label = bool(new) or job.dataset.origin == 'photos'
+    return split_by_group(samples, job.recipe.validation_share, every_label, learned)
+
+
+def _split_as(
+    task: Task, samples: list[Sample], data: Path
+) -> tuple[list[Sample], list[Sample]] | None:
+    """If it was trained on this data: with the groups that it validated on."""
+    tags = set(task.info.training.get('validation_groups') or _tags_before_format_3(task, data))
+    groups = {s.group for s in samples if group_tag(s.group) in tags}
+    return holding_out(samples, groups) if tags and len(groups) == len(tags) else None
+
+
+def _as_read(dataset: Dataset, samples: list[Sample]) -> Dataset:
+    """The one data set, of perhaps several, that these samples are from."""
+    if not (part := samples[0].part):
+        return dataset
+    return replace(
+        dataset, path=Path(part.name), train=[s for s in dataset.train if s.part == part]
+    )
+
+
+def _learned_groups(task: Task, dataset: Dataset) -> set[str]:
+    """By their pictures. Where the task records none, the rest of the data that it validated on."""
+    samples, training = dataset.train, task.info.training
+    if not (pictures := learned_sources(samples, training)):
+        own, _ = _split_as(task, samples, dataset.path) or ([], [])
+        return {sample.group for sample in own}
+    validated = set(training.get('validation_groups', ()))
+    return {
+        s.group for s in samples if s.source in pictures and group_tag(s.group) not in validated
+    }
+
+
+def _tags_before_format_3(task: Task, data: Path) -> list[str]:
+    """Those files record only enough to check a guess."""
+    training = task.info.training
+    try:
+        dataset = read_dataset(data, task.info.kind)
+        share = training['recipe']['validation_share']
+        _, held_out = split_by_group(dataset.train, share, dataset.origin == 'photos')
+    except (BadData, KeyError):
+        return []
+    facts = {'validation_samples': len(held_out), 'validation_sha256': groups_digest(held_out)}
+    is_same = all(training.get(name, value) == value for name, value in facts.items())
+    return [group_tag(sample.group) for sample in held_out] if is_same else []
+
+
+def _check_labels(job: TrainingJob) -> None:
     data = job.dataset
     if not job.labels:
         raise BadData(f'{data.path} has no training samples')
@@ -116,13 +191,15 @@ def _check_labels(job: Job) -> None:
         )
 
 
-def _decoded(samples: list[Sample], job: Job) -> list[Sample]:
+def _decoded(samples: list[Sample], job: TrainingJob) -> list[Sample]:
+    """Every frame is checked, and as many as fit stay in memory."""
     room = KEPT_SHARE * os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE')
     kept: dict[FrameSource, FrameSource] = {}
-    deep = [s for s in samples if job.reads_depth and (s.source.has_depth or not job.depth_recipe)]
-    flat = [
-        s for s in samples if not job.reads_depth or (job.depth_recipe and not s.source.has_depth)
-    ]
+
+    def reads_depth(sample: Sample) -> bool:
+        return job.reads_depth and (sample.source.has_depth or not job.depth_recipe)
+
+    deep, flat = [*filter(reads_depth, samples)], [*filterfalse(reads_depth, samples)]
     for source, frame in chain(checked_frames(deep, True), checked_frames(flat, False)):
         if source in kept:
             continue
@@ -130,45 +207,3 @@ def _decoded(samples: list[Sample], job: Job) -> list[Sample]:
         if room > 0:
             kept[source] = InMemory(frame, str(source))
     return [replace(sample, source=kept.get(sample.source, sample.source)) for sample in samples]
-
-
-# Where only some samples have depth: colour learns from all of them, and depth from those.
-
-# With fewer, depth would take a label's other things for something else, and outvote colour.
-MIN_SAMPLES = 5
-
-
-def stream_by_stream(
-    job: Job, split: Split
-) -> tuple[tuple[Job, Split], tuple[Job, Split], list[int]]:
-    """A job for colour, one for depth, and which of colour's validation samples are depth's."""
-    assert job.depth_recipe
-    own, held_out = [*split.training.samples], [*split.validation.samples]
-    counts = Counter(
-        s.label for s in own if s.source.has_depth and not (s.part and s.part.is_auxiliary)
-    )
-    known = {label for label, count in counts.items() if label and count >= MIN_SAMPLES}
-
-    def for_depth(samples: list[Sample]) -> list[Sample]:
-        return [
-            sample if sample.label in known else replace(sample, label='', things=())
-            for sample in samples
-            if sample.source.has_depth
-        ]
-
-    learned, validating = for_depth(own), for_depth(held_out)
-    if not any(sample.label for sample in validating):
-        raise BadData(
-            f'{job.dataset.path} has too few samples with depth to learn from and validate on; '
-            'add some, or pass --modality rgb'
-        )
-    # Its clusters would refuse every label that it hasn't seen.
-    recipe = msgspec.structs.replace(job.depth_recipe, unfamiliar_share=0)
-    depth = replace(
-        job, dataset=replace(job.dataset, train=learned), modality='depth', recipe=recipe
-    )
-    return (
-        with_examples(replace(job, modality='rgb'), own, held_out),
-        with_examples(depth, learned, validating),
-        [row for row, sample in enumerate(held_out) if sample.source.has_depth],
-    )

@@ -16,7 +16,7 @@ from triathlon_ros.inference.onnx_engine import OnnxEngine
 from triathlon_ros.tasks.backbone import ACTIVATIONS, BODY_CHANNELS, Backbone, Conv, sum_name
 from triathlon_ros.tasks.folding import Tensors, layers_of
 from triathlon_ros.tasks.task import MODALITIES, Int8Scales, Task
-from triathlon_ros.training.examples import Examples, batches, in_order, joined
+from triathlon_ros.training.examples import ExampleSet, batches, concatenated, in_order
 from triathlon_ros.training.network import FinishedStream
 from triathlon_ros.training.preparation import Split
 from triathlon_ros.training.trainer import Trainer
@@ -69,17 +69,19 @@ def with_int8(
     new = streams[-1:] if modality == 'hallucinated' else streams
     scales = {name: _scales(task, name, backbone, split.training, trainer.device) for name in new}
     scaled = replace(task, int8=task.int8 | scales)
-    return judged(scaled, modality, new, backbone, trainer, split.augmented_validation)
+    return with_precision_chosen(
+        scaled, modality, new, backbone, trainer, split.augmented_validation
+    )
 
 
 @torch.no_grad()
-def judged(
+def with_precision_chosen(
     task: Task,
     modality: str,
     new: tuple[str, ...],
     backbone: Backbone,
     trainer: Trainer,
-    examples: Examples,
+    examples: ExampleSet,
 ) -> Task:
     """The `new` streams run in int8 by default, if that hardly hurts this modality's answers."""
     others = tuple(name for name in task.info.int8_streams if name not in new)
@@ -98,7 +100,7 @@ def judged(
 
 
 def _scales(
-    task: Task, name: str, backbone: Backbone, examples: Examples, device: torch.device
+    task: Task, name: str, backbone: Backbone, examples: ExampleSet, device: torch.device
 ) -> Int8Scales:
     stream = _Watched(task.streams[name], backbone).to(device)
     chosen = np.random.default_rng(examples.seed).permutation(len(examples.samples))[:RANGE_VIEWS]
@@ -119,7 +121,7 @@ def _scales(
 
 
 def _loss(
-    task: Task, modality: str, backbone: Backbone, trainer: Trainer, examples: Examples
+    task: Task, modality: str, backbone: Backbone, trainer: Trainer, examples: ExampleSet
 ) -> float:
     objective, device = trainer.objective, trainer.device
     engine, names, head = OnnxEngine(backbone), MODALITIES[modality], task.heads[modality]
@@ -138,7 +140,7 @@ def _loss(
         for images in zip(*(batch[name].cpu().numpy() for name in names), strict=True):
             after.append(head(np.concatenate(engine.run(rounded, images), axis=-1)))
         truths.append({part: each.cpu() for part, each in examples.truth_in(batch).items()})
-    truth = joined(truths)
+    truth = concatenated(truths)
     without, with_it = (
         objective.shortfall(torch.tensor(np.stack(o)), truth) for o in (before, after)
     )

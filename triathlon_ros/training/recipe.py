@@ -152,8 +152,7 @@ def load_recipe(name: str, kind: str, modality: str, method: str, data: str = 'l
 
 
 def _read(name: str) -> _RecipeFile:
-    files = {path.stem: path for path in RECIPE_FOLDER.glob('*.yaml')}
-    path = files.get(name.lower(), Path(name))
+    path = RECIPE_FOLDER / f'{name.lower()}.yaml' if name.lower() in recipe_names() else Path(name)
     if not path.is_file():
         raise BadInput(f"'{name}' is neither a file nor a recipe ({', '.join(recipe_names())})")
     file = msgspec.convert(read_yaml(path), _RecipeFile)

@@ -35,7 +35,7 @@ Described = dict[str, dict[Sample, Example]]  # by label
 
 @dataclass(frozen=True)
 class Checked:
-    """A view that was left out of a gallery, and what that made of it."""
+    """A view in cross-validation: its label, and the answer of a gallery without it."""
 
     truth: str
     best: str
@@ -64,7 +64,7 @@ def taught_from(
     task = with_examples(task, {label: [*each.values()] for label, each in described.items()})
     used = replace(dataset, train=[sample for each in described.values() for sample in each])
     training = task.info.training | learned_record(used, task.info.training)
-    checked = [*_cross_checked(described, embedder_of(task).weights)]
+    checked = [*_cross_validated(described, embedder_of(task).weights)]
     return replace(task, info=replace(task.info, training=training)), checked
 
 
@@ -114,7 +114,7 @@ def _described(
     return {label: each for label, each in described.items() if each}
 
 
-def _cross_checked(described: Described, weights: Weights) -> Iterator[Checked]:
+def _cross_validated(described: Described, weights: Weights) -> Iterator[Checked]:
     """Each part of the views against the others. A group stays whole, if its label has another."""
     labels = [*described]
     stacks = [np.array([*each.values()], np.float32) for each in described.values()]

@@ -1,4 +1,4 @@
-"""From a job to a calibrated task file."""
+"""Run a training job: its stages in order, from the data to the written task file."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -17,22 +18,20 @@ from triathlon_ros.tasks.heads import head_shape
 from triathlon_ros.tasks.task import MESH_KINDS, Task
 from triathlon_ros.tasks.task_file import write_task
 from triathlon_ros.training import hallucination
-from triathlon_ros.training.assembly import joined, new_task, with_hallucination
-from triathlon_ros.training.distillation import TeacherNetwork, distillation_class, teacher_losses
-from triathlon_ros.training.job import Job
+from triathlon_ros.training.assembly import new_task, with_hallucination
+from triathlon_ros.training.distillation import TeacherNetwork, teacher_losses
+from triathlon_ros.training.job import TrainingJob
 from triathlon_ros.training.network import AdaptedStream, TaskNetwork, seeded
 from triathlon_ros.training.objectives import LabelObjective, Objective, PoseObjective
-from triathlon_ros.training.preparation import Split, prepare, stream_by_stream
-from triathlon_ros.training.quantization import judged
+from triathlon_ros.training.partial_depth import jobs_by_stream, joined_task
+from triathlon_ros.training.preparation import Split, prepare
+from triathlon_ros.training.quantization import with_precision_chosen
 from triathlon_ros.training.teach_meshes import surfaces_in, with_surfaces
 from triathlon_ros.training.trainer import Checkpoint, EpochReport, Trainer, run_epochs
-from triathlon_ros.training.warm_start import copy_weights
-
-OBJECTIVES = {'object': LabelObjective, 'scene': LabelObjective, 'pose': PoseObjective}
 
 
 def train(
-    job: Job,
+    job: TrainingJob,
     backbone: Backbone,
     out: Path,
     device: str = 'auto',
@@ -56,27 +55,29 @@ def train(
     objective = objective_type(job.labels, job.recipe, job.dataset.symmetries)
 
     def learned(
-        job: Job, split: Split, checkpoint: Checkpoint, stage: str = ''
+        job: TrainingJob, split: Split, checkpoint: Checkpoint, stage: str = ''
     ) -> tuple[Task, Trainer]:
         objective = objective_type(job.labels, job.recipe, job.dataset.symmetries)
         network = _new_network(job, backbone, objective)
-        lessons = _teacher_losses(job, split, checkpoint, target, quiet)
-        trainer = Trainer(network, objective, lessons, job.recipe, target)
+        distillation = _teacher_losses(job, split, checkpoint, target, quiet)
+        trainer = Trainer(network, objective, distillation, job.recipe, target)
         epoch = run_epochs(trainer, split, checkpoint, on_epoch, quiet, stage)
         return new_task(job, backbone, trainer, split, epoch), trainer
 
     if job.finished:
         task = job.finished
     elif job.depth_recipe:
-        for_color, for_depth, rows = stream_by_stream(job, split)
+        for_color, for_depth, rows = jobs_by_stream(job, split)
         checkpoints.append(Checkpoint(out, fingerprint, 'depth'))
         color, first = learned(*for_color, checkpoints[0], 'colour')
         depth, second = learned(*for_depth, checkpoints[1], 'depth')
         seen = first.predict(for_color[1].validation), second.predict(for_depth[1].validation), rows
-        task = joined(color, depth, seen, objective)
+        task = joined_task(color, depth, seen, objective)
         if job.int8:
             deep = [s for s in split.validation.samples if s.label and s.source.has_depth]
-            task = judged(task, 'rgbd', ('depth',), backbone, first, split.training.of(deep))
+            task = with_precision_chosen(
+                task, 'rgbd', ('depth',), backbone, first, split.training.of(deep)
+            )
     else:
         task, _ = learned(job, split, checkpoints[0])
 
@@ -96,38 +97,50 @@ def train(
 
 
 def _teacher_losses(
-    job: Job, split: Split, checkpoint: Checkpoint, device: torch.device, quiet: bool
+    job: TrainingJob, split: Split, checkpoint: Checkpoint, device: torch.device, quiet: bool
 ) -> list[nn.Module]:
     if not (teacher := job.recipe.teacher):
         return []
     if (targets := checkpoint.contents.get('teacher')) is None:
-        looker = TeacherNetwork(teacher, device, quiet, job.teacher_cache)
-        targets = distillation_class(teacher).embed(
-            looker, split.training, job.recipe.inputs['rgb']
-        )
+        network = TeacherNetwork(teacher, device, quiet, job.teacher_cache)
+        embed = network.views if teacher.views else network.maps
+        targets = embed(split.training, job.recipe.inputs['rgb'])
         if not job.teacher_cache:
             checkpoint.contents['teacher'] = targets
     with seeded(job.seed):
         return teacher_losses(teacher, targets, split.training)
 
 
-def _new_network(job: Job, backbone: Backbone, objective: Objective) -> TaskNetwork:
+def _new_network(job: TrainingJob, backbone: Backbone, objective: Objective) -> TaskNetwork:
     method, recipe = method_class(job.method), job.recipe
     with seeded(job.seed):
-        network = TaskNetwork(
-            {
-                name: AdaptedStream(backbone, method, objective.readout()).freeze(
-                    recipe.frozen_stages
-                )
-                for name in job.inputs
-            },
-            *head_shape(job.kind, len(job.labels), recipe.rotation_form),
-        )
+        streams = {
+            name: AdaptedStream(backbone, method, objective.readout()) for name in job.inputs
+        }
+        for stream in streams.values():
+            stream.freeze(recipe.frozen_stages)
+        network = TaskNetwork(streams, *head_shape(job.kind, len(job.labels), recipe.rotation_form))
         for head in network.heads.values():
             objective.init_head(head)
         if job.start:
-            copy_weights(job.start, network, job)
+            _warm_start(job.start, network, job)
     return network
+
+
+def _warm_start(start: Task, network: TaskNetwork, job: TrainingJob) -> None:
+    """Copy its streams of the same names, and its heads too if they answer the same question."""
+    # Sorted, since each draws random scores, and the order of a set changes from run to run.
+    for name in sorted(network.adapted.keys() & start.streams.keys()):
+        network.adapted[name].start_from(start.streams[name])
+    info, streams = start.info, len(network.heads)
+    question = job.kind, job.labels, job.modality, job.recipe.rotation_form
+    if (info.kind, info.labels, info.modality, info.rotation_form) != question:
+        return
+    whole = start.heads[job.modality]
+    for name, part in zip(network.heads, np.hsplit(whole.weight, streams), strict=True):
+        own = start.heads.get(name) if job.recipe.fusion == 'late' else None
+        weight, bias = (own.weight, own.bias) if own else (part, whole.bias / streams)
+        network.load_head(name, weight, bias)
 
 
 def _objective_class(kind: str) -> type[Objective]:
@@ -135,10 +148,10 @@ def _objective_class(kind: str) -> type[Objective]:
         from triathlon_ros.training.detection import DetectionObjective
 
         return DetectionObjective
-    return OBJECTIVES[kind]
+    return {'object': LabelObjective, 'scene': LabelObjective, 'pose': PoseObjective}[kind]
 
 
-def _check_method(job: Job, backbone: Backbone) -> None:
+def _check_method(job: TrainingJob, backbone: Backbone) -> None:
     stream = AdaptedStream(backbone, method_class(job.method))
     try:
         stream.check_export()

@@ -19,10 +19,11 @@ from tqdm import trange
 from triathlon_ros.errors import BadInput
 from triathlon_ros.files import replacing
 from triathlon_ros.training.examples import (
-    Examples,
+    ExampleSet,
+    Key,
     batches,
+    concatenated,
     in_order,
-    joined,
     shuffled,
     steps_an_epoch,
 )
@@ -31,45 +32,100 @@ from triathlon_ros.training.objectives import Objective
 from triathlon_ros.training.preparation import Split
 from triathlon_ros.training.recipe import Optimizer, Recipe
 
-WARM_UP = 0.05
+WARM_UP = 0.05  # of the run
 MOMENTUM = 0.9
+# On a GPU, an epoch can take less time than saving and validating it.
+GPU_SECONDS_A_REPORT = 60
+# One-sided, at 95%. Of many epochs one is always best by luck, and the last has had the most steps.
+STANDARD_ERRORS = 1.645
+SMALL = 0.75  # of the inputs' sides
 
 
-def create_optimizer(
-    settings: Optimizer, modules: Iterable[nn.Module]
-) -> list[torch.optim.Optimizer]:
-    """One optimiser for what these modules learn, or none if they learn nothing."""
-    parameters = [p for module in modules for p in module.parameters() if p.requires_grad]
-    if not parameters:
-        return []
-    rate, decay = settings.rate, settings.weight_decay
-    if settings.algorithm == 'sgd':
-        return [torch.optim.SGD(parameters, rate, MOMENTUM, weight_decay=decay)]
-    return [torch.optim.Adam(parameters, rate, weight_decay=decay, fused=True)]
+@dataclass(frozen=True)
+class EpochReport:
+    epoch: int  # from 1
+    epochs: int
+    loss: float
+    accuracy: float  # percent, on validation
+    flipped: float | None  # the share of mask bits
+    stage: str = ''
+
+    def __str__(self) -> str:
+        bits = '' if self.flipped is None else f', {self.flipped:.2%} of mask bits flipped'
+        return (
+            f'{self.stage} epoch {self.epoch}/{self.epochs}: loss {self.loss:.3f}, '
+            f'validation {self.accuracy:.1f}%{bits}'
+        ).lstrip()
 
 
-def minimized(cost: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
-    """For small convex fits."""
-    values = start.clone().requires_grad_()
-    optimizer = torch.optim.LBFGS([values], max_iter=60, line_search_fn='strong_wolfe')
+def run_epochs(
+    trainer: Trainer,
+    split: Split,
+    checkpoint: Checkpoint,
+    on_epoch: Callable[[EpochReport], None],
+    quiet: bool,
+    stage: str = '',
+) -> int:
+    """From wherever the checkpoint stopped. Gives the epoch whose weights the network keeps."""
+    recipe, network, saved = trainer.recipe, trainer.network, checkpoint.contents
+    if done := saved.get('epochs_done', 0):
+        trainer.restore(saved['loop'])
+    best, reported = saved.get('best'), time.monotonic()
+    pause = GPU_SECONDS_A_REPORT if trainer.device.type == 'cuda' else 0
+    examples = split.training.shrunk() if recipe.shrink else split.training
+    for epoch, loss in enumerate(_mean_losses(trainer, examples, done, quiet), done + 1):
+        is_last = epoch == recipe.epochs
+        if not is_last and time.monotonic() < reported + pause:
+            continue
+        predicted = trainer.predict(split.validation, roughly=True)
+        accuracy = trainer.objective.accuracy(trainer.fused(predicted.outputs), predicted.truth)
+        if recipe.keep_best and (not best or accuracy >= best['accuracy']):
+            weights = {name: t.to('cpu', copy=True) for name, t in network.state_dict().items()}
+            best = {'epoch': epoch, 'accuracy': accuracy, 'weights': weights}
+        if is_last and best and not is_drop(best['accuracy'], accuracy, split.validation.things):
+            best = None
+        checkpoint.write(epochs_done=epoch, loop=trainer.state(), best=best)
+        on_epoch(EpochReport(epoch, recipe.epochs, loss, accuracy, network.flipped_share(), stage))
+        reported = time.monotonic()
+    if best:
+        network.load_state_dict(best['weights'])
+    return best['epoch'] if best else recipe.epochs
 
-    def evaluate() -> Tensor:
-        optimizer.zero_grad()
-        (loss := cost(values)).backward()
-        return loss
 
-    optimizer.step(evaluate)
-    return values.detach()
+def is_drop(before: float, after: float, samples: int) -> bool:
+    """Whether an accuracy in percent fell by more than the noise of so many samples."""
+    mean = (before + after) / 2
+    return before - after > STANDARD_ERRORS * math.sqrt(2 * mean * (100 - mean) / samples)
 
 
-def rate_factor(recipe: Recipe, progress: float) -> float:
+def _mean_losses(trainer: Trainer, examples: ExampleSet, done: int, quiet: bool) -> Iterator[float]:
+    """Trains an epoch for each."""
+    recipe, epochs = trainer.recipe, range(done, trainer.recipe.epochs)
+    steps = steps_an_epoch(examples.epoch_size, recipe.batch_size)
+    small = max(int(recipe.small_epochs * recipe.epochs) - done, 0)
+    spans = (examples.scaled(SMALL), epochs[:small]), (examples, epochs[small:])
+
+    def keys(span: range) -> Iterator[list[Key]]:
+        return (batch for epoch in span for batch in shuffled(examples, epoch, steps))
+
+    # One loader for many epochs: on a GPU, starting its workers takes longer than an epoch.
+    loaders = (batches(sized, keys(span), trainer.device) for sized, span in spans if span)
+    loader = chain.from_iterable(loaders)
+    for epoch in epochs:
+        title, total = f'epoch {epoch + 1}/{recipe.epochs}', torch.zeros((), device=trainer.device)
+        for step in trange(steps, desc=title, leave=False, disable=quiet):
+            factor = _rate_factor(recipe, (epoch + (step + 0.5) / steps) / recipe.epochs)
+            total += trainer.step(next(loader), factor)
+        if not total.isfinite():
+            raise BadInput(f"training diverged in {title}; lower the recipe's rates")
+        yield float(total) / steps
+
+
+def _rate_factor(recipe: Recipe, progress: float) -> float:
     """The share of the full rates to use when `progress` (0..1) of the run is done."""
     if recipe.cut_rates_after is not None:
         return 1.0 if progress < recipe.cut_rates_after else 0.1
     return min(progress / WARM_UP, 1) * (1 + math.cos(math.pi * progress)) / 2
-
-
-# A network with its losses and optimisers: it takes a step on a batch, or predicts.
 
 
 @dataclass(frozen=True)
@@ -80,7 +136,10 @@ class Predictions:
 
 
 class Trainer:
-    """Each of the `extra_losses` is given the batch, and each stream's stages and outputs."""
+    """A network with its losses and optimisers: it takes a step on a batch, or predicts.
+
+    Each of the `extra_losses` is given the batch, and each stream's stages and outputs.
+    """
 
     def __init__(
         self,
@@ -98,9 +157,9 @@ class Trainer:
         streams = network.adapted.values()
         heads = [network.heads, *(stream.readout for stream in streams), *extra_losses]
         self._optimizers = [
-            *create_optimizer(recipe.head, heads),
-            *create_optimizer(recipe.norm, [stream.norms for stream in streams]),
-            *create_optimizer(recipe.adapter, [stream.convs for stream in streams]),
+            *_optimizer(recipe.head, heads),
+            *_optimizer(recipe.norm, [stream.norms for stream in streams]),
+            *_optimizer(recipe.adapter, [stream.convs for stream in streams]),
         ]
         self._scaler = torch.GradScaler(device.type, enabled=device.type == 'cuda')
 
@@ -131,7 +190,7 @@ class Trainer:
         return mixed(outputs, plain_shares(outputs, self.recipe.fusion))
 
     @torch.no_grad()
-    def predict(self, examples: Examples, views: int = 1, roughly: bool = False) -> Predictions:
+    def predict(self, examples: ExampleSet, views: int = 1, roughly: bool = False) -> Predictions:
         """`roughly` allows mixed precision."""
         self._modules.eval()
         features, outputs, truths = [], [], []
@@ -143,7 +202,7 @@ class Trainer:
             features.append({name: pooled(maps) for name, maps in stages.items()})
             outputs.append(self.network(read))
             truths.append(examples.truth_in(batch))
-        return Predictions(joined(features), joined(outputs), joined(truths))
+        return Predictions(concatenated(features), concatenated(outputs), concatenated(truths))
 
     def state(self) -> dict[str, Any]:
         return {
@@ -160,11 +219,19 @@ class Trainer:
             self._scaler.load_state_dict(state['scaler'])
 
 
-# The file from which an interrupted run goes on.
+def _optimizer(settings: Optimizer, modules: Iterable[nn.Module]) -> list[torch.optim.Optimizer]:
+    """One optimiser for what these modules learn, or none if they learn nothing."""
+    parameters = [p for module in modules for p in module.parameters() if p.requires_grad]
+    if not parameters:
+        return []
+    rate, decay = settings.rate, settings.weight_decay
+    if settings.algorithm == 'sgd':
+        return [torch.optim.SGD(parameters, rate, MOMENTUM, weight_decay=decay)]
+    return [torch.optim.Adam(parameters, rate, weight_decay=decay, fused=True)]
 
 
 class Checkpoint:
-    """Beside the task file `out`. The `fingerprint` is of the settings and the data."""
+    """What a run resumes from, beside `out`. The `fingerprint` is of the settings and the data."""
 
     def __init__(self, out: Path, fingerprint: str, stage: str = '') -> None:
         self.path = _path(out, stage)
@@ -208,90 +275,15 @@ def _write(path: Path, contents: dict[str, Any]) -> None:
         raise BadInput(f"{path} can't be written: {error.__context__ or error}") from None
 
 
-# Run a network's epochs, with reports, from wherever its checkpoint stopped.
+def minimized(cost: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
+    """By L-BFGS, for small convex fits."""
+    values = start.clone().requires_grad_()
+    optimizer = torch.optim.LBFGS([values], max_iter=60, line_search_fn='strong_wolfe')
 
-# On a GPU, an epoch can take less time than saving and validating it.
-GPU_SECONDS_A_REPORT = 60
-# One-sided, at 95%. Of many epochs one is always best by luck, and the last has had the most steps.
-STANDARD_ERRORS = 1.645
-SMALL = 0.75  # of the inputs' sides
+    def evaluate() -> Tensor:
+        optimizer.zero_grad()
+        (loss := cost(values)).backward()
+        return loss
 
-
-@dataclass(frozen=True)
-class EpochReport:
-    epoch: int  # from 1
-    epochs: int
-    loss: float
-    accuracy: float  # percent, on validation
-    flipped: float | None  # the share of mask bits
-    stage: str = ''
-
-    def __str__(self) -> str:
-        bits = '' if self.flipped is None else f', {self.flipped:.2%} of mask bits flipped'
-        return (
-            f'{self.stage} epoch {self.epoch}/{self.epochs}: loss {self.loss:.3f}, '
-            f'validation {self.accuracy:.1f}%{bits}'
-        ).lstrip()
-
-
-def run_epochs(
-    trainer: Trainer,
-    split: Split,
-    checkpoint: Checkpoint,
-    on_epoch: Callable[[EpochReport], None],
-    quiet: bool,
-    stage: str = '',
-) -> int:
-    """Gives the epoch whose weights the network is left with."""
-    recipe, network, saved = trainer.recipe, trainer.network, checkpoint.contents
-    if done := saved.get('epochs_done', 0):
-        trainer.restore(saved['loop'])
-    best, reported = saved.get('best'), time.monotonic()
-    pause = GPU_SECONDS_A_REPORT if trainer.device.type == 'cuda' else 0
-    examples = split.training.shrunk() if recipe.shrink else split.training
-    for epoch, loss in enumerate(_mean_losses(trainer, examples, done, quiet), done + 1):
-        is_last = epoch == recipe.epochs
-        if not is_last and time.monotonic() < reported + pause:
-            continue
-        predicted = trainer.predict(split.validation, roughly=True)
-        accuracy = trainer.objective.accuracy(trainer.fused(predicted.outputs), predicted.truth)
-        if recipe.keep_best and (not best or accuracy >= best['accuracy']):
-            weights = {name: t.to('cpu', copy=True) for name, t in network.state_dict().items()}
-            best = {'epoch': epoch, 'accuracy': accuracy, 'weights': weights}
-        if is_last and best and not is_drop(best['accuracy'], accuracy, split.validation.things):
-            best = None
-        checkpoint.write(epochs_done=epoch, loop=trainer.state(), best=best)
-        on_epoch(EpochReport(epoch, recipe.epochs, loss, accuracy, network.flipped_share(), stage))
-        reported = time.monotonic()
-    if best:
-        network.load_state_dict(best['weights'])
-    return best['epoch'] if best else recipe.epochs
-
-
-def is_drop(before: float, after: float, samples: int) -> bool:
-    """Whether an accuracy in percent fell by more than the noise of so many samples."""
-    mean = (before + after) / 2
-    return before - after > STANDARD_ERRORS * math.sqrt(2 * mean * (100 - mean) / samples)
-
-
-def _mean_losses(trainer: Trainer, examples: Examples, done: int, quiet: bool) -> Iterator[float]:
-    """Trains an epoch for each."""
-    recipe, epochs = trainer.recipe, range(done, trainer.recipe.epochs)
-    steps = steps_an_epoch(examples.epoch_size, recipe.batch_size)
-    small = max(int(recipe.small_epochs * recipe.epochs) - done, 0)
-    # One loader for many epochs: on a GPU, starting its workers takes longer than an epoch.
-    loader = chain.from_iterable(
-        batches(
-            sized, (k for epoch in span for k in shuffled(examples, epoch, steps)), trainer.device
-        )
-        for sized, span in ((examples.scaled(SMALL), epochs[:small]), (examples, epochs[small:]))
-        if span
-    )
-    for epoch in epochs:
-        title, total = f'epoch {epoch + 1}/{recipe.epochs}', torch.zeros((), device=trainer.device)
-        for step in trange(steps, desc=title, leave=False, disable=quiet):
-            factor = rate_factor(recipe, (epoch + (step + 0.5) / steps) / recipe.epochs)
-            total += trainer.step(next(loader), factor)
-        if not total.isfinite():
-            raise BadInput(f"training diverged in {title}; lower the recipe's rates")
-        yield float(total) / steps
+    optimizer.step(evaluate)
+    return values.detach()

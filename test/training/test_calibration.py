@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from triathlon_ros.tasks.task import Clusters, nearest_distance
-from triathlon_ros.training.objectives import calibrate_labels, distance_limit
+from triathlon_ros.training.objectives import calibrate_labels
+from triathlon_ros.training.unknowns import distance_limit
 
 
 def scores(logits, calibration):
