@@ -9,7 +9,7 @@ from support import wire
 from support.pictures import make_frame
 from triathlon_ros import Frame, Intrinsics
 from triathlon_ros.camera.bag import CameraBag
-from triathlon_ros.camera.capture import Capture, Rig, Transform
+from triathlon_ros.camera.capture import Capture, Rig
 from triathlon_ros.camera.feed import CameraFeed, FeedSettings
 from triathlon_ros.camera.topics import GENERIC
 from triathlon_ros.errors import BadFrame, BadInput
@@ -17,7 +17,7 @@ from triathlon_ros.tasks.question import Depth, Needs
 
 FRAME = make_frame()
 BOTH = Needs(Depth.REQUIRED)
-IDENTITY = Rig(Transform.from_values([0, 0, 0, 0, 0, 0, 1]))
+IDENTITY = Rig.from_values([0, 0, 0, 0, 0, 0, 1])
 
 
 def capture(depth_frame, color_frame=FRAME, **changes):
@@ -93,7 +93,7 @@ def test_registration_puts_a_ball_where_the_colour_camera_sees_it():
     seen = Frame(
         FRAME.color, ball_depth(intrinsics, turn.inv().apply(center - shift)), intrinsics, 0, 'ir'
     )
-    rig = Rig(Transform.from_values([*shift, *turn.as_quat()]))
+    rig = Rig.from_values([*shift, *turn.as_quat()])
     registered = capture(seen, rig=rig).complete_frame(BOTH).depth
     truth = ball_depth(FRAME.intrinsics, center)
     both = (registered > 0) & (truth > 0)
@@ -107,14 +107,14 @@ def test_registration_needs_both_camera_infos():
 
 
 def test_depth_that_is_proven_aligned_is_not_moved_again():
-    rig = Rig(Transform.from_values([0.1, 0, 0, 0, 0, 0, 1]))
+    rig = Rig.from_values([0.1, 0, 0, 0, 0, 0, 1])
     np.testing.assert_array_equal(capture(FRAME, rig=rig).complete_frame(BOTH).depth, FRAME.depth)
 
 
 @pytest.mark.parametrize('values', [[0, 0, 0], [15, 0, 0, 0, 0, 0, 1], [0] * 7, [np.nan] * 7])
 def test_an_implausible_transform_is_refused(values):
     with pytest.raises(BadInput, match='depth_to_color'):
-        Transform.from_values(values)
+        Rig.from_values(values)
 
 
 def test_a_real_d435_is_refused_until_it_is_registered(data):
@@ -132,10 +132,8 @@ def test_a_real_d435_is_refused_until_it_is_registered(data):
         nearest = cv2.erode(np.where(depth > 0, depth, np.float32(99)), np.ones((7, 7)))
         return change[depth > 1.1 * nearest].mean()
 
-    transform = Transform.from_values(
-        [0.01431, 0.0006, 0.00061, -0.00005, 0.00646, 0.00515, 0.99997]
-    )
-    frame = replace(real, rig=Rig(transform)).complete_frame(BOTH)
+    rig = Rig.from_values([0.01431, 0.0006, 0.00061, -0.00005, 0.00646, 0.00515, 0.99997])
+    frame = replace(real, rig=rig).complete_frame(BOTH)
     unregistered = replace(real, depth_info=None).complete_frame(BOTH).depth
     assert color_change_at_depth_edges(frame.depth) > 1.2 * color_change_at_depth_edges(
         unregistered

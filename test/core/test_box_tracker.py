@@ -7,9 +7,9 @@ import pytest
 from support import wire
 from support.bags import START, write_bag
 from triathlon_ros import Box, Frame
-from triathlon_ros.camera.followers import BoxTracker
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.rendering.textures import drawing
+from triathlon_ros.tracking.followers import BoxTracker
 
 RED, BLUE = (220, 30, 30), (30, 30, 220)
 FIRST = Box(130, 90, 60, 60)

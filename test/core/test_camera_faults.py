@@ -10,7 +10,7 @@ from support import wire
 from support.pictures import make_frame
 from support.tasks import make_detector, scores
 from triathlon_ros import Box, Frame, Intrinsics, Toolbox
-from triathlon_ros.camera.capture import Capture, Rig, Transform
+from triathlon_ros.camera.capture import Capture, Rig
 from triathlon_ros.camera.doctor import check_camera
 from triathlon_ros.camera.feed import CameraFeed, FeedSettings
 from triathlon_ros.datasets import read_dataset
@@ -172,7 +172,7 @@ def test_registered_depth_is_bent_as_the_colour_image_is():
         info,
         wire.info_message(infrared),
     )
-    bent = Capture(*messages, Rig(Transform.from_values([0] * 6 + [1]))).frame().depth
+    bent = Capture(*messages, Rig.from_values([0] * 6 + [1])).frame().depth
     point = np.linalg.inv(FRAME.intrinsics.matrix()) @ (569.5, 409.5, 1)
     pixel = cv2.projectPoints(point[None], np.zeros(3), np.zeros(3), info.k.reshape(3, 3), info.d)[
         0

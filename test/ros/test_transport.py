@@ -15,7 +15,7 @@ from support.pictures import make_frame
 from support.tasks import scores
 from tools.harness.player import Player
 from triathlon_ros import Toolbox
-from triathlon_ros.camera.capture import Transform, register
+from triathlon_ros.camera.capture import Rig, register
 from triathlon_ros.camera.topics import INPUTS, PRESETS
 from triathlon_ros.frames.frame import stamp_of
 from triathlon_ros.ros.conversions import SERVICES, status_name, time_from
@@ -148,7 +148,11 @@ def test_unaligned_depth_is_registered_with_the_transform(node, small_tasks):
     # A narrower lens beside the colour camera, under the same frame name.
     intrinsics, values = replace(FRAME.intrinsics, fx=150, fy=150), [0.05, 0, 0, 0, 0, 0, 1]
     depth = register(
-        FRAME.depth, intrinsics, Transform.from_values(values), FRAME.intrinsics, FRAME.size
+        FRAME.depth,
+        intrinsics,
+        Rig.from_values(values).depth_to_color,
+        FRAME.intrinsics,
+        FRAME.size,
     )
     expected = scores(toolbox.classify_scene(replace(FRAME, depth=depth)))
     assert expected != pytest.approx(scores(toolbox.classify_scene(FRAME)), abs=1e-4)

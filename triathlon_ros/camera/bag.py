@@ -1,4 +1,4 @@
-"""Read a camera from a ROS 1 or ROS 2 bag, without ROS."""
+"""Read a camera from a ROS 1 or ROS 2 bag, without ROS, and pair its images by the node's rules."""
 
 from __future__ import annotations
 
@@ -25,9 +25,14 @@ from triathlon_ros.frames.frame import SECOND, Message, stamp_of
 
 # Where librealsense keeps a sensor's options: in files of version 2, and in later ones.
 UNIT_TOPIC = re.compile(r'(/device_\d+/sensor_\d+/)(property|option/Depth[ _]Units/value)')
+# How long after a colour image its depth may have been recorded.
+LOOK_AHEAD = SECOND // 2
+HISTORY = 128  # images of each stream that are kept for pairing
 
 
 class CameraBag:
+    """`topics` and `first_images` are by input. `color` and `depth` name topics to use."""
+
     def __init__(self, path: Path, color: str | None = None, depth: str | None = None) -> None:
         self._path, self._recording = path, Recording(path)
         self._is_ros1 = self._recording.files[0].is_ros1
@@ -130,13 +135,6 @@ class CameraBag:
         pixels = depth.ravel().view(np.uint8)
         image_type = self._store.types['sensor_msgs/msg/Image']
         return image_type(image.header, height, width, '32FC1', 0, 4 * width, pixels)
-
-
-# Run tasks over a bag, with the node's rules for pairing and alignment.
-
-# How long after a colour image its depth may have been recorded.
-LOOK_AHEAD = SECOND // 2
-HISTORY = 128
 
 
 def color_images(bag: CameraBag, settings: FeedSettings) -> Iterator[tuple[Arrival, CameraFeed]]:

@@ -12,6 +12,8 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,6 +39,11 @@ MCAP_MESSAGE = re.compile(rb'\x05.{4}\0{4}.{22}\0\x01\0\0', re.DOTALL)
 MAX_RECORD, CHUNK_HEADER = 2**31, 40
 # A database that is cut short doesn't say where its rows ended.
 MAX_BAD_ROWS = 20_000
+FILE_NAME = re.compile(
+    r'(?P<series>.*?)(_(?P<number>0|[1-9]\d{0,2}))?(?P<format>\.bag|\.mcap|\.db3)(\.active|\.zstd)?'
+)
+# Damage that zeroes the start of one record has mostly zeroed the end of the one before it.
+TORN_END = bytes(1024)
 
 
 class Record(NamedTuple):
@@ -48,148 +55,49 @@ class Record(NamedTuple):
 
 # Each record, and in the place of what can't be read, its bytes; 0 if they are unknown.
 Scan = Iterator[Record | int]
-
-
-class Ros1Scanner:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        # These outlast a scan: the copy at the file's end serves the next, if the first is lost.
-        self._channels: dict[int, tuple[str, str]] = {}
-
-    def scan(self) -> Scan:
-        return _walk_file(self._path, len(b'#ROSBAG V2.0\n'), self._read, ROS1_CHUNK)
-
-    def _read(self, source: Any) -> Iterable[Record | int]:
-        header = ros1.Header.read(source)
-        kind, size = ros1.RecordType(header.get_uint8('op')), ros1.read_uint32(source)
-        if kind == ros1.RecordType.CHUNK and header.get_string('compression') == 'none':
-            return []  # Its records follow, even if it was never closed.
-        if kind == ros1.RecordType.CONNECTION:
-            source.seek(-4, io.SEEK_CUR)
-            name = normalize_msgtype(ros1.Header.read(source).get_string('type'))
-            topic = ros1.normalize(header.get_string('topic'))
-            self._channels[header.get_uint32('conn')] = topic, name
-            return []
-        data = ros1.read_bytes(source, size)
-        if kind == ros1.RecordType.CHUNK:
-            data = ros1.decompressors[header.get_string('compression')](data)
-            return _walk(io.BytesIO(data), data, self._read, ROS1_CHUNK)
-        if kind == ros1.RecordType.MSGDATA:
-            channel = self._channels.get(header.get_uint32('conn'))
-            return [Record(*channel, header.get_time('time'), data) if channel else size]
-        return []
-
-
-class McapScanner:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._channels: dict[int, tuple[str, str]] = {}
-        self._types: dict[int, str] = {}
-
-    def scan(self) -> Scan:
-        return _walk_file(self._path, MAGIC_SIZE, self._read, MCAP_CHUNK, MCAP_MESSAGE)
-
-    def _read(self, source: Any) -> Iterable[Record | int]:
-        stream = ReadDataStream(source)
-        kind, size = stream.read1(), stream.read8()
-        if not kind or size > MAX_RECORD:
-            raise ValueError('no record')
-        body = source.read(size + MAGIC_SIZE * (kind == Opcode.FOOTER))
-        stream, is_cut = ReadDataStream(io.BytesIO(body)), len(body) < size
-        if kind == Opcode.CHUNK:
-            record = mcap.Chunk.read(stream)
-            if not record.compression and record.uncompressed_size != size - CHUNK_HEADER:
-                raise ValueError('no chunk')
-            chunk, length = get_chunk_data_stream(record, validate_crc=not is_cut)
-            data = chunk.read(length)
-            return _walk(io.BytesIO(data), data, self._read, MCAP_MESSAGE)
-        if is_cut:
-            raise ValueError('no whole record')
-        if kind == Opcode.SCHEMA:
-            schema = mcap.Schema.read(stream)
-            self._types[schema.id] = schema.name
-        elif kind == Opcode.CHANNEL:
-            channel = mcap.Channel.read(stream)
-            self._channels[channel.id] = channel.topic, self._types.get(channel.schema_id, '')
-        elif kind == Opcode.MESSAGE:
-            message = mcap.Message.read(stream, size)
-            known = self._channels.get(message.channel_id)
-            return [Record(*known, message.log_time, message.data) if known else size]
-        return []
-
-
-class SqliteScanner:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-
-    def scan(self) -> Scan:
-        # A recorder that was killed leaves its last rows in the log, which `immutable` ignores.
-        log = Path(f'{self._path}-wal')
-        has_log = log.is_file() and log.stat().st_size > 0
-        uri = f'{self._path.resolve().as_uri()}?{"mode=ro" if has_log else "immutable=1"}'
-        query = (
-            'SELECT messages.id, name, type, timestamp, data FROM messages CROSS JOIN topics '
-            'WHERE topics.id = topic_id AND messages.id > ? ORDER BY messages.id LIMIT 1'
-        )
-        with closing(sqlite3.connect(uri, uri=True, timeout=0)) as database:
-            # Otherwise SQLite refuses a file that is shorter than its header says.
-            database.execute('PRAGMA writable_schema = ON')
-            last, failures = 0, 0
-            while failures < MAX_BAD_ROWS:
-                try:
-                    row = database.execute(query, [last]).fetchone()
-                except sqlite3.DatabaseError:
-                    last, failures = last + 1, failures + 1
-                    yield 0
-                    continue
-                if row is None:
-                    return
-                last, failures = row[0], 0
-                yield Record(*row[1:]) if isinstance(row[-1], bytes) else 0
-
-
 Read = Callable[[Any], Iterable[Record | int]]
 
 
-def _walk_file(path: Path, start: int, read: Read, *beginnings: re.Pattern[bytes]) -> Scan:
-    if path.stat().st_size > start:
-        with path.open('rb') as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            data.seek(start)
-            yield from _walk(data, data, read, *beginnings)
+class Recording:
+    """A file, or a folder's files in order. `expected` counts messages by topic, if it's known."""
+
+    def __init__(self, path: Path) -> None:
+        if path.name == 'metadata.yaml':
+            path = path.parent
+        if not path.exists():
+            raise BadData(f'{path} does not exist')
+        folder = path if path.is_dir() else path.parent
+        listed, self.expected = _metadata(path)
+        present = _parts(
+            sorted(each.name for each in path.iterdir()) if path == folder else [path.name]
+        )
+        if listed:
+            series = {key[0] for key in listed}
+            present = {key: name for key, name in present.items() if key[0] in series}
+        elif len({key[0] for key in present}) > 1:
+            raise BadData(f'{path} holds several recordings; name one of its files')
+        elif path == folder and len(present) > 1:
+            name, last, suffix = max(present)
+            listed = _parts([f'{name}_{number}{suffix}' for number in range(last)])
+        if not present:
+            raise BadData(f"{path} can't be read as a bag: there is no .mcap, .db3 or .bag file")
+        self.files = [_BagFile(folder / name, key[2]) for key, name in sorted(present.items())]
+        missing = [f'{name} is missing' for key, name in listed.items() if key not in present]
+        self.faults = missing + [file.fault for file in self.files if file.fault]
+        self.counts = sum((file.counts for file in self.files), Counter())
+        self.types = {topic: kind for file in self.files for topic, kind in file.types.items()}
+        if not self.expected and not missing and all(file.indexed for file in self.files):
+            self.expected = sum((Counter(file.indexed) for file in self.files), Counter())
 
 
-def _walk(source: Any, data: bytes | mmap.mmap, read: Read, *beginnings: re.Pattern[bytes]) -> Scan:
-    while (start := source.tell()) < len(data):
-        try:
-            found = read(source)
-        except Exception:  # Each library, and each decompressor, fails in its own way.
-            beginning = next((each for each in beginnings if each.search(data)), beginnings[0])
-            resumed = beginning.search(data, start + 1)
-            source.seek(resumed.start() if resumed else len(data))
-            found = [source.tell() - start]
-        yield from found
-
-
-FORMATS: dict[str, tuple[Any, Any]] = {
-    '.bag': (rosbag1.Reader, Ros1Scanner),
-    '.mcap': (rosbag2.Reader, McapScanner),
-    '.db3': (rosbag2.Reader, SqliteScanner),
-}
-FILE_NAME = re.compile(
-    r'(?P<series>.*?)(_(?P<number>0|[1-9]\d{0,2}))?(?P<format>\.bag|\.mcap|\.db3)(\.active|\.zstd)?'
-)
-# Damage that zeroes the start of one record has mostly zeroed the end of the one before it.
-TORN_END = bytes(1024)
-
-
-class BagFile:
+class _BagFile:
     """Reads the whole file once, because an index says nothing of damage to the rest."""
 
     def __init__(self, path: Path, suffix: str) -> None:
         self.name, self.is_ros1 = path.name, suffix == '.bag'
         self._path = self._decompressed(path) if path.suffix == '.zstd' else path
-        self._reader, scanner = FORMATS[suffix]
-        self._scanner = scanner(self._path)
+        self._reader: Any = rosbag1.Reader if self.is_ros1 else rosbag2.Reader
+        self._scan = partial(_scan, self._path, suffix, _Channels())
         self.types: dict[str, str] = {}
         self.indexed: Counter[str] | None = None
         with suppress(Exception), self._reader(self._path) as reader:
@@ -227,7 +135,7 @@ class BagFile:
 
     def _salvaged(self, gaps: list[int]) -> Iterator[Record]:
         held = None
-        for found in self._scanner.scan():
+        for found in self._scan():
             is_gap = isinstance(found, int)
             if held and not (is_gap and held.data.endswith(TORN_END)):
                 yield held
@@ -250,38 +158,6 @@ class BagFile:
         return folder / path.stem
 
 
-class Recording:
-    """A file, or a folder's files in order. `expected` counts messages by topic, if it's known."""
-
-    def __init__(self, path: Path) -> None:
-        if path.name == 'metadata.yaml':
-            path = path.parent
-        if not path.exists():
-            raise BadData(f'{path} does not exist')
-        folder = path if path.is_dir() else path.parent
-        listed, self.expected = _metadata(path)
-        present = _parts(
-            sorted(each.name for each in path.iterdir()) if path == folder else [path.name]
-        )
-        if listed:
-            series = {key[0] for key in listed}
-            present = {key: name for key, name in present.items() if key[0] in series}
-        elif len({key[0] for key in present}) > 1:
-            raise BadData(f'{path} holds several recordings; name one of its files')
-        elif path == folder and len(present) > 1:
-            name, last, suffix = max(present)
-            listed = _parts([f'{name}_{number}{suffix}' for number in range(last)])
-        if not present:
-            raise BadData(f"{path} can't be read as a bag: there is no .mcap, .db3 or .bag file")
-        self.files = [BagFile(folder / name, key[2]) for key, name in sorted(present.items())]
-        missing = [f'{name} is missing' for key, name in listed.items() if key not in present]
-        self.faults = missing + [file.fault for file in self.files if file.fault]
-        self.counts = sum((file.counts for file in self.files), Counter())
-        self.types = {topic: kind for file in self.files for topic, kind in file.types.items()}
-        if not self.expected and not missing and all(file.indexed for file in self.files):
-            self.expected = sum((Counter(file.indexed) for file in self.files), Counter())
-
-
 def _parts(names: list[str]) -> dict[tuple[str, int, str], str]:
     """By series, number and format. A file wins over its compressed copy, which may be partial."""
     matches = filter(None, map(FILE_NAME.fullmatch, reversed(names)))
@@ -298,3 +174,115 @@ def _metadata(folder: Path) -> tuple[dict[tuple[str, int, str], str], Counter[st
         return _parts([Path(name).name for name in facts['relative_file_paths']]), +counts
     except (OSError, yaml.YAMLError, KeyError, TypeError):
         return {}, Counter()
+
+
+@dataclass
+class _Channels:
+    """These outlast a scan: the copy at the file's end serves the next, if the first is lost."""
+
+    by_id: dict[int, tuple[str, str]] = field(default_factory=dict)  # topic and message type
+    schemas: dict[int, str] = field(default_factory=dict)  # MCAP's message types, by id
+
+
+def _scan(path: Path, suffix: str, known: _Channels) -> Scan:
+    if suffix == '.bag':
+        return _walk_file(path, len(b'#ROSBAG V2.0\n'), partial(_read_ros1, known), ROS1_CHUNK)
+    if suffix == '.mcap':
+        return _walk_file(path, MAGIC_SIZE, partial(_read_mcap, known), MCAP_CHUNK, MCAP_MESSAGE)
+    return _scan_sqlite(path)
+
+
+def _walk_file(path: Path, start: int, read: Read, *beginnings: re.Pattern[bytes]) -> Scan:
+    if path.stat().st_size > start:
+        with path.open('rb') as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            data.seek(start)
+            yield from _walk(data, data, read, *beginnings)
+
+
+def _walk(source: Any, data: bytes | mmap.mmap, read: Read, *beginnings: re.Pattern[bytes]) -> Scan:
+    """Record after record. After damage, it resumes at the next match of one of `beginnings`."""
+    while (start := source.tell()) < len(data):
+        try:
+            found = read(source)
+        except Exception:  # Each library, and each decompressor, fails in its own way.
+            beginning = next((each for each in beginnings if each.search(data)), beginnings[0])
+            resumed = beginning.search(data, start + 1)
+            source.seek(resumed.start() if resumed else len(data))
+            found = [source.tell() - start]
+        yield from found
+
+
+def _read_ros1(known: _Channels, source: Any) -> Iterable[Record | int]:
+    header = ros1.Header.read(source)
+    kind, size = ros1.RecordType(header.get_uint8('op')), ros1.read_uint32(source)
+    if kind == ros1.RecordType.CHUNK and header.get_string('compression') == 'none':
+        return []  # Its records follow, even if it was never closed.
+    if kind == ros1.RecordType.CONNECTION:
+        source.seek(-4, io.SEEK_CUR)
+        name = normalize_msgtype(ros1.Header.read(source).get_string('type'))
+        topic = ros1.normalize(header.get_string('topic'))
+        known.by_id[header.get_uint32('conn')] = topic, name
+        return []
+    data = ros1.read_bytes(source, size)
+    if kind == ros1.RecordType.CHUNK:
+        data = ros1.decompressors[header.get_string('compression')](data)
+        return _walk(io.BytesIO(data), data, partial(_read_ros1, known), ROS1_CHUNK)
+    if kind == ros1.RecordType.MSGDATA:
+        channel = known.by_id.get(header.get_uint32('conn'))
+        return [Record(*channel, header.get_time('time'), data) if channel else size]
+    return []
+
+
+def _read_mcap(known: _Channels, source: Any) -> Iterable[Record | int]:
+    stream = ReadDataStream(source)
+    kind, size = stream.read1(), stream.read8()
+    if not kind or size > MAX_RECORD:
+        raise ValueError('no record')
+    body = source.read(size + MAGIC_SIZE * (kind == Opcode.FOOTER))
+    stream, is_cut = ReadDataStream(io.BytesIO(body)), len(body) < size
+    if kind == Opcode.CHUNK:
+        record = mcap.Chunk.read(stream)
+        if not record.compression and record.uncompressed_size != size - CHUNK_HEADER:
+            raise ValueError('no chunk')
+        chunk, length = get_chunk_data_stream(record, validate_crc=not is_cut)
+        data = chunk.read(length)
+        return _walk(io.BytesIO(data), data, partial(_read_mcap, known), MCAP_MESSAGE)
+    if is_cut:
+        raise ValueError('no whole record')
+    if kind == Opcode.SCHEMA:
+        schema = mcap.Schema.read(stream)
+        known.schemas[schema.id] = schema.name
+    elif kind == Opcode.CHANNEL:
+        channel = mcap.Channel.read(stream)
+        known.by_id[channel.id] = channel.topic, known.schemas.get(channel.schema_id, '')
+    elif kind == Opcode.MESSAGE:
+        message = mcap.Message.read(stream, size)
+        named = known.by_id.get(message.channel_id)
+        return [Record(*named, message.log_time, message.data) if named else size]
+    return []
+
+
+def _scan_sqlite(path: Path) -> Scan:
+    # A recorder that was killed leaves its last rows in the log, which `immutable` ignores.
+    log = Path(f'{path}-wal')
+    has_log = log.is_file() and log.stat().st_size > 0
+    uri = f'{path.resolve().as_uri()}?{"mode=ro" if has_log else "immutable=1"}'
+    query = (
+        'SELECT messages.id, name, type, timestamp, data FROM messages CROSS JOIN topics '
+        'WHERE topics.id = topic_id AND messages.id > ? ORDER BY messages.id LIMIT 1'
+    )
+    with closing(sqlite3.connect(uri, uri=True, timeout=0)) as database:
+        # Otherwise SQLite refuses a file that is shorter than its header says.
+        database.execute('PRAGMA writable_schema = ON')
+        last, failures = 0, 0
+        while failures < MAX_BAD_ROWS:
+            try:
+                row = database.execute(query, [last]).fetchone()
+            except sqlite3.DatabaseError:
+                last, failures = last + 1, failures + 1
+                yield 0
+                continue
+            if row is None:
+                return
+            last, failures = row[0], 0
+            yield Record(*row[1:]) if isinstance(row[-1], bytes) else 0

@@ -15,7 +15,7 @@ from triathlon_ros.errors import BadFrame, BadInput, TriathlonError
 from triathlon_ros.frames.decoding import decode_color, decode_depth, is_compressed
 from triathlon_ros.frames.frame import Frame, Intrinsics, Message, same_aspect, stamp_of
 from triathlon_ros.frames.intrinsics import intrinsics_fault, intrinsics_for, rays
-from triathlon_ros.frames.transforms import from_quaternion
+from triathlon_ros.frames.transforms import RigidTransform, from_quaternion
 from triathlon_ros.scheduler import Backlog
 from triathlon_ros.tasks.answer import Outcome, attempt
 from triathlon_ros.tasks.question import Depth, Needs, Question
@@ -23,14 +23,32 @@ from triathlon_ros.toolbox import Toolbox
 
 # Two cameras see alike if their focal lengths and centres agree to this share of the width.
 SAME_VIEW = 0.01
+MAX_BASELINE = 1.0  # metres, between the depth camera and the colour camera
 
 
 @dataclass(frozen=True)
 class Rig:
     """What the user has told us about the camera."""
 
-    depth_to_color: Transform | None = None
+    depth_to_color: RigidTransform | None = None  # between the two optical frames
     how_to_align: str = GENERIC.align
+
+    @classmethod
+    def from_values(cls, values: Sequence[float] | None, how_to_align: str = GENERIC.align) -> Rig:
+        """From the seven numbers of the parameter `depth_to_color`, if it is set."""
+        if not values:
+            return cls(None, how_to_align)
+        if (
+            len(values) != 7
+            or not math.hypot(*values[:3]) <= MAX_BASELINE
+            or not math.isclose(math.hypot(*values[3:]), 1, abs_tol=0.01)
+        ):
+            raise BadInput(
+                f'depth_to_color must be x y z in metres (within {MAX_BASELINE:g} m) and then '
+                f'a unit quaternion x y z w, not {list(values)}'
+            )
+        rotation = from_quaternion(np.array(values[3:]))
+        return cls(RigidTransform(rotation, np.array(values[:3], float)), how_to_align)
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,40 +225,14 @@ def _frame_id(image: Message, info: Message | None) -> str:
     return (image.header.frame_id or (info.header.frame_id if info else '')).lstrip('/')
 
 
-# Redraw a depth image as the colour camera would have seen it.
-
-MAX_BASELINE = 1.0
-
-
-@dataclass(frozen=True, eq=False)
-class Transform:
-    """Takes points from the depth camera's optical frame to the colour camera's."""
-
-    rotation: np.ndarray
-    translation: np.ndarray
-
-    @classmethod
-    def from_values(cls, values: Sequence[float]) -> Transform:
-        if (
-            len(values) != 7
-            or not math.hypot(*values[:3]) <= MAX_BASELINE
-            or not math.isclose(math.hypot(*values[3:]), 1, abs_tol=0.01)
-        ):
-            raise BadInput(
-                f'depth_to_color must be x y z in metres (within {MAX_BASELINE:g} m) and then '
-                f'a unit quaternion x y z w, not {list(values)}'
-            )
-        return cls(from_quaternion(np.array(values[3:])), np.array(values[:3], float))
-
-
 def register(
     depth: np.ndarray,
     depth_camera: Intrinsics,
-    transform: Transform,
+    transform: RigidTransform,
     color_camera: Intrinsics,
     color_size: tuple[int, int],
 ) -> np.ndarray:
-    """Depth over colour's field of view, bent as colour's lens bends it."""
+    """Depth as the colour camera would have seen it, with that camera's distortion."""
     # A grid finer than the depth camera's would be left with gaps between the points.
     scale = min(0.95 * depth_camera.fx / color_camera.fx, 0.95 * depth_camera.fy / color_camera.fy)
     width, height = (max(round(side * min(scale, 1)), 1) for side in color_size)

@@ -1,4 +1,4 @@
-"""Judge a few seconds of a camera's messages by the node's own rules."""
+"""Judge a camera's messages by the node's own rules, for `triathlon doctor` and /diagnostics."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 import shlex
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import cv2
@@ -13,7 +14,7 @@ import numpy as np
 
 from triathlon_ros.camera.feed import MAX_SKEW, CameraFeed, FeedSettings, rate_of
 from triathlon_ros.camera.pairing import MAX_LEAD, Arrival
-from triathlon_ros.camera.topics import GENERIC, PRESETS, Preset, base_topic
+from triathlon_ros.camera.topics import GENERIC, PRESETS, Preset, base_topic, info_topic
 from triathlon_ros.errors import TriathlonError
 from triathlon_ros.frames.decoding import encoding_of, is_compressed
 from triathlon_ros.frames.frame import SECOND, Frame, Message
@@ -31,6 +32,13 @@ LAUNCH_ARGUMENTS = {
 REALSENSE_RAW, REALSENSE_ALIGNED = '/depth/image_rect_raw', '/aligned_depth_to_color/image_raw'
 # Beyond this, colour and depth of a moving robot show different things.
 MAX_ADVISED_SKEW = 0.3
+# What a fault in depth means to a task that answers nonetheless.
+WITHOUT_DEPTH = {Depth.PREFERRED: HALLUCINATING, Depth.OPTIONAL: 'no position: '}
+# Neighbours whose depths differ by more than this share lie on different things.
+MIN_DEPTH_STEP = 0.05
+# Pixels across which a step is still seen. A sensor leaves a shadow without depth beside each.
+SHADOW = 8
+GREEN = (0, 255, 0)
 
 
 @dataclass
@@ -66,7 +74,7 @@ def diagnose(
     transform: Sequence[float] | None,
     observe: Callable[[Frame], Observation] = Observation,
 ) -> Diagnosis:
-    camera, preset = _recognised(heard, topics['color/image'])
+    camera, preset = _matching_preset(heard, topics['color/image'])
     if 'depth/image' not in topics and (unusable := _unusable_depth(heard, topics['color/image'])):
         topics = topics | {'depth/image': unusable}
     settings = replace(
@@ -85,7 +93,7 @@ def diagnose(
     max_skew = settings.max_skew
     if health.skew is not None and max_skew < abs(health.skew) <= MAX_ADVISED_SKEW:
         max_skew = math.ceil(abs(health.skew) * 120) / 100
-        # Pairing is mended by the line below; whatever it hid is still to be told.
+        # The launch line mends the pairing. Check again, for the faults that it hid.
         feed, now = _filled_feed(heard, topics, replace(settings, max_skew=max_skew))
         problems = list(dict.fromkeys(problems + _problems(feed, now, observe)))
     if max_skew != MAX_SKEW:
@@ -102,6 +110,60 @@ def diagnose(
     findings += [f'PROBLEM: {problem}' for problem in problems] or ['Colour and depth pair well.']
     words = [shlex.quote(f'{name}:={value}') for name, value in arguments.items()]
     return Diagnosis(not problems, findings, ' '.join([LAUNCH, *words]), _newest(feed, now))
+
+
+@dataclass
+class CameraCheck:
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # that change no answer
+    serves_some: bool = False
+    valid_depth: float | None = None
+
+
+def check_camera(
+    feed: CameraFeed,
+    needs: Iterable[Needs],
+    now: Callable[[], int],
+    observe: Callable[[Frame], Observation] = Observation,
+) -> CameraCheck:
+    """Whether the camera's newest frame would do for these needs."""
+    check = CameraCheck()
+    # By cause: how it degrades the most demanding need that it affects; empty if that fails.
+    problems: dict[str, str] = {}
+    for need in sorted(needs, reverse=True):
+        try:
+            seen = observe(feed.newest(need, now()).frame(need.depth is not Depth.UNUSED))
+        except TriathlonError as error:
+            problems.setdefault(str(error), '')
+            continue
+        if seen.frame.depth is not None:
+            check.valid_depth = float(np.mean(seen.frame.depth > 0))
+        picture_fault = seen.picture.fault or seen.picture.cover
+        fatal = [picture_fault * need.color, seen.intrinsics_fault * need.intrinsics]
+        if need.depth is Depth.REQUIRED:
+            fatal.append(seen.depth_fault(seen.frame.whole))
+        elif need.depth is Depth.PREFERRED or (
+            need.depth is Depth.OPTIONAL and 'depth/image' in feed.advertised
+        ):
+            problems.setdefault(seen.depth_fault(seen.frame.whole), WITHOUT_DEPTH[need.depth])
+        problems = problems | {cause: '' for cause in fatal if cause not in problems}
+        check.serves_some |= not any(fatal)
+    check.problems = [cost + cause for cause, cost in problems.items() if cause]
+    check.warnings = feed.oddities()
+    return check
+
+
+def draw_depth_edges(color: np.ndarray, depth: np.ndarray) -> np.ndarray:
+    """Marks the nearer side of each step in depth, to show whether it lies on the picture's edge.
+
+    A hole within one surface is no step.
+    """
+    depth = cv2.resize(depth, color.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    behind = cv2.dilate(depth, np.ones((2 * SHADOW + 1,) * 2, np.uint8))
+    farthest = cv2.dilate(np.where(depth > 0, depth, behind), np.ones((3, 3), np.uint8))
+    picture = color.copy()
+    picture[(depth > 0) & (farthest > depth * (1 + MIN_DEPTH_STEP))] = GREEN
+    return picture
 
 
 def _filled_feed(
@@ -121,10 +183,9 @@ def _problems(feed: CameraFeed, now: int, observe: Callable[[Frame], Observation
 
 
 def _newest(feed: CameraFeed, now: int) -> Frame | None:
-    try:
+    with suppress(TriathlonError):
         return feed.newest(Needs(Depth.REQUIRED), now).frame()
-    except TriathlonError:
-        return None
+    return None
 
 
 def _unusable_depth(heard: Heard, color_topic: str) -> str | None:
@@ -133,7 +194,7 @@ def _unusable_depth(heard: Heard, color_topic: str) -> str | None:
     return min(named, default=None)
 
 
-def _recognised(heard: Heard, color_topic: str) -> tuple[str, Preset]:
+def _matching_preset(heard: Heard, color_topic: str) -> tuple[str, Preset]:
     """The preset with which the node would find this topic, in the variant that it would take."""
     published = set(map(base_topic, heard.images))
     for name, preset in PRESETS.items():
@@ -163,7 +224,7 @@ def _topic_arguments(
             continue
         if base.lstrip('/') != default.lstrip('/'):
             arguments[LAUNCH_ARGUMENTS[f'{stream}/image']] = base
-        if info and info != f'{base.rpartition("/")[0]}/camera_info':
+        if info and info != info_topic(base):
             arguments[LAUNCH_ARGUMENTS[f'{stream}/camera_info']] = info
         if base != image:
             arguments[f'{stream}_transport'] = image.rpartition('/')[2]
@@ -183,68 +244,3 @@ def _described(seen: Sequence[Arrival]) -> str:
     size = 'compressed' if is_compressed(image) else f'{image.width}x{image.height}'
     rate = rate_of(seen, seen[-1].arrived)
     return f'{size} {encoding_of(image)!r}, {rate:.1f} Hz, frame {image.header.frame_id!r}'
-
-
-# Would the camera's newest frame do for these needs? For the diagnostics and the doctor.
-
-# What a fault in depth means to a task that answers nonetheless.
-WITHOUT_DEPTH = {Depth.PREFERRED: HALLUCINATING, Depth.OPTIONAL: 'no position: '}
-
-
-@dataclass
-class CameraCheck:
-    problems: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)  # that change no answer
-    serves_some: bool = False
-    valid_depth: float | None = None
-
-
-def check_camera(
-    feed: CameraFeed,
-    needs: Iterable[Needs],
-    now: Callable[[], int],
-    observe: Callable[[Frame], Observation] = Observation,
-) -> CameraCheck:
-    check = CameraCheck()
-    # By cause, with what that costs the greatest need that it touches.
-    problems: dict[str, str] = {}
-    for need in sorted(needs, reverse=True):
-        try:
-            seen = observe(feed.newest(need, now()).frame(need.depth is not Depth.UNUSED))
-        except TriathlonError as error:
-            problems.setdefault(str(error), '')
-            continue
-        if seen.frame.depth is not None:
-            check.valid_depth = float(np.mean(seen.frame.depth > 0))
-        picture_fault = seen.picture.fault or seen.picture.cover
-        fatal = [picture_fault * need.color, seen.intrinsics_fault * need.intrinsics]
-        if need.depth is Depth.REQUIRED:
-            fatal.append(seen.depth_fault(seen.frame.whole))
-        elif need.depth is Depth.PREFERRED or (
-            need.depth is Depth.OPTIONAL and 'depth/image' in feed.advertised
-        ):
-            problems.setdefault(seen.depth_fault(seen.frame.whole), WITHOUT_DEPTH[need.depth])
-        problems = problems | {cause: '' for cause in fatal if cause not in problems}
-        check.serves_some |= not any(fatal)
-    check.problems = [cost + cause for cause, cost in problems.items() if cause]
-    check.warnings = feed.oddities()
-    return check
-
-
-# Show whether depth lies on colour: its edges should trace the outlines in the picture.
-
-# Neighbours whose depths differ by more than this share lie on different things.
-STEP = 0.05
-# Pixels across which a step is still seen. A sensor leaves a shadow without depth beside each.
-SHADOW = 8
-GREEN = (0, 255, 0)
-
-
-def draw_depth_edges(color: np.ndarray, depth: np.ndarray) -> np.ndarray:
-    """Marks the nearer side of each step. A hole within one surface is no step."""
-    depth = cv2.resize(depth, color.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-    behind = cv2.dilate(depth, np.ones((2 * SHADOW + 1,) * 2, np.uint8))
-    farthest = cv2.dilate(np.where(depth > 0, depth, behind), np.ones((3, 3), np.uint8))
-    picture = color.copy()
-    picture[(depth > 0) & (farthest > depth * (1 + STEP))] = GREEN
-    return picture

@@ -41,42 +41,39 @@ class Arrival:
         return np.array_equal(own, others)
 
 
-def skew(color: Arrival, depth: Arrival) -> int:
-    """How much later depth was captured. Where a driver stamps zero, how much later it came."""
-    if color.stamp and depth.stamp:
-        return depth.stamp - color.stamp
-    return depth.arrived - color.arrived
-
-
 class Pairing:
+    """The last few colour and depth images. Times are nanoseconds."""
+
     def __init__(self, max_skew: int, history: int = HISTORY) -> None:
         self.max_skew = max_skew
         self.colors: deque[Arrival] = deque(maxlen=history)
         self.depths: deque[Arrival] = deque(maxlen=history)
-        self._before = {name: deque[Arrival]() for name in ('color', 'depth')}
+        # What each stream held before its stamps last jumped back.
+        self._earlier_colors, self._earlier_depths = deque[Arrival](), deque[Arrival]()
 
     def add_color(self, arrival: Arrival) -> Arrival:
-        return _add(arrival, self.colors, self.depths, self._before['color'])
+        return _add(arrival, self.colors, self.depths, self._earlier_colors)
 
     def add_depth(self, arrival: Arrival) -> Arrival:
-        return _add(arrival, self.depths, self.colors, self._before['depth'])
+        return _add(arrival, self.depths, self.colors, self._earlier_depths)
 
     def partner(self, color: Arrival) -> Arrival | None:
+        """The depth image nearest in time, if it is within `max_skew`."""
         depth = min(
             self.depths,
-            key=lambda depth: (abs(skew(color, depth)), abs(depth.arrived - color.arrived)),
+            key=lambda depth: (abs(_skew(color, depth)), abs(depth.arrived - color.arrived)),
             default=None,
         )
-        return depth if depth and abs(skew(color, depth)) <= self.max_skew else None
+        return depth if depth and abs(_skew(color, depth)) <= self.max_skew else None
 
     def offset(self, color: Arrival) -> int:
         """How far depth is from this image. There must be some depth."""
-        skews = [skew(color, depth) for depth in self.depths]
+        skews = [_skew(color, depth) for depth in self.depths]
         nearest = min(skews, key=abs)
         if abs(nearest) <= self.max_skew or min(skews) < 0 < max(skews):
             return nearest
         # On two clocks, the nearest stamp is merely the end of the history.
-        return skew(color, min(self.depths, key=lambda d: abs(d.arrived - color.arrived)))
+        return _skew(color, min(self.depths, key=lambda d: abs(d.arrived - color.arrived)))
 
     def newest_pair(self, now: int) -> tuple[Arrival, Arrival] | None:
         for color in reversed(self.colors):
@@ -89,16 +86,23 @@ class Pairing:
         """Whether the next depth image is likely to be closer to `color` than `depth` is."""
         if depth is not self.depths[-1]:
             return False
-        period = skew(self.depths[-2], depth) if len(self.depths) > 1 else 0
-        return -2 * skew(color, depth) > min(period, self.max_skew)
+        period = _skew(self.depths[-2], depth) if len(self.depths) > 1 else 0
+        return -2 * _skew(color, depth) > min(period, self.max_skew)
+
+
+def _skew(color: Arrival, depth: Arrival) -> int:
+    """How much later depth was captured. Where a driver stamps zero, how much later it came."""
+    if color.stamp and depth.stamp:
+        return depth.stamp - color.stamp
+    return depth.arrived - color.arrived
 
 
 def _add(
     arrival: Arrival, own: deque[Arrival], other: deque[Arrival], before: deque[Arrival]
 ) -> Arrival:
-    """`before` keeps what came before the last jump back in time."""
+    """Append it to its `own` stream, marked as repeated if the camera is frozen."""
     if own and arrival.stamp < own[-1].stamp:
-        # A bag looped or a clock was reset. Only what came since may be from the new lap.
+        # A bag looped or a clock was reset. Only what came since may be on the new clock.
         while other and other[0].arrived < own[-1].arrived:
             other.popleft()
         before.clear()

@@ -45,7 +45,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument('--version', action='version', version=__version__)
     verbs = parser.add_subparsers(required=True, metavar='VERB')
-    for verb in VERBS:
+    argv = sys.argv[1:] if argv is None else argv
+    # A verb starts sooner without the others' imports.
+    for verb in argv[:1] if argv and argv[0] in VERBS else VERBS:
         module = importlib.import_module(f'{__name__}.{verb}')
         subparser = verbs.add_parser(verb, help=module.__doc__, description=module.__doc__)
         module.configure(subparser)

@@ -6,7 +6,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from triathlon_ros.benchmark.grid import SPLITS, resplit
+from triathlon_ros.benchmark.grid import SPLITS, Grid, resplit
 from triathlon_ros.benchmark.runs import finished_runs
 from triathlon_ros.cli import options
 from triathlon_ros.datasets import read_dataset
@@ -84,7 +84,6 @@ def run(args: argparse.Namespace) -> None:
 def _finish_runs(args: argparse.Namespace, out: Path) -> list[str]:
     """The names of the runs that failed."""
     from triathlon_ros.benchmark.execution import Executor, run_here, run_on_cluster
-    from triathlon_ros.benchmark.grid import Grid
 
     datasets = {
         task: read_dataset(path.resolve(), task)

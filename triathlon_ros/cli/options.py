@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
-from triathlon_ros.camera.capture import Rig, Transform
+from triathlon_ros.camera.capture import Rig
 from triathlon_ros.camera.feed import MAX_SKEW, FeedSettings
 from triathlon_ros.camera.topics import GENERIC
 from triathlon_ros.datasets.meshes import UNITS
@@ -39,9 +39,13 @@ def task_out(args: argparse.Namespace) -> Path:
     out: Path = args.out
     if out.suffix != SUFFIX:
         raise BadInput(f'--out must end in {SUFFIX}, as in {out.stem or "NAME"}{SUFFIX}')
-    if out.is_dir() or (out.exists() and not args.force):
-        raise BadInput(f'{out} exists; choose another name, or pass --force to replace a file')
+    check_replaceable(out, args.force)
     return out
+
+
+def check_replaceable(out: Path, force: bool) -> None:
+    if out.is_dir() or (out.exists() and not force):
+        raise BadInput(f'{out} exists; choose another name, or pass --force to replace a file')
 
 
 def add_machine(parser: argparse.ArgumentParser) -> None:
@@ -189,7 +193,10 @@ def add_camera(parser: argparse.ArgumentParser) -> None:
 
 
 def feed_settings(args: argparse.Namespace, topics: dict[str, str]) -> FeedSettings:
-    transform = Transform.from_values(args.depth_to_color) if args.depth_to_color else None
-    return FeedSettings(
-        max_skew=args.max_skew, rig=Rig(transform), topics=GENERIC.topics() | topics
-    )
+    rig = Rig.from_values(args.depth_to_color)
+    return FeedSettings(max_skew=args.max_skew, rig=rig, topics=GENERIC.topics() | topics)
+
+
+def print_topics(topics: dict[str, str]) -> None:
+    for name, topic in topics.items():
+        print(f'{name}: {topic}', file=sys.stderr)

@@ -91,9 +91,6 @@ def _drawn(frame: Frame, box: Box | None, answer: Answer, tasks: Mapping[str, Ta
     return picture
 
 
-# A picture that is named on the command line. One too large for a frame is answered shrunk.
-
-
 def add_depth_and_intrinsics(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add('--depth', type=Path, metavar='FILE', help='a 16-bit PNG, aligned to IMAGE')
@@ -113,7 +110,10 @@ def add_depth_and_intrinsics(parser: argparse.ArgumentParser) -> None:
 
 
 class PictureFile:
-    """The user's boxes and intrinsics, and the answer's boxes, are in the file's own pixels."""
+    """A picture that is named on the command line. One too large for a frame is answered shrunk.
+
+    The user's boxes and intrinsics, and the answer's boxes, are in the file's own pixels.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path, self._size = path, picture_size(path)

@@ -11,8 +11,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from triathlon_ros.camera.feed import CameraFeed
-from triathlon_ros.camera.followers import BoxFollower, TabletopFollower
 from triathlon_ros.camera.pairing import Arrival
+from triathlon_ros.camera.topics import choose_topics
 from triathlon_ros.cli import options
 from triathlon_ros.datasets.takes import Follower, Take
 from triathlon_ros.errors import BadData, BadFrame, BadInput, NoFrame, StaleFrame
@@ -21,6 +21,7 @@ from triathlon_ros.frames.observation import quarter_turns
 from triathlon_ros.tasks.answer import Detection
 from triathlon_ros.tasks.question import Depth, Needs
 from triathlon_ros.toolbox import Toolbox
+from triathlon_ros.tracking.followers import BoxFollower, TabletopFollower
 
 Images = Generator[tuple[Arrival, CameraFeed], None, None]
 # So many in a row are no glitch, and waiting won't help.
@@ -48,7 +49,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     follower = _follower(args)
-    thing = follower if isinstance(follower, TabletopFollower) else None
+    tabletop = follower if isinstance(follower, TabletopFollower) else None
     take = Take(args.out, args.label, follower, quarter_turns(args.camera_rotation))
     wanted, cause, unusable = args.count or (9999 if args.bag else 20), '', 0
     with (
@@ -68,17 +69,17 @@ def run(args: argparse.Namespace) -> None:
                 take.counts['unusable'] += 1
             if sys.stderr.isatty():
                 print(f'\r{_counts(take)}', end='', file=sys.stderr)
-            in_vain = take.counts.total() if thing and not thing.first else unusable
-            if take.counts['saved'] == wanted or (thing and thing.is_lost):
+            wasted = take.counts.total() if tabletop and not tabletop.first else unusable
+            if take.counts['saved'] == wanted or (tabletop and tabletop.is_lost):
                 break
-            if in_vain >= MAX_UNUSABLE and not args.bag:
+            if wasted >= MAX_UNUSABLE and not args.bag:
                 break
     print(f'\r{_counts(take)}' + f'; the last unusable one: {cause}' * bool(cause), file=sys.stderr)
-    if thing and thing.first:
-        print(_course_of(thing.first, thing.is_lost), file=sys.stderr)
+    if tabletop and tabletop.first:
+        print(_what_was_followed(tabletop.first, tabletop.is_lost), file=sys.stderr)
     if take.folder is None:
         advice = '; --modality rgb leaves depth out' * ('depth' in cause)
-        if thing and not thing.first and take.counts['without the object']:
+        if tabletop and not tabletop.first and take.counts['without the object']:
             advice = (
                 '; nothing stood whole in the middle of the picture. Put it there, or give --box'
             )
@@ -106,7 +107,7 @@ def _follower(args: argparse.Namespace) -> Follower | None:
     return None
 
 
-def _course_of(first: Detection, is_lost: bool) -> str:
+def _what_was_followed(first: Detection, is_lost: bool) -> str:
     text = f'It took the thing in the box {first.box}'
     if first.extent:
         text += ', of {:.0f} x {:.0f} x {:.0f} cm'.format(*(100 * s for s in first.extent.size))
@@ -121,7 +122,7 @@ def _from_bag(args: argparse.Namespace) -> Images:
     from triathlon_ros.camera.bag import CameraBag, color_images
 
     bag = CameraBag(args.bag, args.color_topic, args.depth_topic)
-    _announce(bag.topics)
+    options.print_topics(bag.topics)
     try:
         yield from color_images(bag, options.feed_settings(args, bag.topics))
     finally:
@@ -132,13 +133,12 @@ def _from_bag(args: argparse.Namespace) -> Images:
 def _live(args: argparse.Namespace) -> Images:
     if importlib.util.find_spec('rclpy') is None:
         raise BadInput('a live camera needs ROS 2: source your ROS setup, or give a bag')
-    from triathlon_ros.camera.topics import choose_topics
     from triathlon_ros.ros.standalone import listen, listening_node, newest_color_images
 
     with listening_node() as node:
         heard = listen(node, 2.0)
         topics = choose_topics(heard.last_images(), heard.infos, args.color_topic, args.depth_topic)
-        _announce(topics)
+        options.print_topics(topics)
         advice = 'Move the camera.'
         if args.box:
             advice = 'Start with the object in the box, which follows it. Move it or the camera.'
@@ -146,8 +146,3 @@ def _live(args: argparse.Namespace) -> Images:
             advice = 'Start with the thing in the middle of the picture. Move the camera round it.'
         print(f'{advice} Ctrl-C ends the take.', file=sys.stderr)
         yield from newest_color_images(node, topics, options.feed_settings(args, topics))
-
-
-def _announce(topics: dict[str, str]) -> None:
-    for name, topic in topics.items():
-        print(f'{name}: {topic}', file=sys.stderr)

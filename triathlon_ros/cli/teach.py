@@ -22,6 +22,7 @@ from triathlon_ros.training.teach_views import Checked, look_alikes, taught_from
 
 # Bytes of meshes that stay in memory. A scan's texture alone may take 50 MB.
 MESH_MEMORY = 500 * 2**20
+PAIRS_SHOWN = 5  # of labels that look alike
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +50,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if teach_live.is_meant(args):
+    if teach_live.is_requested(args):
         teach_live.run(args)
         return
     out = options.task_out(args)
@@ -79,8 +80,7 @@ def _teach_meshes(args: argparse.Namespace, start: Task | None, out: Path) -> No
         task = with_meshes(start, dataset, args.description)
     else:
         task = taught_task(dataset, load_backbone(args.backbone).id, args.description)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write_task(task, out)
+    wrote = _write(task, out)
 
     for label in sorted(dataset.models.keys() & task.surfaces.keys()):
         model = dataset.models[label]
@@ -93,7 +93,7 @@ def _teach_meshes(args: argparse.Namespace, start: Task | None, out: Path) -> No
     for note in dataset.notes():
         print(note, file=sys.stderr)
     count = len(task.surfaces)
-    print(f'wrote {out} ({out.stat().st_size / 1e6:.1f} MB): {count} mesh{"es" * (count > 1)}')
+    print(f'{wrote}: {count} mesh{"es" * (count > 1)}')
 
 
 def _described(symmetry: Symmetry | None) -> str:
@@ -106,11 +106,6 @@ def _described(symmetry: Symmetry | None) -> str:
     return f'the same in {len(symmetry.turns) + 1} poses'
 
 
-# `triathlon teach DATA`, for an object or scene task.
-
-PAIRS_SHOWN = 5
-
-
 def _teach_views(args: argparse.Namespace, start: Task | None, out: Path) -> None:
     if args.mesh_unit:
         raise BadInput('--mesh-unit is for meshes, which teach a task of kind pose')
@@ -120,20 +115,15 @@ def _teach_views(args: argparse.Namespace, start: Task | None, out: Path) -> Non
     task = start or toolbox.blank_task(out.stem, kind)
     task, checked = taught_from(toolbox, task, dataset, args.views, quiet=not sys.stderr.isatty())
     description = args.description or task.info.description
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write_task(replace(task, info=replace(task.info, description=description)), out)
+    wrote = _write(replace(task, info=replace(task.info, description=description)), out)
 
     for note in dataset.notes():
         print(note, file=sys.stderr)
     assert task.examples is not None
     counts = [len(stack) for stack in task.examples.by_label.values()]
     trained = len(task.without_examples().info.labels)
-    print(
-        f'wrote {out} ({out.stat().st_size / 1e6:.1f} MB): '
-        f'{_counted(sum(counts), "view")} of {_counted(len(counts), "label")}'
-        + f', beside {trained} trained ones'
-        * bool(trained)
-    )
+    beside = f', beside {trained} trained ones' if trained else ''
+    print(f'{wrote}: {_counted(sum(counts), "view")} of {_counted(len(counts), "label")}{beside}')
     print(*_summary(checked), sep='\n')
 
 
@@ -150,6 +140,13 @@ def _summary(checked: Sequence[Checked]) -> Iterator[str]:
     )
     for (one, other), count in look_alikes(checked)[:PAIRS_SHOWN]:
         yield f"'{one}' and '{other}' look alike: {_counted(count, 'view')} passed for the other"
+
+
+def _write(task: Task, out: Path) -> str:
+    """It returns the words that say so."""
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_task(task, out)
+    return f'wrote {out} ({out.stat().st_size / 1e6:.1f} MB)'
 
 
 def _counted(count: int, noun: str) -> str:

@@ -31,8 +31,17 @@ if TYPE_CHECKING:
 
 # Never a kind's default task: teaching that would change every caller's answers.
 DEFAULT_TASKS = {'object': 'things', 'scene': 'places'}
-WAIT = 10.0  # seconds
+TIMEOUT = 10.0  # seconds
 TRIES = 3  # for each of several views: a thing that is being turned may be blurred
+COLUMNS, ROWS = 64, 20  # at most, for a picture in the terminal
+# xterm's colours from number 16 on, which every terminal has: a cube, and then greys.
+FIRST_COLOR = 16
+PALETTE = np.array(
+    [
+        *itertools.product((0, 95, 135, 175, 215, 255), repeat=3),
+        *([grey] * 3 for grey in range(8, 248, 10)),
+    ]
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -53,8 +62,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add('--node', default='/triathlon', help='default: /triathlon')
 
 
-def is_meant(args: argparse.Namespace) -> bool:
-    """It raises if the arguments will do neither for this nor for a file."""
+def is_requested(args: argparse.Namespace) -> bool:
+    """Whether the node is to be taught. It raises if the arguments make no file either."""
     if args.label is not None:
         return True
     if args.forget or args.task or args.box or args.crop:
@@ -73,7 +82,7 @@ def run(args: argparse.Namespace) -> None:
 
     with (
         standalone_node('triathlon_teach') as node,
-        TriathlonClient(node, args.node, WAIT) as client,
+        TriathlonClient(node, args.node, TIMEOUT) as client,
     ):
         try:
             task = _task(args, {name: each.labels for name, each in client.tasks.items()})
@@ -89,7 +98,7 @@ def run(args: argparse.Namespace) -> None:
                 time.sleep(args.pause)
             views.append(view := _view(client, task, args))
             if sys.stdout.isatty():
-                print(terminal_picture(view.crop))
+                print(_terminal_picture(view.crop))
             print(f'took {view.box}: {view.message}', flush=True)
             if args.crop:
                 save_picture(_side_by_side(views), args.crop)
@@ -138,26 +147,13 @@ def _side_by_side(views: list[TaughtView]) -> Image.Image:
     return Image.fromarray(np.hstack(crops))
 
 
-# A picture as coloured text, for a robot that is reached by ssh.
-
-COLUMNS, ROWS = 64, 20
-# xterm's colours from number 16 on, which every terminal has: a cube, and then greys.
-FIRST = 16
-PALETTE = np.array(
-    [
-        *itertools.product((0, 95, 135, 175, 215, 255), repeat=3),
-        *([grey] * 3 for grey in range(8, 248, 10)),
-    ]
-)
-
-
-def terminal_picture(color: np.ndarray) -> str:
-    """Each character is two pixels, one above the other."""
+def _terminal_picture(color: np.ndarray) -> str:
+    """As coloured text, for a robot that is reached by ssh. A character is two pixels high."""
     height, width = color.shape[:2]
     scale = min(min(COLUMNS, shutil.get_terminal_size().columns) / width, 2 * ROWS / height)
     size = max(round(width * scale), 1), 2 * math.ceil(height * scale / 2)
     small = cv2.resize(color, size, interpolation=cv2.INTER_AREA)
-    codes = FIRST + np.square(small[:, :, None] - PALETTE).sum(axis=-1).argmin(axis=-1)
+    codes = FIRST_COLOR + np.square(small[:, :, None] - PALETTE).sum(axis=-1).argmin(axis=-1)
     return '\n'.join(
         ''.join(f'\x1b[38;5;{a};48;5;{b}m\u2580' for a, b in zip(*rows, strict=True)) + '\x1b[0m'
         for rows in zip(codes[::2], codes[1::2], strict=True)

@@ -23,6 +23,8 @@ from triathlon_ros.tasks.task import KINDS, MODALITIES, SENSED, Task
 from triathlon_ros.training.job import Job, Options, plan_job
 from triathlon_ros.training.recipe import recipe_names
 
+POOR_ACCURACY = 50  # percent
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -73,21 +75,16 @@ def run(args: argparse.Namespace) -> None:
         raise BadInput(f"{out.parent} can't be written to")
     for checkpoint in out.parent.glob(f'{glob.escape(out.name)}*.checkpoint'):
         print(f'resuming from {checkpoint}', file=sys.stderr)
-    print(*overview(job), sep='\n', file=sys.stderr)
+    print(*_overview(job), sep='\n', file=sys.stderr)
     keep_freed_memory()
     report = partial(print, file=sys.stderr)
     task = train(job, backbone, out, args.device, report, quiet=False, keeps_surfaces=True)
-    for warning in warnings(task):
+    for warning in _warnings(task):
         print(f'warning: {warning}', file=sys.stderr)
-    print(*summary(task, out), sep='\n')
+    print(*_summary(task, out), sep='\n')
 
 
-# What `triathlon train` says before it begins, and when it is done.
-
-POOR = 50  # percent
-
-
-def overview(job: Job) -> Iterator[str]:
+def _overview(job: Job) -> Iterator[str]:
     samples = job.dataset.train
     totals = f'{len(samples)} samples of {len(job.labels)} labels'
     if job.kind != 'detect' and (unknown := sum(not sample.label for sample in samples)):
@@ -100,7 +97,7 @@ def overview(job: Job) -> Iterator[str]:
     yield from job.dataset.notes()
 
 
-def summary(task: Task, file: Path) -> Iterator[str]:
+def _summary(task: Task, file: Path) -> Iterator[str]:
     info, training = task.info, task.info.training
     yield (
         f'wrote {file} ({file.stat().st_size / 1e6:.1f} MB): {info.accuracy[info.modality]:.1f}% '
@@ -126,9 +123,11 @@ def summary(task: Task, file: Path) -> Iterator[str]:
     yield f'  {call} {shlex.quote(request)}'
 
 
-def warnings(task: Task) -> Iterator[str]:
+def _warnings(task: Task) -> Iterator[str]:
     training = task.info.training
-    if (accuracy := task.info.accuracy[task.info.modality]) < POOR and 'confusions' in training:
+    if (
+        accuracy := task.info.accuracy[task.info.modality]
+    ) < POOR_ACCURACY and 'confusions' in training:
         yield f'only {accuracy:.0f}% of validation is right. Train longer, or on more data.'
     if untested := training.get('untested_labels'):
         yield f'validation has nothing of {", ".join(untested)}. Add another take or group of each.'

@@ -9,7 +9,7 @@ from msgspec import Meta, inspect
 from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescriptor
 from rclpy.node import Node
 
-from triathlon_ros.camera.capture import Rig, Transform
+from triathlon_ros.camera.capture import Rig
 from triathlon_ros.camera.topics import GENERIC, PRESETS, Preset
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.frame import MAX_SIDE
@@ -75,8 +75,7 @@ class Parameters(msgspec.Struct, frozen=True):
         return PRESETS.get(self.camera, GENERIC)
 
     def rig(self) -> Rig:
-        transform = Transform.from_values(self.depth_to_color) if self.depth_to_color else None
-        return Rig(transform, self.preset.align)
+        return Rig.from_values(self.depth_to_color, self.preset.align)
 
 
 _KINDS = {f.name: inspect.type_info(f.type) for f in msgspec.structs.fields(Parameters)}

@@ -1,4 +1,4 @@
-"""Where the recorded object is in each frame. None means that it isn't surely there."""
+"""Follow the one object that `triathlon record` saves. None means that it isn't surely there."""
 
 from __future__ import annotations
 
@@ -18,12 +18,29 @@ from triathlon_ros.tasks.answer import Answer, Detection
 from triathlon_ros.toolbox import Toolbox
 from triathlon_ros.tracking.tracker import Tracker
 
+# For TabletopFollower.
 # Out of sight for longer, a thing may have been changed for one that looks like it.
 MAX_UNSEEN, MIN_MISSES = SECOND, 2
 # Of its longest side. Beyond this, a hand or a neighbour has joined it, or hides most of it.
 MAX_GROWTH = 1.4
 EDGE = 2  # pixels
 CORE = 0.7  # of a box's sides: the part that shows little of the table
+
+# For BoxTracker.
+SIDE = 40  # pixels; pictures are shrunk until the first box is about this large
+ZOOMS = (1.0, 0.9, 1.1, 0.8, 1.25)
+LEVELS = 8  # of each channel, in a histogram of colours
+MIN_CORRELATION = 0.8
+REACH = 0.4  # of its size: how far from where it is expected an object's colours are sought
+MIN_PEAK = 0.1  # of the phase correlation that gives the camera's motion
+# Of a box's colours with the object's, as Bhattacharyya's coefficient.
+MIN_SIMILARITY = 0.8
+# How much of the first box's contrast with its surroundings a later one must have.
+KEPT_CONTRAST = 0.75
+# With less, an object can't be told from its surroundings by colour.
+MIN_CONTRAST = 0.15
+# Surroundings are still if few of their pixels changed by more than these grey levels.
+STILL_LEVELS, MAX_CHANGED = 20, 0.15
 
 
 class BoxFollower:
@@ -48,7 +65,7 @@ class TabletopFollower:
         self._tracker = Tracker(toolbox, FINDER)
         self.first: Detection | None = None
         self.is_lost = False
-        self._ids = set[int]()  # of it and its parts, which come and go as it turns
+        self._ids = set[int]()  # of it and its parts, which come and go as it rotates
         self._length, self._last_stamp, self._misses = 0.0, 0, 0
         self._last_crop = np.zeros((0, 0, 3), np.uint8)
 
@@ -59,15 +76,11 @@ class TabletopFollower:
         if self.first is None:
             if not (thing := self._chosen(frame, found)):
                 return None
-            self.first, self._last_stamp, self._last_crop = (
-                thing,
-                frame.stamp,
-                _core(thing.box, frame),
-            )
-            self._ids = {thing.id}
+            self.first, self._ids = thing, {thing.id}
+            self._last_stamp, self._last_crop = frame.stamp, _core(thing.box, frame)
         wholes = {each.id: with_its_parts(each, found) for each in found.detections or ()}
         same = (whole for id, whole in wholes.items() if id in self._ids)
-        thing = next((t for t in same if found.recognized and self._is_it(t, frame)), None)
+        thing = next((t for t in same if found.recognized and self._is_same_object(t, frame)), None)
         is_late = frame.stamp - self._last_stamp > MAX_UNSEEN and self._misses >= MIN_MISSES
         self.is_lost = is_late or not any(map(self._tracker.remembers, self._ids))
         if thing is None or self.is_lost:
@@ -85,9 +98,9 @@ class TabletopFollower:
                 return thing
         return None
 
-    def _is_it(self, thing: Detection, frame: Frame) -> bool:
+    def _is_same_object(self, thing: Detection, frame: Frame) -> bool:
         """Stricter than its id: a skipped view costs little, and a wrong one is learned."""
-        if not share_colors(_core(thing.box, frame), self._last_crop):
+        if not _share_colors(_core(thing.box, frame), self._last_crop):
             return False
         if thing.extent is None:
             return True
@@ -105,36 +118,18 @@ def _is_cut_off(box: Box, frame: Frame) -> bool:
     return box.margin_in(*frame.size) < EDGE
 
 
-# Keep a box on its object while the camera moves or the object is turned.
-
-SIDE = 40  # pixels; pictures are shrunk until the first box is about this large
-ZOOMS = (1.0, 0.9, 1.1, 0.8, 1.25)
-LEVELS = 8  # of each channel, in a histogram of colours
-MIN_CORRELATION = 0.8
-REACH = 0.4  # of its size: how far from where it is expected an object's colours are sought
-MIN_PEAK = 0.1  # of the phase correlation that gives the camera's motion
-# Of a box's colours with the object's, as Bhattacharyya's coefficient.
-MIN_LIKENESS = 0.8
-# How much of the first box's contrast with its surroundings a later one must have.
-KEPT_CONTRAST = 0.75
-# With less, an object can't be told from its surroundings by colour.
-MIN_CONTRAST = 0.15
-# Surroundings are still if few of their pixels changed by more than these grey levels.
-STILL_LEVELS, MAX_CHANGED = 20, 0.15
-
-
 class BoxTracker:
-    """It never guesses: a frame in which the object isn't found gets no box.
+    """Keeps a box on its object while the camera moves or the object rotates. It never guesses.
 
-    Following points would slide off an object that turns, and a template that is always renewed
-    drifts. So it seeks the first view; then, if that has turned away, the object's colours.
+    Optical flow slides off an object that rotates, and a template that is always renewed drifts.
+    So it matches the first view; then, if that faces away, the object's colour histogram.
     """
 
     def __init__(self, color: np.ndarray, box: Box) -> None:
         self._shrink = min(SIDE / math.sqrt(box.width * box.height), 1)
         self._last = self._shrunk(color)
         self._box = self._inside(box.scaled(self._shrink, self._shrink))
-        self._first_view = _crop(self._last, self._box)
+        self._template = _crop(self._last, self._box)
         self._first_distinctness = _distinctness(self._last, self._box)
         self._is_lost = False
         self._learn_colors()
@@ -143,8 +138,8 @@ class BoxTracker:
         picture = self._shrunk(color)
         if picture.shape != self._last.shape:
             return None
-        in_place = self._turned_in_place(picture)
-        box = self._by_first_view(picture) or in_place or self._by_colors(picture)
+        in_place = self._rotated_in_place(picture)
+        box = self._by_template(picture) or in_place or self._by_colors(picture)
         self._is_lost = box is None
         if box is None:
             return None
@@ -153,20 +148,20 @@ class BoxTracker:
             self._learn_colors()
         return box.scaled(1 / self._shrink, 1 / self._shrink).clipped(*color.shape[1::-1])
 
-    def _by_first_view(self, picture: np.ndarray) -> Box | None:
+    def _by_template(self, picture: np.ndarray) -> Box | None:
         found = []
         for width, height in self._sizes(self._box):
-            view = cv2.resize(self._first_view, (width, height), interpolation=cv2.INTER_AREA)
+            view = cv2.resize(self._template, (width, height), interpolation=cv2.INTER_AREA)
             _, score, _, (x, y) = cv2.minMaxLoc(
                 cv2.matchTemplate(picture, view, cv2.TM_CCOEFF_NORMED)
             )
             found.append((score - _zoom_cost(width, self._box), Box(x, y, width, height)))
         score, box = max(found, key=itemgetter(0))
         # Correlation ignores colour, and any edge or blob has some with a plain object.
-        is_alike = share_colors(_crop(picture, box), self._first_view)
+        is_alike = _share_colors(_crop(picture, box), self._template)
         return box if score >= MIN_CORRELATION and is_alike else None
 
-    def _turned_in_place(self, picture: np.ndarray) -> Box | None:
+    def _rotated_in_place(self, picture: np.ndarray) -> Box | None:
         """The camera stands still, and something still stands out in the box."""
         changed = cv2.absdiff(picture, self._last).max(axis=2) > STILL_LEVELS
         near = self._box.resized(3 * self._box.width, 3 * self._box.height)
@@ -177,7 +172,7 @@ class BoxTracker:
 
     def _by_colors(self, picture: np.ndarray) -> Box | None:
         """Only where the camera's motion took it, or where it just was: other things look alike."""
-        last = self._from(self._learned, self._core, self._box)
+        last = self._carried(self._learned, self._core, self._box)
         greys = (each.mean(axis=2, dtype=np.float32) for each in (self._last, picture))
         (x, y), certainty = cv2.phaseCorrelate(*greys)
         places = [replace(last, x=last.x + x, y=last.y + y)] * (certainty > MIN_PEAK)
@@ -187,25 +182,26 @@ class BoxTracker:
         contrast, core = max(
             (self._core_near(picture, p, REACH) for p in places), key=itemgetter(0)
         )
-        box = self._from(self._core, self._learned, core)
+        box = self._carried(self._core, self._learned, core)
         inside = self._inside(box)
         is_found = (
             contrast >= KEPT_CONTRAST * self._contrast >= KEPT_CONTRAST * MIN_CONTRAST
             and inside.width * inside.height >= 0.9 * box.width * box.height
-            and _likeness(_colors(_crop(picture, inside)), self._own_colors) >= MIN_LIKENESS
+            and _bhattacharyya(_histogram(_crop(picture, inside)), self._colors) >= MIN_SIMILARITY
         )
         return inside if is_found else None
 
     def _learn_colors(self) -> None:
         """The core is where the object's own colours are densest. The box moves with it."""
-        self._own_colors, around = _colors_in_and_around(self._last, self._box)
-        self._is_own = ((self._own_colors + 1e-4) / (self._own_colors + around + 3e-4)).astype('f4')
+        inside, around = _histograms_in_and_around(self._last, self._box)
+        self._colors = inside
+        self._object_probability = ((inside + 1e-4) / (inside + around + 3e-4)).astype('f4')
         self._learned = self._core = self._box
         for _ in range(3):
             self._contrast, self._core = self._core_near(self._last, self._core, reach=0.15)
 
     def _core_near(self, picture: np.ndarray, last: Box, reach: float) -> tuple[float, Box]:
-        own = self._is_own[_bins(picture)]
+        own = self._object_probability[_bins(picture)]
         near = last.resized((1 + 2 * reach) * last.width, (1 + 2 * reach) * last.height)
         found = []
         for width, height in self._sizes(last):
@@ -220,15 +216,15 @@ class BoxTracker:
         return max(found, key=itemgetter(0))
 
     @staticmethod
-    def _from(one: Box, other: Box, moved: Box) -> Box:
-        """What is to `moved` as `other` is to `one`."""
+    def _carried(one: Box, other: Box, moved: Box) -> Box:
+        """`other`, under the shift and scaling that take `one` to `moved`."""
         x, y = moved.width / one.width, moved.height / one.height
         box = replace(other, x=other.x - one.x, y=other.y - one.y).scaled(x, y)
         return replace(box, x=box.x + moved.x, y=box.y + moved.y)
 
     def _sizes(self, box: Box) -> list[tuple[int, int]]:
         """In the first view's proportions, so that rounding never adds up."""
-        (rows, columns), (height, width) = self._first_view.shape[:2], self._last.shape[:2]
+        (rows, columns), (height, width) = self._template.shape[:2], self._last.shape[:2]
         now = math.sqrt(box.width * box.height / (rows * columns))
         return [
             (min(max(round(columns * z), 2), width), min(max(round(rows * z), 2), height))
@@ -248,9 +244,9 @@ class BoxTracker:
         return cv2.resize(color, size, interpolation=cv2.INTER_AREA)
 
 
-def share_colors(one: np.ndarray, other: np.ndarray) -> bool:
-    """As two pictures of one thing would, even if it has turned a little."""
-    return _likeness(_colors(one), _colors(other)) >= MIN_LIKENESS
+def _share_colors(one: np.ndarray, other: np.ndarray) -> bool:
+    """As two pictures of one thing would, even if it has rotated a little."""
+    return _bhattacharyya(_histogram(one), _histogram(other)) >= MIN_SIMILARITY
 
 
 def _zoom_cost(width: int, last: Box) -> float:
@@ -278,25 +274,25 @@ def _counts(picture: np.ndarray) -> np.ndarray:
     return counts.ravel()
 
 
-def _colors(picture: np.ndarray) -> np.ndarray:
-    return _shares(_counts(picture))
+def _histogram(picture: np.ndarray) -> np.ndarray:
+    return _normalized(_counts(picture))
 
 
-def _colors_in_and_around(picture: np.ndarray, box: Box) -> tuple[np.ndarray, np.ndarray]:
+def _histograms_in_and_around(picture: np.ndarray, box: Box) -> tuple[np.ndarray, np.ndarray]:
     inner = _counts(_crop(picture, box))
     outer = _counts(_crop(picture, box.resized(2 * box.width, 2 * box.height)))
-    return _shares(inner), _shares((outer - inner).clip(min=0))
+    return _normalized(inner), _normalized((outer - inner).clip(min=0))
 
 
-def _shares(counts: np.ndarray) -> np.ndarray:
+def _normalized(counts: np.ndarray) -> np.ndarray:
     return counts / max(counts.sum(), 1)
 
 
-def _likeness(one: np.ndarray, other: np.ndarray) -> float:
+def _bhattacharyya(one: np.ndarray, other: np.ndarray) -> float:
     return float(np.sqrt(one * other).sum())
 
 
 def _distinctness(picture: np.ndarray, box: Box) -> float:
     """The share of the box whose colours its surroundings don't account for."""
-    inner, around = _colors_in_and_around(picture, box)
+    inner, around = _histograms_in_and_around(picture, box)
     return float((inner - around).clip(min=0).sum())
