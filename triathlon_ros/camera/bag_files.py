@@ -134,13 +134,13 @@ class _BagFile:
             self.types[record.topic] = record.type
 
     def _salvaged(self, gaps: list[int]) -> Iterator[Record]:
-        held = None
+        """Each record is held back until it is known that no gap has torn its end."""
+        held: Record | None = None
         for found in self._scan():
-            is_gap = isinstance(found, int)
-            if held and not (is_gap and held.data.endswith(TORN_END)):
+            if held and not (isinstance(found, int) and held.data.endswith(TORN_END)):
                 yield held
-            held = None if is_gap else found
-            if is_gap:
+            held = None if isinstance(found, int) else found
+            if isinstance(found, int):
                 gaps.append(found)
         if held:
             yield held

@@ -43,6 +43,7 @@ if TYPE_CHECKING:
 
 # How often deadlines are checked.
 TICK = 0.05
+MAX_COORDINATE = 2**31
 _numbers = itertools.count()
 
 T = TypeVar('T')
@@ -201,9 +202,6 @@ class Calls:
             call.pending.set_result(call.outcome())
         except TriathlonError as error:
             call.pending.set_exception(error)
-
-
-MAX_COORDINATE = 2**31
 
 
 class Moment(TypedDict, total=False):

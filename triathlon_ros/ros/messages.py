@@ -1,4 +1,4 @@
-"""Messages from the core's types, for programs that talk to the node."""
+"""Messages from the core's types, for programs that talk to the node with only ROS and NumPy."""
 
 from __future__ import annotations
 
@@ -89,10 +89,8 @@ def _place_of(pose: Pose) -> Point | None:
     return pose.origin or (None if pose.task_has_meshes else pose.position)
 
 
-# A taught view, to and from the reply of `~/teach`. It needs only ROS and NumPy.
-
-
 def taught_message(view: TaughtView) -> Any:
+    """The reply of `~/teach`."""
     header = Header(stamp=time_from(view.stamp), frame_id=view.frame_id)
     return Teach.Response(
         status=Status(message=view.message),
