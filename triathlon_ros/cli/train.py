@@ -20,8 +20,10 @@ from triathlon_ros.memory import keep_freed_memory
 from triathlon_ros.methods import method_names
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.tasks.task import KINDS, MODALITIES, SENSED, Task
-from triathlon_ros.training.job import Job, Options, plan_job
+from triathlon_ros.training.job import TrainingJob, TrainingOptions, plan_job
 from triathlon_ros.training.recipe import recipe_names
+
+POOR_ACCURACY = 50  # percent
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -64,7 +66,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     out = options.task_out(args)
     backbone = load_backbone(args.backbone)
-    job = plan_job(Options(**{f.name: getattr(args, f.name) for f in fields(Options)}), backbone)
+    job = plan_job(
+        TrainingOptions(**{f.name: getattr(args, f.name) for f in fields(TrainingOptions)}),
+        backbone,
+    )
 
     from triathlon_ros.training.train import train
 
@@ -73,21 +78,16 @@ def run(args: argparse.Namespace) -> None:
         raise BadInput(f"{out.parent} can't be written to")
     for checkpoint in out.parent.glob(f'{glob.escape(out.name)}*.checkpoint'):
         print(f'resuming from {checkpoint}', file=sys.stderr)
-    print(*overview(job), sep='\n', file=sys.stderr)
+    print(*_overview(job), sep='\n', file=sys.stderr)
     keep_freed_memory()
     report = partial(print, file=sys.stderr)
     task = train(job, backbone, out, args.device, report, quiet=False, keeps_surfaces=True)
-    for warning in warnings(task):
+    for warning in _warnings(task):
         print(f'warning: {warning}', file=sys.stderr)
-    print(*summary(task, out), sep='\n')
+    print(*_summary(task, out), sep='\n')
 
 
-# What `triathlon train` says before it begins, and when it is done.
-
-POOR = 50  # percent
-
-
-def overview(job: Job) -> Iterator[str]:
+def _overview(job: TrainingJob) -> Iterator[str]:
     samples = job.dataset.train
     totals = f'{len(samples)} samples of {len(job.labels)} labels'
     if job.kind != 'detect' and (unknown := sum(not sample.label for sample in samples)):
@@ -100,7 +100,7 @@ def overview(job: Job) -> Iterator[str]:
     yield from job.dataset.notes()
 
 
-def summary(task: Task, file: Path) -> Iterator[str]:
+def _summary(task: Task, file: Path) -> Iterator[str]:
     info, training = task.info, task.info.training
     yield (
         f'wrote {file} ({file.stat().st_size / 1e6:.1f} MB): {info.accuracy[info.modality]:.1f}% '
@@ -126,9 +126,11 @@ def summary(task: Task, file: Path) -> Iterator[str]:
     yield f'  {call} {shlex.quote(request)}'
 
 
-def warnings(task: Task) -> Iterator[str]:
+def _warnings(task: Task) -> Iterator[str]:
     training = task.info.training
-    if (accuracy := task.info.accuracy[task.info.modality]) < POOR and 'confusions' in training:
+    if (
+        accuracy := task.info.accuracy[task.info.modality]
+    ) < POOR_ACCURACY and 'confusions' in training:
         yield f'only {accuracy:.0f}% of validation is right. Train longer, or on more data.'
     if untested := training.get('untested_labels'):
         yield f'validation has nothing of {", ".join(untested)}. Add another take or group of each.'
