@@ -54,8 +54,8 @@ def draw_answer(
         return
     for index, found in enumerate(outcome.detections or ()):
         if found.mask is not None:
-            ink = MASK_INKS[(found.id or index) % len(MASK_INKS)]
-            _tint(draw, found.mask, found.box.scaled(scale, scale), ink, 110)
+            tint = MASK_INKS[(found.id or index) % len(MASK_INKS)]
+            _tint(draw, found.mask, found.box.scaled(scale, scale), tint, 110)
     # The best is drawn last, and so stays legible.
     for found in reversed(outcome.detections or ()):
         _draw_detection(draw, found, scale, intrinsics)

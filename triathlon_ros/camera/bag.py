@@ -31,7 +31,7 @@ HISTORY = 128  # images of each stream that are kept for pairing
 
 
 class CameraBag:
-    """`topics` and `first_images` are by input. `color`, `depth` and `ignore` name topics to use."""
+    """`topics` and `first_images` are by input. The optional arguments name topics to use."""
 
     def __init__(
         self,

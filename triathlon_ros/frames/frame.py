@@ -291,6 +291,16 @@ class Frame:
         return box
 
 
+def rows_of(boxes: list[Box]) -> np.ndarray:
+    return np.array([[b.x, b.y, b.width, b.height] for b in boxes], float).reshape(-1, 4)
+
+
+def intersections(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    first = np.maximum(boxes[:, None, :2], others[:, :2])
+    last = np.minimum((boxes[:, :2] + boxes[:, 2:])[:, None], others[:, :2] + others[:, 2:])
+    return (last - first).clip(min=0).prod(axis=2)
+
+
 # Times in nanoseconds. Messages are read by field name, so rclpy's and a bag's both do.
 
 Message = Any
