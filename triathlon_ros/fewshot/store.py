@@ -52,6 +52,7 @@ class TeachStore:
         taught = self.open(name, loaded, lesson.kind)
         kind = checked_lesson(replace(lesson, task=name), {name: taught.base}).kind
 
+        # Find the object, and encode it.
         box = lesson.box
         if box is None and kind == 'object':
             box = _central_box(seen, finder or self._shipped_finder)
@@ -59,14 +60,16 @@ class TeachStore:
         if fault := taught.encoder.picture_fault(seen, box):
             raise BadFrame(f"this view can't be taught: {fault}")
         example = taught.encoder.example(seen, box)
+
+        # Write the view, upright and without depth that can't be trusted.
         depth_fault = seen.depth_fault(frame.whole) and seen.depth_fault(box)
         kept = upright(replace(frame, depth=None) if depth_fault else frame, box, seen.turns)
-
         with locked(self.root):
             taught.refresh()
             before, label = taught.task, label_in(taught.task, lesson.label)
             view = taught.add(label, *kept, example)
 
+        # Tell the user what to look out for.
         remarks = [] if before.info.labels else ['the task is new']
         # Another corner of a room is often unlike the others, and no box can go astray there.
         if kind == 'object' and _is_outlier(before, label, example):
