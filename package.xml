@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>triathlon_ros</name>
-  <version>0.5.0</version>
+  <version>0.6.0</version>
   <description>Detection, object class, object pose and scene class from RGB-D topics, on one shared ResNet-18.</description>
   <maintainer email="maintainers@triathlon-ros.invalid">triathlon_ros maintainers</maintainer>
   <license>Apache-2.0</license>

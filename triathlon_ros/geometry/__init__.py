@@ -1,1 +1,1 @@
-"""Known shapes, and their poses in a depth image."""
+"""A frame's geometry: its point cloud, its planes, and the extents of what stands on them."""

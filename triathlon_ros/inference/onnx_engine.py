@@ -94,8 +94,6 @@ class Residency:
         return resident.use * 0.5 ** ((self._passes - resident.used_at) / HALF_LIFE)
 
 
-# The CPU engine. Streams in use have a session each; the others go through a shared one.
-
 # One small image doesn't keep more threads busy, and a robot has other work for them.
 MAX_THREADS = 4
 # Without a budget in megabytes. A robot with few streams uses them all, so all are ready. More are

@@ -1,4 +1,4 @@
-"""From a view to the poses of known surfaces that may be in it."""
+"""Pose hypotheses for the object in a box: propose, refine, and keep the best few."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a view says for and against each pose of a surface."""
+"""Features for and against a pose hypothesis, and the weights that turn them into logits."""
 
 from __future__ import annotations
 
@@ -145,7 +145,7 @@ def weighted_mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return (values * weights).sum(axis=1) / (weights.sum(axis=1) + 1e-6)
 
 
-# What a whole frame says for and against each pose of a surface. Unlike a cue, it needs no box.
+# Features from a whole frame, which need no box.
 
 # More of these speaks for a pose. All others speak against it.
 FAVOURABLE_IN_FRAME = (
@@ -283,13 +283,13 @@ def likeness(poses: Poses, surface: ObjectModel, view: BoxView, eye: Embed) -> n
     return np.einsum('pf,f->p', features[1:], features[0])
 
 
-# What each cue is worth. recipes/pose_weights.py fits the file on rendered scenes.
+# The weights. recipes/pose_weights.py and search_weights.py fit the files on rendered scenes.
 
 Weights = dict[str, dict[str, float]]  # by purpose, then by cue
 
 FILE = Path(__file__).with_name('weights.json')
 SEARCH_FILE = FILE.with_name('search_weights.json')
-# The log odds that a cue costs for going as far beyond its limit as that is from the usual.
+# The logit that a feature loses beyond its limit, per distance from its usual value to that limit.
 VETO = 6
 # While poses are still rough. These only decide which are worth more work.
 ROUGH = {

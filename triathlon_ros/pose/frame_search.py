@@ -1,4 +1,4 @@
-"""Every instance of known surfaces in a whole frame, each once.
+"""Every instance of the object models in a whole frame, each once.
 
 Leads are cheap and many. The best get a box from their own outline, and the fit that any box gets.
 """

@@ -1,4 +1,4 @@
-"""A whole frame, as the search for known surfaces reads it."""
+"""A whole frame, as the search for object models reads it."""
 
 from __future__ import annotations
 

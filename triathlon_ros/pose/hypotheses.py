@@ -1,4 +1,4 @@
-"""Many poses of one surface, handled at once.
+"""Many pose hypotheses of one object model, handled at once.
 
 Products are stacks of small matrices, since a large one would wake BLAS threads.
 """

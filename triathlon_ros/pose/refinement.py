@@ -1,4 +1,4 @@
-"""Robust ICP from measured points to a surface, for many poses at once."""
+"""Robust ICP from measured points to an object model, for many poses at once."""
 
 from __future__ import annotations
 

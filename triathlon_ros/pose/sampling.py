@@ -1,4 +1,4 @@
-"""From a mesh to the surface that a task keeps."""
+"""From a mesh to the object model that a task keeps."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From a view to the poses of known surfaces that may be in it."""
+"""Verify pose hypotheses: what rules one out, the chance that the best is right, and its errors."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class PoseHypothesis:
     is_tied: bool = False  # nothing in view tells it from another
 
 
-# What rules a surface out, however well the other cues speak of its best pose.
+# What rules a model out, however good the other features of its best pose are.
 
 # Over 99% of the right poses in rendered scenes show more than each of these shares:
 MIN_MEASURED = 0.5  # of the box's middle, that has depth
@@ -155,9 +155,9 @@ def _cut_off(pose: Poses, surface: ObjectModel, view: BoxView) -> float:
     return float(np.average(shows_support & is_under, weights=area + 1e-6))
 
 
-# From candidates to the chance that the best is right, what speaks against it, and its errors.
+# From hypotheses to the chance that the best is right, what speaks against it, and its errors.
 
-# Which cues speak of what.
+# What each feature is about.
 ASPECTS = {
     'the measured surface': (
         *('explained', 'confirmed', 'scant', 'missed', 'close'),

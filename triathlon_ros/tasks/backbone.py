@@ -105,8 +105,6 @@ def sum_name(conv: Conv) -> str:
 ACTIVATIONS = (*(conv.name for conv in CONVS), *(sum_name(block.second) for block in BLOCKS))
 
 
-# The ImageNet weights that every task shares.
-
 REPOSITORY = 'timm/resnet18.tv_in1k'
 REVISION = 'bbd144b3e5565108aad885f145491d11bc6ce807'
 FILENAME = 'model.safetensors'

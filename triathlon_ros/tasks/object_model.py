@@ -1,4 +1,4 @@
-"""What a task keeps of a mesh: points on it, and tables that make a search quick."""
+"""What a task keeps of a mesh: points on it, tables for a quick search, and its symmetry."""
 
 from __future__ import annotations
 
