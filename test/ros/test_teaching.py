@@ -18,13 +18,17 @@ from triathlon_ros.srv import LoadTask
 LABELS = {'across': "Zoë's hall", 'down': 'stock room'}
 
 
+def ribbed(shape, seed):
+    """Stripes 5 cm deep: steeper ones would be taken for noise."""
+    frame = shape_frame(shape, seed)
+    return replace(frame, depth=2 + (frame.depth - 2) / 20)
+
+
 def test_a_recorded_task_is_loaded_and_answers_beside_the_others(cli, node, small_tasks, tmp_path):
     photos, tasks, recipe = tmp_path / 'photos', tmp_path / 'my tasks', tmp_path / 'tiny.yaml'
     for take in range(6):
         shape = [*LABELS][take % 2]
-        frames = [
-            replace(shape_frame(shape, 10 * take + n), stamp=START + n * 10**8) for n in range(8)
-        ]
+        frames = [replace(ribbed(shape, 10 * take + n), stamp=START + n * 10**8) for n in range(8)]
         moments = [
             {'color/image': wire.color_message(f), 'depth/image': wire.depth_message(f)}
             for f in frames
@@ -43,7 +47,7 @@ def test_a_recorded_task_is_loaded_and_answers_beside_the_others(cli, node, smal
         printed = json.loads(shlex.split(summary.splitlines()[-1])[-1])
         assert robot.call(LoadTask, 'load_task', **printed).task.name == 'rooms'
         for shape, label in LABELS.items():
-            reply = robot.ask('scene', task='rooms', frame=frame_message(shape_frame(shape, 99)))
+            reply = robot.ask('scene', task='rooms', frame=frame_message(ribbed(shape, 99)))
             assert (reply.hypotheses[0].label, reply.modality) == (label, 'rgbd')
             assert status_name(reply) in ('OK', 'UNRECOGNIZED')
         assert [robot.ask(kind, frame=request) for kind in ('scene', 'object', 'pose')] == before
