@@ -11,7 +11,7 @@ from triathlon_ros.camera.capture import Capture
 from triathlon_ros.camera.feed import captured
 from triathlon_ros.camera.pairing import Arrival
 from triathlon_ros.frames.frame import SECOND, Frame
-from triathlon_ros.recognition.multiview import Look
+from triathlon_ros.recognition.multiview import ViewSignature
 from triathlon_ros.tasks.question import MAX_VIEWS
 
 # A robot can be in another room after this.
@@ -23,7 +23,7 @@ WIDTH = 320
 @dataclass(frozen=True)
 class _View:
     frame: Frame
-    look: Look
+    signature: ViewSignature
     arrival: Arrival
 
 
@@ -35,12 +35,14 @@ class RecentViews:
 
     def note(self, capture: Capture, now: int, node_time: int) -> None:
         frame = capture.frame(with_depth=False)
-        look, last = Look(frame), next(iter(self._views), None)
-        # A camera that stands still costs no more than this look, but its view must not expire.
-        if last and look.is_like(last.look) and now - last.arrival.arrived < MAX_AGE / 3:
+        signature, last = ViewSignature(frame), next(iter(self._views), None)
+        # A camera that stands still costs no more than this check, but its view must not expire.
+        if last and signature.is_like(last.signature) and now - last.arrival.arrived < MAX_AGE / 3:
             return
-        view = _View(_shrunk(capture.frame()), look, Arrival(None, frame.stamp, now, node_time))
-        others = [each for each in self._views if not look.is_like(each.look)]
+        view = _View(
+            _shrunk(capture.frame()), signature, Arrival(None, frame.stamp, now, node_time)
+        )
+        others = [each for each in self._views if not signature.is_like(each.signature)]
         self._views = [view, *others][:MAX_VIEWS]
 
     def before(self, frame: Frame, now: int, not_before: int) -> list[Frame]:

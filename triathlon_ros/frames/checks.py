@@ -1,4 +1,7 @@
-"""The checks of picture and depth. A network answers whatever it is shown, so these overrule it."""
+"""The checks of picture and depth. A network answers whatever it is shown, so these overrule it.
+
+docs/cameras.md has the limits' method, and how often each errs.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +17,8 @@ from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.frames.intrinsics import MIN_SENSOR_SIDE, looks_uncropped
 
-# The one judge of whether a picture shows enough. A network answers regardless, and confidently.
-#
-# docs/cameras.md has the limits' method, and how often each errs.
+# For Gaussian noise, half of the second differences are above this many sigmas.
+MEDIAN_IN_SIGMAS = 1.65
 
 THUMBNAIL = (32, 24)
 ENOUGH_SIDE = 640  # Of a larger picture, only every so many pixels are looked at.
@@ -30,7 +32,7 @@ EXPOSED = (40, 235)
 # Noise has no correlation between neighbours in the thumbnail, nor between pixels two apart.
 MIN_CORRELATION, MIN_FINE_CORRELATION = 0.25, 0.3
 # Two sigmas that even out a table's pattern, and the grey levels by which their results may differ.
-EVENING, MAX_UNEVENNESS = (3.2, 4.5), 3.5
+SMOOTHING_SIGMAS, MAX_UNEVENNESS = (3.2, 4.5), 3.5
 MAX_DARK_SHARE, MAX_FLAT_SHARE = 0.8, 0.88
 MIN_PIXELS, MIN_BOX_PIXELS = 32 * 32, 16 * 16
 MIN_SIDE = 8
@@ -38,7 +40,7 @@ MIN_SIDE = 8
 MAX_BLUR, SHARP = 3.2, 1.7
 MIN_SLOPE = 8  # one grey level a pixel, as Sobel's kernel gives it
 # A sigma that no sharp picture has, once shrunk to this side.
-PLAIN_BLUR, BLUR_SIDE = 1.2, 160
+CERTAIN_BLUR, BLUR_SIDE = 1.2, 160
 
 BLANK = 'the image shows no detail: the camera may be covered, dazzled or in the dark'
 NOISE = 'the image is mostly noise: the camera may be in the dark, or faulty'
@@ -52,9 +54,8 @@ class Picture:
         self._size, color = frame.size, frame.color
         self._absence = '' if frame.has_color else frame.no_color
         if (step := min(max(self._size) // ENOUGH_SIDE, min(self._size))) > 1:
-            color = cv2.resize(
-                color, None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_NEAREST
-            )
+            scale = 1 / step
+            color = cv2.resize(color, None, fx=scale, fy=scale, interpolation=cv2.INTER_NEAREST)
         grey = cv2.cvtColor(color, cv2.COLOR_RGB2GRAY)
         self._color, self._grey = color, grey
         # Halving bytes is the quickest way down, while enough pixels are left to hide its rounding.
@@ -68,7 +69,7 @@ class Picture:
 
     @cached_property
     def fault(self) -> str:
-        """That spoils every question."""
+        """The fault that spoils every question."""
         if self.is_blank:
             return self._absence or BLANK
         if math.prod(self._size) < MIN_PIXELS or min(self._size) < MIN_SIDE:
@@ -77,14 +78,17 @@ class Picture:
 
     @cached_property
     def _is_grainy(self) -> bool:
+        """Whether strong noise lies over whatever it shows."""
         height, width = self._grey.shape
         rows = self._grey[:: height // THUMBNAIL[1] + 1, :: width // 256 + 1]
-        bends = np.abs(np.diff(rows.astype(np.int16), 2))
-        # For Gaussian noise, half of the second differences are above 1.65 sigma.
-        return bool(np.count_nonzero(bends > 1.65 * MAX_NOISE) > bends.size / 2)
+        differences = np.abs(np.diff(rows.astype(np.int16), 2))
+        return bool(
+            np.count_nonzero(differences > MEDIAN_IN_SIGMAS * MAX_NOISE) > differences.size / 2
+        )
 
     @property
     def _is_speckled(self) -> bool:
+        """Whether it shows only noise, however weak."""
         if _correlation(self._thumbnail, self._thumbnail, 1) >= MIN_CORRELATION:
             return False
         # A fine pattern is speckled too, but its pixels and its channels vary together.
@@ -96,7 +100,7 @@ class Picture:
     def is_bare(self) -> bool:
         """Whether it is lit, and nothing stands out from an even colour or pattern."""
         small = cv2.resize(self._color, (80, 60), interpolation=cv2.INTER_AREA).astype(np.float32)
-        near, around = (cv2.GaussianBlur(small, (0, 0), sigma) for sigma in EVENING)
+        near, around = (cv2.GaussianBlur(small, (0, 0), sigma) for sigma in SMOOTHING_SIGMAS)
         unevenness = np.abs(near - around)[8:-8, 8:-8]  # At the rim, a slope looks like a bump.
         most = min(1 + 4 * float(np.median(unevenness)), MAX_UNEVENNESS)
         return self.is_lit and bool(unevenness.max() < most)
@@ -110,7 +114,7 @@ class Picture:
 
     @property
     def cover(self) -> str:
-        """That spoils a question about the whole view. A box may lie in what is left."""
+        """The fault that spoils a question about the whole view. A box may lie in what is left."""
         return COVERED if self._flat.mean() > MAX_FLAT_SHARE or self.is_mostly_black else ''
 
     @property
@@ -123,7 +127,7 @@ class Picture:
         return self._detail < MIN_DETAIL * min(_strongest(self._thumbnail) / WELL_LIT, 1)
 
     def box_fault(self, box: Box, spec: InputSpec, crop: np.ndarray, turns: int) -> str:
-        """That spoils a question about this box. `crop` is what `spec` has prepared of it."""
+        """The fault that spoils a question about this box, of which `spec` has made `crop`."""
         window, green = spec.window(box, turns), np.rot90(crop[1], turns)
         shares = box.height / window.height, box.width / window.width
         down, across = (int((1 - s) / 2 * n) + 2 for s, n in zip(shares, green.shape, strict=True))
@@ -159,12 +163,12 @@ class Picture:
 
     @cached_property
     def _overall_blur(self) -> float:
-        """In the frame's pixels, where it is plain. A small box may have no edge to show it."""
+        """In the frame's pixels, where it is certain. A small box may have no edge to show it."""
         shrink = min(BLUR_SIDE / max(self._small.shape), 1)
         size = [max(round(shrink * side), 1) for side in self._small.shape[::-1]]
         grey = cv2.resize(self._small, size, interpolation=cv2.INTER_AREA)
         blur = _blur(grey.astype(np.float32), by_axis=True)
-        return blur * self._size[1] / len(grey) if blur > PLAIN_BLUR else 0
+        return blur * self._size[1] / len(grey) if blur > CERTAIN_BLUR else 0
 
 
 def _correlation(one: np.ndarray, other: np.ndarray, apart: int) -> float:
@@ -203,14 +207,10 @@ def _slopes(grey: np.ndarray, sigma: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _strongest(values: np.ndarray) -> float:
-    """But for a few outliers."""
+    """The 98th percentile: the maximum, but for a few outliers."""
     rank = round(0.98 * (values.size - 1))
     return float(np.partition(values, rank, axis=None)[rank])
 
-
-# The one judge of whether a frame's depth can be what its picture shows.
-#
-# docs/cameras.md has the limits' method, and how often each errs.
 
 DEPTH_THUMBNAIL = (160, 120)
 MIN_VALID_SHARE = 0.05
@@ -228,7 +228,7 @@ TYPICAL_VIEW = 1.15  # the width that a camera sees, in distances
 MIN_STEP = 0.04
 MIN_STEP_PIXELS = 100
 # Of the logarithm of grey, a pixel. A few stark edges shouldn't outweigh the rest.
-MAX_CONTRAST = 0.08
+MAX_EDGE_CONTRAST = 0.08
 MIN_AGREEMENT = 0.3
 # In thumbnail pixels, for a camera that moves between its two exposures.
 SLACK = 2 * np.array([0, 1, -1, DEPTH_THUMBNAIL[0], -DEPTH_THUMBNAIL[0]])[:, None]
@@ -256,7 +256,7 @@ def depth_fault(
     nearest, typical = readings[[len(readings) // 50, len(readings) // 2]].tolist()
     if typical < MIN_DISTANCE:
         return f'depth puts the scene {1000 * typical:.2g} mm away; {UNIT_ADVICE}'
-    if (excess := noise_ratio(depth)) > 1:
+    if (excess := _noise_ratio(depth)) > 1:
         noise = 1000 * excess * (MAX_DEPTH_NOISE + MAX_NOISE_GROWTH * typical**2)
         return (
             f'depth has about {noise:.0f} mm of noise at {typical:.2g} m, too much to show things '
@@ -270,17 +270,15 @@ def depth_fault(
         return f'depth is {typical:.3g} m everywhere, so it shows nothing {UNLESS_RIGHT}'
     if not picture.is_lit:  # Then depth is all that there is, and nothing can speak against it.
         return ''
-    if edge_agreement(frame.color, depth) < MIN_AGREEMENT:
+    if _edge_agreement(frame.color, depth) < MIN_AGREEMENT:
         return "depth's edges are not where the picture's are, so it shows another scene or moment"
     focal = intrinsics.fx if intrinsics else max(frame.size) / TYPICAL_VIEW
     view = frame.size[turns % 2] / focal
     knows_view = intrinsics or looks_uncropped(frame.size)
     if knows_view and (nearest > FAR or typical < NEAR) and (width := view_width()):
         ratio = typical * view / width
-        too_far = nearest > FAR and ratio > np.interp(
-            nearest, (FAR, 3), (TOO_FAR, TOO_FAR_FROM_3_M)
-        )
-        if too_far or (typical < NEAR and ratio < 1 / TOO_NEAR):
+        most = np.interp(nearest, (FAR, 3), (TOO_FAR, TOO_FAR_FROM_3_M))
+        if (nearest > FAR and ratio > most) or (typical < NEAR and ratio < 1 / TOO_NEAR):
             return (
                 f'depth puts the scene {typical:.2g} m away, but the picture looks like '
                 f'{typical / ratio:.2g} m; {UNIT_ADVICE} {UNLESS_RIGHT}'
@@ -288,19 +286,20 @@ def depth_fault(
     return ''
 
 
-def noise_ratio(depth: np.ndarray) -> float:
+def _noise_ratio(depth: np.ndarray) -> float:
     """A thumbnail's typical noise, as a multiple of the most that is allowed at its distances."""
     left, middle, right = depth[::6, :-2], depth[::6, 1:-1], depth[::6, 2:]
     is_valid = np.minimum(np.minimum(left, right), middle) > 0
-    bends = np.abs(left + right - 2 * middle) / (
-        MAX_DEPTH_NOISE + MAX_NOISE_GROWTH * middle * middle
+    allowed = MAX_DEPTH_NOISE + MAX_NOISE_GROWTH * middle * middle
+    differences = np.sort((np.abs(left + right - 2 * middle) / allowed)[is_valid])
+    return (
+        float(differences[len(differences) // 2]) / MEDIAN_IN_SIGMAS
+        if len(differences) >= MIN_NOISE_SAMPLES
+        else 0.0
     )
-    bends = np.sort(bends[is_valid])
-    # For Gaussian noise, half of the second differences are above 1.65 sigma.
-    return float(bends[len(bends) // 2]) / 1.65 if len(bends) >= MIN_NOISE_SAMPLES else 0.0
 
 
-def edge_agreement(color: np.ndarray, depth: np.ndarray) -> float:
+def _edge_agreement(color: np.ndarray, depth: np.ndarray) -> float:
     """How well the steps in a thumbnail of depth lie along edges of the picture. 0 is chance."""
     # A hole beside an edge is the shadow of the nearer thing, and belongs to the further.
     filled = cv2.copyTo(depth, (depth > 0).view(np.uint8), cv2.dilate(depth, np.ones((5, 5))))
@@ -315,14 +314,12 @@ def edge_agreement(color: np.ndarray, depth: np.ndarray) -> float:
         return 1.0
     directions = _directions(x.take(places), y.take(places), steps.take(places), 1)
 
-    twice = cv2.resize(
-        color, [2 * side for side in DEPTH_THUMBNAIL], interpolation=cv2.INTER_NEAREST
-    )
-    grey = cv2.resize(
-        cv2.cvtColor(twice, cv2.COLOR_RGB2GRAY), DEPTH_THUMBNAIL, interpolation=cv2.INTER_AREA
-    )
+    twice = [2 * side for side in DEPTH_THUMBNAIL]
+    small = cv2.resize(color, twice, interpolation=cv2.INTER_NEAREST)
+    grey = cv2.cvtColor(small, cv2.COLOR_RGB2GRAY)
+    grey = cv2.resize(grey, DEPTH_THUMBNAIL, interpolation=cv2.INTER_AREA)
     x, y, contrast = _gradient(cv2.LUT(grey, _LOG_GREY), 1 / 8)
-    edges = _directions(x, y, contrast, np.minimum(contrast, np.float32(MAX_CONTRAST)))
+    edges = _directions(x, y, contrast, np.minimum(contrast, np.float32(MAX_EDGE_CONTRAST)))
     # Less what is everywhere around, or any two rooms would agree on their upright lines.
     edges = [cv2.GaussianBlur(each, (5, 5), 1) - cv2.blur(each, (15, 15)) for each in edges]
     along = sum(e.take(places + SLACK) * d for e, d in zip(edges, directions, strict=True))

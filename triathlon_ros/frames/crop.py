@@ -1,4 +1,7 @@
-"""Cut a window out of a frame at a network's input size. Training and serving both use this."""
+"""What lies inside a box of a frame: its pixels, its 3D position, and a network's input crop.
+
+Training and serving share these.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +20,9 @@ OUTSIDE_COLOR = (124, 116, 104)
 # With more pixels than the first for each of a crop's, they are sampled and not all averaged, so
 # that a crop takes the same time from any camera. At least the second number are kept.
 MAX_AVERAGED, MIN_SAMPLES = 5, 60_000
+# Of the depth that a position is taken from.
+MIN_VALID_SHARE = 0.5
+MAX_SAMPLES_A_SIDE = 64
 
 
 def crop_color(frame: Frame, window: Box, size: tuple[int, int]) -> np.ndarray:
@@ -30,7 +36,7 @@ def crop_color(frame: Frame, window: Box, size: tuple[int, int]) -> np.ndarray:
 
 def crop_depth(frame: Frame, window: Box, size: tuple[int, int]) -> np.ndarray:
     """Metres, with 0 for holes and beyond the image. Holes don't bleed into readings."""
-    depth, window = in_depth_pixels(frame, window)
+    depth, window = _in_depth_pixels(frame, window)
     crop = np.zeros((size[1], size[0]), np.float32)
     source, target = _overlap(depth, window, crop)
     source = _sampled(source, target, cv2.INTER_NEAREST_EXACT)
@@ -47,12 +53,12 @@ def color_inside(frame: Frame, box: Box) -> np.ndarray:
 
 def depth_inside(frame: Frame, box: Box) -> np.ndarray:
     """The depth pixels that a box covers, at depth's own resolution."""
-    depth, box = in_depth_pixels(frame, box)
+    depth, box = _in_depth_pixels(frame, box)
     rows, columns = depth.shape
     return depth[span(box.y, box.height, rows), span(box.x, box.width, columns)]
 
 
-def in_depth_pixels(frame: Frame, box: Box) -> tuple[np.ndarray, Box]:
+def _in_depth_pixels(frame: Frame, box: Box) -> tuple[np.ndarray, Box]:
     if frame.depth is None:
         raise MissingDepth('the frame has no depth')
     rows, columns = frame.depth.shape
@@ -100,12 +106,6 @@ def _resize(source: np.ndarray, like: np.ndarray) -> np.ndarray:
     )
 
 
-# Where the thing inside a box is, from depth.
-
-MIN_VALID_SHARE = 0.5
-MAX_SAMPLES_A_SIDE = 64
-
-
 def surface_position(frame: Frame, box: Box) -> Point | None:
     """The middle of the visible surface in metres, or None if depth can't tell."""
     if frame.depth is None or frame.intrinsics is None:
@@ -143,23 +143,20 @@ def _weighted_quantile(values: np.ndarray, weights: np.ndarray, share: float) ->
     return float(values[order[np.searchsorted(cumulative, share * cumulative[-1])]])
 
 
-# A frame as the same camera would have seen it, had it stood upright.
-
-
 def upright(frame: Frame, box: Box, turns: int) -> tuple[Frame, Box]:
-    """After clockwise quarter `turns`."""
+    """As an upright camera would have seen them: after clockwise quarter `turns`."""
     for _ in range(turns):
         height, intrinsics = frame.size[1], frame.intrinsics
         color = np.ascontiguousarray(np.rot90(frame.color, -1))
         depth = None if frame.depth is None else np.rot90(frame.depth, -1)
         frame = replace(
-            frame, color=color, depth=depth, intrinsics=intrinsics and _turned(intrinsics, height)
+            frame, color=color, depth=depth, intrinsics=intrinsics and _rotated(intrinsics, height)
         )
         box = Box(height - box.y - box.height, box.x, box.height, box.width)
     return frame, box
 
 
-def _turned(intrinsics: Intrinsics, height: int) -> Intrinsics:
+def _rotated(intrinsics: Intrinsics, height: int) -> Intrinsics:
     distortion = intrinsics.distortion
     if distortion and not intrinsics.fisheye:
         # The tangential terms turn too. Those of a thin prism or a tilted sensor are dropped.

@@ -34,6 +34,13 @@ COLOR_ENCODINGS: dict[str, tuple[int, int | None]] = {
 }
 # One channel of more than 8 bits: depth, or a picture's intensity.
 DEPTH_ENCODINGS = {'16UC1': 'u2', 'mono16': 'u2', '32FC1': 'f4'}
+# Of the transport `compressedDepth`: an unused number, then the two constants that quantise 32FC1.
+DEPTH_HEADER = struct.Struct('<iff')
+RVL_HEADER = struct.Struct('<II')
+# Nine nibbles hold the length of any run in an image within the size limit.
+MAX_NIBBLES = 9
+# A pixel takes at most six nibbles for its delta and one for the runs' counts.
+MAX_BYTES_A_PIXEL = 4
 
 
 def is_compressed(message: Message) -> bool:
@@ -56,7 +63,7 @@ def decode_color(message: Message) -> np.ndarray:
 def decode_depth(message: Message) -> np.ndarray:
     """Metres. Pixels without a reading are 0 or not finite."""
     try:
-        return depth(message) if is_compressed(message) else _raw_depth(message)
+        return _compressed_depth(message) if is_compressed(message) else _raw_depth(message)
     except BadInput as error:
         raise BadInput(f'depth: {error}') from None
 
@@ -64,7 +71,7 @@ def decode_depth(message: Message) -> np.ndarray:
 def _color(message: Message) -> np.ndarray:
     encoding = encoding_of(message)
     if is_compressed(message):
-        rgb = color(message)
+        rgb = _compressed_color(message)
         # A Bayer image is compressed as the grey mosaic that it is.
         is_mosaic = encoding in COLOR_ENCODINGS and encoding.startswith('bayer')
         if not is_mosaic or not np.array_equal(rgb[..., 0], rgb[..., 1]):
@@ -116,23 +123,17 @@ def _pixel_bytes(message: Message, bytes_a_pixel: int) -> np.ndarray:
     return data.reshape(height, step)[:, :row].reshape(height, width, bytes_a_pixel)
 
 
-# The `compressed` and `compressedDepth` transports.
-
-# An unused number, then the two constants that quantise 32FC1.
-DEPTH_HEADER = struct.Struct('<iff')
-
-
-def color(message: Any) -> np.ndarray:
+def _compressed_color(message: Message) -> np.ndarray:
     transport = message.format.partition(';')[2]
     if transport.strip().startswith('compressedDepth'):  # The one transport that carries floats.
-        return grey_to_rgb(depth(message))
+        return grey_to_rgb(_compressed_depth(message))
     with opened(bytes(message.data), ['JPEG', 'PNG']) as image:
         rgb = color_pixels(image)
     # The encoder takes any pixels for BGR, so one that says it was handed RGB has swapped them.
     return np.ascontiguousarray(rgb[..., ::-1]) if transport.endswith('compressed rgb8') else rgb
 
 
-def depth(message: Any) -> np.ndarray:
+def _compressed_depth(message: Message) -> np.ndarray:
     encoding, _, transport = (part.strip() for part in message.format.partition(';'))
     data = bytes(message.data)
     if not transport.startswith('compressedDepth'):
@@ -158,22 +159,14 @@ def _png(data: bytes) -> np.ndarray:
         return depth_units(image)
 
 
-# Wilson's run-length, variable-length coding of 16-bit depth.
-
-SIZE = struct.Struct('<II')
-# Nine nibbles hold the length of any run in an image within the size limit.
-MAX_NIBBLES = 9
-# A pixel takes at most six nibbles for its delta and one for the runs' counts.
-MAX_BYTES_A_PIXEL = 4
-
-
 def decode_rvl(data: bytes) -> np.ndarray:
-    if len(data) < SIZE.size:
+    """Wilson's run-length, variable-length coding of 16-bit depth."""
+    if len(data) < RVL_HEADER.size:
         raise _corrupt('it ends inside its header')
-    width, height = SIZE.unpack_from(data)
+    width, height = RVL_HEADER.unpack_from(data)
     check_size(width, height)
     pixels = width * height
-    numbers = _numbers(data[SIZE.size : SIZE.size + MAX_BYTES_A_PIXEL * pixels + 8])
+    numbers = _numbers(data[RVL_HEADER.size : RVL_HEADER.size + MAX_BYTES_A_PIXEL * pixels + 8])
     starts = _run_starts(numbers, pixels)
 
     is_delta = np.ones(starts[-1] + 2 + numbers[starts[-1] + 1], bool)

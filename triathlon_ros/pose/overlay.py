@@ -7,7 +7,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from triathlon_ros.frames.transforms import any_turns, dot, length
+from triathlon_ros.frames.transforms import dot, length, random_rotations
 from triathlon_ros.pose.hypotheses import Poses, turns_by
 from triathlon_ros.tasks.object_model import cross
 
@@ -87,7 +87,7 @@ class Overlay:
 
     def are_exposed(self, own: np.ndarray) -> np.ndarray:
         """Whether each of 6 x N of its points shows from several sides, unlike one in a bore."""
-        ways = any_turns(60)[:, 0].astype(np.float32)
+        ways = random_rotations(60)[:, 0].astype(np.float32)
         exposed = []
         for point, normal in zip(own[:3].T, own[3:].T, strict=True):
             steps = self.planes[:3] - point[:, None]

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from triathlon_ros.frames.transforms import any_turns, length, to_quaternion
+from triathlon_ros.frames.transforms import length, random_rotations, to_quaternion
 from triathlon_ros.pose.hypotheses import Poses, frames_along, turns_by
 from triathlon_ros.pose.overlay import MAX_WARP, STRAYS, Overlay
 from triathlon_ros.pose.refinement import refine
@@ -73,7 +73,7 @@ class SymmetrySearch:
         if len(twins) == MOST_TURNS or is_roundish:
             halves = self._settled(turns_by(math.pi * frames_along(axis[None])[0].T))
             middle = _still_point(halves)
-            if len(twins) == MOST_TURNS and self._keeps_all(_about(any_turns(3), middle)):
+            if len(twins) == MOST_TURNS and self._keeps_all(_about(random_rotations(3), middle)):
                 center = _vector(surface.center + middle)
                 return Symmetry(axes=((1, 0, 0), (0, 1, 0)), offsets=(center, center))
             axis = np.linalg.eigh(halves.rotations[2] + halves.rotations[2].T)[1][:, 2]
@@ -244,13 +244,13 @@ def twins_of(surface: ObjectModel) -> np.ndarray:
     def are_twins(turns: np.ndarray) -> np.ndarray:
         return _gaps(surface, turns) < TWIN
 
-    if are_twins(turns := any_turns(MOST_TURNS - 1)).all():
+    if are_twins(turns := random_rotations(MOST_TURNS - 1)).all():
         return np.concatenate([_IDENTITY, turns])
     axis = _likeliest_axis(surface)
     if are_twins(spins := _spins(axis)).all():
         flips = spins @ turns_by(math.pi * frames_along(axis[None])[:, :, 0])
         return np.concatenate([spins, flips[are_twins(flips)]])
-    turns = _settled(surface, any_turns(STARTS))
+    turns = _settled(surface, random_rotations(STARTS))
     turns = turns[np.argsort(_gaps(surface, turns))]
     return _different(turns[are_twins(turns)])[:MOST_TURNS]
 

@@ -17,6 +17,12 @@ from triathlon_ros.tasks.heads import softmax
 from triathlon_ros.tasks.task import nearest_distance
 
 MAX_HYPOTHESES = 5
+# What is left of the odds of a label of another size. Depth, or the box, may be wrong.
+ODDS_LEFT = 0.03
+SAMPLES_A_SIDE = 12
+MIN_READINGS = 8
+
+Span = tuple[float, float]
 
 
 class Classifier(Predictor):
@@ -33,8 +39,8 @@ class Classifier(Predictor):
         scores = softmax(outputs[: len(labels) + 1].astype(float) / temperature)
         sizes = query.task.info.real_sizes
         has_depth = sizes and query.task.reads_depth(query.modality)
-        if has_depth and (span := measured_span(query.seen, query.box)):
-            is_out = ruled_out(labels, sizes, span)
+        if has_depth and (span := _measured_span(query.seen, query.box)):
+            is_out = _ruled_out(labels, sizes, span)
             scores[:-1][is_out] *= ODDS_LEFT
             scores /= scores.sum()
             if is_out[best := int(scores[:-1].argmax())]:
@@ -60,35 +66,23 @@ def label_answer(query: Query, labels: Sequence[str], scores: np.ndarray, refusa
     scores = scores * (refusal != BLANK)
     order = np.argsort(-scores, kind='stable')[:MAX_HYPOTHESES]
     hypotheses = tuple(Hypothesis(labels[index], float(scores[index])) for index in order)
-    return query.reply(hypotheses=hypotheses, refusal=refusal or _misfit(query, hypotheses[0]))
-
-
-def _misfit(query: Query, best: Hypothesis) -> str:
-    if best.score < query.min_score:
-        return (
+    best = hypotheses[0]
+    if not refusal and best.score < query.min_score:
+        refusal = (
             f"no label of the task '{query.task.name}' fits: the best, {best.label}, "
             f'scores {best.score:.3f}, below {query.min_score:.3f}'
         )
-    return unwanted(query.label, best)
+    return query.reply(hypotheses=hypotheses, refusal=refusal or unwanted(query.label, best))
 
 
 def unwanted(label: str, best: Hypothesis) -> str:
+    """The refusal, if a `label` was asked for and the best is another."""
     if label and best.label != label:
         return f'this looks like {best.label}, not like {label}'
     return ''
 
 
-# Which labels the measured size of a box rules out: a mug is no bin, and a bowl no sink.
-
-# What is left of the odds of a label of another size. Depth, or the box, may be wrong.
-ODDS_LEFT = 0.03
-SAMPLES_A_SIDE = 12
-MIN_READINGS = 8
-
-Span = tuple[float, float]
-
-
-def measured_span(seen: Observation, box: Box) -> Span | None:
+def _measured_span(seen: Observation, box: Box) -> Span | None:
     """The box's longer side in metres, if its near readings are the thing's, or its far ones."""
     if seen.intrinsics_fault or (intrinsics := seen.frame.intrinsics) is None:
         return None
@@ -102,6 +96,7 @@ def measured_span(seen: Observation, box: Box) -> Span | None:
     return box_metres(box, intrinsics, float(near)), box_metres(box, intrinsics, float(far))
 
 
-def ruled_out(labels: Sequence[str], sizes: Mapping[str, Span], measured: Span) -> list[bool]:
+def _ruled_out(labels: Sequence[str], sizes: Mapping[str, Span], measured: Span) -> list[bool]:
+    """Which labels the measured size of a box rules out: a mug is no bin, and a bowl no sink."""
     spans = (sizes.get(label, measured) for label in labels)
     return [measured[0] > most or measured[1] < least for least, most in spans]

@@ -20,18 +20,20 @@ ANY_SCORE = 1e-9
 SURE = 0.8
 # Most rooms were never taught, so no label is sure there. The present view must score this much.
 TAUGHT_PRESENT = 0.3
+THUMBNAIL = (16, 12)
+SAME_VIEW = 0.6  # a correlation of thumbnails
 
 
 def different_views(frame: Frame, earlier: Iterable[Frame]) -> Iterator[Frame]:
     """Those that are unlike the frame and each other: a view counted twice would vote twice."""
-    looks = [Look(frame)]
+    signatures = [ViewSignature(frame)]
     for each in earlier:
-        if not any(map((look := Look(each)).is_like, looks)):
-            looks.append(look)
+        if not any(map((signature := ViewSignature(each)).is_like, signatures)):
+            signatures.append(signature)
             yield each
 
 
-def together(answers: Sequence[Answer], min_score: float, label: str) -> Answer:
+def joint_answer(answers: Sequence[Answer], min_score: float, label: str) -> Answer:
     """The present view's answer comes first.
 
     Scores are averaged and not multiplied, since views of one room make the same mistakes.
@@ -63,20 +65,14 @@ def overreaches(joint: Answer, present: Answer, taught: Container[str], min_scor
     return own < TAUGHT_PRESENT or best.score < (min_score or LEAST_SCORE)
 
 
-# Whether two frames show the same view of a place.
-
-SIZE = (16, 12)
-SAME_VIEW = 0.6  # a correlation
-
-
-class Look:
+class ViewSignature:
     """A frame's coarse pattern of light, whatever its exposure."""
 
     def __init__(self, frame: Frame) -> None:
-        step = max(frame.size[0] // (8 * SIZE[0]), 1)
-        small = cv2.resize(frame.color[::step, ::step], SIZE, interpolation=cv2.INTER_AREA)
+        step = max(frame.size[0] // (8 * THUMBNAIL[0]), 1)
+        small = cv2.resize(frame.color[::step, ::step], THUMBNAIL, interpolation=cv2.INTER_AREA)
         pattern = small.mean(axis=2).ravel() - small.mean()
         self._pattern = pattern / max(float(np.linalg.norm(pattern)), 1e-6)
 
-    def is_like(self, other: Look) -> bool:
+    def is_like(self, other: ViewSignature) -> bool:
         return float(self._pattern @ other._pattern) > SAME_VIEW

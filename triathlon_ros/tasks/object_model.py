@@ -16,10 +16,10 @@ from triathlon_ros.frames.transforms import (
     Quaternion,
     about_axis,
     angle_between,
-    any_turns,
     dot,
     from_quaternion,
     length,
+    random_rotations,
 )
 from triathlon_ros.tasks.folding import Tensors, below
 
@@ -57,7 +57,9 @@ class ObjectModel:
     @cached_property
     def extremes(self) -> np.ndarray:
         """The points that reach furthest in some direction. They do for a box around it."""
-        reaches = (np.einsum('ij,jn->in', turn, self.planes[:3]) for turn in any_turns(ASPECTS))
+        reaches = (
+            np.einsum('ij,jn->in', turn, self.planes[:3]) for turn in random_rotations(ASPECTS)
+        )
         return self.points[np.unique([[each.argmin(1), each.argmax(1)] for each in reaches])]
 
     @cached_property
@@ -86,7 +88,9 @@ class ObjectModel:
     @cached_property
     def aspects(self) -> np.ndarray:
         """From many sides: the logarithms of its width and height, and its mean shades if any."""
-        points, normals = any_turns(ASPECTS)[None] @ self.planes[:, :200].reshape(2, 1, 3, -1)
+        points, normals = random_rotations(ASPECTS)[None] @ self.planes[:, :200].reshape(
+            2, 1, 3, -1
+        )
         sides = np.log(np.ptp(points[:, :2], axis=2).T + 0.03 * self.diameter)
         if not self.colors.size:
             return sides

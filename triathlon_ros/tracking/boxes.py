@@ -1,4 +1,4 @@
-"""Ids for what a detector finds, by place, size and look."""
+"""Track what a detector finds, by position, size and colour, and keep a box task's answers."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from triathlon_ros.frames.frame import Box
 from triathlon_ros.tasks.answer import Answer, Detection, Outcome, or_raise
 from triathlon_ros.tasks.question import Question
 from triathlon_ros.toolbox import Toolbox
-from triathlon_ros.tracking.flow import Flow, Sight
+from triathlon_ros.tracking.flow import Flow, FlowFrame
 from triathlon_ros.tracking.pose_track import PoseTrack, is_fitted
 from triathlon_ros.tracking.tracks import (
     COAST,
@@ -19,39 +19,78 @@ from triathlon_ros.tracking.tracks import (
     MAX_COST,
     TIE,
     Track,
-    difference,
-    mixed,
+    associate,
     new_id,
-    pair,
+    palette_distance,
     palette_of,
+    updated_palette,
 )
 
-# What counts as one deviation: in a thing's own sides, in the logarithm of its size, and in
-# `shades_of`. The first grows by so many metres a second while it is out of sight, for a second.
-PLACE, SIZE, LOOK, STRAY = 0.3, 0.6, 0.05, 0.05
+# What counts as one standard deviation of a detection from its track.
+POSITION_SIGMA = 0.3  # in the box's own sides
+SIZE_SIGMA = 0.6  # in the logarithm of its size
+COLOR_SIGMA = 0.05  # in `shades_of`
+DRIFT = 0.05  # metres a second that the first grows by while it is unseen, for a second
 NEAREST = 0.05  # metres
-LEARNING = 0.3  # the share of each sighting in what is remembered of a thing's look and sides
+LEARNING = 0.3  # the share of each sighting in what is remembered of a thing's palette and sides
+# Seconds after which a thing is asked about again, one thing in a frame.
+REFRESH = 1.0
+# A box whose side changes by this factor has gained or lost a part, or has joined another.
+MAX_GROWTH = 1.3
+
+
+class BoxTracks:
+    def __init__(self, question: Question) -> None:
+        self._question = replace(question, box_task='')
+        self._follow_ups = _FollowUps(question) if question.box_task else None
+        self.tracks: list[_BoxTrack] = []
+
+    def update(self, toolbox: Toolbox, flow: Flow) -> Answer:
+        for track in self.tracks:
+            track.advance(flow)
+        self.tracks = [track for track in self.tracks if not track.is_forgotten]
+        answer = or_raise(toolbox.answer(flow.now.frame, [self._question])[0])
+        detections = self.identified(answer.detections or (), flow.now)
+        if self._follow_ups:
+            detections = self._follow_ups.added(toolbox, detections, flow)
+        return replace(answer, detections=detections)
+
+    def identified(
+        self, detections: tuple[Detection, ...], sight: FlowFrame
+    ) -> tuple[Detection, ...]:
+        things = [_BoxTrack.of(found, sight) for found in detections]
+        costs = np.array([track.costs(things) for track in self.tracks] if things else [])
+        pairs = associate(self.tracks, costs.reshape(len(self.tracks), len(things)))
+        # What has just gone missing may be behind another thing, or in one box with it.
+        missing = [t for t in self.tracks if t.is_awaited and t not in pairs.values()]
+        for index, thing in enumerate(things):
+            if index in pairs:
+                pairs[index].adopt(thing, any(map(thing.covers, missing)))
+            else:
+                thing.id = new_id()
+                self.tracks.append(thing)
+        tracks = (pairs.get(index, thing) for index, thing in enumerate(things))
+        return tuple(track.identified(track.found) for track in tracks)
 
 
 @dataclass(eq=False, kw_only=True)
-class Thing(Track):
+class _BoxTrack(Track):
     """Its place is on the ray through its box's centre."""
 
     sides: np.ndarray  # of its box, in metres
-    look: np.ndarray
+    palette: np.ndarray
 
     @classmethod
-    def of(cls, found: Detection, sight: Sight) -> Thing:
+    def of(cls, found: Detection, sight: FlowFrame) -> _BoxTrack:
         box, intrinsics = found.box, sight.intrinsics
         distance = found.position[2] if found.position else sight.distance
         place = sight.rays(np.array([box.center]))[0] * distance
         sides = np.array([box.width / intrinsics.fx, box.height / intrinsics.fy]) * distance
-        return cls(
-            found, place, float(sides.max()), sides=sides, look=palette_of(sight.frame.color, box)
-        )
+        palette = palette_of(sight.frame.color, box)
+        return cls(found, place, float(sides.max()), sides=sides, palette=palette)
 
-    def costs(self, others: list[Thing]) -> np.ndarray:
-        """Of each being this one."""
+    def costs(self, others: list[_BoxTrack]) -> np.ndarray:
+        """For each, the cost of taking it to be this one."""
         places, sides = np.array([o.place for o in others]), np.array([o.sides for o in others])
         guesses = self.guesses()[:, None]
         # Where either has no depth, only the picture counts.
@@ -60,31 +99,34 @@ class Thing(Track):
         gaps = np.abs(places * scale - guesses)[..., :2]
         # A box that is partly hidden shrinks towards one side, and so its centre moves.
         gaps = (gaps - np.abs(sides * scale - self.sides) / 3).clip(min=0)
-        stray = STRAY * min(self.unseen, 1)
-        across = np.square(gaps / (PLACE * (self.sides + self.size) / 2 + stray)).sum(axis=2)
-        along = np.square((places[:, 2] - guesses[..., 2]) / (PLACE * self.size + stray + 0.01))
+        drift = DRIFT * min(self.unseen, 1)
+        sigma_across = POSITION_SIGMA * (self.sides + self.size) / 2 + drift
+        sigma_along = POSITION_SIGMA * self.size + drift + 0.01
+        across = np.square(gaps / sigma_across).sum(axis=2)
+        along = np.square((places[:, 2] - guesses[..., 2]) / sigma_along)
         away = across + along * is_ranged
         away[-1] += TIE  # Things stop less often than they go on.
         growth = np.log(
             sides * np.where(is_ranged[:, None], 1, scale[0].clip(min=1e-3)) / self.sides
         )
-        costs = away.min(axis=0) + np.square(growth / SIZE).mean(axis=1)
+        costs = away.min(axis=0) + np.square(growth / SIZE_SIGMA).mean(axis=1)
         costs[[each.found.label != self.found.label for each in others]] = np.inf
         for index in np.flatnonzero(costs < MAX_COST):
-            costs[index] += (difference(self.look, others[index].look) / LOOK) ** 2
+            distance = palette_distance(self.palette, others[index].palette)
+            costs[index] += (distance / COLOR_SIGMA) ** 2
         return costs
 
     @property
     def is_awaited(self) -> bool:
         return self.sightings >= ESTABLISHED and self.unseen < COAST
 
-    def covers(self, other: Thing) -> bool:
+    def covers(self, other: _BoxTrack) -> bool:
         """Whether its box holds the place where the other should be."""
         expected = other.guesses()[0]
         gaps = np.abs(expected * self.place[2] / max(expected[2], NEAREST) - self.place)[:2]
         return bool((gaps < self.sides / 2 + other.sides / 4).all())
 
-    def adopt(self, other: Thing, is_crowded: bool) -> None:
+    def adopt(self, other: _BoxTrack, is_crowded: bool) -> None:
         """In a crowd, a box may hold a part of it or a neighbour too, and so teaches little."""
         found, scale = other.found, 1.0
         if not (found.position and self.found.position):
@@ -98,50 +140,10 @@ class Thing(Track):
         if is_crowded:
             expected = self.guesses()[0]
             learning, place = LEARNING / 4, expected + LEARNING * (place - expected)
-        self.look = mixed(self.look, other.look, learning, self.sightings)
+        self.palette = updated_palette(self.palette, other.palette, learning, self.sightings)
         self.sides = self.sides + learning * (other.sides * scale - self.sides)
         self.size = float(self.sides.max())
         self.see(found, place)
-
-
-class BoxTracks:
-    def __init__(self, question: Question) -> None:
-        self._question = replace(question, box_task='')
-        self._follow_ups = FollowUps(question) if question.box_task else None
-        self.tracks: list[Thing] = []
-
-    def update(self, toolbox: Toolbox, flow: Flow) -> Answer:
-        for track in self.tracks:
-            track.advance(flow)
-        self.tracks = [track for track in self.tracks if not track.is_forgotten]
-        answer = or_raise(toolbox.answer(flow.now.frame, [self._question])[0])
-        detections = self.identified(answer.detections or (), flow.now)
-        if self._follow_ups:
-            detections = self._follow_ups.added(toolbox, detections, flow)
-        return replace(answer, detections=detections)
-
-    def identified(self, detections: tuple[Detection, ...], sight: Sight) -> tuple[Detection, ...]:
-        things = [Thing.of(found, sight) for found in detections]
-        costs = np.array([track.costs(things) for track in self.tracks] if things else [])
-        pairs = pair(self.tracks, costs.reshape(len(self.tracks), len(things)))
-        # What has just gone missing may be behind another thing, or in one box with it.
-        missing = [t for t in self.tracks if t.is_awaited and t not in pairs.values()]
-        for index, thing in enumerate(things):
-            if index in pairs:
-                pairs[index].adopt(thing, any(map(thing.covers, missing)))
-            else:
-                thing.id = new_id()
-                self.tracks.append(thing)
-        tracks = (pairs.get(index, thing) for index, thing in enumerate(things))
-        return tuple(track.identified(track.found) for track in tracks)
-
-
-# A box task's answers about tracked things, without asking about each in every frame.
-
-# Seconds after which a thing is asked about again, one thing in a frame.
-REFRESH = 1.0
-# A box whose side changes by this factor has gained or lost a part, or has joined another.
-MAX_GROWTH = 1.3
 
 
 @dataclass
@@ -152,8 +154,11 @@ class _Known:
     age: float = 0.0
 
 
-class FollowUps:
-    """A name or a refusal is kept while its thing stays in sight. A pose is always this frame's."""
+class _FollowUps:
+    """A box task's answers about tracked things, without asking about each in every frame.
+
+    A name or a refusal is kept while its thing stays in sight. A pose is always this frame's.
+    """
 
     def __init__(self, question: Question) -> None:
         self._task, self._modality = question.box_task, question.modality

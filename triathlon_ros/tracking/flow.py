@@ -15,7 +15,9 @@ WIDTH = 320  # of the picture that the flow is measured in
 WINDOW, LEVELS = (11, 11), 3
 MIN_TEXTURE, MAX_MISMATCH = 2e-4, 20  # as OpenCV measures them
 MIN_POINTS = 8
-SLIP = 1.5  # pixels by which a point may differ from the camera's motion, and be taken to be still
+INLIER_PIXELS = (
+    1.5  # pixels by which a point may differ from the camera's motion, and be taken to be still
+)
 
 
 def _grid(across: int, down: int) -> np.ndarray:
@@ -27,8 +29,8 @@ def _grid(across: int, down: int) -> np.ndarray:
 EVERYWHERE, MIDDLE = _grid(10, 8), 0.15 + 0.7 * _grid(4, 4)
 
 
-class Sight:
-    """A frame, with a usual lens and a usual distance in place of any that it lacks."""
+class FlowFrame:
+    """A frame, with typical intrinsics and a typical distance in place of any that it lacks."""
 
     def __init__(self, frame: Frame) -> None:
         (width, height), intrinsics = frame.size, frame.intrinsics
@@ -59,7 +61,7 @@ class Sight:
 
 
 class Flow:
-    def __init__(self, before: Sight, now: Sight, seconds: float) -> None:
+    def __init__(self, before: FlowFrame, now: FlowFrame, seconds: float) -> None:
         self.before, self.now, self.seconds = before, now, seconds
 
     @cached_property
@@ -72,17 +74,17 @@ class Flow:
         starts, ends, depths = (each[depths > 0] for each in (starts, ends, depths))
         if len(starts) < MIN_POINTS:
             return RigidTransform.of()
-        slip = SLIP / self.now.scale
-        is_still = cv2.estimateAffine2D(starts, ends, ransacReprojThreshold=slip, maxIters=50)[1]
+        limit = INLIER_PIXELS / self.now.scale
+        is_still = cv2.estimateAffine2D(starts, ends, ransacReprojThreshold=limit, maxIters=50)[1]
         if np.count_nonzero(is_still) < MIN_POINTS:
             return RigidTransform.of()
         still = np.flatnonzero(is_still)
         points = self.before.rays(starts[still]) * depths[still, None]
         seen = np.ascontiguousarray(self.now.rays(ends[still])[:, :2])
-        turn, shift = cv2.solvePnPRefineLM(
+        rotation, shift = cv2.solvePnPRefineLM(
             points, seen, np.eye(3), np.zeros(4), np.zeros((3, 1)), np.zeros((3, 1))
         )
-        return RigidTransform(cv2.Rodrigues(turn)[0], shift.ravel())
+        return RigidTransform(cv2.Rodrigues(rotation)[0], shift.ravel())
 
     def own_shift(self, box: Box, distance: float, reach: float) -> np.ndarray | None:
         """Metres that the thing in the box has moved across the view, beyond the camera's motion.

@@ -37,8 +37,8 @@ from triathlon_ros.pose.verification import (
 from triathlon_ros.tasks.answer import Answer, Detection, Hypothesis, Outcome, Plane, Pose
 from triathlon_ros.tasks.object_model import ObjectModel, Symmetry
 from triathlon_ros.tasks.task import MIN_SCORE
-from triathlon_ros.tracking.flow import Flow, Sight
-from triathlon_ros.tracking.tracks import COAST, ESTABLISHED, SPOTS, Track, difference
+from triathlon_ros.tracking.flow import Flow, FlowFrame
+from triathlon_ros.tracking.tracks import COAST, ESTABLISHED, SPOTS, Track, palette_distance
 
 NEAREST, MIN_SIDE = 0.05, 8  # metres, and pixels
 # The log odds that it is worth to have been seen there a moment ago.
@@ -279,7 +279,7 @@ class PoseTrack(Track):
         is_new = self.shift is not None and self.sightings < ESTABLISHED
         return Poses(rotations, places)[[1, 0, 2] if is_new else slice(None)]
 
-    def refit(self, sight: Sight) -> Refit | None:
+    def refit(self, sight: FlowFrame) -> Refit | None:
         if sight.frame.depth is None:
             return None
         target = Target(self.label, self.surface, alike(self.symmetry), self.rotation)
@@ -291,7 +291,7 @@ class PoseTrack(Track):
             return None
         # A mesh's colours are only roughly the thing's. The last frame's are exactly so.
         is_swapped = (
-            self.is_recent and self.look.size and difference(self.look, fit.look) > MAX_CHANGE
+            self.is_recent and self.look.size and palette_distance(self.look, fit.look) > MAX_CHANGE
         )
         return None if is_swapped else fit
 

@@ -21,9 +21,9 @@ from triathlon_ros.scheduler import Job, Scheduler
 from triathlon_ros.tasks.answer import Answer, Detection, Outcome
 from triathlon_ros.tasks.question import Question
 from triathlon_ros.toolbox import Toolbox
-from triathlon_ros.tracking.flow import Flow, Sight
+from triathlon_ros.tracking.flow import Flow, FlowFrame
 from triathlon_ros.tracking.pose_track import PoseTrack, box_of, is_fitted
-from triathlon_ros.tracking.tracks import MAX_COST, new_id, pair
+from triathlon_ros.tracking.tracks import MAX_COST, associate, new_id
 
 RETRY = 0.25  # seconds between fresh fits of a lost one, which are dear
 # Metres a second that an unseen thing may have strayed from where it was expected, for a second.
@@ -85,7 +85,7 @@ class PoseTracks:
         task = toolbox.predictor(question.task).task
         return look_fault(task, question.label, seen) or self._search.refusal()
 
-    def _follow(self, toolbox: Toolbox, track: PoseTrack, sight: Sight) -> None:
+    def _follow(self, toolbox: Toolbox, track: PoseTrack, sight: FlowFrame) -> None:
         was_seen, is_recent = track.misses == 1, track.is_recent
         if track.is_seen or (not is_recent and track.rest > 0):
             return
@@ -148,7 +148,7 @@ class PoseTracks:
                 others.append(find)
         lost = [track for track in self.tracks if not track.is_seen]
         costs = np.array([_cost(track, find) for track in lost for find in others])
-        pairs = pair(lost, costs.reshape(len(lost), len(others)))
+        pairs = associate(lost, costs.reshape(len(lost), len(others)))
         for index, find in enumerate(others):
             if index in pairs:
                 pairs[index].adopt(find)
@@ -188,10 +188,10 @@ _worker = ThreadPoolExecutor(1, 'search')
 @dataclass(frozen=True)
 class _Finds:
     tracks: list[PoseTrack]
-    sight: Sight  # the last frame that they were followed into
+    sight: FlowFrame  # the last frame that they were followed into
     seconds: float = 0.0  # to that from the one that was searched
 
-    def caught_up(self, later: Iterable[tuple[Sight, float]]) -> _Finds:
+    def caught_up(self, later: Iterable[tuple[FlowFrame, float]]) -> _Finds:
         sight, seconds = self.sight, self.seconds
         for now, then in later:
             if then > seconds:
@@ -208,7 +208,7 @@ class BackgroundSearch:
         self._question, self._background = question, background
         self._job: Future[_Finds] | None = None
         # The frames since the one that is being searched, each with the seconds since that one.
-        self._later: list[tuple[Sight, float]] = []
+        self._later: list[tuple[FlowFrame, float]] = []
         self._since, self._rests_until = math.inf, 0.0
         self._verdict: str | TriathlonError = ''
         self._has_looked = False
@@ -248,7 +248,7 @@ class BackgroundSearch:
         )
         return [PoseTrack.of(found, predictor, question.min_score) for found in fitted]
 
-    def _work(self, toolbox: Toolbox, sight: Sight) -> _Finds:
+    def _work(self, toolbox: Toolbox, sight: FlowFrame) -> _Finds:
         """Things move on during a search, so it follows them through the frames that it missed."""
         start = time.monotonic()
         (outcome,) = toolbox.answer(sight.frame, [self._question])
@@ -258,7 +258,7 @@ class BackgroundSearch:
         self._rests_until = time.monotonic() + REST * (time.monotonic() - start)
         return finds
 
-    def _collect(self, job: Future[_Finds], now: Sight) -> list[PoseTrack] | None:
+    def _collect(self, job: Future[_Finds], now: FlowFrame) -> list[PoseTrack] | None:
         # Replaced and never changed, since the worker reads it.
         kept = self._later if len(self._later) < MAX_KEPT else _thinned(self._later)
         self._later = [*kept, (now, self._since)]
@@ -271,7 +271,7 @@ class BackgroundSearch:
         return [track for track in job.result().caught_up(later[-2:]).tracks if track.is_seen]
 
 
-def _thinned(frames: list[tuple[Sight, float]]) -> list[tuple[Sight, float]]:
+def _thinned(frames: list[tuple[FlowFrame, float]]) -> list[tuple[FlowFrame, float]]:
     """Without the one that leaves the shortest gap."""
     times = [0.0, *(seconds for _, seconds in frames)]
     index = min(range(len(frames) - 1), key=lambda i: times[i + 2] - times[i])

@@ -11,11 +11,11 @@ from triathlon_ros.tasks.answer import Answer
 from triathlon_ros.tasks.question import Question
 from triathlon_ros.toolbox import Toolbox
 from triathlon_ros.tracking.boxes import BoxTracks
-from triathlon_ros.tracking.flow import Flow, Sight
+from triathlon_ros.tracking.flow import Flow, FlowFrame
 from triathlon_ros.tracking.poses import PoseTracks
 
 USUAL_PERIOD = 1 / 30  # seconds, between frames whose stamps don't tell
-SAME_LENS = 0.02  # of the picture's width; some drivers refine their calibration as they run
+SAME_INTRINSICS = 0.02  # of the picture's width; some drivers refine them as they run
 
 
 class Tracker:
@@ -46,7 +46,7 @@ class Tracker:
 
     def reset(self) -> None:
         """Forget all things. Their ids are not used again."""
-        self._last: Sight | None = None
+        self._last: FlowFrame | None = None
         self._follower: BoxTracks | PoseTracks | None = None
         self._predictors: list[Predictor] = []
 
@@ -54,17 +54,16 @@ class Tracker:
         """What is seen in this frame. It raises as `detect_objects` does, and can then go on."""
         if not isinstance(frame, Frame):
             raise BadInput('a frame must be Frame(color, depth, intrinsics)')
-        toolbox, question, now = self.toolbox.snapshot(), self.question, Sight(frame)
+        toolbox, question, now = self.toolbox.snapshot(), self.question, FlowFrame(frame)
         # Put back only once the tasks are known to be loaded: it would keep old ones in memory.
         last, follower, known = self._last, self._follower, self._predictors
         self.reset()
         toolbox.needs(question)
         predictor = toolbox.predictor(question.task, '' if question.task else 'detect')
-        predictors = [
-            predictor,
-            *([toolbox.predictor(question.box_task)] if question.box_task else []),
-        ]
-        if not (last and follower and predictors == known and _goes_on(last, now)):
+        predictors = [predictor]
+        if question.box_task:
+            predictors.append(toolbox.predictor(question.box_task))
+        if not (last and follower and predictors == known and _continues(last, now)):
             question, last = replace(toolbox.spelled(question), task=predictor.task.name), now
             has_poses = predictor.task.gives_poses
             follower = PoseTracks(question, self._background) if has_poses else BoxTracks(question)
@@ -78,13 +77,12 @@ class Tracker:
         return bool(self._follower and any(track.id == id for track in self._follower.tracks))
 
 
-def _goes_on(last: Sight, now: Sight) -> bool:
+def _continues(last: FlowFrame, now: FlowFrame) -> bool:
     """Whether this is a later frame of the same camera."""
     before, frame = last.frame, now.frame
     if frame.stamp < before.stamp or (frame.frame_id, frame.size) != (before.frame_id, before.size):
         return False
     if before.intrinsics is None or frame.intrinsics is None:
         return True
-    return (
-        abs(now.intrinsics.matrix() - last.intrinsics.matrix()).max() <= SAME_LENS * frame.size[0]
-    )
+    change = abs(now.intrinsics.matrix() - last.intrinsics.matrix()).max()
+    return change <= SAME_INTRINSICS * frame.size[0]

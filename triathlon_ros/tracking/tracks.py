@@ -1,4 +1,4 @@
-"""Where a thing that was seen should be by now, and which new sighting is which thing's."""
+"""A track: where its object should be by now, its colours, and which detection continues it."""
 
 from __future__ import annotations
 
@@ -23,6 +23,12 @@ COAST, SMOOTHING = 0.6, 0.06
 # of each other, two are too alike to choose between.
 MAX_COST, TIE = 9.0, 1.0
 ESTABLISHED = 3  # sightings
+SIDE = 8  # of the grid that a palette is sampled on
+SHARED = 0.65  # of its colours, that another view of a thing has too
+# In shares of a box's sides, and in an order in which any few are spread over its middle.
+SPOTS = np.random.default_rng(0).permutation(
+    0.15 + 0.7 * (np.indices((SIDE, SIDE)).reshape(2, -1).T + 0.5) / SIDE
+)
 
 T = TypeVar('T', bound='Track')
 _ids = itertools.count(1)
@@ -64,7 +70,7 @@ class Track:
         self.unseen, self.misses = self.unseen + flow.seconds, self.misses + 1
 
     def guesses(self) -> np.ndarray:
-        """Of its place: by its velocity, by the flow if there is one, and if it has stopped."""
+        """Predicted places: by its velocity, by the flow if there is one, and if it has stopped."""
         coasted = self.velocity * min(self.unseen, COAST)
         flowed = [] if self.shift is None else [self.shift]
         return self.place + np.array([coasted, *flowed, np.zeros(3)])
@@ -76,7 +82,7 @@ class Track:
         self.unseen, self.misses = 0.0, 0
 
     def identified(self, found: Detection) -> Detection:
-        """With its id. Half a turn gives the same extent, whose frame must not flip."""
+        """With its id. An extent is the same at 180 degrees, but its frame must not flip."""
         if extent := found.extent:
             rotation = from_quaternion(extent.orientation)
             if rotation[:, 0] @ self.heading < 0:
@@ -87,12 +93,12 @@ class Track:
 
     @property
     def trust(self) -> float:
-        """In the motion since it was last seen, against that before."""
+        """The gain: how much the motion since it was last seen counts, against that before."""
         return self.unseen / (self.unseen + SMOOTHING)
 
 
-def pair(tracks: Sequence[T], costs: np.ndarray) -> dict[int, T]:
-    """For the columns of `costs` that have one, their tracks, which are its rows.
+def associate(tracks: Sequence[T], costs: np.ndarray) -> dict[int, T]:
+    """Greedily, the track for each detection that gets one. `costs` is tracks x detections.
 
     A thing that has been out of sight gets its id back only if no other could as well claim it.
     """
@@ -110,30 +116,22 @@ def pair(tracks: Sequence[T], costs: np.ndarray) -> dict[int, T]:
     return pairs
 
 
-# A thing's look, as a few of its colours. It holds while the thing turns, or its box slips.
-
-SIDE = 8
-SHARED = 0.65  # of its colours, that another view of a thing has too
-# In shares of a box's sides, and in an order in which any few are spread over its middle.
-SPOTS = np.random.default_rng(0).permutation(
-    0.15 + 0.7 * (np.indices((SIDE, SIDE)).reshape(2, -1).T + 0.5) / SIDE
-)
-
-
 def palette_of(color: np.ndarray, box: Box) -> np.ndarray:
-    """3 x N, in `shades_of`."""
+    """A few of its colours, 3 x N, in `shades_of`. They hold while it rotates, or its box slips."""
     columns, rows = ((box.x, box.y) + SPOTS * (box.width, box.height)).astype(int).T
     return shades_of(color[rows, columns])
 
 
-def difference(one: np.ndarray, other: np.ndarray) -> float:
+def palette_distance(one: np.ndarray, other: np.ndarray) -> float:
     """The distance within which most colours of each have one in the other."""
     gaps = length(one[:, :, None] - other[:, None])
     nearest = (np.sort(gaps.min(axis)) for axis in (0, 1))
     return max(float(each[int(SHARED * len(each))]) for each in nearest)
 
 
-def mixed(known: np.ndarray, seen: np.ndarray, share: float, sightings: int) -> np.ndarray:
+def updated_palette(
+    known: np.ndarray, seen: np.ndarray, share: float, sightings: int
+) -> np.ndarray:
     """The oldest colours make room for that share of the new ones."""
     count = round(share * len(SPOTS))
     # From other spots each time, or it would come to know only a few.
