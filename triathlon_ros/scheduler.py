@@ -1,6 +1,7 @@
 """Share the cores: long work takes turns with short work, and a second thread helps the first.
 
-A loop whose length depends on a request or a task calls `checkpoint` in each round.
+A loop whose length depends on a request or a task calls `checkpoint` in each round. That is also
+where it stops, once nobody waits for it.
 """
 
 from __future__ import annotations
@@ -19,14 +20,10 @@ from typing import Generic, TypeVar
 
 from triathlon_ros.errors import TriathlonError
 
-# Let long work take turns with short work, and stop once nobody waits for it.
-#
-# A loop whose length depends on a request or a task calls `checkpoint` in each round.
-
 T = TypeVar('T')
 
 # Seconds: how far a lane's use may exceed another's before it yields, and how long use counts.
-SLICE, MEMORY = 0.02, 0.25
+SLICE, DECAY = 0.02, 0.25
 # Seconds without a checkpoint, after which the next job runs beside this one. So neither a long
 # step nor a lock that a paused job holds can stall the rest.
 MAX_STEP = 0.15
@@ -110,10 +107,10 @@ class Scheduler:
     def _hand_over(self) -> None:
         """To the lane that has had the least time of late; among equals, to the newest."""
         last, elapsed = self._running, time.monotonic() - self._since
-        kept = math.exp(-elapsed / MEMORY)
+        kept = math.exp(-elapsed / DECAY)
         self._use = {lane: use * kept for lane, use in self._use.items() if use * kept > 1e-4}
         if last:
-            self._use[last.lane] = self._use.get(last.lane, 0) + MEMORY * (1 - kept)
+            self._use[last.lane] = self._use.get(last.lane, 0) + DECAY * (1 - kept)
 
         def use(job: Job) -> float:
             return self._use.get(job.lane, 0) - SLICE * (job is last)
@@ -125,17 +122,11 @@ class Scheduler:
             self._running.turn.notify()
 
 
-# Work that a second thread starts on, while the first does what else it has to.
-
-
-@cache
-def _helper(process: int) -> ThreadPoolExecutor:
-    """For each process, since a thread doesn't survive a fork."""
-    return ThreadPoolExecutor(1, 'helper')
-
-
 class Backlog(Generic[T]):
-    """For one thread, which takes back what the helper hasn't begun, and so never idles."""
+    """Work that a helper thread starts on, while its one owner does what else it has to.
+
+    The owner takes back what the helper hasn't begun, and so never idles.
+    """
 
     def __init__(self) -> None:
         self._work: dict[Hashable, Callable[[], T]] = {}
@@ -168,3 +159,9 @@ class Backlog(Generic[T]):
                 with suppress(Exception):  # It is for whoever wants that result, who tries again.
                     self[key]
         return begun.result()
+
+
+@cache
+def _helper(process: int) -> ThreadPoolExecutor:
+    """For each process, since a thread doesn't survive a fork."""
+    return ThreadPoolExecutor(1, 'helper')

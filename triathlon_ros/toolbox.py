@@ -30,12 +30,7 @@ from triathlon_ros.names import known_spelling
 from triathlon_ros.pose.predictor import MeshPose, RotationNetwork
 from triathlon_ros.pose.symmetry import mended
 from triathlon_ros.recognition.classifier import Classifier
-from triathlon_ros.recognition.multiview import (
-    ANY_SCORE,
-    different_views,
-    joint_answer,
-    overreaches,
-)
+from triathlon_ros.recognition.multiview import ANY_SCORE, averaged, different_views, overreaches
 from triathlon_ros.scheduler import checkpoint
 from triathlon_ros.tabletop.predictor import Tabletop
 from triathlon_ros.tasks.answer import Answer, Outcome, attempt, or_raise
@@ -183,7 +178,7 @@ class Toolbox:
             return alone
         task = self.tasks[alone.task]
         least = question.min_score or task.least_score(alone.modality)
-        joint = joint_answer([present, *others], least, question.label)
+        joint = averaged([present, *others], least, question.label)
         taught = task.examples.by_label if task.examples else ()
         return alone if overreaches(joint, present, taught, question.min_score or 0) else joint
 

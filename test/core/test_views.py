@@ -12,7 +12,7 @@ from triathlon_ros import Question, Toolbox
 from triathlon_ros.camera.recent_views import RecentViews
 from triathlon_ros.errors import BadInput
 from triathlon_ros.frames.frame import SECOND
-from triathlon_ros.recognition.multiview import joint_answer
+from triathlon_ros.recognition.multiview import averaged
 from triathlon_ros.tasks.answer import Answer, Hypothesis
 
 HERE, THERE, YONDER = (make_frame(seed) for seed in range(3))
@@ -47,11 +47,9 @@ def test_earlier_views_do_not_answer_for_a_covered_camera(toolbox):
 
 def test_earlier_views_outvote_a_doubtful_one_but_not_a_sure_one():
     earlier = [said(kitchen=0.9, office=0.1)] * 3
-    assert joint_answer([said(office=0.6, kitchen=0.4), *earlier], 0.5, '').label == 'kitchen'
-    assert (
-        'shows office' in joint_answer([said(office=0.9, kitchen=0.1), *earlier], 0.5, '').refusal
-    )
-    assert 'below' in joint_answer([said(office=0.6, kitchen=0.4), *earlier], 0.8, '').refusal
+    assert averaged([said(office=0.6, kitchen=0.4), *earlier], 0.5, '').label == 'kitchen'
+    assert 'shows office' in averaged([said(office=0.9, kitchen=0.1), *earlier], 0.5, '').refusal
+    assert 'below' in averaged([said(office=0.6, kitchen=0.4), *earlier], 0.8, '').refusal
 
 
 @pytest.mark.parametrize('question', [Question('object', views=2), Question('scene', views=9)])

@@ -39,9 +39,8 @@ class RecentViews:
         # A camera that stands still costs no more than this check, but its view must not expire.
         if last and signature.is_like(last.signature) and now - last.arrival.arrived < MAX_AGE / 3:
             return
-        view = _View(
-            _shrunk(capture.frame()), signature, Arrival(None, frame.stamp, now, node_time)
-        )
+        arrival = Arrival(None, frame.stamp, now, node_time)
+        view = _View(_shrunk(capture.frame()), signature, arrival)
         others = [each for each in self._views if not signature.is_like(each.signature)]
         self._views = [view, *others][:MAX_VIEWS]
 

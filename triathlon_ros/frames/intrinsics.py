@@ -132,9 +132,8 @@ def project(intrinsics: Intrinsics, points: np.ndarray) -> np.ndarray:
         return points[:, :2] / points[:, 2:] * focal + center
     model = cv2.fisheye.projectPoints if intrinsics.fisheye else cv2.projectPoints
     zero, distortion = np.zeros(3), np.array(intrinsics.distortion)
-    return model(points[:, None].astype(float), zero, zero, intrinsics.matrix(), distortion)[0][
-        :, 0
-    ]
+    pixels, _ = model(points[:, None].astype(float), zero, zero, intrinsics.matrix(), distortion)
+    return pixels[:, 0]
 
 
 def source_pixels(

@@ -33,7 +33,7 @@ def different_views(frame: Frame, earlier: Iterable[Frame]) -> Iterator[Frame]:
             yield each
 
 
-def joint_answer(answers: Sequence[Answer], min_score: float, label: str) -> Answer:
+def averaged(answers: Sequence[Answer], min_score: float, label: str) -> Answer:
     """The present view's answer comes first.
 
     Scores are averaged and not multiplied, since views of one room make the same mistakes.

@@ -57,9 +57,8 @@ class ObjectModel:
     @cached_property
     def extremes(self) -> np.ndarray:
         """The points that reach furthest in some direction. They do for a box around it."""
-        reaches = (
-            np.einsum('ij,jn->in', turn, self.planes[:3]) for turn in random_rotations(ASPECTS)
-        )
+        rotations = random_rotations(ASPECTS)
+        reaches = (np.einsum('ij,jn->in', each, self.planes[:3]) for each in rotations)
         return self.points[np.unique([[each.argmin(1), each.argmax(1)] for each in reaches])]
 
     @cached_property
@@ -88,9 +87,8 @@ class ObjectModel:
     @cached_property
     def aspects(self) -> np.ndarray:
         """From many sides: the logarithms of its width and height, and its mean shades if any."""
-        points, normals = random_rotations(ASPECTS)[None] @ self.planes[:, :200].reshape(
-            2, 1, 3, -1
-        )
+        planes = self.planes[:, :200].reshape(2, 1, 3, -1)
+        points, normals = random_rotations(ASPECTS)[None] @ planes
         sides = np.log(np.ptp(points[:, :2], axis=2).T + 0.03 * self.diameter)
         if not self.colors.size:
             return sides

@@ -15,9 +15,8 @@ WIDTH = 320  # of the picture that the flow is measured in
 WINDOW, LEVELS = (11, 11), 3
 MIN_TEXTURE, MAX_MISMATCH = 2e-4, 20  # as OpenCV measures them
 MIN_POINTS = 8
-INLIER_PIXELS = (
-    1.5  # pixels by which a point may differ from the camera's motion, and be taken to be still
-)
+# A point within so many pixels of the camera's motion is taken to be still.
+INLIER_PIXELS = 1.5
 
 
 def _grid(across: int, down: int) -> np.ndarray:
