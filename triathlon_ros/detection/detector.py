@@ -23,7 +23,7 @@ from triathlon_ros.inference.predictor import (
 from triathlon_ros.pose.box_search import fit, suits_box
 from triathlon_ros.pose.box_view import BoxView
 from triathlon_ros.pose.estimator import alike, pose_of
-from triathlon_ros.pose.verification import Target, Verdict
+from triathlon_ros.pose.verification_old import Target, Verdict
 from triathlon_ros.tasks.answer import Answer, Detection
 from triathlon_ros.tasks.heads import box_scores, decode
 from triathlon_ros.tasks.object_model import Symmetry

@@ -8,7 +8,7 @@ import numpy as np
 
 from triathlon_ros.inference.streams import Embed
 from triathlon_ros.pose.box_view import SAMPLES, BoxView
-from triathlon_ros.pose.features import (
+from triathlon_ros.pose.features_old import (
     VETO,
     Cues,
     box_features,
@@ -18,10 +18,10 @@ from triathlon_ros.pose.features import (
     rough_logit,
 )
 from triathlon_ros.pose.hypotheses import SAME_POSE, Poses
-from triathlon_ros.pose.proposals import ANCHORS, VoteTable
-from triathlon_ros.pose.refinement import refine, slid
+from triathlon_ros.pose.proposals_old import ANCHORS, VoteTable
+from triathlon_ros.pose.icp_old import refine, slid
 from triathlon_ros.pose.rivals import MIN_TURN, Twins, are_tied
-from triathlon_ros.pose.verification import Objection, PoseHypothesis, Target, objection_to
+from triathlon_ros.pose.verification_old import Objection, PoseHypothesis, Target, objection_to
 from triathlon_ros.tasks.object_model import ObjectModel
 
 GLANCES, SHORTLIST, MAX_TIED = 6, 3, 8

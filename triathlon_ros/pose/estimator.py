@@ -25,7 +25,7 @@ from triathlon_ros.pose.box_search import fit, suits_box
 from triathlon_ros.pose.box_view import BoxView
 from triathlon_ros.pose.frame_search import FrameSearch
 from triathlon_ros.pose.frame_view import tolerance_at
-from triathlon_ros.pose.verification import Target, Verdict
+from triathlon_ros.pose.verification_old import Target, Verdict
 from triathlon_ros.recognition.classifier import MAX_HYPOTHESES
 from triathlon_ros.tasks.answer import Answer, Detection, Extent, Hypothesis, Plane, Pose
 from triathlon_ros.tasks.object_model import ObjectModel, Symmetry, outline

@@ -17,7 +17,7 @@ from triathlon_ros.geometry.layout import Layout
 from triathlon_ros.inference.streams import Embed
 from triathlon_ros.pose.box_search import fit
 from triathlon_ros.pose.box_view import BoxView
-from triathlon_ros.pose.features import (
+from triathlon_ros.pose.features_old import (
     frame_features,
     frame_presence_logit,
     presence_logit,
@@ -25,8 +25,8 @@ from triathlon_ros.pose.features import (
 )
 from triathlon_ros.pose.frame_view import FrameView, too_far
 from triathlon_ros.pose.hypotheses import Poses
-from triathlon_ros.pose.proposals import Spots, leads_from
-from triathlon_ros.pose.verification import PoseHypothesis, Target, Verdict
+from triathlon_ros.pose.proposals_old import Spots, leads_from
+from triathlon_ros.pose.verification_old import PoseHypothesis, Target, Verdict
 from triathlon_ros.scheduler import checkpoint
 
 # For all surfaces together, and the least and most for one.

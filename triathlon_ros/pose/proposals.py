@@ -1,8 +1,10 @@
-"""Rough poses from an exhaustive search, in the manner of Drost et al., 2010.
+"""Rough poses, from instance masks and from votes in depth. Each finds what the other misses.
 
-Laying a pivot of the surface onto an anchor of the view, normal to normal, leaves only the spin
-about that normal. A table of bits says, for every pivot and spin, whether a point lies on the
-surface. Measured points vote for the poses that they lie on, and empty space against them.
+A mask is matched against templates: small depth images of the model from all sides.
+
+Votes follow Drost et al., 2010. Laying a pivot of the model onto an anchor in the frame, normal to
+normal, leaves only the spin about that normal. The model's `shells` say, for every pivot and spin,
+whether a point lies on it. Measured points vote for such poses, and empty space against them.
 """
 
 from __future__ import annotations
@@ -10,257 +12,370 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numpy.random import default_rng
 
-from triathlon_ros.frames.transforms import dot, length
-from triathlon_ros.pose.box_view import BoxView
-from triathlon_ros.pose.features import facing, frame_features, proposal_logit
-from triathlon_ros.pose.frame_view import FrameView, tolerance_at, too_far
-from triathlon_ros.pose.hypotheses import Poses, frames_along, turns_by
-from triathlon_ros.pose.refinement import refine
-from triathlon_ros.scheduler import checkpoint
-from triathlon_ros.tasks.object_model import (
-    CELL,
-    LEVELS,
-    LEVELS_BELOW,
-    PIVOTS,
-    RINGS,
-    SHELLS_SHAPE,
-    SPINS,
-    ObjectModel,
+from triathlon_ros.pose.drawing import EMPTY, draw_depth, drawn_at
+from triathlon_ros.pose.kernels import (
+    MASK_SAMPLES,
+    Images,
+    Motion,
+    Tables,
+    Vector,
+    cross,
+    dot,
+    kernel,
+    lifted,
+    motion_at,
+    offset_from,
+    pixel,
+    plus,
+    projected,
+    pull,
+    put,
+    rotated,
+    row,
+    scaled,
+    solve,
+    stepped,
+    store,
+    to_camera,
+    to_model,
+    tolerance_at,
+    unit,
+    unrotated,
+    within,
 )
+from triathlon_ros.pose.refinement import own_mask
+from triathlon_ros.pose.verification import color_features
+from triathlon_ros.tasks.object_model import CELL, LEVELS, LEVELS_BELOW, PIVOTS, RINGS, SPINS
 
-# Of a surface's diameter, or of a box's width: how far around a point its normal is taken.
+# A template's rays lie on so many circles, out to a share of the diameter.
+CIRCLES, SPOKES, RADIUS = 8, 24, 0.6
+OUTSIDE, UNKNOWN = 9.0, -9.0  # in place of a depth, in diameters from the middle of what shows
+VOTERS, GOLDEN_ANGLE = 80, 2.39996
+# Of the diameter: how far around a point its normal is taken.
 SMOOTHING = 0.1
-ANCHORS, VOTERS, OBJECTORS = 24, 64, 48
-_SPIN = 2 * math.pi / SPINS
+ROUGH_POINTS = 200
+WORDS = PIVOTS // 64  # of `shells`, for one spin
 
 
-def shells_of(surface: ObjectModel) -> np.ndarray:
-    """The table for a surface that has all else."""
-    ring, level, spin = np.indices(SHELLS_SHAPE[:3]).reshape(3, -1)
-    radius, height = (ring + 0.5) * CELL, (level + 0.5 - LEVELS_BELOW) * CELL
-    cells = np.array([radius * np.cos(spin * _SPIN), radius * np.sin(spin * _SPIN), height], 'f4')
-    pivots = Poses(frames_along(surface.pivots), surface.planes[:3, :PIVOTS].T)
-    # Further out, an error in the normal or the spin moves a point more.
-    thickness = surface.diameter * (0.028 + 0.04 * length(cells))
-    is_on = [
-        length(surface.offsets(pivots[i : i + 8].to_view(cells * surface.diameter))[0]) < thickness
-        for i in range(0, PIVOTS, 8)
-    ]
-    return np.packbits(np.concatenate(is_on).T, axis=1).reshape(SHELLS_SHAPE)
+@kernel
+def _axes_along(normal: Vector) -> Motion:
+    """Rows, as the columns of `frames_along`."""
+    first = unit(cross((1.0, 0.0, 0.0) if abs(normal[0]) < 0.7 else (0.0, 1.0, 0.0), normal))
+    return first, cross(normal, first), normal, (0.0, 0.0, 0.0)
 
 
-class VoteTable:
-    """Anchors, and the voters and objectors as each anchor sees them. It serves every surface."""
-
-    def __init__(self, anchors: Poses, voters: np.ndarray, objectors: np.ndarray) -> None:
-        """The points are 3 x N for all anchors, or 3 x A x N for each."""
-        self.anchors, self._voters = anchors, voters.shape[-1]
-        x, y, self._heights = anchors.to_surface(np.concatenate([voters, objectors], axis=-1))
-        self._radii, self._spins = np.hypot(x, y), np.rint(np.arctan2(y, x) / _SPIN).astype(int)
-
-    @classmethod
-    def of(cls, view: BoxView) -> VoteTable:
-        return cls(_anchors(view), np.resize(view.cloud.T, (VOTERS, 3)).T, _empty_space(view))
-
-    def poses(self, surface: ObjectModel, anchors: int, each: int) -> Poses:
-        """The best few for each of the first anchors."""
-        checkpoint()  # Every search and fit comes here for each surface.
-        side = CELL * surface.diameter
-        ring = (self._radii[:anchors] / side).astype(int)
-        level = np.floor(self._heights[:anchors] / side).astype(int) + LEVELS_BELOW
-        is_near = (ring < RINGS) & (level >= 0) & (level < LEVELS)
-        spun = (self._spins[:anchors, :, None] + np.arange(SPINS)) % SPINS
-        rows = ((ring * LEVELS + level) * SPINS)[..., None] + spun
-        table = surface.shells.reshape(-1, PIVOTS // 8)
-
-        def count(rows: np.ndarray) -> np.ndarray:
-            bits = np.unpackbits(table.take(rows.ravel(), axis=0))
-            return bits.reshape(len(rows), SPINS * PIVOTS).sum(axis=0, dtype=np.uint8)
-
-        votes = np.empty((len(rows), SPINS * PIVOTS), np.int16)
-        for total, own, near in zip(votes, rows, is_near, strict=True):
-            total[:] = count(own[: self._voters][near[: self._voters]])
-            total -= count(own[self._voters :][near[self._voters :]])
-        by_spin = votes.reshape(-1, SPINS, PIVOTS)
-        pivot = np.argpartition(-by_spin.max(axis=1), each, axis=1)[:, :each].ravel()
-        anchor = np.arange(len(votes)).repeat(each)
-        spin = by_spin[anchor, :, pivot].argmax(axis=1)
-
-        back = turns_by(np.outer(-spin * _SPIN, (0, 0, 1)))
-        own_axes = frames_along(surface.pivots[pivot]).transpose(0, 2, 1)
-        rotations = self.anchors.rotations[anchor] @ back @ own_axes
-        to_pivot = np.einsum('hij,jh->hi', rotations, surface.planes[:3, pivot])
-        return Poses(rotations, self.anchors.centers[anchor] - to_pivot)
+@kernel
+def _laid(own: Motion, seen: Motion, spin: float, pivot: Vector, anchor: Vector) -> Motion:
+    """The pose that takes the model's axes `own` to `seen` after a spin, and `pivot` to `anchor`."""
+    cosine, sine = math.cos(spin), math.sin(spin)
+    x = plus(scaled(seen[0], cosine), seen[1], sine)
+    y = plus(scaled(seen[1], cosine), seen[0], -sine)
+    first = unrotated(own, (x[0], y[0], seen[2][0]))
+    second = unrotated(own, (x[1], y[1], seen[2][1]))
+    third = unrotated(own, (x[2], y[2], seen[2][2]))
+    center = plus(anchor, rotated((first, second, third, anchor), pivot), -1.0)
+    return first, second, third, center
 
 
-def _anchors(view: BoxView) -> Poses:
-    """Points well inside smooth patches, whose normals can be trusted; any first few far apart."""
-    points, normals = view.cloud[:, : 4 * ANCHORS], view.normals[:, : 4 * ANCHORS]
-    offsets = view.cloud[:, None] - points[..., None]
-    weights = (length(offsets) < SMOOTHING * view.width) * (
-        dot(view.normals[:, None], normals[..., None]) > 0.6
-    )
-    smooth = np.einsum('an,in->ia', weights.astype(np.float32), view.normals)
-    smooth[2] -= 1e-3  # A lone point faces the camera.
-    trust, gaps = length(smooth), np.full(points.shape[1], 0.3 * view.width)
-    chosen = []
-    for _ in range(ANCHORS):
-        chosen.append(best := np.argmax(trust * gaps))
-        gaps = np.minimum(gaps, length(points - points[:, best, None]))
-    return Poses(frames_along((smooth / trust).T[chosen]), points.T[chosen].astype(float))
+@kernel
+def _spoke(axes: Motion, middle: Vector, diameter: float, circle: int, spoke: int) -> Vector:
+    radius, angle = diameter * RADIUS * (circle + 0.7) / CIRCLES, 2 * math.pi * spoke / SPOKES
+    return plus(plus(middle, axes[0], radius * math.cos(angle)), axes[1], radius * math.sin(angle))
 
 
-def _empty_space(view: BoxView) -> np.ndarray:
-    """Points near the cloud that no object can reach: seen through, or under the support."""
-    rng, margin = default_rng(0), 0.08 * view.width
-    near = view.cloud[:, rng.integers(view.cloud.shape[1], size=20 * OBJECTORS)]
-    points = (near + rng.normal(0, 0.17 * view.width, near.shape)).astype(np.float32)
-    clear = view.clear_until(round(margin * view.focal / view.distance))
-    is_empty = (points[2] < clear[view.pixels_of(points)] - margin) | (
-        view.heights(points) < -margin
-    )
-    # Those straight in front of the cloud tell little: few poses reach there.
-    is_in_front = view.stands[view.pixels_of(points)] & (points[2] < near[2] - margin)
-    return points[:, is_empty & ~is_in_front][:, :OBJECTORS]
-
-
-# Where in a whole frame a surface may be: rough poses, from votes at the likeliest spots.
-#
-# Nothing here needs a thing to be cut out from its neighbours, or to stand on a plane.
-
-# Of the cloud's pixels: the least that a surface's diameter spans, and that a face has.
-MIN_SPAN, MIN_FACE = 12, 10
-SPOTS = 2000
-# Anchors on a thing that is seen from its usual side, if there is time for so many.
-ANCHORS_A_THING = 10
-FRAME_VOTERS, FRAME_OBJECTORS = 44, 32
-# What counts as one step off, in `shades_of`.
-SHADE_STEPS = np.array([0.16, 0.08, 0.08], np.float32)[:, None, None]
-# Of a surface: the points that judge a lead; and those that judge a vote, with their slack.
-POINTS, ROUGH_LOOK = 300, (64, 1.5)
-FAR_AWAY = np.float32(100)
-
-# Offsets from an anchor, in diameters. The same for every one, so that answers repeat.
-_AROUND, _CLOSE, _SPACE = (
-    default_rng(0).normal(0, spread, (3, 1, count)).astype(np.float32)
-    for spread, count in ((0.22, 160), (SMOOTHING / 2, 16), (0.2, 160))
-)
-_AROUND[2] = _CLOSE[2] = 0
-
-
-class Spots:
-    """A sample of what stands and is not `taken`, face by face, and the square metres of each."""
-
-    def __init__(self, frame_view: FrameView, taken: np.ndarray) -> None:
-        pixels = frame_view.by_face[frame_view.face_pixels[0] :]
-        pixels = pixels[
-            ~taken[pixels] & (frame_view.face_pixels[frame_view.faces[pixels]] >= MIN_FACE)
-        ]
-        step = len(pixels) / SPOTS if len(pixels) > SPOTS else 1
-        self._frame_view = frame_view
-        self.pixels = pixels[np.arange(0, len(pixels) - 0.5, step).astype(int)]
-        self._faces, self._distances = (
-            frame_view.faces[self.pixels],
-            frame_view.points[2, self.pixels],
-        )
-        self._areas = step * (self._distances / frame_view.focal) ** 2
-
-    def worth(self, surface: ObjectModel) -> np.ndarray:
-        """The anchors that each deserves, by its face's size and colours."""
-        checkpoint()
-        frame_view, diameter = self._frame_view, surface.diameter
-        widths = frame_view.face_widths[self._faces] / diameter
-        # A face that is too wide may still be two things that touch.
-        odds = np.interp(widths, (0.1, 0.35, 1.15, 1.6, 4, 10), (0.1, 1, 1, 0.25, 0.05, 0.01))
-        if surface.colors.size:
-            steps = (
-                frame_view.shades[:, self.pixels, None] - surface.shades[:, None, :32]
-            ) / SHADE_STEPS
-            match = 1 / (1 + dot(steps, steps).min(axis=1) / 2) ** 2
-            of_face = np.bincount(self._faces, match) / np.bincount(self._faces).clip(min=1)
-            odds *= np.sqrt(match) * of_face[self._faces] + 0.01
-        odds *= np.exp(-too_far(self._distances, diameter) / 2)
-        shown = np.exp(np.median(surface.aspects[:2].sum(axis=0))) * 0.6
-        is_sharp = self._distances * MIN_SPAN < diameter * frame_view.focal
-        return ANCHORS_A_THING * odds * is_sharp * self._areas / shown
-
-    def drawn(self, worth: np.ndarray, count: int) -> np.ndarray:
-        """So many pixels, spread by their worth."""
-        total = np.cumsum(worth)
-        marks = (np.arange(count) + 0.5) / count * total[-1]
-        return self.pixels[np.unique(np.searchsorted(total, marks))]
-
-
-def leads_from(
-    pixels: np.ndarray, surface: ObjectModel, frame_view: FrameView, count: int
-) -> tuple[Poses, np.ndarray]:
-    """Up to `count` poses in different places, best first, and the log odds that each is right."""
-    poses = closer_look(voted(pixels, surface, frame_view), surface, frame_view, count)
-    odds = proposal_logit(frame_features(poses, surface, frame_view, POINTS))
-    odds -= too_far(poses.centers[:, 2], surface.diameter)
-    kept = poses.distinct(odds, count, surface, None, 0.3)
-    return poses[kept], odds[kept]
-
-
-def voted(pixels: np.ndarray, surface: ObjectModel, frame_view: FrameView, each: int = 3) -> Poses:
-    """The best few poses for each of these anchors."""
-    anchors = frame_view.points[:, pixels, None]
-    close = frame_view.pixels_of(anchors + _CLOSE * surface.diameter)
-    is_close = length(frame_view.points[:, close] - anchors) < 1.5 * SMOOTHING * surface.diameter
-    normals = frame_view.normals[:, close]
-    is_close &= dot(normals, frame_view.normals[:, pixels, None]) > 0.6
-    smooth = (normals * is_close).sum(axis=2) - 1e-3 * anchors[..., 0]
-    axes = Poses(frames_along((smooth / length(smooth)).T), anchors[..., 0].T.astype(float))
-
-    voters, normals = _voters(pixels, surface.diameter, frame_view)
-    votes = VoteTable(axes, voters, _empty_space_around(anchors, surface.diameter, frame_view))
-    poses = votes.poses(surface, len(pixels), each)
-    tolerance = tolerance_at(anchors[2], surface.diameter).repeat(each, axis=0)
-    voters, normals = voters.repeat(each, axis=1), normals.repeat(each, axis=1)
-    return refine(poses, surface, voters, normals, [4 * tolerance, 2 * tolerance])
-
-
-def closer_look(poses: Poses, surface: ObjectModel, frame_view: FrameView, count: int) -> Poses:
-    """The most promising, fitted to whatever is measured where they are."""
-    odds = proposal_logit(frame_features(poses, surface, frame_view, *ROUGH_LOOK), rough=True)
-    poses = poses[poses.distinct(odds, 3 * count, surface, surface.twins)]
-    tolerance = tolerance_at(poses.centers[:, 2:], surface.diameter)
-    for slacks in ((3, 2), (1.5, 1)):
-        own = surface.planes[:, :200]
-        shown = np.argsort(-facing(poses, own), axis=1)[:, :90]
-        pixels = frame_view.pixels_of(poses.to_view(own[:3].take(shown, axis=1)))
-        points = frame_view.points.take(pixels, axis=1) + FAR_AWAY * ~frame_view.stands[pixels]
-        normals = frame_view.normals.take(pixels, axis=1)
-        poses = refine(poses, surface, points, normals, [each * tolerance for each in slacks])
-    return poses
-
-
-def _voters(
-    pixels: np.ndarray, diameter: float, frame_view: FrameView
+@kernel
+def templates_of(
+    model: Tables, ways: np.ndarray, drawn: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Points near each anchor and their normals. Those of its own face come first."""
-    anchors = frame_view.points[:, pixels, None]
-    around = frame_view.pixels_of(anchors + _AROUND * diameter)
-    is_near = length(frame_view.points.take(around, axis=1) - anchors) < 0.62 * diameter
-    is_near &= frame_view.stands[around]
-    is_own = frame_view.faces[around] == frame_view.faces[pixels, None]
-    rank = np.linspace(0, 1, around.shape[1]) + 0.35 * ~is_own + 2 * ~is_near
-    first = np.argsort(rank, axis=1)[:, :FRAME_VOTERS]
-    chosen, is_near = (np.take_along_axis(each, first, axis=1) for each in (around, is_near))
-    points = frame_view.points.take(chosen, axis=1) + FAR_AWAY * ~is_near
-    return points, frame_view.normals.take(chosen, axis=1)
+    """Looking along each way: the depths of its rays, and the middle of what shows."""
+    points, diameter = model.points, model.diameter
+    depths = np.empty((CIRCLES, SPOKES, len(ways)), np.float32)
+    middles, center = np.empty((len(ways), 3)), (0.0, 0.0, 5 * diameter)
+    for view in range(len(ways)):
+        axes = _axes_along(row(ways, view, 0))
+        pose = axes[0], axes[1], axes[2], center
+        draw_depth(points, diameter, pose, drawn)
+        middle, area = scaled(center, 1e-6), 1e-6
+        for index in range(min(len(points), 1200)):
+            point = to_camera(pose, row(points, index, 0))
+            facing = -dot(rotated(pose, row(points, index, 3)), unit(point))
+            if facing > 0 and point[2] - drawn_at(drawn, center, diameter, point) < 0.1 * diameter:
+                middle, area = plus(middle, point, facing), area + facing
+        middle = scaled(middle, 1 / area)
+        put(middles, view, 0, to_model(pose, middle))
+        upright = (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0), center
+        for circle in range(CIRCLES):
+            for spoke in range(SPOKES):
+                ray = _spoke(upright, middle, diameter, circle, spoke)
+                depth = drawn_at(drawn, center, diameter, ray)
+                depths[circle, spoke, view] = min((depth - middle[2]) / diameter, OUTSIDE)
+    return depths, middles
 
 
-def _empty_space_around(anchors: np.ndarray, diameter: float, frame_view: FrameView) -> np.ndarray:
-    """Points near each anchor that no object can reach: seen through, or behind the ground."""
-    points, margin = anchors + _SPACE * diameter, 0.07 * diameter
-    pixels = frame_view.pixels_of(points)
-    is_seen_through = points[2] < frame_view.clear[pixels] - margin
-    # Those straight in front of the anchor's own thing tell little: few poses reach there.
-    is_own = frame_view.stands[pixels] & (frame_view.clear[pixels] < anchors[2] + 0.3 * diameter)
-    is_behind = frame_view.is_ground[pixels] & (points[2] > frame_view.points[2, pixels] + margin)
-    is_empty = is_seen_through & ~is_own | is_behind
-    first = np.argsort(~is_empty, axis=1, kind='stable')[None, :, :FRAME_OBJECTORS]
-    return np.take_along_axis(points + FAR_AWAY * ~is_empty, first, axis=2)
+@kernel
+def _aligned(model: Tables, pose: Motion, seen: np.ndarray, tolerance: float) -> Motion:
+    """After robust ICP from these measured points."""
+    points, nearest, sums = model.points, model.nearest, np.zeros((6, 7))
+    for slack in (0.08, 0.05, 0.03, 0.01):
+        scale, eye = tolerance + slack * model.diameter, to_model(pose, (0.0, 0.0, 0.0))
+        for index in range(len(seen)):
+            point = row(seen, index, 0)
+            local = to_model(pose, point)
+            offset, normal = offset_from(points, nearest, model.corner, model.cell, local)
+            gap = math.sqrt(dot(offset, offset)) + 1e-9
+            weight = 1.0 if dot(normal, plus(eye, local, -1.0)) > 0 else 0.3
+            weight /= (1 + (gap / scale) ** 2) ** 2
+            way = rotated(pose, scaled(offset, 1 / gap))
+            pull(sums, plus(point, pose[3], -1.0), way, gap, weight)
+        pose = stepped(pose, sums, model.diameter)
+    return pose
+
+
+@kernel
+def from_mask(
+    images: Images,
+    model: Tables,
+    mask: int,
+    templates: tuple[np.ndarray, np.ndarray],
+    ways: np.ndarray,
+    rotations: np.ndarray,
+    centers: np.ndarray,
+) -> int:
+    """Fill in the poses of the templates that are most like a mask. It gives how many."""
+    camera, depth, labels, diameter = images.camera, images.depth, images.labels, model.diameter
+    seen, count, middle = np.empty((MASK_SAMPLES, 3)), 0, (0.0, 0.0, 0.0)
+    distance = images.samples[mask, 0, 2]
+    for index in range(MASK_SAMPLES):
+        u, v = images.samples[mask, index, 0], images.samples[mask, index, 1]
+        measured = np.float64(depth[pixel(camera, u, v)])
+        is_own = measured > 0 and abs(measured - distance) < 0.6 * diameter
+        point = lifted(camera, u, v, measured if is_own else distance)
+        middle = plus(middle, point, 1 / MASK_SAMPLES)
+        if is_own:
+            put(seen, count, 0, point)
+            count += 1
+    if count < MASK_SAMPLES / 4:
+        return 0
+
+    axes, (depths, middles) = _axes_along(unit(middle)), templates
+    costs, area = np.zeros((SPOKES, len(ways)), np.float32), 1e-3
+    for circle in range(CIRCLES):
+        weight = np.float32(circle + 2)
+        for spoke in range(SPOKES):
+            u, v = projected(camera, _spoke(axes, middle, diameter, circle, spoke))
+            measured = np.float64(depth[pixel(camera, u, v)])
+            along = dot(plus(lifted(camera, u, v, measured), middle, -1.0), axes[2]) / diameter
+            # What it costs that a template has nothing there, and at most that it has something.
+            if labels[pixel(camera, u, v)] == mask:
+                area += weight
+                empty, most = weight, weight * np.float32(0.6 if measured else 0)
+            else:
+                is_in_front = measured > 0 and along < -0.15
+                empty, most = np.float32(0), weight * np.float32(0.3 if is_in_front else 1)
+                along = UNKNOWN
+            own, steep = np.float32(along), np.float32(5) * weight
+            for spin in range(SPOKES):
+                theirs, totals = depths[circle, (spoke - spin) % SPOKES], costs[spin]
+                for view in range(len(totals)):
+                    cost = min(abs(theirs[view] - own) * steep, most)
+                    totals[view] += empty if theirs[view] > 1 else cost
+
+    tolerance = tolerance_at(images.noise, middle[2], diameter)
+    for number in range(len(centers)):
+        spin, view = divmod(costs.argmin(), len(ways))
+        if costs[spin, view] > 0.9 * area:
+            return number
+        for near in range(-1, 2):
+            costs[(spin + near) % SPOKES, view] = EMPTY**2
+        own_axes, angle = _axes_along(row(ways, view, 0)), 2 * math.pi * spin / SPOKES
+        pose = _laid(own_axes, axes, angle, row(middles, view, 0), middle)
+        store(rotations, centers, number, _aligned(model, pose, seen[:count], tolerance))
+    return len(centers)
+
+
+@kernel
+def _anchor(images: Images, u: float, v: float, diameter: float) -> tuple[Vector, Vector]:
+    """The smoothed point and normal at a pixel. Inverse depth is linear on a plane."""
+    camera, depth, sums = images.camera, images.depth, np.zeros((3, 4))
+    distance = np.float64(depth[pixel(camera, u, v)])
+    radius = max(SMOOTHING * diameter * camera[0] / distance, 3.0)
+    for index in range(32):
+        out, angle = radius * math.sqrt(index / 32), GOLDEN_ANGLE * index
+        terms = out * math.cos(angle), out * math.sin(angle), 1.0
+        measured = depth[pixel(camera, u + terms[0], v + terms[1])]
+        if measured > 0 and abs(measured - distance) < (0.02 + 0.15 * out / radius) * diameter:
+            for i in range(3):
+                put(sums, i, 0, plus(row(sums, i, 0), terms, terms[i]))
+                sums[i, 3] += terms[i] / measured
+    sums[0, 0], sums[1, 1] = sums[0, 0] + 1, sums[1, 1] + 1
+    solve(sums)
+    a, b, c = sums[0, 3], sums[1, 3], sums[2, 3]
+    plane = a * camera[0], b * camera[0], c - a * (u - camera[1]) - b * (v - camera[2])
+    return lifted(camera, u, v, 1 / c), scaled(unit(plane), -1.0)
+
+
+@kernel
+def _count(votes: np.ndarray, shells: np.ndarray, local: Vector, side: float, flip: int) -> None:
+    """Add a point's bits, or with a `flip` of all ones their opposites. Each count is a byte."""
+    ring = int(math.hypot(local[0], local[1]) / side)
+    level = math.floor(local[2] / side) + LEVELS_BELOW
+    if 0 <= ring < RINGS and 0 <= level < LEVELS:
+        spin = round(math.atan2(local[1], local[0]) * SPINS / (2 * math.pi)) % SPINS
+        bits, spun = shells[ring, level], votes[8]
+        for word in range(SPINS * WORDS):
+            later = word + spin * WORDS
+            spun[word] = bits[later - SPINS * WORDS * (later >= SPINS * WORDS)] ^ flip
+        for bit in range(8):
+            totals = votes[bit]
+            for word in range(len(totals)):
+                totals[word] += (spun[word] >> bit) & 0x0101010101010101
+
+
+@kernel
+def from_votes(
+    images: Images,
+    model: Tables,
+    shells: np.ndarray,
+    pivots: np.ndarray,
+    is_open: np.ndarray,
+    anchors: np.ndarray,
+    rotations: np.ndarray,
+    centers: np.ndarray,
+) -> None:
+    """Fill in equally many poses for each anchor, a flat index. Only open pixels are voters."""
+    camera, depth, clear, labels = images.camera, images.depth, images.clear, images.labels
+    diameter, each = model.diameter, len(centers) // len(anchors)
+    votes, seen = np.empty((9, SPINS * WORDS), np.int64), np.empty((VOTERS, 3))
+    counts = votes.view(np.uint8)
+    for number in range(len(anchors)):
+        down, across = divmod(anchors[number], camera[3])
+        anchor, normal = _anchor(images, float(across), float(down), diameter)
+        axes, tolerance = _axes_along(normal), tolerance_at(images.noise, anchor[2], diameter)
+        # Masks may be wrong, so only every other anchor heeds its own.
+        mask, count = labels[down, across] * (number % 2), 0
+        votes.fill(0)
+        for index in range(VOTERS):
+            out = RINGS * CELL * diameter * ((index + 1) / VOTERS) ** 0.7 * camera[0] / anchor[2]
+            u = across + out * math.cos(GOLDEN_ANGLE * index)
+            v = down + out * math.sin(GOLDEN_ANGLE * index)
+            at = pixel(camera, u, v)
+            if depth[at] <= 0:
+                continue
+            point, ray = lifted(camera, u, v, depth[at]), lifted(camera, u, v, 1.0)
+            is_own = is_open[at] and (not mask or labels[at] == mask)
+            local = rotated(axes, plus(point, anchor, -1.0))
+            if is_own and dot(local, local) < (0.65 * diameter) ** 2:
+                _count(votes, shells, local, CELL * diameter, 0)
+                put(seen, count, 0, point)
+                count += 1
+            # Empty space, as near as may be to where the anchor's own face would go on.
+            level = dot(anchor, normal) / min(dot(ray, normal), -0.2)
+            free = min(level, clear[at] - tolerance - 0.07 * diameter if is_own else depth[at])
+            if not is_own or free == level:
+                local = rotated(axes, plus(scaled(ray, free), anchor, -1.0))
+                _count(votes, shells, local, CELL * diameter, -1)
+        for rank in range(each):
+            most = np.uint8(0)
+            for bit in range(8):
+                line = counts[bit]
+                for place in range(len(line)):
+                    most = max(most, line[place])
+            spin = pivot = 0
+            for place in range(8 * SPINS * PIVOTS // 8):
+                byte, bit = divmod((place + 977 * number) % (SPINS * PIVOTS), 8)
+                if counts[7 - bit, byte] == most:
+                    spin, pivot = divmod(8 * byte + bit, PIVOTS)
+                    break
+            for other in range(SPINS):
+                counts[7 - pivot % 8, other * PIVOTS // 8 + pivot // 8] = 0
+            own, angle = _axes_along(row(pivots, pivot, 0)), -2 * math.pi * spin / SPINS
+            pose = _laid(own, axes, angle, row(model.points, pivot, 0), anchor)
+            pose = _aligned(model, pose, seen[: min(count, 48)], tolerance)
+            store(rotations, centers, number * each + rank, pose)
+
+
+@kernel
+def rough_scores(
+    images: Images, model: Tables, is_open: np.ndarray, rotations: np.ndarray, centers: np.ndarray
+) -> np.ndarray:
+    """A glance at a few points, which only decides what is worth refining. Over 1 is promising."""
+    camera, depth, clear, labels = images.camera, images.depth, images.clear, images.labels
+    points, nearest, diameter = model.points, model.nearest, model.diameter
+    scores, shown = np.empty(len(centers)), np.empty(ROUGH_POINTS, np.int64)
+    weights, rim = np.empty(ROUGH_POINTS), np.empty((12, 3))
+    for number in range(len(centers)):
+        pose = motion_at(rotations, centers, number)
+        tolerance = tolerance_at(images.noise, pose[3][2], diameter) + 0.01 * diameter
+        eye, count = to_model(pose, (0.0, 0.0, 0.0)), 0
+        area = confirmed = seen_through = 1e-6
+        rim.fill(-1e9)
+        for index in range(ROUGH_POINTS):
+            own = row(points, index, 0)
+            facing = dot(unit(plus(eye, own, -1.0)), row(points, index, 3))
+            if facing < 0.05:
+                continue
+            point = to_camera(pose, own)
+            u, v = projected(camera, point)
+            at, slant = pixel(camera, u, v), max(facing, 0.3) / tolerance
+            weight = facing * within((depth[at] - point[2]) * slant) * is_open[at]
+            area, confirmed = area + facing * (1 if depth[at] else 0.5), confirmed + weight
+            seen_through += facing * ((clear[at] - point[2]) * slant > 1.5)
+            shown[count], weights[count], count = index, weight, count + 1
+            for way in range(12):
+                if (reach := u * _COSINES[way] + v * _SINES[way]) > rim[way, 2]:
+                    put(rim, way, 0, (u, v, reach))
+        scores[number] = (confirmed - 2 * seen_through) / area
+        if scores[number] < 0.2 or not pose[3][2] > 0:
+            scores[number] = 0
+            continue
+
+        # It should end where the thing does, and be all of its mask.
+        mask, out = own_mask(images, model, pose, shown[:count]), 0.09 * diameter
+        for way in range(12):
+            u = rim[way, 0] + out * camera[0] / pose[3][2] * _COSINES[way]
+            v = rim[way, 1] + out * camera[0] / pose[3][2] * _SINES[way]
+            at = pixel(camera, u, v)
+            local = to_model(pose, lifted(camera, u, v, depth[at]))
+            offset = offset_from(points, nearest, model.corner, model.cell, local)[0]
+            is_apart = not is_open[at] or dot(offset, offset) > (1.6 * out) ** 2
+            scores[number] += (is_apart or (mask > 0 and labels[at] != mask)) / 24
+        for index in range(24 * (mask > 0)):
+            u, v = images.samples[mask, 2 * index, 0], images.samples[mask, 2 * index, 1]
+            local = to_model(pose, lifted(camera, u, v, depth[pixel(camera, u, v)]))
+            offset = offset_from(points, nearest, model.corner, model.cell, local)[0]
+            scores[number] += within(math.sqrt(dot(offset, offset)) / tolerance) / 48
+        pattern, _, misprint, tint, _ = color_features(images, model, pose, shown[:count], weights)
+        if not math.isnan(pattern):
+            scores[number] += 0.5 * pattern - 0.15 * misprint
+        if tint > 0.12:
+            scores[number] -= 1.5 * (tint - 0.12)
+    return scores
+
+
+_COSINES, _SINES = np.cos(np.arange(12) * math.pi / 6), np.sin(np.arange(12) * math.pi / 6)
+
+
+@kernel
+def distinct(
+    model: Tables, rotations: np.ndarray, centers: np.ndarray, order: np.ndarray, most: int
+) -> np.ndarray:
+    """In this order, the poses that put the shape somewhere new; `most` for each place."""
+    points, nearest, diameter = model.points, model.nearest, model.diameter
+    kept, count = np.empty(len(order), np.int64), 0
+    for number in order:
+        pose, neighbours = motion_at(rotations, centers, number), 0
+        for earlier in kept[:count]:
+            other = motion_at(rotations, centers, earlier)
+            apart = plus(pose[3], other[3], -1.0)
+            if dot(apart, apart) < (0.15 * diameter) ** 2:
+                gaps = 0.0
+                for index in range(24):
+                    local = to_model(other, to_camera(pose, row(points, index, 0)))
+                    offset = offset_from(points, nearest, model.corner, model.cell, local)[0]
+                    gaps += dot(offset, offset) / 24
+                neighbours += most if gaps < (0.025 * diameter) ** 2 else 1
+        if neighbours < most:
+            kept[count] = number
+            count += 1
+    return kept[:count]

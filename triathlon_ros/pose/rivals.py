@@ -13,10 +13,10 @@ import numpy as np
 
 from triathlon_ros.frames.transforms import dot, length
 from triathlon_ros.pose.box_view import BoxView
-from triathlon_ros.pose.features import box_features, pose_logit
+from triathlon_ros.pose.features_old import box_features, pose_logit
 from triathlon_ros.pose.hypotheses import Poses
 from triathlon_ros.pose.overlay import Overlay
-from triathlon_ros.pose.refinement import refine
+from triathlon_ros.pose.icp_old import refine
 from triathlon_ros.tasks.object_model import ObjectModel
 
 MIN_TURN = math.radians(25)  # less is an error of one pose, and no other pose

@@ -12,7 +12,7 @@ from scipy import ndimage
 from scipy.spatial import cKDTree
 
 from triathlon_ros.pose.hypotheses import frames_along
-from triathlon_ros.pose.proposals import SMOOTHING, shells_of
+from triathlon_ros.pose.proposals_old import SMOOTHING, shells_of
 from triathlon_ros.pose.symmetry import SymmetrySearch, TaughtSurface, twins_of
 from triathlon_ros.rendering.mesh import Mesh
 from triathlon_ros.tasks.object_model import EVENLY_SPREAD, MARGIN, PIVOTS, ObjectModel

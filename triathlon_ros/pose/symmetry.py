@@ -14,7 +14,7 @@ import numpy as np
 from triathlon_ros.frames.transforms import length, random_rotations, to_quaternion
 from triathlon_ros.pose.hypotheses import Poses, frames_along, turns_by
 from triathlon_ros.pose.overlay import MAX_WARP, STRAYS, Overlay
-from triathlon_ros.pose.refinement import refine
+from triathlon_ros.pose.icp_old import refine
 from triathlon_ros.tasks.object_model import EVENLY_SPREAD, ObjectModel, Symmetry, Vector, cross
 from triathlon_ros.tasks.task import Task
 

@@ -1,257 +1,377 @@
-"""Verify pose hypotheses: what rules one out, the chance that the best is right, and its errors."""
+"""Draw a model at each pose, and compare its depth, outline, inner edges and colours with a frame.
+
+A feature is NaN where the frame or the model has nothing to tell it by.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from triathlon_ros.frames.transforms import dot, length
-from triathlon_ros.pose.box_view import BoxView
-from triathlon_ros.pose.features import (
-    VETO,
-    Weights,
-    box_features,
-    facing,
-    fitted,
-    losses,
-    pose_logit,
-    presence_logit,
-    weighed,
+from triathlon_ros.pose.drawing import EMPTY, MAX_EDGES, Drawing, draw, draw_depth, drawn_at
+from triathlon_ros.pose.kernels import (
+    MASK_SAMPLES,
+    Images,
+    Motion,
+    Tables,
+    Vector,
+    cross,
+    dot,
+    is_in_view,
+    kernel,
+    lifted,
+    motion_at,
+    offset_from,
+    pixel,
+    plus,
+    projected,
+    put,
+    rotated,
+    row,
+    scaled,
+    shade_at,
+    solve,
+    to_camera,
+    to_model,
+    tolerance_at,
+    unit,
+    within,
 )
-from triathlon_ros.pose.hypotheses import Poses
-from triathlon_ros.pose.refinement import normal_equations, refine
-from triathlon_ros.tasks.object_model import ObjectModel, cross, shades_of
+from triathlon_ros.pose.refinement import REACH, color_edges, own_mask, stride_at
+
+# In the order in which `compare` gives them. Each function below says what its own mean.
+FEATURES = (
+    *('confirmed', 'agreeing', 'close', 'seen_through', 'buried', 'hidden', 'relief', 'coarse'),
+    *('span', 'sunk', 'raised', 'afloat', 'stepped', 'goes_on', 'overrun', 'unbounded'),
+    *('edge', 'sharp', 'astray', 'inner', 'inner_sharp', 'bleeds'),
+    *('pattern', 'detail', 'misprint', 'tint', 'shade', 'in_mask', 'of_mask', 'overlap'),
+)
+FEATURE_COUNT = len(FEATURES)
+POINTS = 1200
+PLAIN = 0.06  # the variation in `shade_at` that light and noise give a plain surface
+NO_PLANE = (0.0, 0.0, 0.0)
 
 
-@dataclass(frozen=True, eq=False)
-class Target:
-    label: str
-    surface: ObjectModel
-    alike: np.ndarray | None  # the turns that give the same pose; None for every turn
-    hint: np.ndarray | None = None  # a likely rotation, to the camera's axes
-    prior: float = 0.0  # the log odds that a network gives it, against its favourite
-    start: Poses | None = None  # a likely pose, in the camera's axes
+@kernel
+def _ratio(part: float, whole: float, least: float) -> float:
+    return part / whole if whole >= least else math.nan
 
 
-@dataclass(frozen=True, eq=False)
-class PoseHypothesis:
-    target: Target
-    pose: Poses  # a single one, in the view's axes
-    features: dict[str, float]
-    waver: tuple[float, float]  # the metres and radians that hold nine tenths of its surface's odds
-    objection: Objection  # to its surface's best pose
-    is_tied: bool = False  # nothing in view tells it from another
+@kernel
+def _fitted_plane(points: np.ndarray, weights: np.ndarray) -> Vector:
+    """The m for which m . p is 1 on the plane, and less on the camera's side."""
+    sums = np.zeros((3, 4))
+    for index in range(len(weights)):
+        for i in range(3):
+            sums[i, 3] += weights[index] * points[index, i]
+            for j in range(3):
+                sums[i, j] += weights[index] * points[index, i] * points[index, j]
+    solve(sums)
+    return sums[0, 3], sums[1, 3], sums[2, 3]
 
 
-# What rules a model out, however good the other features of its best pose are.
-
-# Over 99% of the right poses in rendered scenes show more than each of these shares:
-MIN_MEASURED = 0.5  # of the box's middle, that has depth
-MIN_CONFIRMED = 0.33  # of the surface that faces the camera
-MIN_FILLED = 0.45  # of the box's width and of its height, that the outline covers
-MIN_INSIDE = 0.35  # of the outline's width and of its height, that the box covers
-# The size of the copy that competes, and the logit that it gains by explaining all the cloud.
-LARGER, EXPLAINED = 1.12, 20
-POINTS = 300
-# The shares of what is seen of it, by which a thing may run on past the mesh or stop short of it.
-# Right poses in rendered scenes show under half of these.
-MAX_OVERRUN, MAX_CUT_OFF = 0.012, 0.015
-SEAM = 0.05  # a step in `shades_of`
-NECK = 0.17  # diameters, of a join that may only be where two round things touch
+@kernel
+def _height(plane: Vector, point: Vector) -> float:
+    """A metre where there is no plane."""
+    size = math.sqrt(dot(plane, plane))
+    return (1 - dot(plane, point)) / size if size else 1.0
 
 
-@dataclass(frozen=True)
-class Objection:
-    cause: str = ''  # with {} for the label
-    odds: float = -math.inf  # the log odds that it holds
+@kernel
+def _support(
+    images: Images, diameter: float, pose: Motion, edges: np.ndarray, tolerance: float
+) -> Vector:
+    """The plane that most of the outline's surroundings lie on, by RANSAC."""
+    camera, depth, around, count = images.camera, images.depth, np.empty((MAX_EDGES, 3)), 0
+    for index in range(len(edges)):
+        u, v = projected(camera, to_camera(pose, row(edges, index, 0)))
+        out = (0.1 + 0.07 * (index % 4)) * diameter * camera[0] / pose[3][2]
+        u, v = u + out * edges[index, 3], v + out * edges[index, 4]
+        if edges[index, 5] and (measured := depth[pixel(camera, u, v)]) > 0:
+            put(around, count, 0, lifted(camera, u, v, measured))
+            count += 1
+    best, most = NO_PLANE, max(0.35 * count, 12)
+    for trial in range(min(count // 3, 32)):
+        first = row(around, 3 * trial, 0)
+        second, third = row(around, 3 * trial + 1, 0), row(around, 3 * trial + 2, 0)
+        normal = unit(cross(plus(second, first, -1.0), plus(third, first, -1.0)))
+        offset, inliers = dot(normal, first), 0
+        for index in range(count):
+            inliers += abs(dot(normal, row(around, index, 0)) - offset) < tolerance
+        if inliers > most and abs(offset) > 0.1 * first[2]:
+            best, most = scaled(normal, 1 / offset), inliers
+    if not dot(best, best):
+        return best
+    weights = np.empty(count)
+    for index in range(count):
+        weights[index] = abs(_height(best, row(around, index, 0))) < tolerance
+    return _fitted_plane(around, weights)
 
 
-def objection_to(pose: Poses, surface: ObjectModel, view: BoxView, confirmed: float) -> Objection:
-    if np.mean(view.depth.ravel()[view.out < 0.5] > 0) < MIN_MEASURED:
-        return Objection("too little of the box's middle has depth to verify {}", VETO)
-    if not _matches_box(pose, surface, view):
-        return Objection("the size contradicts {}, whose outline doesn't match the box", VETO)
-    if confirmed < MIN_CONFIRMED:
-        return Objection('the measured surface contradicts {}, or shows too little of it', VETO)
-    return size_objection(pose, surface, view)
+@kernel
+def _depth_features(
+    images: Images,
+    model: Tables,
+    pose: Motion,
+    shown: np.ndarray,
+    plane: Vector,
+    tolerance: float,
+    inliers: np.ndarray,
+) -> tuple[float, ...]:
+    """Shares of the drawn surface. `inliers` gets each point's weight, if depth confirms it."""
+    camera, depth, clear, points = images.camera, images.depth, images.clear, model.points
+    diameter, placed = model.diameter, np.empty((len(shown), 3))
+    area = measured_area = confirmed = close = seen_through = buried = hidden = raised = 1e-6
+    for number, index in enumerate(shown):
+        point = to_camera(pose, row(points, index, 0))
+        u, v = projected(camera, point)
+        at, facing = pixel(camera, u, v), -dot(rotated(pose, row(points, index, 3)), unit(point))
+        put(placed, number, 0, point)
+        area, inliers[number] = area + facing, 0
+        if depth[at] <= 0:
+            hidden += facing * (not is_in_view(camera, u, v))
+            continue
+        gap = (depth[at] - point[2]) * max(facing, 0.3)
+        inliers[number] = weight = facing * within(gap / (1.3 * tolerance))
+        confirmed, close = confirmed + weight, close + weight * within(2.5 * gap / tolerance)
+        raised += weight * min(max(_height(plane, point) / tolerance - 0.5, 0.0), 1.0)
+        # What is just in front of it is no occluder, but another shape than this one.
+        if gap < -2 * tolerance - 0.08 * diameter:
+            hidden += facing
+            continue
+        measured_area += facing
+        buried += (facing - weight) * (gap < -1.5 * tolerance)
+        seen_through += facing * ((clear[at] - point[2]) * max(facing, 0.3) > 1.5 * tolerance)
 
-
-def size_objection(pose: Poses, surface: ObjectModel, view: BoxView) -> Objection:
-    """The strongest: parts often differ in one side alone."""
-    larger = _gain_if_larger(pose, surface, view)
-    longer = 2 * VETO * (_overrun(pose, surface, view) / MAX_OVERRUN - 1)
-    shorter = 2 * VETO * (_cut_off(pose, surface, view) / MAX_CUT_OFF - 1)
-    return max(
-        Objection('the size contradicts {}, since a larger one fits as well or better', larger),
-        Objection('the size contradicts {}, since the thing goes on where it ends', longer),
-        Objection('the size contradicts {}, which would reach into its support', shorter),
-        key=lambda each: each.odds,
+    # A flat patch fits too many things.
+    flat, relief, lowest = _fitted_plane(placed, inliers), 0.0, 1.0
+    for number in range(len(shown)):
+        relief += inliers[number] * _height(flat, row(placed, number, 0)) ** 2 / confirmed
+    for index in range(300):
+        lowest = min(lowest, _height(plane, to_camera(pose, row(points, index, 0))))
+    has_plane = 1.0 if dot(plane, plane) else math.nan
+    return (
+        confirmed / area,
+        confirmed / max(measured_area, 0.05 * area),
+        close / (confirmed + 0.02 * area),
+        seen_through / measured_area,
+        buried / measured_area,
+        hidden / area,
+        math.sqrt(relief) / tolerance,
+        tolerance / diameter,
+        math.sqrt(confirmed / len(points[:POINTS])) * diameter * camera[0] / pose[3][2],
+        has_plane * max(-lowest - tolerance, 0.0) / diameter,
+        has_plane * raised / confirmed,
+        has_plane * max(lowest - tolerance, 0.0) / diameter,
     )
 
 
-def _matches_box(pose: Poses, surface: ObjectModel, view: BoxView) -> bool:
-    placed = pose.to_view(surface.planes[:3, :POINTS])[:, 0]
-    rays = placed[:2] / placed[2].clip(min=1e-3)
-    low, high = rays.min(axis=1), rays.max(axis=1)
-    shared = np.minimum(high, view.reach) - np.maximum(low, -view.reach)
-    return bool(
-        np.all(shared >= np.maximum(MIN_FILLED * 2 * view.reach, MIN_INSIDE * (high - low)))
-    )
+@kernel
+def _edge_features(
+    images: Images,
+    model: Tables,
+    pose: Motion,
+    edges: np.ndarray,
+    drawn: np.ndarray,
+    plane: Vector,
+    tolerance: float,
+) -> tuple[float, ...]:
+    """Of the edges that nothing hides: does the thing end at the outline, and has it the others?"""
+    camera, depth, color, diameter = images.camera, images.depth, images.color, model.diameter
+    points, nearest = model.points, model.nearest
+    stride, strengths = stride_at(camera, pose[3][2], diameter), np.zeros(2 * REACH + 1)
+    outline = probed = stepped = goes_on = overrun = unbounded = 0.0
+    edge = sharp = astray = inner = inner_edge = inner_sharp = bleeds = 0.0
+    for index in range(len(edges)):
+        point = to_camera(pose, row(edges, index, 0))
+        u, v = projected(camera, point)
+        du, dv = stride * edges[index, 3], stride * edges[index, 4]
+        inside = depth[pixel(camera, u - 3 * du, v - 3 * dv)]
+        front = min(drawn_at(drawn, pose[3], diameter, point), point[2])
+        is_hidden = 0 < inside < front - 2 * tolerance - 0.04 * diameter
+        if is_hidden or not is_in_view(camera, u + 3 * du, v + 3 * dv):
+            continue
 
-
-def _gain_if_larger(pose: Poses, surface: ObjectModel, view: BoxView) -> float:
-    """A mesh that is too small hides inside the thing, where no empty space speaks against it."""
-    cloud, normals = view.cloud[:, :200], view.normals[:, :200]
-    gaps = length(surface.offsets(pose.to_surface(cloud))[0])[0]
-    touching = cloud[:, gaps <= max(view.tolerance, gaps.min())].mean(axis=1)
-    # It grows from where it touches, and also starts from the middle of the box.
-    center = touching + LARGER * (pose.centers[0] - touching)
-    grown = Poses(pose.rotations.repeat(2, axis=0), np.array([center, center * (0, 0, 1)]))
-    larger = surface.scaled(LARGER)
-    grown = refine(grown, larger, cloud, normals, view.tolerance * np.array([3, 2, 1.5, 1]))
-    own, rival = (
-        box_features(pose, surface, view, POINTS),
-        box_features(grown, larger, view, POINTS),
-    )
-    before, after = (
-        (pose_logit(features) + EXPLAINED * features['explained']).max()
-        for features in (own, rival)
-    )
-    return float(after - before)
-
-
-def _overrun(pose: Poses, surface: ObjectModel, view: BoxView) -> float:
-    """For each point on the mesh, how many go straight on from it, with no gap, step or seam."""
-    offsets = surface.offsets(pose.to_surface(view.cloud))[0][:, 0]
-    offsets, gaps = pose.rotations[0] @ offsets, length(offsets) / view.tolerance
-    is_level = np.abs(dot(offsets, view.normals)) < 0.3 * length(offsets)
-    beyond = np.flatnonzero((gaps > 2) & (gaps < 6) & is_level)
-    starts, ways, normals = (each[:, beyond, None] for each in (view.cloud, offsets, view.normals))
-    # From each of them to the mesh's edge, and half as far again onto the mesh.
-    middle = starts - ways * np.linspace(0, 1.5, 16)
-    width = NECK * surface.diameter
-    aside = width * cross(ways, normals) / length(ways)
-    paths = np.stack([middle, middle + aside, middle - aside], axis=1)
-    pixels = view.pixels_of(paths)
-    steps = dot(view.points[:, pixels] - paths, normals)
-    shades = shades_of(view.color.reshape(-1, 3)[pixels.T])
-    # A round side curves away beside the middle path, but is straight along each.
-    is_straight = np.abs(steps - steps[..., :1].clip(-width / 2, width / 2)) < view.tolerance
-    is_seamless = is_straight & (length(shades - shades[..., :1]) < SEAM)
-    ahead, left, right = is_seamless.all(axis=2)
-    return float(np.sum(ahead & (left | right)) / max(np.sum(gaps < 1), 1))
-
-
-def _cut_off(pose: Poses, surface: ObjectModel, view: BoxView) -> float:
-    """Of what faces the camera: the share that is under the support, where that is in view."""
-    own = surface.planes[:, : 2 * POINTS]
-    placed, area = pose.to_view(own[:3])[:, 0], facing(pose, own)[0].clip(min=0)
-    measured = view.points[:, view.pixels_of(placed)]
-    shows_support = (measured[2] > 0) & (np.abs(view.heights(measured)) < view.tolerance)
-    is_under = view.heights(placed) < -2 * view.tolerance
-    return float(np.average(shows_support & is_under, weights=area + 1e-6))
-
-
-# From hypotheses to the chance that the best is right, what speaks against it, and its errors.
-
-# What each feature is about.
-ASPECTS = {
-    'the measured surface': (
-        *('explained', 'confirmed', 'scant', 'missed', 'close'),
-        *('seen_through', 'buried', 'overflow', 'sunk'),
-    ),
-    'the size': ('too_large', 'too_small', 'only_a_part'),
-    'the look': ('pattern', 'detail', 'misprint', 'tint', 'shade'),
-}
-
-
-@dataclass(frozen=True, eq=False)
-class Verdict:
-    ranked: list[PoseHypothesis]  # best first
-    chances: np.ndarray  # that each is right. What is left of 1 is the chance that none is.
-
-    @classmethod
-    def on(cls, candidates: Sequence[PoseHypothesis], weights: Weights | None = None) -> Verdict:
-        """Whether a surface is there at all, and in which pose if it is, are weighed apart."""
-        weights = weights or fitted()
-        logits = np.array([weighed(each.features, weights['pose']) for each in candidates])
-        targets = {each.target for each in candidates}
-        groups = [np.flatnonzero([each.target is one for each in candidates]) for one in targets]
-        for own in groups:
-            best = candidates[own[logits[own].argmax()]]
-            odds = presence_logit(best.features, weights) + best.target.prior
-            logits[own] += odds - np.logaddexp.reduce(logits[own])
-        # An objection lets other surfaces win, and no odds are so good as to outweigh it.
-        upheld = np.logaddexp(0, [each.objection.odds for each in candidates])
-        logits -= upheld
-        chances = np.exp(logits - np.logaddexp.reduce([0, *logits]))
-        for own in groups:
-            chances[own] /= max(1, chances[own].sum() * math.exp(upheld[own[0]]))
-        order = np.argsort(-chances, kind='stable')
-        return cls([candidates[index] for index in order], chances[order])
-
-    @property
-    def is_tied(self) -> bool:
-        """Whether a surface is likely there, in one of several poses that the view can't tell."""
-        return self.ranked[0].is_tied and bool(self.chances.sum() > 0.5)
-
-    @property
-    def doubt(self) -> str:
-        """The main reason why the best may be wrong."""
-        best, label = self.ranked[0], self.ranked[0].target.label
-        if best.objection.odds > 0 and presence_logit(best.features) > 0:
-            return best.objection.cause.format(label)
-        is_absent = self.chances[1:].sum() < 1 - self.chances.sum() and not self.is_tied
-        if is_absent or len(self.ranked) == 1:
-            return f'{_worst_aspect(best)} contradicts {label}'
-        rival = self.ranked[1]
-        if rival.target is not best.target:
-            return f'{label} and {rival.target.label} fit about equally well'
-        turn = math.degrees(turn_between(best, rival.pose.rotations[0]))
-        shift = 1000 * np.linalg.norm(best.pose.centers - rival.pose.centers)
-        return (
-            f'two poses of {label}, {turn:.0f} degrees and {shift:.0f} mm apart, '
-            'fit about equally well; look from another side, or declare the symmetry'
+        # The picture should have an edge just here, and less of one to either side.
+        if images.channels:
+            color_edges(color, camera, u, v, du, dv, strengths)
+        here = max(strengths[REACH - 1], strengths[REACH], strengths[REACH + 1])
+        aside = mean = 0.0
+        for k in range(REACH - 2):
+            aside = max(aside, strengths[k], strengths[2 * REACH - k])
+            mean += (strengths[k] + strengths[2 * REACH - k]) / (2 * REACH - 4)
+        is_peak = min(max((here - aside) / 0.1, 0.0), 1.0)
+        if not edges[index, 5]:
+            inner, inner_edge = inner + 1, inner_edge + here - mean
+            inner_sharp += is_peak
+            continue
+        outline, edge, sharp = outline + 1, edge + here - mean, sharp + is_peak
+        astray += min(max((aside - here) / 0.15, 0.0), 1.0)
+        step = plus(
+            shade_at(color, pixel(camera, u + 3 * du, v + 3 * dv)),
+            shade_at(color, pixel(camera, u - 3 * du, v - 3 * dv)),
+            -1.0,
         )
+        is_seamless = within(math.sqrt(dot(step, step)) / 0.15) * within(here / 0.35)
+        bleeds += is_seamless
 
-    def conditions(self, view: BoxView) -> dict[str, float]:
-        """What the best one's errors depend on."""
-        best = self.ranked[0]
-        return {
-            'distance': math.log(view.distance),
-            'diameter': math.log(best.target.surface.diameter),
-            'doubt': math.sqrt(max(1 - self.chances[0], 0)),
-            **{name: best.features[name] for name in ('confirmed', 'close')},
-            **slack(best.pose, best.target, view),
-        }
+        # Beyond it, depth should fall away or reach the support. Part of a larger thing goes on.
+        far = depth[pixel(camera, u + 8 * du, v + 8 * dv)]
+        if far <= 0:
+            continue
+        beyond, probed = lifted(camera, u + 8 * du, v + 8 * dv, far), probed + 1
+        reach = 2 * tolerance + 8 * stride * point[2] / camera[0]
+        rise = _height(plane, lifted(camera, u - 3 * du, v - 3 * dv, inside)) if inside else 0.0
+        is_support = abs(_height(plane, beyond)) < tolerance
+        is_step = far - point[2] > reach or (is_support and rise > tolerance)
+        deeper = depth[pixel(camera, u - 8 * du, v - 8 * dv)]
+        ahead = inside + (inside - deeper) * 11 / 5
+        is_level = within((far - ahead) / (2 * tolerance)) * (min(inside, deeper) > 0)
+        stepped += is_step
+        goes_on += is_level * (not is_step)
+        unbounded += is_seamless * (not is_step) * (abs(far - point[2]) < reach and not is_support)
+        if (near := depth[pixel(camera, u + 4 * du, v + 4 * dv)]) > 0:
+            beside = lifted(camera, u + 4 * du, v + 4 * dv, near)
+            local = to_model(pose, beside)
+            offset = offset_from(points, nearest, model.corner, model.cell, local)[0]
+            is_near = dot(offset, offset) < (0.6 * reach) ** 2
+            overrun += is_near and _height(plane, beside) > 1.5 * tolerance
+    has_picture = 1.0 if images.channels else math.nan
+    return (
+        _ratio(stepped, probed, 8),
+        _ratio(goes_on, probed, 8),
+        _ratio(overrun, probed, 8),
+        _ratio(unbounded, probed, 8),
+        has_picture * edge / (outline + 10),
+        has_picture * sharp / (outline + 10),
+        has_picture * _ratio(astray, outline, 8),
+        has_picture * _ratio(inner_edge, inner + 10, 20),
+        has_picture * _ratio(inner_sharp, inner + 10, 20),
+        has_picture * _ratio(bleeds, outline, 8),
+    )
 
-    def errors(self, view: BoxView) -> tuple[float, float]:
-        """Metres at the surface's centre, and radians, that nine in ten stay within."""
-        conditions = self.conditions(view)
-        shift, turn = (math.exp(weighed(conditions, fitted()[name])) for name in ('shift', 'turn'))
-        least_shift, least_turn = self.ranked[0].waver
-        return max(shift, least_shift), min(max(turn, least_turn), math.pi)
+
+@kernel
+def _tints(shade: Vector, channels: int) -> Vector:
+    """Brightness, and two axes of tint that shadow leaves alone."""
+    light = 0.3 * shade[0] + 0.55 * shade[1] + 0.15 * shade[2]
+    if channels < 3:
+        return light, 0.0, 0.0
+    return 0.6 * light, 0.8 * (shade[0] - shade[1]), 0.8 * (shade[1] - shade[2])
 
 
-def slack(pose: Poses, target: Target, view: BoxView) -> dict[str, float]:
-    """The logarithms of how freely the measured points let a pose shift, and turn."""
-    sums = normal_equations(pose, target.surface, view.cloud, view.normals, view.tolerance)[0]
-    loose = np.linalg.inv(sums[:, :6] / np.trace(sums[3:, 3:6]).clip(min=1e-9) + 1e-3 * np.eye(6))
-    return {
-        'free_to_turn': math.log(np.trace(loose[:3, :3])),
-        'free_to_shift': math.log(np.trace(loose[3:, 3:])),
-    }
+@kernel
+def color_features(
+    images: Images, model: Tables, pose: Motion, shown: np.ndarray, weights: np.ndarray
+) -> tuple[float, ...]:
+    """Correlations of its texture and of that's detail, the lack of them, and mean differences."""
+    camera, color, points, shades = images.camera, images.color, model.points, model.shades
+    if not (len(shades) and images.channels):
+        return math.nan, math.nan, math.nan, math.nan, math.nan
+    # Light and shadow change slowly, so what differs from the mean of its block is texture.
+    both, blocks = np.empty((len(shown), 6)), np.empty(len(shown), np.int64)
+    means, middle = np.zeros((65, 7)), projected(camera, pose[3])
+    scale = 6 * pose[3][2] / (camera[0] * model.diameter)
+    for number, index in enumerate(shown):
+        u, v = projected(camera, to_camera(pose, row(points, index, 0)))
+        put(both, number, 0, _tints(row(shades, index, 0), images.channels))
+        put(both, number, 3, _tints(shade_at(color, pixel(camera, u, v)), images.channels))
+        across, down = int((u - middle[0]) * scale + 4), int((v - middle[1]) * scale + 4)
+        blocks[number] = block = 8 * (down % 8) + across % 8
+        for each in (block, 64):
+            means[each, 6] += weights[number]
+            for k in range(6):
+                means[each, k] += weights[number] * both[number, k]
+    total, moments = means[64, 6] + 1e-6, np.zeros((2, 3))
+    for number in range(len(shown)):
+        for level, each in enumerate((64, blocks[number])):
+            share = -1 / (means[each, 6] + 1e-6)
+            own = plus(row(both, number, 0), row(means, each, 0), share)
+            seen = plus(row(both, number, 3), row(means, each, 3), share)
+            sums = dot(own, seen), dot(own, own), dot(seen, seen)
+            put(moments, level, 0, plus(row(moments, level, 0), sums, weights[number] / total))
+    whole, fine = row(moments, 0, 0), row(moments, 1, 0)
+    pattern = whole[0] / math.sqrt((whole[1] + PLAIN**2) * (whole[2] + PLAIN**2))
+    detail = fine[0] / math.sqrt((fine[1] + PLAIN**2) * (fine[2] + PLAIN**2))
+    contrast = whole[1] / (whole[1] + 4 * PLAIN**2)
+    # Cameras differ more in how strong a colour is than in its hue.
+    own, seen = scaled(row(means, 64, 0), 1 / total), scaled(row(means, 64, 3), 1 / total)
+    strength = math.hypot(own[1], own[2]) + math.hypot(seen[1], seen[2])
+    tint = math.hypot(own[1] - seen[1], own[2] - seen[2]) / (1 + strength)
+    tint = tint if images.channels == 3 else math.nan
+    return pattern, detail, contrast * (1 - max(pattern, 0.0)), tint, abs(own[0] - seen[0])
 
 
-def turn_between(candidate: PoseHypothesis, rotation: np.ndarray) -> float:
-    """Radians, allowing for symmetry."""
-    return float(candidate.pose.turns_from(rotation, candidate.target.alike)[0])
+@kernel
+def _mask_features(
+    images: Images,
+    model: Tables,
+    pose: Motion,
+    shown: np.ndarray,
+    inliers: np.ndarray,
+    drawn: np.ndarray,
+) -> tuple[float, ...]:
+    """Its share that lies in one instance mask, that mask's share that it covers, and both."""
+    camera, labels, points, samples = images.camera, images.labels, model.points, images.samples
+    if not (mask := own_mask(images, model, pose, shown)):
+        lacking = 0.0 if len(samples) > 1 else math.nan
+        return lacking, math.nan, math.nan
+    inside = total = covered = 1e-6
+    for number, index in enumerate(shown):
+        u, v = projected(camera, to_camera(pose, row(points, index, 0)))
+        total += inliers[number]
+        inside += inliers[number] * (labels[pixel(camera, u, v)] == mask)
+    for index in range(MASK_SAMPLES):
+        ray = lifted(camera, samples[mask, index, 0], samples[mask, index, 1], 1.0)
+        covered += (drawn_at(drawn, pose[3], model.diameter, ray) < EMPTY) / MASK_SAMPLES
+    return inside / total, covered, covered * inside / total
 
 
-def _worst_aspect(candidate: PoseHypothesis) -> str:
-    lost = losses(candidate.features, fitted())
-    aspects = [name for name in ASPECTS if candidate.features['painted'] or name != 'the look']
-    return max(aspects, key=lambda aspect: sum(lost[name] for name in ASPECTS[aspect]))
+@kernel
+def compare(
+    images: Images, model: Tables, rotations: np.ndarray, centers: np.ndarray, drawing: Drawing
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each pose, its FEATURES, and the plane around it as `_fitted_plane` gives one."""
+    features, planes = np.empty((len(centers), FEATURE_COUNT)), np.empty((len(centers), 3))
+    for number in range(len(centers)):
+        pose = motion_at(rotations, centers, number)
+        tolerance = tolerance_at(images.noise, pose[3][2], model.diameter)
+        point_count, edge_count = draw(model, pose, POINTS, drawing)
+        shown, edges = drawing.points[:point_count], drawing.edges[:edge_count]
+        plane = _support(images, model.diameter, pose, edges, tolerance)
+        inliers = np.empty(point_count)
+        values = (
+            _depth_features(images, model, pose, shown, plane, tolerance, inliers)
+            + _edge_features(images, model, pose, edges, drawing.depth, plane, tolerance)
+            + color_features(images, model, pose, shown, inliers)
+            + _mask_features(images, model, pose, shown, inliers, drawing.depth)
+        )
+        for index in range(FEATURE_COUNT):
+            features[number, index] = values[index]
+        put(planes, number, 0, plane)
+    return features, planes
+
+
+@kernel
+def explained(
+    images: Images, model: Tables, rotations: np.ndarray, centers: np.ndarray, drawn: np.ndarray
+) -> np.ndarray:
+    """The flat indices of the pixels whose points lie on the model, at the first pose."""
+    camera, depth, points, nearest = images.camera, images.depth, model.points, model.nearest
+    pose, diameter = motion_at(rotations, centers, 0), model.diameter
+    draw_depth(points, diameter, pose, drawn)
+    limit = (2 * tolerance_at(images.noise, pose[3][2], diameter)) ** 2
+    (u, v), reach = projected(camera, pose[3]), 0.8 * diameter * camera[0] / pose[3][2]
+    (top, left), (bottom, right) = pixel(camera, u - reach, v - reach), pixel(camera, u + reach, v + reach)
+    pixels, count = np.empty(max(bottom - top, 0) * max(right - left, 0), np.int64), 0
+    for down in range(top, bottom):
+        for across in range(left, right):
+            point = lifted(camera, float(across), float(down), depth[down, across])
+            if point[2] > 0 and drawn_at(drawn, pose[3], diameter, point) < EMPTY:
+                local = to_model(pose, point)
+                offset = offset_from(points, nearest, model.corner, model.cell, local)[0]
+                if dot(offset, offset) < limit:
+                    pixels[count] = down * camera[3] + across
+                    count += 1
+    return pixels[:count]

@@ -22,11 +22,11 @@ from triathlon_ros.inference.predictor import Predictor
 from triathlon_ros.pose.box_search import waver_of
 from triathlon_ros.pose.box_view import BoxView
 from triathlon_ros.pose.estimator import alike, plane_around, pose_of, with_mesh_box
-from triathlon_ros.pose.features import VETO, box_features, fitted, pose_logit, presence_logit
+from triathlon_ros.pose.features_old import VETO, box_features, fitted, pose_logit, presence_logit
 from triathlon_ros.pose.hypotheses import SAME_POSE, Poses, turns_by
-from triathlon_ros.pose.refinement import refine, slid
+from triathlon_ros.pose.icp_old import refine, slid
 from triathlon_ros.pose.rivals import Twins
-from triathlon_ros.pose.verification import (
+from triathlon_ros.pose.verification_old import (
     MIN_CONFIRMED,
     Objection,
     PoseHypothesis,

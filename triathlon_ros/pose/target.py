@@ -1,0 +1,85 @@
+"""An object model as the pose pipeline seeks it, with the tables that are derived at load."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from triathlon_ros.pose.drawing import blank_drawing
+from triathlon_ros.pose.kernels import LOGARITHMS, Tables
+from triathlon_ros.pose.proposals import GOLDEN_ANGLE, templates_of
+from triathlon_ros.tasks.object_model import LEVELS, RINGS, ObjectModel, Symmetry
+
+SPINS = 72  # steps about a free axis, where poses are only compared
+VIEWS = 160
+# One flat colour that is paler than this is a CAD program's, and says nothing of the real part.
+MIN_SATURATION = 0.45
+
+
+def _even_ways(count: int) -> np.ndarray:
+    z, angles = 1 - (2 * np.arange(count) + 1) / count, GOLDEN_ANGLE * np.arange(count)
+    return np.column_stack([np.sqrt(1 - z * z) * f(angles) for f in (np.cos, np.sin)] + [z])
+
+
+WAYS = _even_ways(VIEWS)  # along which the templates look
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    label: str
+    model: ObjectModel
+    symmetry: Symmetry
+
+    @cached_property
+    def alike(self) -> np.ndarray | None:
+        """The rotations that give the same pose; None for every rotation."""
+        return None if self.symmetry.is_any_turn else self.symmetry.rotations(SPINS)
+
+    @cached_property
+    def has_colors(self) -> bool:
+        colors = self.model.colors
+        if not colors.size or np.ptp(colors, axis=0).max() > 2:
+            return bool(colors.size)
+        return bool(np.ptp(colors[0]) > MIN_SATURATION * colors[0].max())
+
+    @cached_property
+    def tables(self) -> Tables:
+        model, points = self.model, np.ascontiguousarray(self.model.planes.T)
+        shades = LOGARITHMS[model.colors[: len(points) * self.has_colors]]
+        corner, cell = (tuple(each.tolist()) for each in model.grid)
+        nearest = np.require(model.nearest, requirements='CW')
+        return Tables(model.diameter, points, shades, _edges(points), nearest, corner, cell)
+
+    @cached_property
+    def templates(self) -> tuple[np.ndarray, np.ndarray]:
+        return templates_of(self.tables, WAYS, blank_drawing().depth)
+
+    @cached_property
+    def voting(self) -> tuple[np.ndarray, np.ndarray]:
+        """Its shells as words, and its pivots."""
+        shells, pivots = (np.require(e, requirements='CWA') for e in (self.model.shells, self.model.pivots))
+        return shells.reshape(RINGS, LEVELS, -1).view(np.int64), pivots
+
+
+def _edges(points: np.ndarray) -> np.ndarray:
+    """Between each point and the neighbour whose normal differs most. Any may be on an outline."""
+    places, normals = np.ascontiguousarray(points[:, :3]), points[:, 3:]
+    # FLANN's exact k-d tree, since the node has no SciPy.
+    near = cv2.flann.Index(places, {'algorithm': 4}).knnSearch(places, 7, params={'checks': -1})[0]
+    cosines = np.einsum('ni,nki->nk', normals, normals[near])
+    cosines[cosines < -0.5] = 1  # the other side of a thin wall
+    own = np.flatnonzero(cosines.min(axis=1) < 0.9998)
+    own = np.random.default_rng(0).permutation(own)
+    other, cosine = near[own, cosines[own].argmin(axis=1)], cosines[own].min(axis=1)
+    first, second, step = normals[own], normals[other], places[other] - places[own]
+    a, b = (np.einsum('ni,ni->n', each, step) for each in (first, second))
+    # A sharp edge lies where the two faces meet.
+    along = second - cosine[:, None] * first
+    reach = np.linalg.norm(step, axis=1) / np.sqrt(1 - cosine**2)
+    sharp = along * (b / (1 - cosine**2)).clip(-reach, reach)[:, None]
+    place = places[own] + np.where(cosine[:, None] < math.cos(0.5), sharp, step / 2)
+    return np.column_stack([place, first, second, b > a]).astype(np.float32)
