@@ -181,7 +181,7 @@ def _artwork(
         font = int(rng.integers(8))
         cv2.putText(picture, word, at, font, scale, ink, 1 + int(2 * scale), cv2.LINE_AA)
 
-    for element in rng.integers(7, size=rng.integers(2, 8)):
+    for element in rng.integers(7, size=rng.integers(3, 11)):
         (x, y), (across, down) = point(), point()
         patch = picture[y // 2 : y // 2 + down + 8, x // 2 : x // 2 + across + 8]
         if element == 0:

@@ -373,7 +373,7 @@ def _furnish(scene: Scene, reach: np.ndarray, rng: Generator) -> None:
             pitch = rng.uniform(0.03, 0.07)
             hole = rod(pitch * rng.uniform(0.1, 0.25), -rng.uniform(0.01, 0.04), 0.01)
             places = product(pitch * np.arange(-8, 9), repeat=2)
-            table -= Manifold.compose([hole.translate((x, y, 0)) for x, y in places])
+            table -= sum((hole.translate((x, y, 0)) for x, y in places), Manifold())
         solids.append((table, 'table'))
         if rng.random() < 0.25:
             solids.append((cuboid((5, 0.1, 3), (0, half[1] + 0.05, 0)), 'wall 2'))

@@ -151,7 +151,7 @@ def _drilled(solid: Manifold, count: int, rng: Generator) -> Manifold:
 
 
 def box(rng: Generator) -> Solids:
-    sides = 1, rng.uniform(0.2, 0.9), rng.uniform(0.15, 0.55)
+    sides = 1, log_uniform(0.18, 0.95, rng), log_uniform(0.13, 0.6, rng)
     finish = rng.choice(['print', 'cardboard', 'plastic'], p=(0.88, 0.08, 0.04))
     return [(cuboid(rng.permutation(sides), radius=rng.uniform(0.006, 0.02)), finish)]
 

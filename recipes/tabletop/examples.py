@@ -13,7 +13,7 @@ from numpy.random import Generator
 from recipes.tabletop.teacher import UNKNOWN
 from simulation.sensor import sense_depth
 from triathlon_ros.frames.files import read_color
-from triathlon_ros.frames.inputs import InputSpec, fill_holes, height_map
+from triathlon_ros.frames.inputs import InputSpec, fill_holes, relief
 from triathlon_ros.tasks.mask_head import STRIDE
 
 CROP = 320, 256
@@ -64,7 +64,7 @@ class Examples:
 
         self._rooms, hots = listed(labelled / 'rooms'), listed(labelled / 'hots')
         self._sources = [
-            Source(listed(scenes), 0.76, (0.48, 1.0), 0.12, 1),
+            Source(listed(scenes), 0.76, (0.5, 1.1), 0.12, 1),
             Source(hots, 0.11, (0.65, 1.5), 0.5, 0.2),
             Source(self._rooms, 0.13, (0.9, 1.5), 0.5, 0.7),
         ]
@@ -77,7 +77,7 @@ class Examples:
     def draw(self, rng: Generator) -> dict[str, np.ndarray]:
         scene = self.scene(rng)
         color = InputSpec(CROP).normalize(scene.color * np.float32(1 / 255))
-        return {'image': np.concatenate([color, height_map(scene.depth)]), **targets(scene, rng)}
+        return {'image': np.concatenate([color, relief(scene.depth)]), **targets(scene, rng)}
 
     def scene(self, rng: Generator) -> Scene:
         source = self._sources[rng.choice(3, p=[each.share for each in self._sources])]
@@ -87,6 +87,8 @@ class Examples:
             self._furnish(scene, rng)
         if source.files is self._rooms:  # At their true distance, noise would drown them.
             scene.depth *= rng.uniform(0.25, 0.7)
+        if rng.random() < 0.35:
+            _reprint(scene, rng)
         if rng.random() < source.pasted:
             self._paste(scene, rng)
         if rng.random() < WITHOUT_DEPTH:
@@ -94,6 +96,11 @@ class Examples:
         elif rng.random() < source.sensed:
             ids = scene.ids * (scene.ids < UNKNOWN)
             scene.depth = sense_depth(scene.depth, scene.focal, rng, ids=ids, color=scene.color)
+        if rng.random() < 0.2 and (is_thing := scene.ids % UNKNOWN > 0).any():
+            # A camera's range may end, or a filter may cut it, anywhere behind the things.
+            scene.depth *= scene.depth < np.percentile(scene.depth[is_thing], 98) * rng.uniform(
+                1.1, 1.8
+            )
         scene.color = _recolored(scene.color, rng)
         return scene
 
@@ -180,6 +187,31 @@ def _cropped(scene: Scene, zoom: float, rng: Generator) -> Scene:
     return Scene(color, depth, ids, scene.focal * zoom, scene.whole * zoom**2)
 
 
+def _reprint(scene: Scene, rng: Generator) -> None:
+    """Give some things, or the background, a band or a patch of another colour."""
+    numbers = np.flatnonzero(np.bincount(scene.ids[::4, ::4].ravel())[:UNKNOWN] > 30)
+    for number in rng.permutation(numbers)[:6]:
+        mask = cv2.compare(scene.ids, float(number), cv2.CMP_EQ)
+        x, y, width, height = cv2.boundingRect(mask)
+        window, patch = np.s_[y : y + height, x : x + width], np.zeros((height, width), np.uint8)
+        _, sides, angle = cv2.minAreaRect(
+            np.vstack(cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0])
+        )
+        sides, angle = (sides, angle) if number else ((110, 110), rng.uniform(0, 90))
+        shape = rng.uniform(0.1, 0.9, 2) * (width, height), sides * rng.uniform(0.25, 1.3, 2), angle
+        if rng.random() < 0.3:
+            cv2.ellipse(patch, shape, [255], -1, cv2.LINE_AA)
+        else:
+            cv2.fillConvexPoly(patch, cv2.boxPoints(shape).astype(np.int32), [255], cv2.LINE_AA)
+        # Its shading and print show through.
+        gains = np.eye(3)[rng.permutation(3)] * rng.uniform(0.15, 1.1, 3)
+        other = cv2.transform(
+            scene.color[window], np.column_stack([gains, 130 * rng.random(3) ** 2])
+        )
+        opacity = (patch & mask[window]) * np.float32(1 / 255)
+        scene.color[window] = cv2.blendLinear(other, scene.color[window], opacity, 1 - opacity)
+
+
 def _recolored(color: np.ndarray, rng: Generator) -> np.ndarray:
     saturation = rng.uniform(0.5, 1.4) if rng.random() < 0.96 else 0
     mix = saturation * np.eye(3) + (1 - saturation) / 3
@@ -212,8 +244,8 @@ def targets(scene: Scene, rng: Generator) -> dict[str, np.ndarray]:
     owner, most = shares.argmax(axis=0), shares.max(axis=0)
     areas = shares.sum(axis=1) + 8
     visible = np.append(0, pixels[numbers] / scene.whole[numbers].clip(min=1)).clip(max=1)
-    # A small thing counts nearly as much as a large one, and a sliver of a hidden one less.
-    owned = most**2 * (areas**-0.75 * (visible / 0.4).clip(0.15, 1))[owner]
+    # A small thing counts for more than its area, and a sliver of a hidden one for less.
+    owned = most**2 * (areas**-0.62 * (visible / 0.4).clip(0.15, 1))[owner]
     chances = owned if len(numbers) else np.ones(len(owned))
     seeds = rng.choice(len(owned), SEEDS, p=chances / chances.sum())
     is_unknown = scene.ids[STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE].ravel() == UNKNOWN

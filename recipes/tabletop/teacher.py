@@ -84,8 +84,8 @@ def _room(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     nearness = cv2.GaussianBlur(1 / depth, (0, 0), 2)
     # Metres by which a pixel stands out of its surroundings.
-    height_map = cv2.morphologyEx(nearness, cv2.MORPH_TOPHAT, np.ones((71, 71))) * depth**2
-    is_bump = (height_map > 0.02) & (height_map < 0.35) & (depth < FARTHEST) & ~is_furniture
+    relief = cv2.morphologyEx(nearness, cv2.MORPH_TOPHAT, np.ones((71, 71))) * depth**2
+    is_bump = (relief > 0.02) & (relief < 0.35) & (depth < FARTHEST) & ~is_furniture
     weight = is_bump * cv2.blur(np.abs(cv2.Laplacian(color[..., 1], cv2.CV_32F)), (15, 15))
     weight /= depth**2
     reach = WINDOW // 2 + NYU_BORDER
@@ -93,7 +93,7 @@ def _room(
     top, left = np.add(np.unravel_index(density.argmax(), density.shape), NYU_BORDER)
     window = np.s_[top : top + WINDOW, left : left + WINDOW]
     color, depth, weight = color[window], depth[window], weight[window]
-    is_flat = cv2.dilate(height_map, np.ones((15, 15)))[window] < 0.012
+    is_flat = cv2.dilate(relief, np.ones((15, 15)))[window] < 0.012
     ids = np.where(is_flat | is_furniture[window] | (depth > FARTHEST), 0, UNKNOWN).astype(
         np.uint16
     )

@@ -17,7 +17,7 @@ from support.pictures import make_frame
 from support.rooms import FLOOR, TABLE, Block, view_of
 from support.tasks import make_detector, make_task, scores
 from triathlon_ros import Box, Frame, Toolbox
-from triathlon_ros.frames.inputs import InputSpec, height_map
+from triathlon_ros.frames.inputs import InputSpec, relief
 from triathlon_ros.frames.transforms import angle_between, from_quaternion, from_two_columns
 from triathlon_ros.inference.export import export
 from triathlon_ros.tasks.catalog import find_task
@@ -121,7 +121,7 @@ def test_tabletop_gives_our_cells_with_depth_and_without_and_boxes_of_its_things
     color = pictures(tmp_path / 'tabletop.rgb.json', [view.frame])
     for ending, frame, more in [
         ('rgb', Frame(view.frame.color), {}),
-        ('rgbd', view.frame, {'relief': height_map(view.frame.depth)[None]}),
+        ('rgbd', view.frame, {'relief': relief(view.frame.depth)[None]}),
     ]:
         outputs = on_onnx_runtime(tmp_path / f'tabletop.{ending}.onnx', color | more)
         ours, _ = toolbox.predictor('tabletop').segment(toolbox.observe(frame))

@@ -10,6 +10,7 @@ import pytest
 from support.datasets import write_bop
 from support.rooms import FLOOR, TABLE, WALL, Block, view_of
 from support.tasks import make_detector
+from support.workcell import BLUE, bracket, holes, workcell
 from triathlon_ros import Box, Frame, Intrinsics, Question, Toolbox
 from triathlon_ros.detection.detector import placed_boxes
 from triathlon_ros.frames.observation import Observation
@@ -297,6 +298,14 @@ def test_the_shipped_task_finds_and_names_things_and_a_bare_table_is_empty(toolb
 
     bare = toolbox.detect_objects(view_of(ROOM, size=(640, 480)).frame, 'tabletop')
     assert bare.recognized and bare.detections == () and bare.support and not bare.position_fault
+
+
+@pytest.mark.parametrize('pattern', [holes, lambda x, y: holes(x, y)], ids=['drilled', 'printed'])
+def test_the_holes_of_a_fixture_table_are_no_things(toolbox, pattern):
+    pytest.importorskip('embreex')
+    for things in ([], [(bracket(), BLUE)]):
+        answer = toolbox.detect_objects(workcell(things, pattern, tilt=0.4), 'tabletop')
+        assert answer.recognized and len(answer.detections) == len(things)
 
 
 @pytest.mark.parametrize('lacking', ['depth', 'intrinsics'])

@@ -133,7 +133,7 @@ DEPTH_ENCODINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def height_map(depth: np.ndarray) -> np.ndarray:
+def relief(depth: np.ndarray) -> np.ndarray:
     """Slant across and down, and how far a pixel stands out. All three are 0 in a hole.
 
     Unlike the others, it takes depth with its holes, and puts channels first. Scaling depth

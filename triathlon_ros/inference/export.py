@@ -47,7 +47,7 @@ def export(
             **deepstream_files(task, each),
         }
     if task.segments:
-        make = partial(model, task, 'rgb', backbone, height_map=True)
+        make = partial(model, task, 'rgb', backbone, relief=True)
         files['rgbd.onnx'] = partial(make, int8=False)
         files['rgbd.int8.onnx'] = partial(make, int8=True) if int8_streams(task, 'rgb') else None
     # A line for each label, whatever it holds: the line's number is its index.

@@ -40,14 +40,14 @@ def int8_streams(task: Task, modality: str) -> list[str]:
 
 
 def model(
-    task: Task, modality: str, backbone: Backbone, int8: bool, height_map: bool = False
+    task: Task, modality: str, backbone: Backbone, int8: bool, relief: bool = False
 ) -> bytes:
-    """A task that gives masks has a second input with `height_map`, and else sees no depth."""
+    """A task that gives masks has a second input with `relief`, and else sees no depth."""
     graph, features = Graph(), {}
     for name in task.info.streams_of(modality):
         spec, layers = task.info.inputs[name], layers_of(task.streams[name], backbone)
         image, convolve = _normalized(graph, name, spec), folded_convolution(graph, layers)
-        if height_map:
+        if relief:
             depth = graph.input('relief', np.float32, (BATCH, 3, *spec.size[::-1]))
             image = graph.node('Concat', image, depth, axis=1)
         elif task.segments:

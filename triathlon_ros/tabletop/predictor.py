@@ -12,7 +12,7 @@ from triathlon_ros.detection.detector import summary
 from triathlon_ros.errors import TriathlonError
 from triathlon_ros.frames.crop import crop_depth
 from triathlon_ros.frames.frame import Box
-from triathlon_ros.frames.inputs import TYPICAL_FOCAL, InputSpec, height_map
+from triathlon_ros.frames.inputs import TYPICAL_FOCAL, InputSpec, relief
 from triathlon_ros.frames.observation import Observation
 from triathlon_ros.geometry.point_cloud import PointCloud
 from triathlon_ros.inference.predictor import Predictor, Query, search_fault
@@ -77,7 +77,7 @@ class Tabletop(Predictor):
         if not seen.depth_fault(frame.whole):
             as_seen = (height, width) if seen.turns % 2 else (width, height)
             depth = np.ascontiguousarray(np.rot90(crop_depth(frame, window, as_seen), -seen.turns))
-        image = np.concatenate([seen.crop(spec, frame.whole), height_map(depth)])
+        image = np.concatenate([seen.crop(spec, frame.whole), relief(depth)])
         (rows,) = self.pool.run([self.streams['rgb']], [image])
         if not np.isfinite(rows).all():
             raise TriathlonError(f"the task '{self.task.name}' gave outputs that are not finite")

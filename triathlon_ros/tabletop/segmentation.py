@@ -46,6 +46,7 @@ def instances(outputs: np.ndarray, depth: np.ndarray, focal: float) -> list[Inst
     promise = judged[head.THING] * judged[head.QUALITY]
     peaks = np.argwhere((promise >= cv2.dilate(promise, SQUARE)) & (promise > MIN_PROMISE))
     peaks = peaks[np.argsort(-promise[peaks[:, 0], peaks[:, 1]], kind='stable')]
+    has_depth = depth.any()
     taken, tried, found = np.zeros_like(promise), 0, []
     for row, column in peaks.tolist():
         if taken[row, column] > 0.3:
@@ -80,6 +81,7 @@ def instances(outputs: np.ndarray, depth: np.ndarray, focal: float) -> list[Inst
             'area': math.log(area),
             'far': min(max(distance - REACH, 0), REACH),
             'large': min(max(max(width, height) * distance / focal - HANDY, 0), HANDY),
+            'unseen': has_depth * (1 - np.count_nonzero(depth[window]) / inside.size) ** 2,
         }
         np.maximum(taken[window], chances, out=taken[window])
         found.append(

@@ -1,6 +1,6 @@
 """The top-down decoder that a segmenting stream ends in. It gives outputs for each 4x4 cell.
 
-Such a stream's stem reads six channels: colour, and then `depth_encodings.relief`.
+Such a stream's stem reads six channels: colour, and then `inputs.relief`.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ OUTPUTS = FEATURES.stop
 # What the task's own head reads of a finished mask, to score it.
 SCORED = (
     *('promise', 'thing', 'quality', 'visible', 'crisp', 'taken', 'misfit', 'discord', 'area'),
-    *('far', 'large'),
+    *('far', 'large', 'unseen'),
 )
 
 
