@@ -17,11 +17,11 @@ from support.pictures import make_frame
 from support.rooms import FLOOR, TABLE, Block, view_of
 from support.tasks import make_detector, make_task, scores
 from triathlon_ros import Box, Frame, Toolbox
+from triathlon_ros.frames.frame import overlaps
 from triathlon_ros.frames.inputs import InputSpec, relief
 from triathlon_ros.frames.transforms import angle_between, from_quaternion, from_two_columns
 from triathlon_ros.inference.export import export
 from triathlon_ros.tasks.catalog import find_task
-from triathlon_ros.tasks.heads import overlaps
 from triathlon_ros.tasks.task import Calibration, Clusters, Head
 from triathlon_ros.tasks.task_file import read_task
 
