@@ -8,7 +8,8 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from numpy.random import Generator
+from numpy.random import Generator, default_rng
+from torch.utils.data import Dataset
 
 from recipes.tabletop.teacher import UNKNOWN
 from simulation.sensor import sense_depth
@@ -57,7 +58,7 @@ class Source:
     sensed: float  # and of the sensor model
 
 
-class Examples:
+class Examples(Dataset):
     def __init__(self, scenes: Path, labelled: Path) -> None:
         def listed(folder: Path) -> list[Path]:
             return sorted(folder.glob('*.json'))
@@ -74,8 +75,8 @@ class Examples:
         self._cutouts = [(each[..., 2::-1].copy(), each[..., 3]) for each in photos]
         self._cutouts += [each for file in hots[::2] for each in _cutouts_of(Scene.read(file))]
 
-    def draw(self, rng: Generator) -> dict[str, np.ndarray]:
-        scene = self.scene(rng)
+    def __getitem__(self, seed: tuple[int, int]) -> dict[str, np.ndarray]:
+        scene = self.scene(rng := default_rng(seed))
         color = InputSpec(CROP).normalize(scene.color * np.float32(1 / 255))
         return {'image': np.concatenate([color, relief(scene.depth)]), **targets(scene, rng)}
 

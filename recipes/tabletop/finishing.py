@@ -34,7 +34,7 @@ MIN_IOU = 0.5
 
 
 def unscored_task(stream: Tensors, backbone: Backbone, examples: Examples) -> Task:
-    crops = (examples.draw(default_rng([0, n]))['image'] for n in range(RANGE_CROPS))
+    crops = (examples[0, n]['image'] for n in range(RANGE_CROPS))
     images = (torch.tensor(crop[None]) for crop in crops)
     scales = int8_scales(stream, backbone, images, torch.device('cpu'))
     info = TaskInfo(

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.random import default_rng
-from torch.utils.data import default_collate
+from torch.utils.data import DataLoader
 
 from recipes.tabletop.examples import Examples
 from recipes.tabletop.network import WHOLE, losses
@@ -19,7 +18,7 @@ BATCH = 5
 WARM_UP, SAVE_EVERY = 60, 50
 STEM_RATE, WHOLE_RATE, MASK_RATE, NORM_RATE, HEAD_RATE = 1e-3, 5e-4, 2e-4, 1.5e-3, 2e-3
 # The rates hold, and then fall to nothing over this share of the steps.
-FALLING = 0.5
+FALLING = 0.85
 
 
 def train(stream: AdaptedStream, examples: Examples, steps: int, checkpoint: Path) -> None:
@@ -38,11 +37,12 @@ def train(stream: AdaptedStream, examples: Examples, steps: int, checkpoint: Pat
         done, weights, moments = torch.load(checkpoint)
         stream.load_state_dict(weights)
         optimizer.load_state_dict(moments)
-    for step in range(done + 1, steps + 1):
+    seeds = [[(step, n) for n in range(BATCH)] for step in range(done + 1, steps + 1)]
+    batches = DataLoader(examples, batch_sampler=seeds, num_workers=1)
+    for step, batch in enumerate(batches, done + 1):
         factor = min(step / WARM_UP, 1, (steps + 1 - step) / (FALLING * steps))
         for group, (_, rate) in zip(optimizer.param_groups, groups, strict=True):
             group['lr'] = rate * factor
-        batch = default_collate([examples.draw(default_rng([step, n])) for n in range(BATCH)])
         with torch.autocast('cpu', torch.bfloat16):
             outputs = stream(batch['image'])
         terms = losses(outputs, batch)

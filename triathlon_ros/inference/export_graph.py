@@ -39,9 +39,7 @@ def int8_streams(task: Task, modality: str) -> list[str]:
     return [name for name in task.info.streams_of(modality) if task.int8_at(name, 'auto')]
 
 
-def model(
-    task: Task, modality: str, backbone: Backbone, int8: bool, relief: bool = False
-) -> bytes:
+def model(task: Task, modality: str, backbone: Backbone, int8: bool, relief: bool = False) -> bytes:
     """A task that gives masks has a second input with `relief`, and else sees no depth."""
     graph, features = Graph(), {}
     for name in task.info.streams_of(modality):

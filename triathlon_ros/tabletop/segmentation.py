@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from itertools import islice
 
 import cv2
 import numpy as np
@@ -21,6 +22,9 @@ SAME_BOX = 0.2
 # With all outputs at 0, this is the logit of a cell that sees the seed's own box.
 SAME_LOGIT = 3
 MIN_PROMISE, MAX_SEEDS = 0.08, 150
+# A logit in favour of a cell that surely shows some thing. Without it, more things are split.
+LEANING = 1.5
+TAKEN = 0.3  # A cell that is this likely part of a mask seeds none.
 MIN_PART = 0.2  # of a mask's largest
 # Metres from which the score may hold distance and length against a thing.
 REACH, HANDY = 1.8, 0.45
@@ -42,52 +46,95 @@ class Instance:
 
 def instances(outputs: np.ndarray, depth: np.ndarray, focal: float) -> list[Instance]:
     """`outputs` are channels x rows x columns; `depth` and `focal` are the cells'."""
-    boxes, judged = _boxes(outputs), sigmoid(outputs[: head.VISIBLE + 1])
-    promise = judged[head.THING] * judged[head.QUALITY]
+    cells = _Cells(outputs)
+    promise = cells.promise
     peaks = np.argwhere((promise >= cv2.dilate(promise, SQUARE)) & (promise > MIN_PROMISE))
     peaks = peaks[np.argsort(-promise[peaks[:, 0], peaks[:, 1]], kind='stable')]
-    has_depth = depth.any()
-    taken, tried, found = np.zeros_like(promise), 0, []
-    for row, column in peaks.tolist():
-        if taken[row, column] > 0.3:
-            continue
-        if (tried := tried + 1) > MAX_SEEDS:
-            break
-        seed, box = outputs[:, row, column], boxes[:, row, column]
+    taken, total = np.zeros_like(promise), np.zeros_like(promise)
+    drawn: list[tuple[_Drawn, float, float]] = []
+    seeds = ((row, column) for row, column in peaks.tolist() if taken[row, column] < TAKEN)
+    for row, column in islice(seeds, MAX_SEEDS):
+        mask = cells.drawn(outputs[:, row, column], cells.boxes[:, row, column])
+        mask = cells.redrawn(mask) if mask.inside.any() else mask
+        if mask.inside.any():
+            drawn.append((mask, promise[row, column], taken[mask.window][mask.inside].mean()))
+            np.maximum(taken[mask.window], mask.chances, out=taken[mask.window])
+            total[mask.window] += mask.chances * promise[row, column]
+
+    found = []
+    for mask, best, covered in drawn:
+        features = cells.features(mask) | _in_depth(mask, depth, focal)
+        rivals = (total[mask.window] - best * mask.chances)[mask.inside].mean()
+        features |= {
+            'promise': _logit(best),
+            'taken': covered,
+            'contested': math.sqrt(max(rivals, 0)),
+        }
+        scored = np.array([features[name] for name in head.SCORED])
+        found.append(Instance(mask.window, mask.chances, features['visible'], scored))
+    return found
+
+
+class _Drawn:
+    """A mask, and the box that its seed saw."""
+
+    def __init__(self, box: np.ndarray, window: Window, chances: np.ndarray) -> None:
+        self.box, self.window, self.chances, self.inside = box, window, chances, chances > 0.5
+
+
+class _Cells:
+    def __init__(self, outputs: np.ndarray) -> None:
+        self.outputs, self.boxes = outputs, _boxes(outputs)
+        self._chances = sigmoid(outputs[: head.VISIBLE + 1])
+        self.promise = self._chances[head.THING] * self._chances[head.QUALITY]
+
+    def drawn(self, seed: np.ndarray, box: np.ndarray) -> _Drawn:
         window = rows, columns = _around(box)
-        near_boxes = boxes[:, rows, columns]
-        chances = _main_parts(
-            sigmoid(mask_logits(seed, box, outputs[:, rows, columns], near_boxes))
+        logits = mask_logits(
+            seed, box, self.outputs[:, rows, columns], self.boxes[:, rows, columns]
         )
-        inside = chances > 0.5
-        if not (area := np.count_nonzero(inside)):
-            continue
-        thing, quality, visible = (judged[:, rows, columns][:, inside].sum(axis=1) / area).tolist()
+        logits += LEANING * (2 * self._chances[head.THING, rows, columns] - 1)
+        return _Drawn(box, window, _main_parts(sigmoid(logits)))
+
+    def redrawn(self, mask: _Drawn) -> _Drawn:
+        """From the mean of its cells, which is a steadier seed than any one of them."""
+        rows, columns = mask.window
+        weights = mask.chances * mask.inside * self.promise[mask.window] + np.float32(1e-9)
+        weights /= weights.sum()
+        parts = self.outputs[:, rows, columns], self.boxes[:, rows, columns]
+        return self.drawn(*(np.einsum('cij,ij->c', each, weights) for each in parts))
+
+    def features(self, mask: _Drawn) -> dict[str, float]:
+        (rows, columns), inside, area = mask.window, mask.inside, np.count_nonzero(mask.inside)
+        thing, quality, visible = (
+            self._chances[:, rows, columns][:, inside].sum(1) / area
+        ).tolist()
         x, y, width, height = cv2.boundingRect(inside.view(np.uint8))
         x, y, sides = x + columns.start, y + rows.start, np.array([width + 2, height + 2] * 2)
-        readings = np.sort(depth[window][inside & (depth[window] > 0)])
-        distance = float(readings[len(readings) // 2]) if len(readings) else 0
-        features = {
-            'promise': _logit(promise[row, column]),
+        apart = np.abs(self.boxes[:, rows, columns][:, inside] - mask.box[:, None]).sum(axis=1)
+        return {
             'thing': _logit(thing),
             'quality': _logit(quality),
             'visible': visible,
-            'crisp': np.count_nonzero(chances > 0.75) / np.count_nonzero(chances > 0.25),
-            'taken': taken[window][inside].sum() / area,
-            # How far the mask's box, and those that its cells see, are from the seed's.
-            'misfit': np.abs(((x, y, x + width, y + height) - box) / sides).sum(),
-            'discord': (np.abs(near_boxes[:, inside] - box[:, None]).sum(axis=1) / sides).sum()
-            / area,
+            # How far the mask's own box, and those that its cells see, are from the seed's.
+            'misfit': np.abs(((x, y, x + width, y + height) - mask.box) / sides).sum(),
+            'discord': (apart / sides).sum() / area,
             'area': math.log(area),
-            'far': min(max(distance - REACH, 0), REACH),
-            'large': min(max(max(width, height) * distance / focal - HANDY, 0), HANDY),
-            'unseen': has_depth * (1 - np.count_nonzero(depth[window]) / inside.size) ** 2,
+            'thin': 1 - np.count_nonzero(cv2.erode(inside.view(np.uint8), SQUARE)) / area,
         }
-        np.maximum(taken[window], chances, out=taken[window])
-        found.append(
-            Instance(window, chances, visible, np.array([features[n] for n in head.SCORED]))
-        )
-    return found
+
+
+def _in_depth(mask: _Drawn, depth: np.ndarray, focal: float) -> dict[str, float]:
+    """All are 0 for a frame without depth."""
+    near = depth[mask.window]
+    readings = np.sort(near[mask.inside & (near > 0)])
+    distance = float(readings[len(readings) // 2]) if len(readings) else 0
+    length = float((mask.box[2:] - mask.box[:2]).max()) * distance / focal
+    return {
+        'far': min(max(distance - REACH, 0), REACH),
+        'large': min(max(length - HANDY, 0), HANDY),
+        'unseen': (1 - np.count_nonzero(near) / near.size) ** 2 if depth.any() else 0,
+    }
 
 
 def left_over(outputs: np.ndarray, given: list[Instance]) -> Box | None:

@@ -24,8 +24,8 @@ FEATURES = slice(KERNEL.stop, KERNEL.stop + EMBEDDING)
 OUTPUTS = FEATURES.stop
 # What the task's own head reads of a finished mask, to score it.
 SCORED = (
-    *('promise', 'thing', 'quality', 'visible', 'crisp', 'taken', 'misfit', 'discord', 'area'),
-    *('far', 'large', 'unseen'),
+    *('promise', 'thing', 'quality', 'visible', 'misfit', 'discord', 'area', 'thin'),
+    *('taken', 'contested', 'far', 'large', 'unseen'),
 )
 
 
