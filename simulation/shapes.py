@@ -298,6 +298,24 @@ def housing(rng: Generator) -> Solids:
     return [(_drilled(each, int(rng.integers(1, 4)), rng), 'part') for each in solids]
 
 
+def moulding(rng: Generator) -> Solids:
+    """A body with arms and tabs of other heights, each perhaps with a pocket."""
+    solids, height = [], rng.uniform(0.15, 0.45)
+    for index in range(rng.integers(2, 5)):
+        half = rng.uniform((0.3, 0.12), (0.6, 0.3)) if index else rng.uniform(0.3, 0.55, 2)
+        taper = rng.choice([1, rng.uniform(0.2, 1)])
+        outline = CrossSection([half * [(-1, -1), (1, -taper), (1, taper), (-1, 1)]])
+        top = height * rng.choice([1, rng.uniform(0.25, 1.3)])
+        solid = outline.offset(0.03, JoinType.Round, 2, 12).extrude(top)
+        pocket = outline.offset(-rng.uniform(0.03, 0.1), JoinType.Miter).extrude(1)
+        if rng.random() < 0.5:
+            solid -= pocket.translate((0, 0, top * rng.uniform(0.3, 0.8)))
+        shift = (0.25 + half[0], rng.uniform(-0.3, 0.3), 0) if index else (0, 0, 0)
+        turn = 0, 0, 90 * int(rng.integers(4)) + rng.choice([0, rng.normal(0, 20)])
+        solids.append(_drilled(solid, 2, rng).translate(shift).rotate(turn))
+    return [(each, 'part') for each in solids]
+
+
 def bolt(rng: Generator) -> Solids:
     """Or a stepped shaft."""
     radius = rng.uniform(0.07, 0.2)
@@ -363,13 +381,13 @@ FAMILIES: dict[str, tuple[Callable[[Generator], Solids], float, float]] = {
         (fruit, 0.04, 0.13), (tube, 0.1, 0.2), (tool, 0.12, 0.25), (device, 0.07, 0.2),
         (ring, 0.03, 0.11), (plate, 0.05, 0.16), (bracket, 0.04, 0.13), (housing, 0.04, 0.14),
         (bolt, 0.04, 0.12), (flange, 0.04, 0.12), (gear, 0.04, 0.11), (tee, 0.05, 0.12),
-        (link, 0.07, 0.16), (channel, 0.06, 0.15), (jug, 0.1, 0.2),
+        (link, 0.07, 0.16), (channel, 0.06, 0.15), (jug, 0.1, 0.2), (moulding, 0.06, 0.16),
     ]
 }  # fmt: skip
 # A family that is listed twice is drawn twice as often.
 PACKAGES = ('box', 'box', 'box', 'book', 'can', 'can', 'bottle', 'bottle', 'bag', 'cup')
 HOUSEHOLD = (*PACKAGES, 'cup', 'bowl', 'toy', 'toy', 'fruit', 'tube', 'tool', 'device')
-MACHINED = ('ring', 'plate', 'plate', 'bracket', 'housing', 'bolt', 'flange')
+MACHINED = ('ring', 'plate', 'bracket', 'housing', 'bolt', 'flange', *['moulding'] * 3)
 HELD_OUT = ('gear', 'tee', 'link', 'channel', 'jug')
 
 

@@ -21,9 +21,11 @@ CROP = 320, 256
 SEEDS = 36  # a crop
 WITHOUT_DEPTH = 0.15
 # Most of what the teacher left in doubt is no thing.
-UNKNOWN_WEIGHT = 0.15
+UNKNOWN_WEIGHT = 0.1
 MIN_PIXELS = 30
 Cutout = tuple[np.ndarray, np.ndarray]  # colour and mask
+# Of a cut-out: its middle, its length, how many times narrower it is made, and its angle.
+Place = tuple[np.ndarray, float, float, float]
 
 
 @dataclass
@@ -91,7 +93,9 @@ class Examples(Dataset):
         if rng.random() < 0.35:
             _reprint(scene, rng)
         if rng.random() < source.pasted:
-            self._paste(scene, rng)
+            self._paste(scene, _group(rng), rng)
+        elif rng.random() < 0.22:
+            self._paste(scene, _across_things(scene, rng), rng)
         if rng.random() < WITHOUT_DEPTH:
             scene.depth[:] = 0
         elif rng.random() < source.sensed:
@@ -114,45 +118,82 @@ class Examples(Dataset):
         if rng.random() < 0.6:
             scene.depth[is_void] = room.depth[is_void] + scene.depth.max()
 
-    def _paste(self, scene: Scene, rng: Generator) -> None:
-        """Add a group of real things, each as a low mound on whatever lies behind it."""
+    def _paste(self, scene: Scene, places: list[Place], rng: Generator) -> None:
+        """Add real things, each as a low mound on whatever lies behind it."""
         scene.depth, has_depth = fill_holes(scene.depth), scene.depth > 0
-        middle, typical = rng.uniform(0.25, 0.75, 2) * CROP, rng.uniform(35, 100)
-        for number in range(UNKNOWN - rng.integers(2, 9), UNKNOWN):
+        for number, (middle, length, slenderness, angle) in enumerate(
+            places, UNKNOWN - len(places)
+        ):
             color, mask = self._cutouts[rng.integers(len(self._cutouts))]
-            side = typical * rng.uniform(0.65, 1.5)
-            zoom = min(side / max(mask.shape), 1.8)
-            center = mask.shape[1] / 2, mask.shape[0] / 2
-            warp = cv2.getRotationMatrix2D(center, rng.normal(0, 70), zoom)
-            warp[:, 2] += rng.normal(middle, 0.8 * typical) - center
+            if mask.shape[0] > mask.shape[1]:
+                color, mask, angle = (
+                    cv2.transpose(color),
+                    cv2.transpose(mask),
+                    angle + 90 * (slenderness == 1),
+                )
+            zoom = length / mask.shape[1]
+            warp = cv2.getRotationMatrix2D((0, 0), angle, zoom) * (1, 1 / slenderness, 0)
+            warp[:, 2] = middle - warp[:, :2] @ mask.shape[::-1] / 2
             alpha = cv2.warpAffine(mask, warp, CROP)
-            x, y, width, height = cv2.boundingRect(alpha)
-            window = np.s_[y : y + height, x : x + width]
-            inside = alpha[window] > 127
-            if inside.sum() < MIN_PIXELS:
+            if np.count_nonzero(inside := alpha > 127) < MIN_PIXELS:
                 continue
-            warp[:, 2] -= x, y
-            lit = cv2.convertScaleAbs(color, alpha=rng.uniform(0.55, 1.1))
-            lit = cv2.warpAffine(lit, warp, (width, height), borderMode=cv2.BORDER_REPLICATE)
-            shadow = np.roll(cv2.blur(alpha, (9, 9)), rng.integers(-4, 5, 2), (0, 1))
-            light = 255 - cv2.convertScaleAbs(shadow, alpha=rng.uniform(0, 0.5))
-            scene.color = cv2.multiply(scene.color, cv2.merge([light] * 3), scale=1 / 255)
-            opacity = alpha[window] * np.float32(1 / 255)
-            scene.color[window] = cv2.blendLinear(lit, scene.color[window], opacity, 1 - opacity)
-            inward = cv2.distanceTransform(np.pad(inside, 1).view(np.uint8), cv2.DIST_L2, 3)[
-                1:-1, 1:-1
-            ]
-            radius, behind = inward.max(), scene.depth[window]
-            mound = np.sqrt(inward * (2 * radius - inward)) * rng.uniform(0, 1)
-            base = np.minimum(behind, np.percentile(behind[inside], 20))
-            raised = base * (1 - (mound + radius * rng.uniform(0.2, 1.2)) / scene.focal).clip(
-                min=0.5
-            )
-            behind[inside] = raised[inside]
-            has_depth[window] |= inside
-            scene.ids[window][inside] = number
-            scene.whole[number] = np.count_nonzero(mask) * zoom**2
+            _lay_over(scene, color, alpha, warp, rng)
+            has_depth |= inside
+            scene.ids[inside] = number
+            scene.whole[number] = np.count_nonzero(mask) * zoom**2 / slenderness
         scene.depth *= has_depth
+
+
+def _group(rng: Generator) -> list[Place]:
+    middle, typical = rng.uniform(0.25, 0.75, 2) * CROP, rng.uniform(35, 100)
+    return [
+        (rng.normal(middle, 0.8 * typical), typical * rng.uniform(0.65, 1.5), 1, rng.normal(0, 70))
+        for _ in range(rng.integers(2, 9))
+    ]
+
+
+def _across_things(scene: Scene, rng: Generator) -> list[Place]:
+    """Places that cut large things in two, whose halves the network must learn to join."""
+    places = []
+    for number in rng.permutation(_shown(scene, 1200))[:2]:
+        if number:
+            middle, (width, height), angle = _rectangle(scene.ids == number)
+            length = min(width, height) * rng.uniform(1.3, 2.2)
+            slenderness = max(length / max(width, height) * rng.uniform(2.5, 5), 1.01)
+            across = rng.normal(90 * (width > height) - angle, 15)
+            places.append((rng.normal(middle, 0.08 * length), length, slenderness, across))
+    return places
+
+
+def _shown(scene: Scene, pixels: int) -> np.ndarray:
+    """The ids that have more than so many pixels."""
+    return np.flatnonzero(16 * np.bincount(scene.ids[::4, ::4].ravel())[:UNKNOWN] > pixels)
+
+
+def _rectangle(mask: np.ndarray) -> cv2.typing.RotatedRect:
+    contours, _ = cv2.findContours(mask.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    return cv2.minAreaRect(np.vstack(contours))
+
+
+def _lay_over(
+    scene: Scene, color: np.ndarray, alpha: np.ndarray, warp: np.ndarray, rng: Generator
+) -> None:
+    """In colour, with a shadow, and in depth. `alpha` has been warped already."""
+    shadow = np.roll(cv2.blur(alpha, (9, 9)), rng.integers(-4, 5, 2), (0, 1))
+    light = 255 - cv2.convertScaleAbs(shadow, alpha=rng.uniform(0, 0.5))
+    scene.color = cv2.multiply(scene.color, cv2.merge([light] * 3), scale=1 / 255)
+    x, y, width, height = cv2.boundingRect(alpha)
+    window, moved = np.s_[y : y + height, x : x + width], warp - [(0, 0, x), (0, 0, y)]
+    lit = cv2.convertScaleAbs(color, alpha=rng.uniform(0.55, 1.1))
+    lit = cv2.warpAffine(lit, moved, (width, height), borderMode=cv2.BORDER_REPLICATE)
+    opacity, inside = alpha[window] * np.float32(1 / 255), alpha[window] > 127
+    scene.color[window] = cv2.blendLinear(lit, scene.color[window], opacity, 1 - opacity)
+
+    inward = cv2.distanceTransform(np.pad(inside, 1).view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
+    radius, behind = inward.max(), scene.depth[window]
+    pixels = np.sqrt(inward * (2 * radius - inward)) * rng.random() + radius * rng.uniform(0.2, 1.2)
+    base = np.minimum(behind, np.percentile(behind[inside], 20))
+    np.copyto(behind, base * (1 - pixels / scene.focal).clip(min=0.5), where=inside)
 
 
 def _cutouts_of(scene: Scene) -> list[Cutout]:
@@ -190,15 +231,11 @@ def _cropped(scene: Scene, zoom: float, rng: Generator) -> Scene:
 
 def _reprint(scene: Scene, rng: Generator) -> None:
     """Give some things, or the background, a band or a patch of another colour."""
-    numbers = np.flatnonzero(np.bincount(scene.ids[::4, ::4].ravel())[:UNKNOWN] > 30)
-    for number in rng.permutation(numbers)[:6]:
+    for number in rng.permutation(_shown(scene, 500))[:6]:
         mask = cv2.compare(scene.ids, float(number), cv2.CMP_EQ)
         x, y, width, height = cv2.boundingRect(mask)
         window, patch = np.s_[y : y + height, x : x + width], np.zeros((height, width), np.uint8)
-        _, sides, angle = cv2.minAreaRect(
-            np.vstack(cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0])
-        )
-        sides, angle = (sides, angle) if number else ((110, 110), rng.uniform(0, 90))
+        _, sides, angle = _rectangle(mask) if number else ((), (110, 110), rng.uniform(0, 90))
         shape = rng.uniform(0.1, 0.9, 2) * (width, height), sides * rng.uniform(0.25, 1.3, 2), angle
         if rng.random() < 0.3:
             cv2.ellipse(patch, shape, [255], -1, cv2.LINE_AA)

@@ -54,6 +54,8 @@ def scored(task: Task, backbone: Backbone, simulated: Sequence[Path], real: Sequ
         scene = Scene.read(file)
         if file in simulated:
             scene.depth = sense_depth(scene.depth, scene.focal, rng, None, scene.ids, scene.color)
+        if rng.random() < 0.4 and len(near := scene.depth[scene.ids % UNKNOWN > 0]):
+            scene.depth *= scene.depth < 1.15 * np.percentile(near, 98)  # The range ends there.
         scene.depth *= rng.random() > WITHOUT_DEPTH
         rows += _judged(predictor, scene)
     table = torch.tensor(np.array(rows))
