@@ -34,7 +34,7 @@ MIN_IOU = 0.5
 
 
 def unscored_task(stream: Tensors, backbone: Backbone, examples: Examples) -> Task:
-    crops = (examples.draw(default_rng([0, n]))['image'] for n in range(RANGE_CROPS))
+    crops = (examples[0, n]['image'] for n in range(RANGE_CROPS))
     images = (torch.tensor(crop[None]) for crop in crops)
     scales = int8_scales(stream, backbone, images, torch.device('cpu'))
     info = TaskInfo(
@@ -54,6 +54,8 @@ def scored(task: Task, backbone: Backbone, simulated: Sequence[Path], real: Sequ
         scene = Scene.read(file)
         if file in simulated:
             scene.depth = sense_depth(scene.depth, scene.focal, rng, None, scene.ids, scene.color)
+        if rng.random() < 0.4 and len(near := scene.depth[scene.ids % UNKNOWN > 0]):
+            scene.depth *= scene.depth < 1.15 * np.percentile(near, 98)  # The range ends there.
         scene.depth *= rng.random() > WITHOUT_DEPTH
         rows += _judged(predictor, scene)
     table = torch.tensor(np.array(rows))

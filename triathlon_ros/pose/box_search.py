@@ -20,7 +20,7 @@ from triathlon_ros.pose.features_old import (
 from triathlon_ros.pose.hypotheses import SAME_POSE, Poses
 from triathlon_ros.pose.proposals_old import ANCHORS, VoteTable
 from triathlon_ros.pose.icp_old import refine, slid
-from triathlon_ros.pose.rivals import MIN_TURN, Twins, are_tied
+from triathlon_ros.pose.rivals_old import MIN_TURN, Twins, are_tied
 from triathlon_ros.pose.verification_old import Objection, PoseHypothesis, Target, objection_to
 from triathlon_ros.tasks.object_model import ObjectModel
 

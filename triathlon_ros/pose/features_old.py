@@ -287,7 +287,7 @@ def likeness(poses: Poses, surface: ObjectModel, view: BoxView, eye: Embed) -> n
 
 Weights = dict[str, dict[str, float]]  # by purpose, then by cue
 
-FILE = Path(__file__).with_name('weights.json')
+FILE = Path(__file__).with_name('weights_old.json')
 SEARCH_FILE = FILE.with_name('search_weights.json')
 # The logit that a feature loses beyond its limit, per distance from its usual value to that limit.
 VETO = 6

@@ -5,6 +5,7 @@ Products are stacks of small matrices, since a large one would wake BLAS threads
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,10 +28,16 @@ class Poses:
         return Poses(self.rotations[which], self.centers[which])
 
     def __add__(self, other: Poses) -> Poses:
-        return Poses(
-            np.concatenate([self.rotations, other.rotations]),
-            np.concatenate([self.centers, other.centers]),
-        )
+        return Poses.joined([self, other])
+
+    @classmethod
+    def joined(cls, parts: Sequence[Poses]) -> Poses:
+        rotations, centers = zip(*((each.rotations, each.centers) for each in parts), strict=True)
+        return cls(np.concatenate(rotations), np.concatenate(centers))
+
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        """Copies, of the one type that the kernels are compiled for."""
+        return np.array(self.rotations, float, order='C'), np.array(self.centers, float, order='C')
 
     def turned(self, turns: np.ndarray) -> Poses:
         """Each pose after each of these turns of the surface."""

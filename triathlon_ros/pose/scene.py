@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from functools import cached_property
 
 import cv2
@@ -12,7 +11,7 @@ from numpy.random import default_rng
 
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 from triathlon_ros.frames.intrinsics import source_pixels, undistorted
-from triathlon_ros.geometry.planes import Cells, Patch, find_patches
+from triathlon_ros.geometry.planes import Cells, find_patches
 from triathlon_ros.geometry.point_cloud import SQUARE, PointCloud
 from triathlon_ros.pose.drawing import blank_drawing
 from triathlon_ros.pose.kernels import MASK_SAMPLES, Images
@@ -28,14 +27,15 @@ NOISE_LAG = 0.014
 class Scene:
     """Undistorted, and shrunk so that the work doesn't grow with the image.
 
-    Without `reads_color`, only depth is looked at.
+    Without `reads_color`, only depth is looked at. `box` is where a thing is said to be.
     """
 
     def __init__(
-        self, frame: Frame, intrinsics: Intrinsics, reads_color: bool, window: Box | None = None
+        self, frame: Frame, intrinsics: Intrinsics, reads_color: bool, window: Box | None = None, box: Box | None = None,
     ) -> None:
         assert frame.depth is not None
         self.frame, self.intrinsics, self.drawing = frame, intrinsics, blank_drawing()
+        self.box = box
         self._pinhole, self.size = _pinhole(intrinsics, window or frame.whole, bool(window))
         depth = self.resampled(frame.depth)
         depth = cv2.medianBlur(np.where(depth > 0, depth, cv2.dilate(depth, SQUARE)), 3)
@@ -62,8 +62,9 @@ class Scene:
         pixels = source_pixels(intrinsics, np.eye(3), self._pinhole, self.size)
         return cv2.remap(image, *pixels, cv2.INTER_NEAREST)
 
-    def set_masks(self, numbers: np.ndarray) -> None:
+    def with_masks(self, numbers: np.ndarray) -> Images:
         """From the number of each pixel's instance, as bytes. Tiny ones are left out."""
+        numbers = numbers.view(np.uint8)
         depth, kept = self.images.depth.ravel(), np.zeros(256, np.uint8)
         owned = np.flatnonzero(numbers)
         owned = owned[np.argsort(numbers.ravel()[owned], kind='stable')]
@@ -76,7 +77,7 @@ class Scene:
                 distance = measured[len(measured) // 2] if len(measured) else 0
                 rows, columns = np.divmod(some, self.size[0])
                 samples.append(np.column_stack([columns, rows, np.full(len(some), distance)]))
-        self.images = self.images._replace(labels=kept[numbers], samples=np.array(samples))
+        return self.images._replace(labels=cv2.LUT(numbers, kept), samples=np.array(samples))
 
     def points_at(self, pixels: np.ndarray) -> np.ndarray:
         """3 x ..., for flat indices. A pixel without depth has the point zero."""
@@ -91,6 +92,10 @@ class Scene:
         columns = (points[0] * scale + (cx + 0.5)).clip(0, width - 1).astype(np.intp)
         return (points[1] * scale + (cy + 0.5)).clip(0, height - 1).astype(np.intp) * width + columns
 
+    @cached_property
+    def inside_box(self) -> np.ndarray:
+        return self.inside(self.box or self.frame.whole)
+
     def inside(self, box: Box) -> np.ndarray:
         """Booleans: the pixels that show a box of the frame."""
         x, y = source_pixels(self.intrinsics, np.eye(3), self._pinhole, self.size)
@@ -99,15 +104,20 @@ class Scene:
         )
 
     @cached_property
-    def planes(self) -> Sequence[Patch]:
-        """The large ones."""
-        depth = self.images.depth
-        frame = Frame(self.images.color, depth, self._pinhole)
-        return find_patches(Cells(PointCloud(frame, self._pinhole)))
+    def planes(self) -> list[tuple[float, np.ndarray]]:
+        """The length of each large one, and its pixels. One that surrounds the box is endless."""
+        frame = Frame(self.images.color, self.images.depth, self._pinhole)
+        planes = []
+        for patch in find_patches(Cells(PointCloud(frame, self._pinhole))):
+            is_around = self.box and self.inside_box.take(self.pixels_of(patch.points)).mean() < 0.3
+            length = math.inf if is_around else patch.sides[1]
+            planes.append((length, self._lies_on(-patch.normal / patch.offset)))
+        return planes
 
-    def lies_on(self, plane: np.ndarray) -> np.ndarray:
+    def _lies_on(self, plane: np.ndarray) -> np.ndarray:
         """Booleans, for the plane whose points p have `plane` . p = 1."""
         focal, cx, cy, width, height = self.images.camera
+        plane = plane.astype(float)
         depth, size = self.images.depth, float(np.linalg.norm(plane))
         across = (plane[0] * (np.arange(width) - cx) / focal + plane[2]).astype(np.float32)
         down = (plane[1] * (np.arange(height) - cy) / focal).astype(np.float32)

@@ -1,6 +1,6 @@
 """The top-down decoder that a segmenting stream ends in. It gives outputs for each 4x4 cell.
 
-Such a stream's stem reads six channels: colour, and then `depth_encodings.relief`.
+Such a stream's stem reads six channels: colour, and then `inputs.relief`.
 """
 
 from __future__ import annotations
@@ -24,8 +24,8 @@ FEATURES = slice(KERNEL.stop, KERNEL.stop + EMBEDDING)
 OUTPUTS = FEATURES.stop
 # What the task's own head reads of a finished mask, to score it.
 SCORED = (
-    *('promise', 'thing', 'quality', 'visible', 'crisp', 'taken', 'misfit', 'discord', 'area'),
-    *('far', 'large'),
+    *('promise', 'thing', 'quality', 'visible', 'misfit', 'discord', 'area', 'thin'),
+    *('taken', 'contested', 'far', 'large', 'unseen'),
 )
 
 

@@ -25,7 +25,7 @@ from triathlon_ros.pose.estimator import alike, plane_around, pose_of, with_mesh
 from triathlon_ros.pose.features_old import VETO, box_features, fitted, pose_logit, presence_logit
 from triathlon_ros.pose.hypotheses import SAME_POSE, Poses, turns_by
 from triathlon_ros.pose.icp_old import refine, slid
-from triathlon_ros.pose.rivals import Twins
+from triathlon_ros.pose.rivals_old import Twins
 from triathlon_ros.pose.verification_old import (
     MIN_CONFIRMED,
     Objection,

@@ -1,0 +1,317 @@
+"""The pose pipeline: propose, refine, verify, and choose so that each pixel is explained once."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from triathlon_ros.pose import proposals
+from triathlon_ros.pose.fitting import FROM_AFAR, FROM_NEAR, PoseHypothesis, fit
+from triathlon_ros.pose.hypotheses import SAME_POSE, Poses
+from triathlon_ros.pose.kernels import Images
+from triathlon_ros.pose.rivals import MIN_TURN, Twins, turn_between
+from triathlon_ros.pose.scene import Scene
+from triathlon_ros.pose.score import worst_aspect
+from triathlon_ros.pose.target import WAYS, Target
+from triathlon_ros.scheduler import checkpoint
+
+MAX_ROUNDS, MAX_FINDINGS = 4, 100
+# A round's effort: the anchors for all models together, and the least and most for one.
+ANCHORS, ANCHORS_EACH = 900, (6, 200)
+ANCHOR_SPACING = 0.22  # diameters
+TEMPLATES = 6  # that are tried for each mask and model
+# The rough poses that a round refines: at most, for one place, and for one model there.
+REFINED, AT_A_PLACE, OF_A_MODEL = 120, 8, 4
+MIN_ROUGH, ROUGH_MARGIN = 0.7, 0.4  # the least rough score; how far behind the best at its place
+MASK_SIZES = (0.2, 1.25)  # a mask's length, in diameters
+MIN_SPAN = 14  # pixels across a model
+GROUND = 2.0  # diameters: a longer plane is no side of the thing, unless a mask says so
+PLAUSIBLE = -3.0  # the logit from which a pose is worth more work, and a word
+MAX_SHARED = 0.4  # of its pixels, that a thing may have in common with another
+MAX_TIED = 8
+
+Proposals = Mapping[Target, Poses]
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """The different explanations of one thing."""
+
+    ranked: list[PoseHypothesis]  # best first
+    chances: np.ndarray  # that each is right. What is left of 1 is the chance that none is.
+
+    @classmethod
+    def among(cls, ranked: list[PoseHypothesis]) -> Finding:
+        logits = np.array([each.logit for each in ranked])
+        return cls(ranked, np.exp(logits - np.logaddexp.reduce([0, *logits])))
+
+    @property
+    def best(self) -> PoseHypothesis:
+        return self.ranked[0]
+
+    @property
+    def doubt(self) -> str:
+        """The main reason why the best may be wrong."""
+        best, label = self.best, self.best.target.label
+        if self.chances[1:].sum() <= 1 - self.chances.sum() or len(self.ranked) == 1:
+            return f'{worst_aspect(best.features)} contradicts {label}'
+        if (rival := self.ranked[1]).target is not best.target:
+            return f'{label} and {rival.target.label} fit about equally well'
+        turn, shift = turn_between(best, rival), 1000 * math.dist(best.center, rival.center)
+        return (
+            f'two poses of {label}, {math.degrees(turn):.0f} degrees and {shift:.0f} mm apart, '
+            'fit about equally well; look from another side, or declare the symmetry'
+        )
+
+
+class Search:
+    """`targets` are all that a thing might be, though only some may be sought."""
+
+    def __init__(self, scene: Scene, targets: Sequence[Target]) -> None:
+        self._scene, self._targets = scene, targets
+        self._is_free = scene.images.depth > 0
+        self._open: dict[int, np.ndarray] = {}
+        self.tried: list[PoseHypothesis] = []
+
+    def everywhere(self, sought: Sequence[Target], region: np.ndarray | None = None) -> list[Finding]:
+        """Each thing that plausibly is one of these. Anchors keep to the `region`'s pixels."""
+        findings, images = list[Finding](), self._scene.images
+        if len(images.samples) == 1:  # Without a network's masks, depth's own pieces stand in.
+            images = self._scene.with_masks(self._pieces(sought))
+        for number in range(MAX_ROUNDS):
+            rough = self._propose(sought, images, region, number)
+            hypotheses = self._fit(rough)
+            found = self._choose(hypotheses, sought)
+            findings += found
+            # Where there are several of a kind, those that are explained make room for more.
+            sure = [each.best.target for each in found if each.best.logit > 0]
+            sought = [each for each in sought if sure.count(each) > (number == 0)]
+            if not sought or len(findings) >= MAX_FINDINGS:
+                break
+        return findings
+
+    def in_box(self, sought: Sequence[Target], guesses: Proposals) -> Finding | None:
+        """The thing in the scene's box. `guesses` are rotations, which need no place."""
+        scene = self._scene
+        inside = scene.inside_box & self._is_open(sought[0])
+        if not inside.any():
+            return None
+        images = scene.images if len(scene.images.samples) > 1 else scene.with_masks(inside)
+        hypotheses = self._fit(self._propose(sought, images, inside))
+        middle = np.median(scene.points_at(np.flatnonzero(inside)), axis=1)
+        for target, poses in guesses.items():
+            hypotheses += fit(scene, target, _placed(poses, target, middle), (5, 4, *FROM_AFAR))
+        if not hypotheses:
+            return None
+        return self._settle(max(hypotheses, key=_logit), hypotheses, sought, everywhere=True)
+
+    def _propose(
+        self, sought: Sequence[Target], images: Images, region: np.ndarray | None, number: int = 0
+    ) -> Proposals:
+        """From masks in the first round, and from votes in each. Only the promising are kept."""
+        masks = _masks_in(images, region) if number == 0 else {}
+        most = int(np.clip(ANCHORS / len(sought), *ANCHORS_EACH))
+        rough = {}
+        for target in sought:
+            checkpoint()
+            is_open, diameter = self._is_open(target), target.model.diameter
+            fitting = (n for n, size in masks.items() if MASK_SIZES[0] < size / diameter < MASK_SIZES[1])
+            anchors = self._anchors(target, is_open if region is None else is_open & region, most, number)
+            poses = [_from_mask(images, target, mask) for mask in fitting]
+            poses.append(_from_votes(images, target, is_open, anchors))
+            rough[target] = self._ranked(images, target, Poses.joined(poses), OF_A_MODEL)
+        return _shortlist(rough, needs_one=self._scene.box is not None)
+
+    def _fit(self, rough: Proposals) -> list[PoseHypothesis]:
+        fitted = [e for t, poses in rough.items() for e in fit(self._scene, t, poses, FROM_AFAR)]
+        self.tried += fitted
+        return fitted
+
+    def _choose(self, hypotheses: list[PoseHypothesis], sought: Sequence[Target]) -> list[Finding]:
+        """Best first, each takes its pixels, and those that wanted them too are its rivals."""
+        findings, left = [], sorted(hypotheses, key=_logit, reverse=True)
+        # A pose that only has its texture the wrong way round scores low, until its twins are tried.
+        left = [each for each in left if each.logit > PLAUSIBLE * (1 + each.target.has_colors)]
+        while left:
+            first, *left = left
+            if self._is_taken(first):
+                continue
+            rivals = [each for each in left if _overlap(first, each)]
+            finding = self._settle(first, [first, *rivals], sought)
+            left = [each for each in left if each not in rivals]
+            if finding.best.logit > PLAUSIBLE and not self._is_taken(finding.best):
+                findings.append(finding)
+                self._is_free.flat[finding.best.pixels] = False
+        self._open.clear()
+        return findings
+
+    def _settle(
+        self,
+        first: PoseHypothesis,
+        hypotheses: list[PoseHypothesis],
+        sought: Sequence[Target],
+        everywhere: bool = False,
+    ) -> Finding:
+        """What a thing is, once the best pose so far has met its twins, and the other models."""
+        hypotheses = hypotheses + self._turned(first)
+        best = max(hypotheses, key=_logit)
+        if best.logit > PLAUSIBLE:
+            others = self._others(best, sought)
+            others += self._turned(max(others, key=_logit)) if others else []
+            hypotheses += [each for each in others if everywhere or _overlap(best, each)]
+        best, tied, beaten = max(hypotheses, key=_logit), [], []
+        if best.logit > PLAUSIBLE:
+            twins = Twins.of(best.target)
+            rivals, margins = twins.against(best)
+            for _ in range(2):
+                if (margins < 0).any():
+                    (best,) = fit(self._scene, best.target, rivals[margins.argmin()].pose, (1.0,))
+                    rivals, margins = twins.against(best)
+            # One that the frame rules out is dropped, and one that it can't is as likely as the best.
+            tied = [replace(rivals[i], logit=best.logit) for i in np.flatnonzero(margins <= 0)]
+            beaten = rivals
+        ranked = [best, *tied[:MAX_TIED]]
+        for each in sorted(hypotheses, key=_logit, reverse=True):
+            if each.logit > best.logit - 5 and not any(map(each.repeats, ranked + beaten)):
+                ranked.append(replace(each, logit=min(each.logit, best.logit)))
+        return Finding.among(ranked)
+
+    def _turned(self, first: PoseHypothesis) -> list[PoseHypothesis]:
+        """Shape hardly tells a box from itself turned round, so its likeliest twins join in."""
+        target, model = first.target, first.target.model
+        twins = first.pose.turned(model.twins.astype(float))
+        scores = self._rough_scores(self._scene.images, target, twins)
+        scores[twins.turns_from(first.pose.rotations[0], target.alike) < MIN_TURN / 2] = -np.inf
+        twins = twins[twins.distinct(scores, 3, model, target.alike, SAME_POSE / 2)]
+        fitted = fit(self._scene, target, twins, FROM_AFAR[1:])
+        self.tried += fitted
+        return fitted
+
+    def _others(self, best: PoseHypothesis, sought: Sequence[Target]) -> list[PoseHypothesis]:
+        """Of the models that weren't sought, on its pixels: a `label` must add no wrong pose."""
+        diameter, region = best.target.model.diameter, np.zeros_like(self._is_free)
+        others = [e for e in self._targets if e not in sought and 0.7 < e.model.diameter / diameter < 4]
+        region.flat[best.pixels] = True
+        if not (others and region.any()):
+            return []
+        images = self._scene.images
+        if not images.labels[region].any():
+            images = self._scene.with_masks(region)
+        return self._fit(self._propose(others, images, region))
+
+    def _ranked(
+        self, images: Images, target: Target, poses: Poses, most: int
+    ) -> tuple[Poses, np.ndarray]:
+        scores = self._rough_scores(images, target, poses)
+        order = np.argsort(-scores, kind='stable')[: max(np.count_nonzero(scores > MIN_ROUGH), 1)]
+        kept = proposals.distinct(target.tables, *poses.arrays(), order, most)
+        return poses[kept], scores[kept]
+
+    def _rough_scores(self, images: Images, target: Target, poses: Poses) -> np.ndarray:
+        return proposals.rough_scores(images, target.tables, self._is_open(target), *poses.arrays())
+
+    def _is_open(self, target: Target) -> np.ndarray:
+        """The pixels that may show it: those that are not yet explained, nor ground."""
+        scene, least = self._scene, GROUND * target.model.diameter
+        ground = [is_on for length, is_on in scene.planes if length > least]
+        if len(ground) not in self._open:
+            is_ground = np.any(ground, axis=0) & (scene.images.labels == 0)
+            self._open[len(ground)] = self._is_free & ~is_ground
+        return self._open[len(ground)]
+
+    def _anchors(self, target: Target, pixels: np.ndarray, most: int, number: int) -> np.ndarray:
+        """Flat indices, spread evenly over the surface in view, and more densely on masks."""
+        images, diameter, focal = self._scene.images, target.model.diameter, self._scene.images.camera[0]
+        grid = np.s_[1 + number % 3 :: 3, 1 + number // 2 :: 3]
+        depth = images.depth[grid] * pixels[grid]
+        rows, columns = np.nonzero((depth > 0) & (depth < diameter * focal / MIN_SPAN))
+        rows, columns = 3 * rows + grid[0].start, 3 * columns + grid[1].start
+        # Each pixel's share of an anchor. It favours what is near over the walls of a room.
+        shares = (3 * images.depth[rows, columns].clip(max=1.2) / (focal * ANCHOR_SPACING * diameter)) ** 2
+        shares = np.cumsum(shares * np.where(images.labels[rows, columns], 1.5, 0.7))
+        if not len(shares):
+            return rows
+        count = int(min(max(shares[-1], 24), most))
+        chosen = np.searchsorted(shares, (np.arange(count) + _jitter(count)) / count * shares[-1])
+        return (rows * images.camera[3] + columns)[chosen.clip(max=len(rows) - 1)]
+
+    def _pieces(self, sought: Sequence[Target]) -> np.ndarray:
+        """What stands out from the ground, cut at the steps in depth, and numbered."""
+        images = self._scene.images
+        is_solid = self._is_open(sought[0]) & (images.depth - images.clear < 0.025 * images.depth)
+        _, pieces, stats, _ = cv2.connectedComponentsWithStats(is_solid.view(np.uint8), connectivity=4)
+        numbers, largest = np.zeros(len(stats), np.uint8), 1 + np.argsort(-stats[1:, -1])[:40]
+        numbers[largest] = 1 + np.arange(len(largest))
+        return numbers[pieces]
+
+    def _is_taken(self, hypothesis: PoseHypothesis) -> bool:
+        pixels = hypothesis.pixels
+        return bool(np.count_nonzero(self._is_free.flat[pixels]) <= (1 - MAX_SHARED) * len(pixels))
+
+
+def _logit(hypothesis: PoseHypothesis) -> float:
+    return hypothesis.logit
+
+
+def _jitter(count: int) -> np.ndarray:
+    return np.arange(count) * 0.618034 % 1
+
+
+def _masks_in(images: Images, region: np.ndarray | None) -> dict[int, float]:
+    """By number, the length in metres of each that reaches into the region."""
+    numbers: Iterable[int] = range(1, len(images.samples))
+    if region is not None:
+        counts = np.bincount(images.labels[region])
+        numbers = (np.flatnonzero(counts[1:] > 0.02 * counts.sum()) + 1).tolist()
+    samples = ((number, images.samples[number]) for number in numbers)
+    return {n: np.ptp(s[:, :2], axis=0).max() * s[0, 2] / images.camera[0] for n, s in samples}
+
+
+def _from_mask(images: Images, target: Target, mask: int) -> Poses:
+    room = np.empty((TEMPLATES, 3, 3)), np.empty((TEMPLATES, 3))
+    return Poses(*room)[: proposals.from_mask(images, target.tables, mask, target.templates, WAYS, *room)]
+
+
+def _from_votes(images: Images, target: Target, is_open: np.ndarray, anchors: np.ndarray) -> Poses:
+    room = np.empty((2 * len(anchors), 3, 3)), np.empty((2 * len(anchors), 3))
+    if len(anchors):
+        proposals.from_votes(images, target.tables, *target.voting, is_open, anchors, *room)
+    return Poses(*room)
+
+
+def _shortlist(rough: Mapping[Target, tuple[Poses, np.ndarray]], needs_one: bool) -> Proposals:
+    """The best of all models, but only a few for each place."""
+    ranked = [(s, t, i) for t, (_, scores) in rough.items() for i, s in enumerate(scores.tolist())]
+    kept, places, count = defaultdict(list), np.empty((REFINED, 4)), 0
+    for score, target, index in sorted(ranked, key=lambda each: -each[0]):
+        if count == REFINED or (score < MIN_ROUGH and (count or not needs_one)):
+            break
+        center = rough[target][0].centers[index]
+        gaps = np.square(places[:count, :3] - center).sum(axis=1)
+        better = places[:count, 3][gaps < (0.25 * target.model.diameter) ** 2]
+        if not len(better) or (len(better) < AT_A_PLACE and score > better[0] - ROUGH_MARGIN):
+            kept[target].append(index)
+            places[count], count = (*center, score), count + 1
+    return {target: rough[target][0][indices] for target, indices in kept.items()}
+
+
+def _overlap(first: PoseHypothesis, second: PoseHypothesis) -> bool:
+    """Whether they are of one thing."""
+    reach = (first.target.model.diameter + second.target.model.diameter) / 2
+    if math.dist(first.center, second.center) > reach or not len(first.pixels):
+        return False
+    some = second.pixels[::8]
+    shared = first.pixels[np.searchsorted(first.pixels, some).clip(max=len(first.pixels) - 1)] == some
+    return bool(8 * shared.sum() > MAX_SHARED * min(len(first.pixels), len(second.pixels)))
+
+
+def _placed(poses: Poses, target: Target, middle: np.ndarray) -> Poses:
+    """So that the middle of what each shows is there."""
+    points, normals = poses.rotations[None] @ target.model.planes[:, :400].reshape(2, 1, 3, -1)
+    areas = (-normals[:, 2:]).clip(min=1e-6)
+    return Poses(poses.rotations, middle - (points * areas).sum(axis=2) / areas.sum(axis=2))
