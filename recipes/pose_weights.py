@@ -1,246 +1,210 @@
-"""Fit what each cue is worth to a pose, and its stated errors, on rendered scenes.
+"""Fit the pose score and the stated errors, on simulated scenes with poor depth and wrong colours.
 
-python -m recipes.pose_weights FILE.json MESHES...
-
-The package's own geometry/weights.json chooses among poses during the search, so run it twice
-after a change to the cues.
+It writes triathlon_ros/pose/weights.json. The search that it learns from uses the present weights.
 """
 
 from __future__ import annotations
 
 import argparse
-import math
+import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import compress
+from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import msgspec
 import numpy as np
 from numpy.random import Generator, default_rng
 from scipy.optimize import minimize
-from scipy.special import logsumexp
-from tqdm import trange
-from trimesh import creation
+from scipy.special import expit
+from tqdm import tqdm
 
-from tools.scenes import Shown, cluttered_scene
-from triathlon_ros.datasets.meshes import read_models
-from triathlon_ros.frames.files import MILLIMETRE
-from triathlon_ros.frames.frame import Box, Frame
-from triathlon_ros.inference.devices import create_engine
-from triathlon_ros.inference.streams import BackboneFeatures, Streams
-from triathlon_ros.pose.box_search import fit, suits_box
-from triathlon_ros.pose.box_view import BoxView
-from triathlon_ros.pose.estimator import alike
-from triathlon_ros.pose.features import FAVOURABLE, Weights, weighed
-from triathlon_ros.pose.hypotheses import SAME_POSE, Poses
-from triathlon_ros.pose.sampling import surface_of
-from triathlon_ros.pose.symmetry import symmetry_of
-from triathlon_ros.pose.verification import PoseHypothesis, Target, Verdict, turn_between
-from triathlon_ros.rendering.mesh import Mesh
-from triathlon_ros.rendering.tugboat import painted, tugboat
-from triathlon_ros.tasks.backbone import load_backbone
+from recipes.pose_scenes import Staged, Thing, staged
+from simulation.materials import read_photos
+from simulation.sensor import sense_depth
+from triathlon_ros import Box, Frame, Toolbox
+from triathlon_ros.frames.transforms import length
+from triathlon_ros.pose import score
+from triathlon_ros.pose.fitting import PoseHypothesis
+from triathlon_ros.pose.hypotheses import Poses
+from triathlon_ros.pose.scene import Scene
+from triathlon_ros.pose.search import Search
+from triathlon_ros.pose.target import Target
+from triathlon_ros.tabletop.predictor import Tabletop
+from triathlon_ros.tasks.object_model import ObjectModel, Symmetry
 
-IN_A_SCENE, MIN_VISIBLE, BARE_SHARE = 8, 0.4, 0.3
-LOOKALIKE_SHARE = 0.3
-# Against large weights: real frames differ from rendered ones, and no one cue may decide.
-PENALTY = 1.0
-# Above the 90% that is promised, since real meshes and their true poses have errors too.
-COVERAGE = 0.97
-# The cues that refuse alone, and the share of right poses that stay within each one's limit.
-LIMITED, WITHIN_LIMIT = ('tint', 'shade', 'seen_through', 'buried', 'too_large', 'scant'), 0.99
+# More of these speaks for a pose. All others speak against it.
+FAVOURABLE = (
+    *('confirmed', 'agreeing', 'close', 'relief', 'span', 'raised', 'stepped', 'edge', 'sharp'),
+    *('inner', 'inner_sharp', 'pattern', 'detail', 'in_mask', 'of_mask', 'overlap', 'boxed'),
+)
+KNOTS = (0.003, 0.02, 0.08, 0.25, 0.5, 0.75, 0.92, 0.98, 0.997)  # quantiles of right poses
+PENALTY = 2.0  # on each step of a curve. It spreads trust over features that say the same.
+# Diameters from the truth: within which a pose is right, and beyond which it is wrong.
+RIGHT, WRONG = 0.07, 0.12
+MIN_VISIBLE = 0.35
 
 
-@dataclass(frozen=True, eq=False)
-class Trial:
-    view: BoxView
-    candidates: list[PoseHypothesis]
-    truth: Poses | None  # None where the mesh is not in the box
-
-    def is_right(self, candidate: PoseHypothesis) -> bool:
-        """But for an error of the camera's own, along its ray; no cue can show that."""
-        if self.truth is None:
-            return False
-        target, pose = candidate.target, candidate.pose
-        excused = (self.truth.centers - pose.centers).clip(-0.01, 0.01) * (0, 0, self.view.distance)
-        moved = Poses(pose.rotations, pose.centers + excused)
-        return bool(moved.apart(self.truth, target.surface, target.alike)[0] < SAME_POSE)
-
-
-def trials(meshes: Sequence[Mesh], scenes: int, seed: int = 0) -> Iterator[Trial]:
-    """Each box is asked for its own mesh, and for one that might be taken for it."""
-    eye = plain_features()
-    targets = {mesh: painted_and_bare(mesh) for mesh in meshes}
-    for number in trange(scenes, disable=None):
-        rng = default_rng([seed, number])
-        chosen = [meshes[index] for index in rng.permutation(len(meshes))[:IN_A_SCENE]]
-        frame, shown = cluttered_scene(chosen, rng)
-        for each in shown:
-            if each.visible < MIN_VISIBLE or not (view := _view(frame, each, rng)):
-                continue
-            own, is_bare = each.placement.mesh, rng.random() < BARE_SHARE
-            odds = np.array([(mesh is not own) * _size_odds(mesh, own) for mesh in meshes])
-            other = meshes[rng.choice(len(meshes), p=odds / odds.sum())]
-            right, wrong = targets[own][is_bare], targets[other][is_bare]
-            if rng.random() < LOOKALIKE_SHARE:
-                wrong = _lookalike(right, wrong, rng)
-            for target, truth in ((right, _truth(view, right, each)), (wrong, None)):
-                if suits_box(target.surface, view):
-                    yield Trial(view, fit(view, [target], eye), truth)
-        # And a box anywhere, for a mesh that is not in the scene.
-        stray = Box(*rng.uniform((0, 0), (480, 320)), *rng.uniform(40, 160, 2))
-        absent = [targets[mesh][rng.integers(2)] for mesh in meshes if mesh not in chosen]
-        view = BoxView(frame, stray, intrinsics) if (intrinsics := frame.intrinsics) else None
-        for index in rng.permutation(len(absent))[:2]:
-            if view and not view.is_empty and suits_box(absent[index].surface, view):
-                yield Trial(view, fit(view, [absent[index]], eye), None)
-
-
-def choice_weights(
-    choices: list[list[tuple[dict[str, float], bool]]], favourable: Sequence[str] = FAVOURABLE
-) -> dict[str, float]:
-    """The most likely ones, if each of these picks one of its right candidates, or else none."""
-    names, most = [*choices[0][0][0]], max(map(len, choices))
-    features = np.zeros((len(choices), most + 1, len(names)))
-    exists, is_right = np.zeros((2, len(choices), most + 1), bool)
-    for row, choice in enumerate(choices):
-        for column, (own, is_right[row, column]) in enumerate(choice, 1):
-            features[row, column], exists[row, column] = [own[name] for name in names], True
-    middle, spread = features[exists].mean(axis=0), features[exists].std(axis=0) + 1e-6
-    scaled = np.dstack([(features - middle) / spread, exists]) * exists[..., None]
-    is_right[:, 0] = ~is_right.any(axis=1)
-    exists[:, 0] = is_right[:, 0].any()
-
-    def cost(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        total, slope = (
-            PENALTY * weights[:-1] @ weights[:-1],
-            np.append(2 * PENALTY * weights[:-1], 0),
+def examples(
+    scene: Staged, strangers: Sequence[ObjectModel], finder: Toolbox, rng: Generator
+) -> Iterator[np.ndarray]:
+    """Rows of features, then whether the pose is right, and its shift and turn from the truth."""
+    tabletop = finder.predictor('tabletop')
+    assert isinstance(tabletop, Tabletop)
+    own = [_target(each, rng) for each in scene.models]
+    absent = [_target(strangers[i], rng) for i in rng.choice(len(strangers), 2)]
+    absent += [_lookalike(scene.models[i], rng) for i in rng.permutation(len(own))[:2]]
+    for view, intrinsics, things in scene.views:
+        depth = sense_depth(
+            view.depth, intrinsics.fx, rng, rng.random() ** 0.7, view.ids, view.color
         )
-        for sign, among in ((1, exists), (-1, is_right)):
-            logits = np.where(among, scaled @ weights, -np.inf)
-            sums = logsumexp(logits, axis=1, keepdims=True)
-            total += sign * sums.sum()
-            slope += sign * np.einsum('tc,tcn->n', np.exp(logits - sums), scaled)
-        return total, slope
-
-    # A cue with the wrong sign might suit these scenes, but would mislead in others.
-    signs = [(0, None) if name in favourable else (None, 0) for name in names] + [(None, None)]
-    best = minimize(cost, np.zeros(len(signs)), jac=True, method='L-BFGS-B', bounds=signs).x
-    weights = best[:-1] / spread
-    return dict(zip(names, weights, strict=True)) | {'bias': best[-1] - weights @ middle}
-
-
-def error_weights(conditions: list[dict[str, float]], errors: list[float]) -> dict[str, float]:
-    """A linear model of the error's logarithm, raised until it covers enough of them."""
-    rows = np.array([[*each.values(), 1] for each in conditions])
-    logarithms = np.log(np.array(errors) + 0.3 * np.median(errors))
-    weights = np.linalg.lstsq(rows, logarithms, rcond=None)[0]
-    weights[-1] += math.log(np.quantile(errors / np.exp(rows @ weights), COVERAGE))
-    return dict(zip([*conditions[0], 'bias'], weights, strict=True))
-
-
-def all_weights(tried: Sequence[Trial]) -> Weights:
-    marked = [
-        [(each.features, trial.is_right(each)) for each in trial.candidates] for trial in tried
-    ]
-    is_found = [any(is_right for _, is_right in choice) for choice in marked]
-    pose = choice_weights(list(compress(marked, is_found)))
-    bests = [
-        max((features for features, _ in each), key=lambda c: weighed(c, pose)) for each in marked
-    ]
-    presence = choice_weights([[pair] for pair in zip(bests, is_found, strict=True)])
-    painted = [features for features in compress(bests, is_found) if features['painted']]
-    usual = {name: np.median([features[name] for features in painted]) for name in painted[0]}
-    limit = {
-        name: np.quantile([features[name] for features in painted], WITHIN_LIMIT)
-        for name in LIMITED
-    }
-    weights = {'pose': pose, 'presence': presence, 'usual': usual, 'limit': limit}
-    conditions, shifts, turns = [], [], []
-    for trial in tried:
-        verdict = Verdict.on(trial.candidates, weights)
-        best, truth = verdict.ranked[0], trial.truth
-        if truth is not None and verdict.chances[0] >= 0.5 and trial.is_right(best):
-            conditions.append(verdict.conditions(trial.view))
-            shifts.append(float(np.linalg.norm(best.pose.centers - truth.centers)))
-            turns.append(turn_between(best, truth.rotations[0]))
-    groups = {
-        **weights,
-        'shift': error_weights(conditions, shifts),
-        'turn': error_weights(conditions, turns),
-    }
-    return {key: {n: round(float(w), 3) for n, w in group.items()} for key, group in groups.items()}
+        camera = rng.choice(['color', 'unmasked', 'grey', 'depth'], p=(0.65, 0.15, 0.07, 0.13))
+        color = cv2.cvtColor(view.color, cv2.COLOR_RGB2GRAY) if camera == 'grey' else view.color
+        frame = Frame(color, depth * np.float32(rng.normal(1, 0.006)), intrinsics)
+        whole, searches = Scene(frame, intrinsics, camera != 'depth'), []
+        if camera in ('color', 'grey'):
+            whole.set_masks(tabletop.numbered(finder.observe(frame)))
+        for sought in filter(None, (own, absent[:2], absent[2:])):
+            searches.append(Search(whole, sought))
+            searches[-1].everywhere(sought)
+        for index in rng.permutation(len(things))[:2]:
+            thing = things[index]
+            box = _loosened(Box(*cv2.boundingRect((view.ids == thing.id).view(np.uint8))), rng)
+            if thing.visible > MIN_VISIBLE and (box := box.clipped(*frame.size)).area > 100:
+                around = Scene.around(frame, intrinsics, camera != 'depth', box)
+                for target in own[thing.model], absent[rng.integers(len(absent))]:
+                    searches.append(Search(around, [target]))
+                    searches[-1].in_box([target], {})
+        for each in (each for search in searches for each in search.tried):
+            truths = [t for t in things if own[t.model] is each.target]
+            verdicts = [_verdict(each, truth) for truth in truths] or [(0.0, 0.0, 0.0)]
+            verdict = max(verdicts, key=lambda verdict: verdict[0])
+            if verdict[0] != 0.5:
+                yield np.append(each.features, verdict)
 
 
-def plain_shapes() -> list[Mesh]:
-    """As CAD programs make them, beside the scans that are given."""
-    bracket = [creation.box((90, 60, 8)), creation.box((8, 60, 50)).apply_translation((41, 0, 29))]
-    shapes = [
-        painted(creation.icosphere(3, 34), (200, 220, 60)),
-        creation.annulus(22, 38, 30),
-        creation.cylinder(30, 45, sections=6),
-        bracket[0] + bracket[1],
-        tugboat(),
-    ]
-    return [Mesh(shape, MILLIMETRE) for shape in shapes]
+def _target(model: ObjectModel, rng: Generator) -> Target:
+    """Bare, or in colours as far off as a scan's are under another light and camera."""
+    symmetry = getattr(model, 'symmetry', None) or Symmetry()
+    if rng.random() < 0.55:
+        return Target('', replace(model, colors=model.colors[:0]), symmetry)
+    colors = (model.colors / 255) ** rng.uniform(0.7, 1.4)
+    colors += (colors.mean(axis=1, keepdims=True) - colors) * rng.uniform(-0.2, 0.4)
+    # A scan has its own shading, and a package may have been printed anew in places.
+    waves = np.sin(model.points @ rng.normal(0, 6 / model.diameter, (3, 5)) + rng.uniform(0, 7, 5))
+    colors *= np.exp(
+        rng.normal(0, 0.06, 3) + rng.normal(0, 0.2) + 0.12 * waves[:, :2].sum(1)[:, None]
+    )
+    is_reprinted = waves[:, 2:].sum(axis=1) > rng.uniform(0.3, 4)
+    colors[is_reprinted] = colors[rng.integers(len(colors))]
+    painted = replace(model, colors=(255 * colors).clip(0, 255).astype(np.uint8))
+    return Target('', painted, symmetry if model.colors.std(axis=0).max() < 20 else Symmetry())
 
 
-def plain_features() -> BackboneFeatures:
-    backbone = load_backbone()
-    return BackboneFeatures(Streams(create_engine('cpu', backbone), backbone, 'fp32'))
+def _lookalike(model: ObjectModel, rng: Generator) -> Target:
+    """The same shape, in another size or other colours."""
+    mean = model.colors.mean(axis=0)
+    if np.ptp(mean) > 60 and rng.random() < 0.5:
+        return Target('', replace(model, colors=np.roll(model.colors, 1, axis=1)), Symmetry())
+    return _target(model.scaled(rng.uniform(1.12, 1.35) ** rng.choice((-1, -1, 1))), rng)
 
 
-def painted_and_bare(mesh: Mesh) -> list[Target]:
-    surface = surface_of(mesh)
-    both = surface, replace(surface, colors=surface.colors[:0])
-    return [Target('', each, alike(symmetry_of(each))) for each in both]
+def _loosened(box: Box, rng: Generator) -> Box:
+    scale = rng.uniform(1, 1.5) if rng.random() < 0.3 else 1
+    box = box.resized(scale * box.width, scale * box.height)
+    x, y, width, height = rng.normal(0, 0.03, 4) * ((box.width, box.height) * 2)
+    return Box(box.x + x, box.y + y, box.width + width, box.height + height)
 
 
-def _size_odds(mesh: Mesh, other: Mesh) -> float:
-    return math.exp(-2 * abs(math.log(mesh.radius / other.radius)))
+def _verdict(found: PoseHypothesis, truth: Thing) -> tuple[float, float, float]:
+    """1 if it is right, 0 if it is wrong, and 0.5 between; and its errors."""
+    target, model = found.target, found.target.model
+    true = Poses(truth.rotation[None], (truth.rotation @ model.center + truth.origin)[None])
+    shift = float(np.linalg.norm(found.center - true.centers)) / model.diameter
+    if shift > 2 * WRONG:
+        return 0, 0, 0
+    apart = found.pose.apart(true, model, target.alike)[0]
+    if apart < RIGHT and truth.visible > MIN_VISIBLE:
+        return 1, shift, float(found.pose.turns_from(truth.rotation, target.alike)[0])
+    # What only a near-symmetry tells from the truth is for `pose.rivals` to settle.
+    offsets, _, nearest = model.offsets(true.to_surface(found.pose.to_view(model.planes[:3, :300])))
+    is_twin = np.quantile(length(offsets), 0.9) < 0.04 * model.diameter
+    if target.has_colors:
+        is_twin &= np.abs(model.colors[nearest[0]] - model.colors[:300].astype(float)).mean() < 22
+    return 0.5 * (apart < WRONG or is_twin), 0, 0
 
 
-def _view(frame: Frame, shown: Shown, rng: Generator) -> BoxView | None:
-    """Through a box that is true, a detector's, or loose."""
-    box = shown.box if rng.random() < 0.6 else shown.visible_box
-    sides = np.array([box.width, box.height])
-    moves = rng.uniform(-1, 1, (2, 2)) * rng.choice([0.02, 0.1, 0.15]) * sides
-    loose = rng.uniform(1.1, 1.8) if rng.random() < 0.2 else 1
-    box = Box(*(moves[0] + (box.x, box.y)), *sides).resized(*(loose * sides + moves[1]))
-    box = box.clipped(*frame.size)
-    assert frame.intrinsics is not None
-    view = BoxView(frame, box, frame.intrinsics) if min(box.width, box.height) > 4 else None
-    return None if view is None or view.is_empty else view
+def fitted(rows: np.ndarray) -> score.Weights:
+    features, (is_right, shifts, turns) = rows[:, :-3], rows[:, -3:].T
+    right, columns, all_knots = is_right > 0, [np.ones((len(rows), 1))], []
+    for name, values in zip(score.FEATURES, features.T, strict=True):
+        knots = np.append(
+            np.nanquantile(values[right], KNOTS), np.nanquantile(values, (0.02, 0.98))
+        )
+        all_knots.append(knots := np.unique(knots.round(3)))
+        usual = _steps(np.nanmedian(values[right]), knots, name)
+        columns += [np.nan_to_num(_steps(values, knots, name) - usual), np.isnan(values)[:, None]]
+    design, ends = np.hstack(columns), np.cumsum([1, *map(len, all_knots)])
+    is_step = ~np.isin(np.arange(ends[-1]), ends - 1)
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        logits, penalty = design @ weights, PENALTY * weights * (np.arange(len(weights)) > 0)
+        misfit = np.logaddexp(0, logits).sum() - logits @ is_right
+        return misfit + penalty @ weights, (expit(logits) - is_right) @ design + 2 * penalty
+
+    bounds = [(0 if each else None, None) for each in is_step]
+    weights = minimize(loss, np.zeros(ends[-1]), jac=True, method='L-BFGS-B', bounds=bounds).x
+    curves = {}
+    for index, (name, knots) in enumerate(zip(score.FEATURES, all_knots, strict=True)):
+        *steps, missing = weights[ends[index] : ends[index + 1]].tolist()
+        usual = _steps(np.nanmedian(features[right, index]), knots, name)
+        logits = (_steps(knots, knots, name) - usual) @ steps
+        curves[name] = score.Curve(knots.tolist(), logits.round(2).tolist(), round(missing, 2))
+    given = right & (design @ weights > 0)
+    errors = (_bound(score.error_terms(features[given]), each[given]) for each in (shifts, turns))
+    return score.Weights(round(float(weights[0]), 2), curves, *errors)
 
 
-def _truth(view: BoxView, target: Target, shown: Shown) -> Poses:
-    rotation, back = shown.placement.rotation, view.to_camera.T
-    center = rotation @ target.surface.center + shown.placement.translation
-    return Poses((back @ rotation)[None], (back @ center)[None])
+def _steps(values: np.ndarray, knots: np.ndarray, name: str) -> np.ndarray:
+    """How far each value is through each interval. Positive weights make that a monotonic curve."""
+    shares = ((np.asarray(values)[..., None] - knots[:-1]) / np.diff(knots)).clip(0, 1)
+    return shares if name in FAVOURABLE else -shares
 
 
-def _lookalike(target: Target, other: Target, rng: Generator) -> Target:
-    """The same shape in the other's colours, or else in another size."""
-    surface, donor = target.surface, other.surface
-    if surface.colors.size and donor.colors.size and rng.random() < 0.6:
-        colors = donor.colors[
-            donor.nearest_to(surface.planes[:3] * donor.diameter / surface.diameter)
-        ]
-        return replace(target, surface=replace(surface, colors=colors))
-    scale = rng.uniform(1.2, 1.5) ** rng.choice([-1, 1]).item()
-    return replace(target, surface=surface.scaled(scale))
+def _bound(terms: np.ndarray, errors: np.ndarray) -> list[float]:
+    """The weights of a logarithm that nine in ten errors stay below."""
+    terms, logarithms = terms[errors > 0], np.log(errors[errors > 0])
+    weights = np.linalg.lstsq(terms, logarithms, rcond=None)[0]
+    weights[0] += np.quantile(logarithms - terms @ weights, 0.9)
+    return weights.round(3).tolist()
+
+
+def collected(numbers: range, data: Path, cache: Path) -> np.ndarray:
+    photos, finder, rows = read_photos(data), Toolbox('tabletop', 'cpu', check_depth=False), []
+    strangers = staged(numbers[-1], photos, cache).models + staged(0, photos, cache).models
+    for number in tqdm(numbers[:-1], unit='scene', disable=None):
+        scene = staged(number, photos, cache)
+        rows += examples(scene, strangers, finder, default_rng(number))
+        strangers = [*strangers, *scene.models][-40:]
+    return np.array(rows)
+
+
+def write(weights: score.Weights) -> None:
+    """With a line for each curve."""
+    score.FILE.write_bytes(msgspec.json.encode(weights).replace(b'},', b'},\n') + b'\n')
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('out', type=Path, metavar='FILE')
-    parser.add_argument('folders', type=Path, nargs='+', metavar='MESHES')
-    parser.add_argument('--scenes', type=int, default=300)
-    args = parser.parse_args()
-    models = {k: v for folder in args.folders for k, v in read_models(folder).models.items()}
-    meshes = [each.mesh for each in models.values()] + plain_shapes()
-    weights = all_weights(list(trials(meshes, args.scenes)))
-    args.out.write_bytes(msgspec.json.format(msgspec.json.encode(weights)) + b'\n')
+    parser = argparse.ArgumentParser('python -m recipes.pose_weights', description=__doc__)
+    parser.add_argument('cache', type=Path, help='a folder that keeps the rendered scenes')
+    parser.add_argument('--scenes', type=int, default=90)
+    data = os.environ.get('TRIATHLON_DATA', '../shared/data')
+    parser.add_argument('--data', type=Path, default=data, help='for photos to print on things')
+    arguments = parser.parse_args()
+    arguments.cache.mkdir(parents=True, exist_ok=True)
+    rows = collected(range(1, arguments.scenes), arguments.data, arguments.cache)
+    write(fitted(rows))
+    print(f'{len(rows)} poses, of which {rows[:, -3].mean():.0%} are right')
 
 
 if __name__ == '__main__':

@@ -77,6 +77,7 @@ class Toolbox:
         # Replaced and never changed, so that a call in flight finishes on the tasks it began with.
         self._predictors: dict[str, Predictor] = {}
         self._defaults: dict[str, str] = {}
+        self._segmenter: Tabletop | None = None  # whose masks propose the poses of meshes
         root = Path(teach_folder).expanduser().absolute() if teach_folder else None
         self._store = root and TeachStore(root, self._streams, warn)
         for file in files:
@@ -227,7 +228,8 @@ class Toolbox:
         # A camera's frames can't change, so several requests about one check it once.
         is_fixed = isinstance(frame, Frame) and frame.is_read_only
         checks = self._checked.setdefault(frame, Checks()) if is_fixed else None
-        return Observation(frame, self._turns, self._check_depth, self._view_width, checks)
+        segment = self._segmenter.numbered if self._segmenter else lambda seen: None
+        return Observation(frame, self._turns, self._check_depth, self._view_width, checks, segment)
 
     def encoder(self, task: Task) -> ViewEncoder:
         """Of views to add to this task, which need not be loaded."""
@@ -325,6 +327,10 @@ class Toolbox:
         predictor = _predictor_type(task)(task, self._streams, self._require_depth)
         if not is_warm:
             predictor.warm_up()
+        if task.surfaces and not self._segmenter:
+            with suppress(BadTaskFile):  # On another backbone, depth's own pieces stand in.
+                self._segmenter = Tabletop(read_task(find_task(FINDER)), self._streams)
+                self._segmenter.warm_up()
         name, kind = task.name, task.info.kind
         with self._lock:
             replaces = name in self._predictors

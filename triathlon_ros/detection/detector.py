@@ -8,9 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from triathlon_ros.frames.frame import Box
-from triathlon_ros.frames.intrinsics import box_metres, project
+from triathlon_ros.frames.intrinsics import box_metres
 from triathlon_ros.frames.observation import Observation
-from triathlon_ros.frames.transforms import from_quaternion
 from triathlon_ros.geometry.extents import Thing, things_in
 from triathlon_ros.geometry.layout import MAX_LENGTH, Layout, layout_fault, layout_of
 from triathlon_ros.inference.predictor import (
@@ -20,13 +19,9 @@ from triathlon_ros.inference.predictor import (
     picture_fault,
     search_fault,
 )
-from triathlon_ros.pose.box_search import fit, suits_box
-from triathlon_ros.pose.box_view import BoxView
-from triathlon_ros.pose.estimator import alike, pose_of
-from triathlon_ros.pose.verification_old import Target, Verdict
+from triathlon_ros.pose.estimator import fit_in_box, warm_up
 from triathlon_ros.tasks.answer import Answer, Detection
 from triathlon_ros.tasks.heads import box_scores, decode
-from triathlon_ros.tasks.object_model import Symmetry
 from triathlon_ros.tasks.task import MIN_SCORE
 
 # Where colour alone is this sure, true depth alone gives its best places at least this share.
@@ -45,6 +40,10 @@ class Detector(Finder):
         if query.depth_fault and query.seen.frame.depth is not None and not answer.detections:
             return replace(answer, refusal="colour shows nothing, and depth can't be used")
         return answer
+
+    def warm_up(self) -> None:
+        super().warm_up()
+        warm_up(self.task)
 
     def read_out(self, query: Query, outputs: np.ndarray) -> Answer:
         return placed_boxes(query, self._boxes(query, outputs, min(query.min_score, MIN_SCORE)))
@@ -114,17 +113,13 @@ def _fitted(query: Query, found: Detection) -> Detection:
     # A thing that depth can't see is neither confirmed nor contradicted.
     if surface is None or seen.depth_fault(found.box):
         return found
-    view = BoxView(seen.frame, found.box, intrinsics := seen.require_intrinsics())
-    if view.is_empty or not suits_box(surface, view):
+    if isinstance(finding := fit_in_box(query, found.box, [found.label], {}), str):
         return replace(found, score=0.0)
-    target = Target(found.label, surface, alike(query.task.info.symmetries.get(found.label)))
-    verdict = Verdict.on(fit(view, [target], query.eye, found.label))
-    pose = pose_of(verdict, view, Symmetry())
-    points = np.einsum('ij,nj->ni', from_quaternion(pose.orientation), surface.extremes)
-    pixels = project(intrinsics, points + pose.origin)
-    box = Box(*pixels.min(axis=0).tolist(), *np.ptp(pixels, axis=0).tolist())
-    box = box.clipped(*seen.frame.size)
-    score = float(verdict.chances.sum()) if box.width and box.height else 0.0
+    box, is_own = (
+        finding.best.box.clipped(*seen.frame.size),
+        finding.best.target.label == found.label,
+    )
+    score = float(finding.chances.sum()) if is_own and box.width and box.height else 0.0
     return replace(found, score=score, box=box)
 
 

@@ -52,7 +52,7 @@ class ExampleMatcher(Predictor):
         trained = self._classifier.run(seen, replace(question, label=''))
         box, min_score = seen.frame.checked_box(question.box), question.min_score or LEAST_SCORE
         modality = 'rgb' if question.modality in ('rgb', 'hallucinated') else 'rgbd'
-        query = Query(self.task, modality, seen, box, min_score, self._embed, question.label)
+        query = Query(self.task, modality, seen, box, min_score, question.label)
         return self._overruled(query, trained)
 
     def answer(self, query: Query) -> Answer:

@@ -301,6 +301,13 @@ def intersections(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
     return (last - first).clip(min=0).prod(axis=2)
 
 
+def overlaps(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """`Box.overlap` of each with each."""
+    shared = intersections(boxes, others)
+    joined = boxes[:, 2:].prod(axis=1)[:, None] + others[:, 2:].prod(axis=1) - shared
+    return shared / np.where(joined > 0, joined, 1)
+
+
 # Times in nanoseconds. Messages are read by field name, so rclpy's and a bag's both do.
 
 Message = Any

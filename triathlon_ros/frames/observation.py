@@ -45,11 +45,13 @@ class Observation:
         checks_depth: bool = True,
         view_width: Callable[[Observation], float | None] = lambda seen: None,
         checks: Checks | None = None,
+        segment: Callable[[Observation], np.ndarray | None] = lambda seen: None,
     ) -> None:
         if not isinstance(frame, Frame):
             raise BadInput('a frame must be Frame(color, depth, intrinsics)')
         self.frame, self.turns, self.checks_depth = frame, turns, checks_depth
         self._view_width, self._checks = view_width, checks or Checks()
+        self._segment = segment
         self.passes = Backlog[np.ndarray]()
         self._positions: dict[Box, Point | None] = {}
         self._crops: dict[tuple[InputSpec, Box], np.ndarray] = {}
@@ -82,6 +84,11 @@ class Observation:
             if intrinsics
             else self.frame.no_intrinsics
         )
+
+    @cached_property
+    def instances(self) -> np.ndarray | None:
+        """Bytes: the number of each pixel's instance mask, or 0. None without a network for it."""
+        return self._segment(self)
 
     def require_intrinsics(self) -> Intrinsics:
         if self.intrinsics_fault or self.frame.intrinsics is None:

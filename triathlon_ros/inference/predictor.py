@@ -15,7 +15,7 @@ from triathlon_ros.frames.checks import BLANK, COVERED
 from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.frames.observation import Observation
-from triathlon_ros.inference.streams import BackboneFeatures, Embed, Stream, Streams
+from triathlon_ros.inference.streams import Stream, Streams
 from triathlon_ros.tasks.answer import Answer, Detection, common_support, joined
 from triathlon_ros.tasks.folding import image_channels
 from triathlon_ros.tasks.question import Depth, Needs, Question
@@ -34,7 +34,6 @@ class Query:
     seen: Observation
     box: Box
     min_score: float
-    eye: Embed
     label: str = ''
     names_modality: bool = False  # the caller did, and so asks for that head's own answer
     outlines: bool = False
@@ -77,7 +76,7 @@ class Query:
 class Predictor(ABC):
     def __init__(self, task: Task, pool: Streams, require_depth: bool = False) -> None:
         task.check_backbone(pool.backbone)
-        self.task, self.pool, self._embed = task, pool, BackboneFeatures(pool)
+        self.task, self.pool = task, pool
         self._default_modality = task.info.modality if require_depth else None
         self.streams = {
             name: pool.load(task.streams[name], spec, task.int8_at(name, pool.precision))
@@ -151,7 +150,7 @@ class Predictor(ABC):
             raise MissingDepth(f"the task '{task.name}' needs depth, but {depth_fault}")
         min_score = question.min_score or task.least_score(modality)
         wishes = question.label, bool(question.modality), question.outlines, question.masks
-        return Query(task, modality, seen, box, min_score, self._embed, *wishes, depth_fault)
+        return Query(task, modality, seen, box, min_score, *wishes, depth_fault)
 
     def _wanted_modality(self, question: Question) -> str | None:
         return question.modality or self._default_modality

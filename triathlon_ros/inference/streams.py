@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
@@ -86,27 +86,3 @@ class Streams:
 
     def _one(self, stream: Stream, crop: np.ndarray) -> np.ndarray:
         return self.run([stream], [crop])[0]
-
-
-SIDE = 64
-# From pictures of SIDE x SIDE x 3, in 0..1, to a row of features for each.
-Embed = Callable[[Sequence[np.ndarray]], np.ndarray]
-
-
-# The plain backbone, as the fit of a pose uses it to compare pictures.
-
-SPEC = InputSpec((SIDE, SIDE))
-
-
-class BackboneFeatures:
-    def __init__(self, pool: Streams) -> None:
-        self._pool = pool
-
-    def __call__(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
-        crops = [SPEC.normalize(picture) for picture in pictures]
-        return np.stack(self._pool.run([self._stream] * len(crops), crops))
-
-    @cached_property
-    def _stream(self) -> Stream:
-        """Loaded on first need, which a task of bare meshes never has."""
-        return self._pool.load({}, SPEC)

@@ -5,74 +5,126 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
 
 import cv2
 import numpy as np
 
 from triathlon_ros.errors import MissingDepth
 from triathlon_ros.frames.crop import depth_inside
-from triathlon_ros.frames.frame import Box, Frame, Point, stretched
+from triathlon_ros.frames.frame import Box, Frame, Intrinsics, Point, stretched
 from triathlon_ros.frames.inputs import InputSpec
-from triathlon_ros.frames.intrinsics import looks_uncropped, undistorted
+from triathlon_ros.frames.intrinsics import box_metres, looks_uncropped, undistorted
 from triathlon_ros.frames.observation import Observation
 from triathlon_ros.frames.transforms import from_quaternion, length, to_quaternion
 from triathlon_ros.geometry.extents import extent_around
-from triathlon_ros.geometry.layout import Layout, layout_fault, layout_of
-from triathlon_ros.geometry.planes import axes_around
-from triathlon_ros.inference.predictor import Query, search_fault
-from triathlon_ros.pose.box_search import fit, suits_box
-from triathlon_ros.pose.box_view import BoxView
-from triathlon_ros.pose.frame_search import FrameSearch
-from triathlon_ros.pose.frame_view import tolerance_at
-from triathlon_ros.pose.verification_old import Target, Verdict
+from triathlon_ros.geometry.layout import layout_fault
+from triathlon_ros.geometry.planes import PICTURE_UP, axes_around, find_supports
+from triathlon_ros.inference.predictor import Query, picture_fault, search_fault
+from triathlon_ros.pose.fitting import PoseHypothesis
+from triathlon_ros.pose.kernels import tolerance_at
+from triathlon_ros.pose.scene import Scene, depth_noise
+from triathlon_ros.pose.score import errors_of
+from triathlon_ros.pose.search import MASK_SIZES, MIN_SPAN, Finding, Search
+from triathlon_ros.pose.target import Target, targets_of
 from triathlon_ros.recognition.classifier import MAX_HYPOTHESES
 from triathlon_ros.tasks.answer import Answer, Detection, Extent, Hypothesis, Plane, Pose
-from triathlon_ros.tasks.object_model import ObjectModel, Symmetry, outline
+from triathlon_ros.tasks.object_model import outline
 from triathlon_ros.tasks.task import Task
 
-# Steps about a free axis, where poses are only compared.
-SPINS = 72
-# About how closely a fit looks at the colours in its box.
-LOOK = InputSpec((96, 96), crop='square', context=1.2)
+# About how closely a fit looks at the colours in its box, and a search at those of a frame.
+LOOK, WHOLE_LOOK = (
+    InputSpec((96, 96), crop='square', context=1.2),
+    InputSpec((160, 160), crop='fit'),
+)
+# A box's longer side, in diameters. A pen may be seen end on, and a box may be loose.
+BOX_SIZES = (0.2, 3.0)
+MIN_MEASURED = 0.5  # of the box's middle, that has depth
+# Of the box's width and height, that the outline must cover; and of the outline's, the box.
+MIN_FILLED, MIN_INSIDE = 0.45, 0.35
+SURE = 0.9  # a chance, below which a fit in a box gets a second try with instance masks
+
+
+def warm_up(task: Task) -> None:
+    """Derive its models' tables, and compile or load the kernels, so that no request waits."""
+    targets = [*targets_of(task).values()]
+    for target in targets:
+        target.templates, target.voting  # noqa: B018
+    if targets:
+        side = targets[0].model.diameter
+        depth = np.full((48, 64), 4 * side, np.float32)
+        depth[16:32, 24:40] -= side / 2
+        frame = Frame.from_depth(depth, Intrinsics(80, 80, 32, 24))
+        assert frame.intrinsics
+        scene = Scene.around(frame, frame.intrinsics, False, Box(24, 16, 16, 16))
+        if finding := Search(scene, targets[:1]).in_box(targets[:1], {targets[0]: np.eye(3)}):
+            finding.best.pixels  # noqa: B018
+
+
+def fit_in_box(
+    query: Query, box: Box, labels: Sequence[str], guesses: Mapping[str, np.ndarray]
+) -> Finding | str:
+    """Or else why there is no fit. `guesses` are likely rotations."""
+    seen, targets = query.seen, targets_of(query.task)
+    sought, intrinsics = [targets[label] for label in labels], seen.require_intrinsics()
+    middle = depth_inside(seen.frame, box.resized(box.width / 2, box.height / 2))
+    if not middle.any():
+        return f"too little of the box's middle has depth to verify {labels[0]}"
+    near, far = (
+        box_metres(box, intrinsics, z) for z in np.quantile(middle[middle > 0], (0.1, 0.9))
+    )
+    suitable = [e for e in sought if near / BOX_SIZES[1] <= e.model.diameter <= far / BOX_SIZES[0]]
+    if not suitable:
+        return _wrong_size(sought, near)
+    is_lit = seen.frame.has_color and not picture_fault(seen, box, LOOK)
+    scene = Scene.around(seen.frame, intrinsics, is_lit, box)
+    rotations = {targets[label]: each for label, each in guesses.items()}
+    finding = Search(scene, [*targets.values()]).in_box(suitable, rotations)
+    is_unsure = not finding or finding.chances.sum() < SURE
+    if is_lit and is_unsure and (numbers := seen.instances) is not None:
+        scene.set_masks(numbers)
+        finding = Search(scene, [*targets.values()]).in_box(suitable, rotations)
+    if not finding:
+        return 'depth shows nothing in the box that stands out from its support'
+    if np.mean(middle > 0) < MIN_MEASURED:
+        return f"too little of the box's middle has depth to verify {finding.best.target.label}"
+    if not _matches(finding.best.box, box):
+        return (
+            f"the size contradicts {finding.best.target.label}, whose outline doesn't match the box"
+        )
+    return finding
 
 
 def fitted_answer(
-    query: Query, answer: Answer, guesses: Mapping[str, tuple[np.ndarray | None, float]]
+    query: Query, answer: Answer, labels: Sequence[str], guesses: Mapping[str, np.ndarray]
 ) -> Answer:
-    """`answer` is what is known without a fit.
-
-    `guesses` are the labels to try, each with a likely rotation and its log odds.
-    """
-    task, seen = query.task, query.seen
-    view = BoxView(seen.frame, query.box, seen.require_intrinsics())
-    if view.is_empty:
-        return refused(answer, 'depth shows nothing in the box that stands out from its support')
-    targets = [
-        Target(label, task.surfaces[label], alike(task.info.symmetries.get(label)), *guess)
-        for label, guess in guesses.items()
-    ]
-    if not (suitable := [target for target in targets if suits_box(target.surface, view)]):
-        return refused(answer, _wrong_size(targets, view))
-
-    verdict = Verdict.on(fit(view, suitable, query.eye, query.label))
-    position, fault = seen.position(query.box)
-    return replace(verdict_answer(query, verdict, view, position), position_fault=fault)
+    """`answer` is what is known without a fit."""
+    if isinstance(finding := fit_in_box(query, query.box, labels, guesses), str):
+        return refused(answer, finding)
+    position, fault = query.seen.position(query.box)
+    hint = guesses.get(finding.best.target.label)
+    return replace(_answer_of(query, finding, position, hint), position_fault=fault)
 
 
-def verdict_answer(query: Query, verdict: Verdict, view: BoxView, position: Point | None) -> Answer:
+def _matches(outline: Box, box: Box) -> bool:
+    own, asked = (np.reshape([*vars(each).values()], (2, 2)) for each in (outline, box))
+    shared = np.minimum(own.sum(axis=0), asked.sum(axis=0)) - np.maximum(own[0], asked[0])
+    return bool(np.all(shared >= np.maximum(MIN_FILLED * asked[1], MIN_INSIDE * own[1])))
+
+
+def _answer_of(
+    query: Query, finding: Finding, position: Point | None, hint: np.ndarray | None = None
+) -> Answer:
     scores: dict[str, float] = {}
-    for candidate, chance in zip(verdict.ranked, verdict.chances.tolist(), strict=True):
-        scores.setdefault(candidate.target.label, chance)
+    for each, chance in zip(finding.ranked, finding.chances.tolist(), strict=True):
+        scores.setdefault(each.target.label, chance)
     hypotheses = tuple(Hypothesis(*each) for each in scores.items())[:MAX_HYPOTHESES]
-    symmetry = query.task.info.symmetries.get(hypotheses[0].label, Symmetry())
-    pose = replace(pose_of(verdict, view, symmetry), position=position)
+    pose = replace(pose_of(finding.best, hint), position=position)
     answer = query.reply(hypotheses=hypotheses, pose=pose)
     best = hypotheses[0]
-    if best.score < query.min_score:
-        cause = f'{verdict.doubt}: the best scores {best.score:.3f}, below {query.min_score:.3f}'
-    elif query.label and best.label != query.label:
+    if query.label and best.label != query.label and best.score >= query.min_score:
         cause = f'this looks like {best.label}, not like {query.label}'
+    elif best.score < query.min_score:
+        cause = f'{finding.doubt}: the best scores {best.score:.3f}, below {query.min_score:.3f}'
     else:
         return answer
     pose = replace(pose, orientation_error=math.pi, position_error=math.inf)
@@ -88,34 +140,26 @@ def with_mesh_box(task: Task, answer: Answer) -> Answer:
     return replace(answer, pose=pose)
 
 
-@lru_cache(256)
-def alike(symmetry: Symmetry | None) -> np.ndarray | None:
-    symmetry = symmetry or Symmetry()
-    return None if symmetry.is_any_turn else symmetry.rotations(SPINS)
-
-
-def pose_of(verdict: Verdict, view: BoxView, symmetry: Symmetry) -> Pose:
-    best = verdict.ranked[0]
-    target, rotation = best.target, view.to_camera @ best.pose.rotations[0]
-    center = target.surface.center
-    still = symmetry.still_point(center)
-    place = view.to_camera @ best.pose.centers[0] + rotation @ (still - center)
-    # Of poses that are the same, always the one nearest the guess, so that answers hold still.
-    wanted = np.eye(3) if target.hint is None else target.hint
+def pose_of(best: PoseHypothesis, hint: np.ndarray | None = None) -> Pose:
+    target, rotation, center = best.target, best.pose.rotations[0], best.target.model.center
+    still = target.symmetry.still_point(center)
+    place = best.center + rotation @ (still - center)
+    # Of poses that are the same, always the one nearest the hint, so that answers hold still.
+    wanted = np.eye(3) if hint is None else hint
     same = wanted[None] if target.alike is None else rotation @ target.alike
     rotation = same[np.einsum('kij,ij->k', same, wanted).argmax()]
     x, y, z = (place - rotation @ still).tolist()
-    shift, turn = verdict.errors(view)
+    shift, turn = errors_of(best.features, target.model.diameter, best.center[2])
     # An origin far from the middle swings with the rotation.
     shift = math.hypot(shift, 2 * math.sin(turn / 2) * float(np.linalg.norm(center)))
-    return Pose(to_quaternion(rotation), turn, None, (x, y, z), shift, best.features['confirmed'])
+    return Pose(to_quaternion(rotation), turn, None, (x, y, z), shift, best.feature('confirmed'))
 
 
-def _wrong_size(targets: list[Target], view: BoxView) -> str:
-    nearest = min(targets, key=lambda each: abs(math.log(each.surface.diameter / view.width)))
+def _wrong_size(targets: Sequence[Target], width: float) -> str:
+    nearest = min(targets, key=lambda each: abs(math.log(each.model.diameter / width)))
     return (
-        f'the size contradicts {nearest.label}: depth makes the box {view.width:.2g} m wide, but '
-        f'it measures {nearest.surface.diameter:.2g} m; the box may be too loose or on something '
+        f'the size contradicts {nearest.label}: depth makes the box {width:.2g} m wide, but '
+        f'it measures {nearest.model.diameter:.2g} m; the box may be too loose or on something '
         'else, or the depth or the mesh in another unit'
     )
 
@@ -131,9 +175,10 @@ def refused(answer: Answer, cause: str) -> Answer:
 # Metres between a support and the lowest point of a thing that stands on it.
 MAX_GAP = 0.025
 # That a mesh is there, from which an answer without it would mislead.
-SURELY_THERE = 0.9
-# About how closely the search looks at a frame's colours.
-WHOLE_LOOK = InputSpec((160, 160), crop='fit')
+MAYBE_THERE = 0.25
+# So many things of about the right size, of which none fits, may be a bin of what is sought.
+CROWD = 4
+MAX_NOISE = 0.04  # diameters
 
 
 def found_answer(query: Query) -> Answer:
@@ -162,55 +207,83 @@ def look_fault(task: Task, label: str, seen: Observation) -> str:
 
 
 def has_colors(task: Task, label: str) -> bool:
-    return any(each.colors.size for each in _sought(task, label))
+    return any(each.has_colors for each in _sought(task, label))
 
 
-def _sought(task: Task, wanted: str) -> list[ObjectModel]:
-    return [each for label, each in task.surfaces.items() if wanted in ('', label)]
+def _sought(task: Task, wanted: str) -> list[Target]:
+    return [each for label, each in targets_of(task).items() if wanted in ('', label)]
 
 
 def _found(query: Query) -> Answer:
-    task, seen, region, layout = query.task, query.seen, query.region, layout_of(query.seen)
-    assert layout is not None
+    task, seen, region = query.task, query.seen, query.region
     if fault := look_fault(task, query.label, seen):
         return query.reply(refusal=fault, detections=())
-    targets = [
-        Target(label, surface, alike(task.info.symmetries.get(label)))
-        for label, surface in task.surfaces.items()
-    ]
-    search = FrameSearch(
-        seen.frame, seen.require_intrinsics(), layout, targets, query.eye, query.label
-    )
-    detections, doubt = [], ''
-    for finding in search.findings():
-        label, box = finding.proposal.target.label, finding.proposal.box.clipped(*seen.frame.size)
-        if query.label not in ('', label):
+    is_lit = seen.frame.has_color and not search_fault(seen, WHOLE_LOOK)
+    scene = Scene(seen.cleared, seen.require_intrinsics(), is_lit)
+    if is_lit and (numbers := seen.instances) is not None:
+        scene.set_masks(numbers)
+    sought = _sought(task, query.label)
+    findings = Search(scene, [*targets_of(task).values()]).everywhere(sought)
+
+    detections, doubts, near_misses = [], [], []
+    for finding in sorted(findings, key=lambda each: -each.chances.sum()):
+        best, box = finding.best, finding.best.box.clipped(*seen.frame.size)
+        if best.target not in sought:
             continue
-        x, y, z = np.median(search.frame_view.points[:, finding.proposal.pixels], axis=1).tolist()
-        answer = verdict_answer(query, finding.verdict, finding.view, (x, y, z))
+        answer = _answer_of(query, finding, best.position)
         if answer.recognized:
-            beneath = plane_around(finding.view, finding.proposal.pose.centers[0])
-            found = detection_of(query, layout, answer, box, beneath)
+            found = _detection_of(query, best, answer, box)
             detections.append(with_mask(task, found, seen.frame) if query.needs_masks else found)
-        elif region.objection(box):
+        elif not region.objection(box):
+            is_there = finding.chances.sum() > MAYBE_THERE
+            words = f'{best.target.label} {"seems to" if is_there else "could"} be in the box {box}'
+            (doubts if is_there else near_misses).append(f'{words}, but {answer.refusal}')
+    if not (detections or doubts):
+        doubts.append(_blind_spot(query, scene, sought, findings))
+    remark = '' if detections or doubts[0] else next(iter(near_misses), '')
+    detections.sort(key=lambda each: -each.score)
+    return query.reply_with(detections, remark, next(iter(doubts), ''))
+
+
+def _blind_spot(query: Query, scene: Scene, sought: list[Target], findings: list[Finding]) -> str:
+    """Why to have found nothing doesn't show that nothing is there; empty if it does."""
+    images, largest = scene.images, max(sought, key=lambda each: each.model.diameter)
+    depth, focal, diameter = images.depth[::4, ::4], images.camera[0], largest.model.diameter
+    near = float(np.quantile(depth[depth > 0], 0.25)) if depth.any() else 0
+    if diameter * focal < MIN_SPAN * near:
+        return (
+            f'{largest.label} measures {1000 * diameter:.0f} mm, which is too small to find at '
+            f'{near:.2g} m; its mesh may be in another unit'
+        )
+    if (noise := depth_noise(scene.frame, scene.intrinsics) * near**2) > MAX_NOISE * diameter:
+        return f"depth's noise of {1000 * noise:.0f} mm is too much to find {largest.label}"
+    known = {
+        n for e in findings if e.best.logit > 0 for n in images.labels.take(e.best.pixels[::9])
+    }
+    is_wanted, unknown = ~scene.resampled(query.region.excluded().view(np.uint8)).view(bool), 0
+    for number, samples in enumerate(images.samples[1:], 1):
+        columns, rows = samples[:, :2].astype(int).T
+        if number in known or is_wanted[rows, columns].mean() < 0.5:
             continue
-        elif finding.verdict.chances.sum() > max(
-            0 if finding.verdict.is_tied else SURELY_THERE, query.min_score
-        ):
-            doubt = doubt or f'{label} seems to be in the box {box}, but {answer.refusal}'
-    return query.reply_with(sorted(detections, key=lambda each: -each.score), doubt=doubt)
+        size = np.ptp(samples[:, :2], axis=0).max() * (samples[0, 2] or near) / focal
+        if any(2 * MASK_SIZES[0] < size / each.model.diameter < MASK_SIZES[1] for each in sought):
+            if np.mean(images.depth[rows, columns] > 0) < MIN_MEASURED:
+                return 'a thing of about the right size has too little depth to fit a mesh to'
+            unknown += 1
+    if unknown >= CROWD and len(sought) == len(query.task.surfaces):
+        return f'{unknown} things of about the right size are in view, but no mesh fits any'
+    return ''
 
 
-def detection_of(
-    query: Query, layout: Layout, answer: Answer, box: Box, beneath: Plane | None = None
-) -> Detection:
-    """Of a fitted pose. `beneath` may be what it stands on, if no support of the frame is."""
-    assert answer.pose is not None and answer.pose.origin is not None
-    surface = query.task.surfaces[answer.hypotheses[0].label]
-    middle = from_quaternion(answer.pose.orientation) @ surface.center + answer.pose.origin
-    planes = [each.plane for each in layout.supports if each.reach(middle) < surface.diameter]
+def _detection_of(query: Query, best: PoseHypothesis, answer: Answer, box: Box) -> Detection:
+    supports, diameter = (
+        find_supports(best.scene.patches, query.seen.turns),
+        best.target.model.diameter,
+    )
+    planes = [each.plane for each in supports if each.reach(best.center) < diameter]
+    up = supports[0].normal if supports else PICTURE_UP[query.seen.turns]
     frame = query.seen.frame if query.outlines else None
-    return placed_detection(query.task, answer, box, layout.axes[2], [*planes, beneath], frame)
+    return placed_detection(query.task, answer, box, up, [*planes, best.beneath], frame)
 
 
 def placed_detection(
@@ -255,21 +328,13 @@ def with_mask(task: Task, found: Detection, frame: Frame) -> Detection:
         rays = undistorted(frame.intrinsics, np.argwhere(mask)[:, ::-1] + np.array(corner, float))
         points = (np.insert(rays, 2, 1, axis=1) * depth[:, None] - origin) @ rotation
         gaps = length(surface.offsets((points - surface.center).T)[0])
-        mask[mask] = (depth == 0) | (gaps < 2 * tolerance_at(depth, surface.diameter))
+        tolerance = tolerance_at(depth_noise(frame, frame.intrinsics), origin[2], surface.diameter)
+        mask[mask] = (depth == 0) | (gaps < 2 * tolerance)
     return replace(found, mask=mask)
 
 
 def _stands_on(points: np.ndarray, plane: Plane) -> bool:
     return bool(abs(np.einsum('ni,i->n', points - plane.point, plane.normal).min()) < MAX_GAP)
-
-
-def plane_around(view: BoxView, center: np.ndarray) -> Plane | None:
-    """Around a box, such as the lid of another thing. Its point is beneath `center`."""
-    normal, offset = view.to_camera @ view.plane[:3], view.plane[3]
-    if not normal.any():
-        return None
-    foot = center - normal * (center @ normal + offset)
-    return Plane(tuple(foot.tolist()), tuple(normal.tolist()))
 
 
 def _extent(points: np.ndarray, up: np.ndarray) -> Extent:

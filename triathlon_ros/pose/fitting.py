@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from triathlon_ros.frames.frame import Box
+from triathlon_ros.frames.frame import Box, Point
 from triathlon_ros.frames.intrinsics import project
 from triathlon_ros.pose import score
 from triathlon_ros.pose.hypotheses import SAME_POSE, Poses
@@ -58,6 +58,13 @@ class PoseHypothesis:
         return boxes_of(self.scene, self.target, self.pose, 3000)[0]
 
     @property
+    def position(self) -> Point:
+        """The middle of the surface that is seen."""
+        points = self.scene.points_at(self.pixels[:: len(self.pixels) // 200 + 1])
+        x, y, z = (np.median(points, axis=1) if points.size else self.center).tolist()
+        return x, y, z
+
+    @property
     def beneath(self) -> Plane | None:
         """The plane around it, such as the lid of another thing."""
         if not (size := float(np.linalg.norm(self.plane))):
@@ -72,7 +79,9 @@ class PoseHypothesis:
         return bool(self.pose.apart(other.pose, target.model, target.alike)[0] < SAME_POSE)
 
 
-def fit(scene: Scene, target: Target, poses: Poses, rounds: Sequence[float]) -> list[PoseHypothesis]:
+def fit(
+    scene: Scene, target: Target, poses: Poses, rounds: Sequence[float]
+) -> list[PoseHypothesis]:
     """Each pose, refined and scored."""
     checkpoint()
     if not len(poses):
@@ -87,7 +96,9 @@ def fit(scene: Scene, target: Target, poses: Poses, rounds: Sequence[float]) -> 
         boxed = np.array([each.overlap(scene.box) for each in boxes])
     features = np.column_stack([features, boxed])
     return [
-        PoseHypothesis(scene, target, poses[index : index + 1], features[index], logit, planes[index])
+        PoseHypothesis(
+            scene, target, poses[index : index + 1], features[index], logit, planes[index]
+        )
         for index, logit in enumerate(score.logits_of(features).tolist())
     ]
 

@@ -12,13 +12,13 @@ from triathlon_ros.frames import transforms
 from triathlon_ros.frames.intrinsics import box_metres, ray_to_camera
 from triathlon_ros.frames.observation import Observation
 from triathlon_ros.inference.predictor import Query, picture_fault
-from triathlon_ros.inference.streams import SIDE
 from triathlon_ros.pose.estimator import (
     LOOK,
     best_in_frame,
     fitted_answer,
     found_answer,
     has_colors,
+    warm_up,
     with_mesh_box,
 )
 from triathlon_ros.recognition.classifier import Classifier
@@ -87,7 +87,7 @@ class MeshPose(RotationNetwork):
     def run(self, seen: Observation, question: Question) -> Answer:
         if question.kind == 'detect':
             whole, min_score = seen.frame.whole, question.min_score or MIN_SCORE
-            query = Query(self.task, 'rgbd', seen, whole, min_score, self._embed, question.label)
+            query = Query(self.task, 'rgbd', seen, whole, min_score, question.label)
             query = replace(query, outlines=question.outlines, masks=question.masks)
             return found_answer(replace(query, roi=question.box))
         query = self._query(seen, question)
@@ -101,21 +101,18 @@ class MeshPose(RotationNetwork):
     def answer(self, query: Query) -> Answer:
         if not self.task.is_taught:
             return super().answer(query)
-        surfaces = query.task.surfaces
-        # Whatever might pass for the label that is wanted competes with it.
-        wanted = surfaces.get(query.label)
-        labels = [label for label, each in surfaces.items() if not wanted or each.is_like(wanted)]
-        answer = query.reply(hypotheses=(Hypothesis(query.label or labels[0], 0.0),))
+        labels = [query.label] if query.label else [*query.task.surfaces]
+        answer = query.reply(hypotheses=(Hypothesis(labels[0], 0.0),))
         # A mesh without colours is fitted to depth alone, and so in the dark too.
-        is_colored = any(surfaces[label].colors.size for label in labels)
-        if is_colored and (fault := picture_fault(query.seen, query.box, LOOK)):
+        if has_colors(self.task, query.label) and (
+            fault := picture_fault(query.seen, query.box, LOOK)
+        ):
             return replace(answer, refusal=fault)
-        return fitted_answer(query, answer, dict.fromkeys(labels, (None, 0.0)))
+        return fitted_answer(query, answer, labels, {})
 
     def warm_up(self) -> None:
         super().warm_up()
-        if self.task.is_taught and any(each.colors.size for each in self.task.surfaces.values()):
-            self._embed([np.zeros((SIDE, SIDE, 3), np.float32)])
+        warm_up(self.task)
 
     def _read_out(self, query: Query, outputs: np.ndarray, refusal: str) -> Answer:
         answer = super()._read_out(query, outputs, refusal)
@@ -126,7 +123,7 @@ class MeshPose(RotationNetwork):
         if query.names_modality:
             unfitted = f'the modality {query.modality} was asked for, so no pose is fitted to depth'
         elif guesses := _worth_fitting(query, answer, outputs):
-            return fitted_answer(query, answer, guesses)
+            return fitted_answer(query, answer, [*guesses], guesses)
         else:
             unfitted = f'the task has no mesh of {answer.label}' if answer.recognized else ''
         return replace(answer, position_fault=answer.position_fault or unfitted)
@@ -145,10 +142,8 @@ def _rotation(query: Query, outputs: np.ndarray, label: int) -> tuple[np.ndarray
     return ray @ mounting @ decode(slot[:-1]), error
 
 
-def _worth_fitting(
-    query: Query, answer: Answer, outputs: np.ndarray
-) -> dict[str, tuple[np.ndarray | None, float]]:
-    """The label that is asked for; else those that the network thinks likely.
+def _worth_fitting(query: Query, answer: Answer, outputs: np.ndarray) -> dict[str, np.ndarray]:
+    """The rotation for the label that is asked for; else for those that it thinks likely.
 
     What it refuses unasked gets no fit, so that streamed boxes of other things cost little.
     """
@@ -162,7 +157,7 @@ def _worth_fitting(
         odds = {}
     index = query.task.info.labels.index
     return {
-        label: (_rotation(query, outputs, index(label))[0], math.log(share))
+        label: _rotation(query, outputs, index(label))[0]
         for label, share in odds.items()
         if share >= MIN_ODDS and label in surfaces
     }

@@ -46,15 +46,22 @@ from triathlon_ros.pose.kernels import (
 )
 from triathlon_ros.pose.refinement import own_mask
 from triathlon_ros.pose.verification import color_features
-from triathlon_ros.tasks.object_model import CELL, LEVELS, LEVELS_BELOW, PIVOTS, RINGS, SPINS
+from triathlon_ros.tasks.object_model import (
+    CELL,
+    LEVELS,
+    LEVELS_BELOW,
+    PIVOTS,
+    RINGS,
+    SMOOTHING,
+    SPINS,
+)
 
 # A template's rays lie on so many circles, out to a share of the diameter.
 CIRCLES, SPOKES, RADIUS = 8, 24, 0.6
 OUTSIDE, UNKNOWN = 9.0, -9.0  # in place of a depth, in diameters from the middle of what shows
 VOTERS, GOLDEN_ANGLE = 80, 2.39996
-# Of the diameter: how far around a point its normal is taken.
-SMOOTHING = 0.1
 ROUGH_POINTS = 200
+_COSINES, _SINES = np.cos(np.arange(12) * math.pi / 6), np.sin(np.arange(12) * math.pi / 6)
 WORDS = PIVOTS // 64  # of `shells`, for one spin
 
 
@@ -282,7 +289,7 @@ def from_votes(
                 for place in range(len(line)):
                     most = max(most, line[place])
             spin = pivot = 0
-            for place in range(8 * SPINS * PIVOTS // 8):
+            for place in range(SPINS * PIVOTS):
                 byte, bit = divmod((place + 977 * number) % (SPINS * PIVOTS), 8)
                 if counts[7 - bit, byte] == most:
                     spin, pivot = divmod(8 * byte + bit, PIVOTS)
@@ -321,9 +328,11 @@ def rough_scores(
             weight = facing * within((depth[at] - point[2]) * slant) * is_open[at]
             area, confirmed = area + facing * (1 if depth[at] else 0.5), confirmed + weight
             seen_through += facing * ((clear[at] - point[2]) * slant > 1.5)
-            shown[count], weights[count], count = index, weight, count + 1
+            shown[count], weights[count] = index, weight
+            count += 1
             for way in range(12):
-                if (reach := u * _COSINES[way] + v * _SINES[way]) > rim[way, 2]:
+                reach = u * _COSINES[way] + v * _SINES[way]
+                if reach > rim[way, 2]:
                     put(rim, way, 0, (u, v, reach))
         scores[number] = (confirmed - 2 * seen_through) / area
         if scores[number] < 0.2 or not pose[3][2] > 0:
@@ -333,10 +342,10 @@ def rough_scores(
         # It should end where the thing does, and be all of its mask.
         mask, out = own_mask(images, model, pose, shown[:count]), 0.09 * diameter
         for way in range(12):
-            u = rim[way, 0] + out * camera[0] / pose[3][2] * _COSINES[way]
-            v = rim[way, 1] + out * camera[0] / pose[3][2] * _SINES[way]
-            at = pixel(camera, u, v)
-            local = to_model(pose, lifted(camera, u, v, depth[at]))
+            x = rim[way, 0] + out * camera[0] / pose[3][2] * _COSINES[way]
+            y = rim[way, 1] + out * camera[0] / pose[3][2] * _SINES[way]
+            at = pixel(camera, x, y)
+            local = to_model(pose, lifted(camera, x, y, depth[at]))
             offset = offset_from(points, nearest, model.corner, model.cell, local)[0]
             is_apart = not is_open[at] or dot(offset, offset) > (1.6 * out) ** 2
             scores[number] += (is_apart or (mask > 0 and labels[at] != mask)) / 24
@@ -351,9 +360,6 @@ def rough_scores(
         if tint > 0.12:
             scores[number] -= 1.5 * (tint - 0.12)
     return scores
-
-
-_COSINES, _SINES = np.cos(np.arange(12) * math.pi / 6), np.sin(np.arange(12) * math.pi / 6)
 
 
 @kernel

@@ -119,7 +119,8 @@ def _match_edges(
         best, most, mean = 0, 0.0, 0.0
         for k in range(2 * REACH + 1):
             mean += strengths[k] / (2 * REACH + 1)
-            if (likely := strengths[k] / (1 + ((k - REACH) / REACH) ** 2)) > most:
+            likely = strengths[k] / (1 + ((k - REACH) / REACH) ** 2)
+            if likely > most:
                 best, most = k, likely
         shift = float(best - REACH)
         if 0 < best < 2 * REACH:
@@ -143,7 +144,8 @@ def _pull_colors(
         own: Vector = row(shades, index, 0)
         own_mean, power = plus(own_mean, own, 1 / len(shown)), power + dot(own, own) / len(shown)
         seen_mean = plus(seen_mean, shade_at(color, pixel(camera, u, v)), 1 / len(shown))
-    if (power := power - dot(own_mean, own_mean)) < 0.05:
+    power = power - dot(own_mean, own_mean)
+    if power < 0.05:
         return
     for index in shown:
         point = to_camera(pose, row(points, index, 0))
@@ -186,7 +188,8 @@ def refine(
                 for index in shown:
                     point = to_camera(pose, row(points, index, 0))
                     u, v = projected(camera, point)
-                    if (measured := depth[pixel(camera, u, v)]) > 0:
+                    measured = depth[pixel(camera, u, v)]
+                    if measured > 0:
                         normal = rotated(pose, row(points, index, 3))
                         facing, ahead = -dot(normal, unit(point)), measured / point[2] - 1
                         off = ahead * point[2] * max(facing, 0.4) / (1.5 * tolerance)

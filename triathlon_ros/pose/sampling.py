@@ -11,11 +11,21 @@ from numpy.random import default_rng
 from scipy import ndimage
 from scipy.spatial import cKDTree
 
-from triathlon_ros.pose.hypotheses import frames_along
-from triathlon_ros.pose.proposals_old import SMOOTHING, shells_of
+from triathlon_ros.frames.transforms import length
+from triathlon_ros.pose.hypotheses import Poses, frames_along
 from triathlon_ros.pose.symmetry import SymmetrySearch, TaughtSurface, twins_of
 from triathlon_ros.rendering.mesh import Mesh
-from triathlon_ros.tasks.object_model import EVENLY_SPREAD, MARGIN, PIVOTS, ObjectModel
+from triathlon_ros.tasks.object_model import (
+    CELL,
+    EVENLY_SPREAD,
+    LEVELS_BELOW,
+    MARGIN,
+    PIVOTS,
+    SHELLS_SHAPE,
+    SMOOTHING,
+    SPINS,
+    ObjectModel,
+)
 
 DRAWN, COMPARED, POINTS = 80_000, 30_000, 8000
 SPECK = 0.01  # of the area
@@ -53,6 +63,22 @@ def surface_of(mesh: Mesh) -> ObjectModel:
     twins = np.concatenate([surface.twins, search.near_misses]).astype(np.float32)
     parts = {part.name: getattr(surface, part.name) for part in fields(surface)}
     return replace(TaughtSurface(**parts, symmetry=symmetry), twins=twins)
+
+
+def shells_of(surface: ObjectModel) -> np.ndarray:
+    """The table for a surface that has all else."""
+    ring, level, spin = np.indices(SHELLS_SHAPE[:3]).reshape(3, -1)
+    step = 2 * math.pi / SPINS
+    radius, height = (ring + 0.5) * CELL, (level + 0.5 - LEVELS_BELOW) * CELL
+    cells = np.array([radius * np.cos(spin * step), radius * np.sin(spin * step), height], 'f4')
+    pivots = Poses(frames_along(surface.pivots), surface.planes[:3, :PIVOTS].T)
+    # Further out, an error in the normal or the spin moves a point more.
+    thickness = surface.diameter * (0.028 + 0.04 * length(cells))
+    is_on = [
+        length(surface.offsets(pivots[i : i + 8].to_view(cells * surface.diameter))[0]) < thickness
+        for i in range(0, PIVOTS, 8)
+    ]
+    return np.packbits(np.concatenate(is_on).T, axis=1).reshape(SHELLS_SHAPE)
 
 
 def _without_specks(points: np.ndarray, vertices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ from numpy.random import default_rng
 
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 from triathlon_ros.frames.intrinsics import source_pixels, undistorted
-from triathlon_ros.geometry.planes import Cells, find_patches
+from triathlon_ros.geometry.planes import Cells, Patch, find_patches
 from triathlon_ros.geometry.point_cloud import SQUARE, PointCloud
 from triathlon_ros.pose.drawing import blank_drawing
 from triathlon_ros.pose.kernels import MASK_SAMPLES, Images
@@ -19,6 +19,7 @@ from triathlon_ros.pose.kernels import MASK_SAMPLES, Images
 # The most pixels of a whole frame, and of a window around one thing.
 FRAME_PIXELS, WINDOW_PIXELS = 640 * 480, 240 * 240
 MAX_SLOPE = 2.5  # of a ray against the optical axis
+SURROUNDINGS = 0.8  # of a box's longer side
 MAX_MASKS, MIN_MASK_PIXELS = 100, 60
 # Radians between the readings that tell the noise: a stereo camera's ripples are about that wide.
 NOISE_LAG = 0.014
@@ -31,7 +32,12 @@ class Scene:
     """
 
     def __init__(
-        self, frame: Frame, intrinsics: Intrinsics, reads_color: bool, window: Box | None = None, box: Box | None = None,
+        self,
+        frame: Frame,
+        intrinsics: Intrinsics,
+        reads_color: bool,
+        window: Box | None = None,
+        box: Box | None = None,
     ) -> None:
         assert frame.depth is not None
         self.frame, self.intrinsics, self.drawing = frame, intrinsics, blank_drawing()
@@ -54,6 +60,14 @@ class Scene:
             samples=np.zeros((1, MASK_SAMPLES, 3)),
             noise=depth_noise(frame, intrinsics),
         )
+
+    @classmethod
+    def around(cls, frame: Frame, intrinsics: Intrinsics, reads_color: bool, box: Box) -> Scene:
+        return cls(frame, intrinsics, reads_color, window_around(box, frame), box)
+
+    def set_masks(self, numbers: np.ndarray) -> None:
+        """From an image of the frame that has the number of each pixel's instance."""
+        self.images = self.with_masks(self.resampled(numbers))
 
     def resampled(self, image: np.ndarray) -> np.ndarray:
         """From an image of any size that shows what the frame does."""
@@ -90,7 +104,9 @@ class Scene:
         focal, cx, cy, width, height = self.images.camera
         scale = focal / points[2].clip(min=1e-3)
         columns = (points[0] * scale + (cx + 0.5)).clip(0, width - 1).astype(np.intp)
-        return (points[1] * scale + (cy + 0.5)).clip(0, height - 1).astype(np.intp) * width + columns
+        return (points[1] * scale + (cy + 0.5)).clip(0, height - 1).astype(
+            np.intp
+        ) * width + columns
 
     @cached_property
     def inside_box(self) -> np.ndarray:
@@ -104,11 +120,15 @@ class Scene:
         )
 
     @cached_property
-    def planes(self) -> list[tuple[float, np.ndarray]]:
-        """The length of each large one, and its pixels. One that surrounds the box is endless."""
+    def patches(self) -> list[Patch]:
         frame = Frame(self.images.color, self.images.depth, self._pinhole)
+        return find_patches(Cells(PointCloud(frame, self._pinhole)))
+
+    @cached_property
+    def planes(self) -> list[tuple[float, np.ndarray]]:
+        """The length of each patch, and its pixels. One that surrounds the box is endless."""
         planes = []
-        for patch in find_patches(Cells(PointCloud(frame, self._pinhole))):
+        for patch in self.patches:
             is_around = self.box and self.inside_box.take(self.pixels_of(patch.points)).mean() < 0.3
             length = math.inf if is_around else patch.sides[1]
             planes.append((length, self._lies_on(-patch.normal / patch.offset)))
@@ -127,10 +147,21 @@ class Scene:
     def _picture(self) -> np.ndarray:
         # Shrinking in two steps keeps a fine texture from aliasing.
         times = min(math.ceil(self.intrinsics.fx / self._pinhole.fx - 0.4), 3) or 1
-        larger, lens = (times * self.size[0], times * self.size[1]), self._pinhole.scaled(times, times)
+        larger, lens = (
+            (times * self.size[0], times * self.size[1]),
+            self._pinhole.scaled(times, times),
+        )
         pixels = source_pixels(self.intrinsics, np.eye(3), lens, larger)
         color = cv2.remap(self.frame.color, *pixels, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
-        return cv2.GaussianBlur(cv2.resize(color, self.size, interpolation=cv2.INTER_AREA), (3, 3), 0)
+        return cv2.GaussianBlur(
+            cv2.resize(color, self.size, interpolation=cv2.INTER_AREA), (3, 3), 0
+        )
+
+
+def window_around(box: Box, frame: Frame) -> Box:
+    """With room for a hidden part of the thing in the box, and for its support."""
+    more = SURROUNDINGS * max(box.width, box.height) + 8
+    return box.resized(box.width + more, box.height + more).clipped(*frame.size)
 
 
 def depth_noise(frame: Frame, intrinsics: Intrinsics) -> float:

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from triathlon_ros.pose import proposals
-from triathlon_ros.pose.fitting import FROM_AFAR, FROM_NEAR, PoseHypothesis, fit
+from triathlon_ros.pose.fitting import FROM_AFAR, PoseHypothesis, fit
 from triathlon_ros.pose.hypotheses import SAME_POSE, Poses
 from triathlon_ros.pose.kernels import Images
 from triathlon_ros.pose.rivals import MIN_TURN, Twins, turn_between
@@ -78,7 +78,9 @@ class Search:
         self._open: dict[int, np.ndarray] = {}
         self.tried: list[PoseHypothesis] = []
 
-    def everywhere(self, sought: Sequence[Target], region: np.ndarray | None = None) -> list[Finding]:
+    def everywhere(
+        self, sought: Sequence[Target], region: np.ndarray | None = None
+    ) -> list[Finding]:
         """Each thing that plausibly is one of these. Anchors keep to the `region`'s pixels."""
         findings, images = list[Finding](), self._scene.images
         if len(images.samples) == 1:  # Without a network's masks, depth's own pieces stand in.
@@ -95,8 +97,10 @@ class Search:
                 break
         return findings
 
-    def in_box(self, sought: Sequence[Target], guesses: Proposals) -> Finding | None:
-        """The thing in the scene's box. `guesses` are rotations, which need no place."""
+    def in_box(
+        self, sought: Sequence[Target], guesses: Mapping[Target, np.ndarray]
+    ) -> Finding | None:
+        """The thing in the scene's box. `guesses` are likely rotations."""
         scene = self._scene
         inside = scene.inside_box & self._is_open(sought[0])
         if not inside.any():
@@ -104,8 +108,8 @@ class Search:
         images = scene.images if len(scene.images.samples) > 1 else scene.with_masks(inside)
         hypotheses = self._fit(self._propose(sought, images, inside))
         middle = np.median(scene.points_at(np.flatnonzero(inside)), axis=1)
-        for target, poses in guesses.items():
-            hypotheses += fit(scene, target, _placed(poses, target, middle), (5, 4, *FROM_AFAR))
+        for target, rotation in guesses.items():
+            hypotheses += fit(scene, target, _placed(rotation, target, middle), (5, 4, *FROM_AFAR))
         if not hypotheses:
             return None
         return self._settle(max(hypotheses, key=_logit), hypotheses, sought, everywhere=True)
@@ -120,8 +124,12 @@ class Search:
         for target in sought:
             checkpoint()
             is_open, diameter = self._is_open(target), target.model.diameter
-            fitting = (n for n, size in masks.items() if MASK_SIZES[0] < size / diameter < MASK_SIZES[1])
-            anchors = self._anchors(target, is_open if region is None else is_open & region, most, number)
+            fitting = (
+                n for n, size in masks.items() if MASK_SIZES[0] < size / diameter < MASK_SIZES[1]
+            )
+            anchors = self._anchors(
+                target, is_open if region is None else is_open & region, most, number
+            )
             poses = [_from_mask(images, target, mask) for mask in fitting]
             poses.append(_from_votes(images, target, is_open, anchors))
             rough[target] = self._ranked(images, target, Poses.joined(poses), OF_A_MODEL)
@@ -195,7 +203,9 @@ class Search:
     def _others(self, best: PoseHypothesis, sought: Sequence[Target]) -> list[PoseHypothesis]:
         """Of the models that weren't sought, on its pixels: a `label` must add no wrong pose."""
         diameter, region = best.target.model.diameter, np.zeros_like(self._is_free)
-        others = [e for e in self._targets if e not in sought and 0.7 < e.model.diameter / diameter < 4]
+        others = [
+            e for e in self._targets if e not in sought and 0.7 < e.model.diameter / diameter < 4
+        ]
         region.flat[best.pixels] = True
         if not (others and region.any()):
             return []
@@ -226,13 +236,19 @@ class Search:
 
     def _anchors(self, target: Target, pixels: np.ndarray, most: int, number: int) -> np.ndarray:
         """Flat indices, spread evenly over the surface in view, and more densely on masks."""
-        images, diameter, focal = self._scene.images, target.model.diameter, self._scene.images.camera[0]
+        images, diameter, focal = (
+            self._scene.images,
+            target.model.diameter,
+            self._scene.images.camera[0],
+        )
         grid = np.s_[1 + number % 3 :: 3, 1 + number // 2 :: 3]
         depth = images.depth[grid] * pixels[grid]
         rows, columns = np.nonzero((depth > 0) & (depth < diameter * focal / MIN_SPAN))
         rows, columns = 3 * rows + grid[0].start, 3 * columns + grid[1].start
         # Each pixel's share of an anchor. It favours what is near over the walls of a room.
-        shares = (3 * images.depth[rows, columns].clip(max=1.2) / (focal * ANCHOR_SPACING * diameter)) ** 2
+        shares = (
+            3 * images.depth[rows, columns].clip(max=1.2) / (focal * ANCHOR_SPACING * diameter)
+        ) ** 2
         shares = np.cumsum(shares * np.where(images.labels[rows, columns], 1.5, 0.7))
         if not len(shares):
             return rows
@@ -244,7 +260,9 @@ class Search:
         """What stands out from the ground, cut at the steps in depth, and numbered."""
         images = self._scene.images
         is_solid = self._is_open(sought[0]) & (images.depth - images.clear < 0.025 * images.depth)
-        _, pieces, stats, _ = cv2.connectedComponentsWithStats(is_solid.view(np.uint8), connectivity=4)
+        _, pieces, stats, _ = cv2.connectedComponentsWithStats(
+            is_solid.view(np.uint8), connectivity=4
+        )
         numbers, largest = np.zeros(len(stats), np.uint8), 1 + np.argsort(-stats[1:, -1])[:40]
         numbers[largest] = 1 + np.arange(len(largest))
         return numbers[pieces]
@@ -274,7 +292,9 @@ def _masks_in(images: Images, region: np.ndarray | None) -> dict[int, float]:
 
 def _from_mask(images: Images, target: Target, mask: int) -> Poses:
     room = np.empty((TEMPLATES, 3, 3)), np.empty((TEMPLATES, 3))
-    return Poses(*room)[: proposals.from_mask(images, target.tables, mask, target.templates, WAYS, *room)]
+    return Poses(*room)[
+        : proposals.from_mask(images, target.tables, mask, target.templates, WAYS, *room)
+    ]
 
 
 def _from_votes(images: Images, target: Target, is_open: np.ndarray, anchors: np.ndarray) -> Poses:
@@ -306,12 +326,14 @@ def _overlap(first: PoseHypothesis, second: PoseHypothesis) -> bool:
     if math.dist(first.center, second.center) > reach or not len(first.pixels):
         return False
     some = second.pixels[::8]
-    shared = first.pixels[np.searchsorted(first.pixels, some).clip(max=len(first.pixels) - 1)] == some
+    shared = (
+        first.pixels[np.searchsorted(first.pixels, some).clip(max=len(first.pixels) - 1)] == some
+    )
     return bool(8 * shared.sum() > MAX_SHARED * min(len(first.pixels), len(second.pixels)))
 
 
-def _placed(poses: Poses, target: Target, middle: np.ndarray) -> Poses:
-    """So that the middle of what each shows is there."""
-    points, normals = poses.rotations[None] @ target.model.planes[:, :400].reshape(2, 1, 3, -1)
-    areas = (-normals[:, 2:]).clip(min=1e-6)
-    return Poses(poses.rotations, middle - (points * areas).sum(axis=2) / areas.sum(axis=2))
+def _placed(rotation: np.ndarray, target: Target, middle: np.ndarray) -> Poses:
+    """So that the middle of what it shows is there."""
+    points, normals = rotation @ target.model.planes[:, :400].reshape(2, 3, -1)
+    shown = np.average(points, axis=1, weights=(-normals[2]).clip(min=1e-6))
+    return Poses(rotation[None], (middle - shown)[None])

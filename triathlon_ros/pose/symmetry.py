@@ -11,10 +11,9 @@ from functools import cached_property
 
 import numpy as np
 
-from triathlon_ros.frames.transforms import length, random_rotations, to_quaternion
+from triathlon_ros.frames.transforms import dot, length, random_rotations, to_quaternion
 from triathlon_ros.pose.hypotheses import Poses, frames_along, turns_by
 from triathlon_ros.pose.overlay import MAX_WARP, STRAYS, Overlay
-from triathlon_ros.pose.icp_old import refine
 from triathlon_ros.tasks.object_model import EVENLY_SPREAD, ObjectModel, Symmetry, Vector, cross
 from triathlon_ros.tasks.task import Task
 
@@ -259,9 +258,25 @@ def _settled(surface: ObjectModel, turns: np.ndarray) -> np.ndarray:
     """The nearest turns at which the surface lies on itself."""
     poses = Poses(turns, np.zeros((len(turns), 3)))
     for count, tolerances in ((80, (0.2, 0.2, 0.1, 0.1, 0.1, 0.05)), (400, (0.05, 0.03, 0.03))):
-        points, normals = surface.planes[:3, :count], surface.planes[3:, :count]
-        poses = refine(poses, surface, points, normals, np.multiply(tolerances, surface.diameter))
+        for tolerance in tolerances:
+            poses = _icp_step(poses, surface, surface.planes[:, :count], tolerance)
     return poses.rotations
+
+
+def _icp_step(poses: Poses, surface: ObjectModel, own: np.ndarray, tolerance: float) -> Poses:
+    """In NumPy, so that teaching needs no compiler. Each point pulls the surface towards itself."""
+    local, scale = poses.to_surface(own[:3]), 3 / surface.diameter
+    offset, normal, _ = surface.offsets(local)
+    distance = length(offset) + np.float32(1e-9)
+    weight = (dot(normal, poses.directions_to_surface(own[3:])) + 0.2).clip(0, 1)
+    weight /= 1 + np.square(distance / np.float32(tolerance * surface.diameter))
+    pull = offset * (weight / distance)
+    rows = np.concatenate([cross(local, pull) * np.float32(scale), pull, [distance * weight]])
+    sums = (rows[:6].transpose(1, 0, 2) @ rows.transpose(1, 2, 0)).astype(float)
+    damping = 0.003 * np.einsum('hii->h', sums[:, 3:, 3:6])[:, None, None] + 1e-6
+    step = np.linalg.solve(sums[..., :6] + damping * np.eye(6), sums[..., 6:])
+    shifts = (poses.rotations @ step[:, 3:])[..., 0]
+    return Poses(poses.rotations @ turns_by(step[:, :3, 0] * scale), poses.centers + shifts)
 
 
 def _turned(surface: ObjectModel, turns: np.ndarray) -> np.ndarray:

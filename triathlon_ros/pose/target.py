@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import cv2
 import numpy as np
@@ -13,6 +14,7 @@ from triathlon_ros.pose.drawing import blank_drawing
 from triathlon_ros.pose.kernels import LOGARITHMS, Tables
 from triathlon_ros.pose.proposals import GOLDEN_ANGLE, templates_of
 from triathlon_ros.tasks.object_model import LEVELS, RINGS, ObjectModel, Symmetry
+from triathlon_ros.tasks.task import Task
 
 SPINS = 72  # steps about a free axis, where poses are only compared
 VIEWS = 160
@@ -61,8 +63,24 @@ class Target:
     @cached_property
     def voting(self) -> tuple[np.ndarray, np.ndarray]:
         """Its shells as words, and its pivots."""
-        shells, pivots = (np.require(e, requirements='CWA') for e in (self.model.shells, self.model.pivots))
+        shells, pivots = (
+            np.require(e, requirements='CWA') for e in (self.model.shells, self.model.pivots)
+        )
         return shells.reshape(RINGS, LEVELS, -1).view(np.int64), pivots
+
+
+_TARGETS: WeakKeyDictionary[Task, dict[str, Target]] = WeakKeyDictionary()
+
+
+def targets_of(task: Task) -> dict[str, Target]:
+    """By label. They are made once."""
+    if task not in _TARGETS:
+        symmetries = task.info.symmetries
+        _TARGETS[task] = {
+            label: Target(label, model, symmetries.get(label, Symmetry()))
+            for label, model in task.surfaces.items()
+        }
+    return _TARGETS[task]
 
 
 def _edges(points: np.ndarray) -> np.ndarray:

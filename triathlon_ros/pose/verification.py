@@ -88,7 +88,8 @@ def _support(
         u, v = projected(camera, to_camera(pose, row(edges, index, 0)))
         out = (0.1 + 0.07 * (index % 4)) * diameter * camera[0] / pose[3][2]
         u, v = u + out * edges[index, 3], v + out * edges[index, 4]
-        if edges[index, 5] and (measured := depth[pixel(camera, u, v)]) > 0:
+        measured = depth[pixel(camera, u, v)]
+        if edges[index, 5] and measured > 0:
             put(around, count, 0, lifted(camera, u, v, measured))
             count += 1
     best, most = NO_PLANE, max(0.35 * count, 12)
@@ -231,7 +232,8 @@ def _edge_features(
         stepped += is_step
         goes_on += is_level * (not is_step)
         unbounded += is_seamless * (not is_step) * (abs(far - point[2]) < reach and not is_support)
-        if (near := depth[pixel(camera, u + 4 * du, v + 4 * dv)]) > 0:
+        near = depth[pixel(camera, u + 4 * du, v + 4 * dv)]
+        if near > 0:
             beside = lifted(camera, u + 4 * du, v + 4 * dv, near)
             local = to_model(pose, beside)
             offset = offset_from(points, nearest, model.corner, model.cell, local)[0]
@@ -314,7 +316,8 @@ def _mask_features(
 ) -> tuple[float, ...]:
     """Its share that lies in one instance mask, that mask's share that it covers, and both."""
     camera, labels, points, samples = images.camera, images.labels, model.points, images.samples
-    if not (mask := own_mask(images, model, pose, shown)):
+    mask = own_mask(images, model, pose, shown)
+    if not mask:
         lacking = 0.0 if len(samples) > 1 else math.nan
         return lacking, math.nan, math.nan
     inside = total = covered = 1e-6
@@ -363,7 +366,10 @@ def explained(
     draw_depth(points, diameter, pose, drawn)
     limit = (2 * tolerance_at(images.noise, pose[3][2], diameter)) ** 2
     (u, v), reach = projected(camera, pose[3]), 0.8 * diameter * camera[0] / pose[3][2]
-    (top, left), (bottom, right) = pixel(camera, u - reach, v - reach), pixel(camera, u + reach, v + reach)
+    (top, left), (bottom, right) = (
+        pixel(camera, u - reach, v - reach),
+        pixel(camera, u + reach, v + reach),
+    )
     pixels, count = np.empty(max(bottom - top, 0) * max(right - left, 0), np.int64), 0
     for down in range(top, bottom):
         for across in range(left, right):

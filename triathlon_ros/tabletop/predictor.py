@@ -12,7 +12,7 @@ from triathlon_ros.detection.detector import summary
 from triathlon_ros.errors import TriathlonError
 from triathlon_ros.frames.crop import crop_depth
 from triathlon_ros.frames.frame import Box, Frame
-from triathlon_ros.frames.inputs import TYPICAL_FOCAL, InputSpec, relief
+from triathlon_ros.frames.inputs import TYPICAL_FOCAL, relief
 from triathlon_ros.frames.observation import Observation
 from triathlon_ros.geometry.point_cloud import PointCloud
 from triathlon_ros.inference.predictor import Finder, Query, search_fault
@@ -24,6 +24,7 @@ from triathlon_ros.tasks.heads import MAX_DETECTIONS
 from triathlon_ros.tasks.mask_head import OUTPUTS, STRIDE, THING
 from triathlon_ros.tasks.question import Question
 
+WORTH_A_FIT = 0.2  # a score
 NO_SUPPORT = 'no table, shelf or floor is in view'
 UNSUPPORTED = 'no support is in view under the thing'
 NO_DEPTH = 'the thing has no depth'
@@ -44,8 +45,7 @@ class Tabletop(Finder):
         if refusal := search_fault(seen, spec):
             return query.reply(refusal=refusal, detections=())
         outputs, found = self.segment(seen, query.box)
-        scores = [float(sigmoid(self.task.heads['rgb'](each.features)[0])) for each in found]
-        ranked = sorted(zip(scores, found, strict=True), key=lambda pair: -pair[0])
+        ranked = self._ranked(found)
         # The likely ones count whether they are wanted or not, so that a wish only cuts the list.
         likely = self.task.least_score('rgb')
         ranked = [pair for pair in ranked if pair[0] >= min(likely, query.min_score)]
@@ -53,6 +53,18 @@ class Tabletop(Finder):
         wanted = [(each, mask) for each, mask in things if each.score >= query.min_score]
         doubt = _doubt(query, outputs, [each for _, each in ranked[:MAX_DETECTIONS]])
         return _placed(query, wanted, [mask for d, mask in things if d.score >= likely], doubt)
+
+    def numbered(self, seen: Observation) -> np.ndarray:
+        """Bytes: for each pixel, the number of its instance, be that a doubtful one, or 0."""
+        query, numbers = self._query(seen, Question()), np.zeros(seen.frame.size[::-1], np.uint8)
+        ranked = [pair for pair in self._ranked(self.segment(seen)[1]) if pair[0] >= WORTH_A_FIT]
+        for number, (_, mask) in enumerate(self._things(query, ranked[:MAX_DETECTIONS]), 1):
+            numbers[mask.window][mask.pixels] = number
+        return numbers
+
+    def _ranked(self, found: list[Instance]) -> list[tuple[float, Instance]]:
+        scores = [float(sigmoid(self.task.heads['rgb'](each.features)[0])) for each in found]
+        return sorted(zip(scores, found, strict=True), key=lambda pair: -pair[0])
 
     def segment(
         self, seen: Observation, box: Box | None = None

@@ -26,7 +26,6 @@ from triathlon_ros.tasks.folding import Tensors, below
 # Of the diameter: how far the grid of nearest points reaches beyond the mesh's bounds.
 MARGIN = 0.08
 ASPECTS = 300
-SIBLING_SIZES = (0.75, 1.33)  # beyond these, a fit alone tells two sizes of a shape apart
 EVENLY_SPREAD = 1200  # of the first points; the others lie at random
 
 
@@ -67,10 +66,6 @@ class ObjectModel:
         return np.array(np.hstack([self.points - self.center, self.normals]).T, 'f4', order='C')
 
     @cached_property
-    def shades(self) -> np.ndarray:
-        return shades_of(self.colors)
-
-    @cached_property
     def spread(self) -> np.ndarray:
         """L, such that a turn R moves the points by |RL - L| in the root mean square."""
         points = self.planes[:3].astype(float)
@@ -83,24 +78,6 @@ class ObjectModel:
         low = self.planes[:3].min(axis=1) - MARGIN * self.diameter
         high = self.planes[:3].max(axis=1) + MARGIN * self.diameter
         return low, ((high - low) / self.nearest.shape).astype(np.float32)
-
-    @cached_property
-    def aspects(self) -> np.ndarray:
-        """From many sides: the logarithms of its width and height, and its mean shades if any."""
-        planes = self.planes[:, :200].reshape(2, 1, 3, -1)
-        points, normals = random_rotations(ASPECTS)[None] @ planes
-        sides = np.log(np.ptp(points[:, :2], axis=2).T + 0.03 * self.diameter)
-        if not self.colors.size:
-            return sides
-        shown = normals[:, 2].clip(min=1e-6)
-        shades = np.einsum('cn,an->ca', self.shades[:, :200], shown) / shown.sum(axis=1)
-        return np.vstack([sides, shades])
-
-    def is_like(self, other: ObjectModel) -> bool:
-        """In its measures, or as another size of the same shape."""
-        own, others = (np.append(length(s.spread), s.diameter / 3) for s in (self, other))
-        scale = min(max(self.diameter / other.diameter, SIBLING_SIZES[0]), SIBLING_SIZES[1])
-        return any(np.abs(own - k * others).max() < 0.02 * self.diameter for k in (1, scale))
 
     def scaled(self, factor: float) -> ObjectModel:
         return replace(self, points=self.points * factor, diameter=self.diameter * factor)
@@ -138,6 +115,7 @@ def cross(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 PIVOTS, SPINS = 320, 32
+SMOOTHING = 0.1  # of the diameter: how far around a pivot or an anchor its normal is taken
 # Cells around a pivot: away from its normal, and along it. Their side is a share of the diameter.
 RINGS, LEVELS, LEVELS_BELOW, CELL = 14, 20, 13, 0.045
 SHELLS_SHAPE = (RINGS, LEVELS, SPINS, PIVOTS // 8)

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 import cv2
 import numpy as np
 
-from triathlon_ros.frames.frame import Box, Frame, Intrinsics, Point
+from triathlon_ros.frames.checks import DARK
+from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 from triathlon_ros.frames.intrinsics import project
 from triathlon_ros.frames.transforms import (
     RigidTransform,
@@ -19,23 +20,14 @@ from triathlon_ros.frames.transforms import (
     to_quaternion,
 )
 from triathlon_ros.inference.predictor import Predictor
-from triathlon_ros.pose.box_search import waver_of
-from triathlon_ros.pose.box_view import BoxView
-from triathlon_ros.pose.estimator import alike, plane_around, pose_of, with_mesh_box
-from triathlon_ros.pose.features_old import VETO, box_features, fitted, pose_logit, presence_logit
+from triathlon_ros.pose.estimator import pose_of, with_mesh_box
+from triathlon_ros.pose.fitting import FROM_AFAR, fit
 from triathlon_ros.pose.hypotheses import SAME_POSE, Poses, turns_by
-from triathlon_ros.pose.icp_old import refine, slid
-from triathlon_ros.pose.rivals_old import Twins
-from triathlon_ros.pose.verification_old import (
-    MIN_CONFIRMED,
-    Objection,
-    PoseHypothesis,
-    Target,
-    Verdict,
-    size_objection,
-)
+from triathlon_ros.pose.rivals import Twins
+from triathlon_ros.pose.scene import Scene, window_around
+from triathlon_ros.pose.target import Target, targets_of
 from triathlon_ros.tasks.answer import Answer, Detection, Hypothesis, Outcome, Plane, Pose
-from triathlon_ros.tasks.object_model import ObjectModel, Symmetry
+from triathlon_ros.tasks.object_model import ObjectModel, shades_of
 from triathlon_ros.tasks.task import MIN_SCORE
 from triathlon_ros.tracking.flow import Flow, FlowFrame
 from triathlon_ros.tracking.tracks import COAST, ESTABLISHED, SPOTS, Track, palette_distance
@@ -45,28 +37,9 @@ NEAREST, MIN_SIDE = 0.05, 8  # metres, and pixels
 PRIOR = 1.0
 # The logit by which a pose must beat a likelier guess, so that noise moves nothing.
 RELUCTANCE = 1.0
-# Diameters from the first guess: beyond which the view is cut anew, and it is another thing.
+# Diameters from the first guess: beyond which the window is cut anew, and it is another thing.
 OFF_CENTER, MAX_JUMP = 0.15, 0.6
-# A size check holds for a few refits, if its log odds were low and the evidence stays as good.
-CLEARLY_NOT, MAX_AGE, MAX_DROP = -3.0, 3, 0.7
-# The box is the guess's own outline, so it is no evidence.
-BOX_CUES = ('too_large', 'too_small', 'only_a_part')
-
-
-@dataclass(frozen=True)
-class SizeCheck:
-    """A third of a refit's work is to see whether the thing has another size."""
-
-    odds: float = 0.0  # the log odds that it had
-    presence_logit: float = math.inf  # that its pose had then
-    age: int = 0  # refits since
-
-    def holds_for(self, presence_logit: float) -> bool:
-        return (
-            self.odds < CLEARLY_NOT
-            and self.age < MAX_AGE
-            and presence_logit > self.presence_logit - MAX_DROP
-        )
+SURE_LOGIT = 2.0  # from which the likeliest guess needs no others
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,59 +50,38 @@ class Refit:
     box: Box
     look: np.ndarray  # a palette
     beneath: Plane | None
-    size_check: SizeCheck
 
 
 def refit(
-    frame: Frame,
-    intrinsics: Intrinsics,
-    target: Target,
-    symmetry: Symmetry,
-    guesses: Poses,
-    check: SizeCheck,
+    frame: Frame, intrinsics: Intrinsics, target: Target, guesses: Poses, still: np.ndarray
 ) -> Refit | None:
-    """`guesses` are in the camera's axes, the likeliest first. None if it plainly isn't there.
+    """`guesses` have the likeliest first. None if it plainly isn't there.
 
-    A turn that its symmetry hides is taken not to have happened since the target's hint.
+    A rotation that its symmetry hides is taken not to have happened since it was `still`.
     """
-    surface, starts = target.surface, guesses.centers
+    model, starts = target.model, guesses.centers
     for _ in range(2):
-        box = box_of(guesses[:1], surface, frame, intrinsics)
-        if box is None or (view := BoxView(frame, box, intrinsics)).is_empty:
+        if (box := box_of(guesses[:1], model, frame, intrinsics)) is None:
             return None
-        best, waver = _fitted(guesses.moved(view.to_camera.T), target, view)
-        at = best.moved(view.to_camera)
-        if np.linalg.norm(at.centers - guesses.centers[:1]) < OFF_CENTER * surface.diameter:
+        is_lit = frame.has_color and frame.color[box.slices][::4, ::4].max() > DARK
+        scene = Scene(frame, intrinsics, bool(is_lit), window_around(box, frame))
+        (best,) = fit(scene, target, guesses[:1], FROM_AFAR)
+        if best.logit < SURE_LOGIT:
+            others = fit(scene, target, guesses, (6, 4, *FROM_AFAR))
+            best = max([best, *others], key=lambda e: e.logit + RELUCTANCE * (e is best))
+        if math.dist(best.center, guesses.centers[0]) < OFF_CENTER * model.diameter:
             break
-        guesses = at
-    jump = np.linalg.norm(starts - at.centers, axis=1).min()
-    if jump > MAX_JUMP * surface.diameter or not (box := box_of(at, surface, frame, intrinsics)):
+        guesses = best.pose
+    jump = np.linalg.norm(starts - best.center, axis=1).min()
+    if jump > MAX_JUMP * model.diameter or not (box := box_of(best.pose, model, frame, intrinsics)):
         return None
-    assert target.hint is not None
-    at = Poses(unspun(at.rotations[0], target.hint, symmetry)[None], at.centers)
-    best = at.moved(view.to_camera.T)
-
-    features = {
-        name: float(each[0]) for name, each in box_features(best, surface, view, 500).items()
-    }
-    features |= {name: fitted()['usual'][name] for name in BOX_CUES} | {'unlike': 0.0}
-    if (odds := presence_logit(features)) < -VETO or features['confirmed'] < MIN_CONFIRMED:
+    if best.logit + PRIOR < -SURE_LOGIT or not len(best.pixels) or Twins.of(target).unseat(best):
         return None
-    if Twins.of(surface, target.alike).unseat(best, surface, target.alike, view):
-        return None
-    if check.holds_for(odds):
-        check = replace(check, age=check.age + 1)
-    else:
-        check = SizeCheck(size_objection(best, surface, view).odds, odds)
-    target = replace(target, hint=at.rotations[0], prior=PRIOR)
-    verdict = Verdict.on(
-        [PoseHypothesis(target, best, features, waver, Objection(odds=check.odds))]
-    )
-    position, look = _shown(best, surface, view)
-    pose = replace(pose_of(verdict, view, symmetry), position=position)
-    return Refit(
-        at, float(verdict.chances[0]), pose, box, look, plane_around(view, at.centers[0]), check
-    )
+    at = Poses(unspun(best.pose.rotations[0], still, target)[None], best.pose.centers)
+    pose = replace(pose_of(replace(best, pose=at), at.rotations[0]), position=best.position)
+    spots = best.pixels[np.linspace(0, len(best.pixels) - 1, len(SPOTS)).astype(int)]
+    look = shades_of(scene.images.color.reshape(-1, 3)[spots])
+    return Refit(at, 1 / (1 + math.exp(-best.logit - PRIOR)), pose, box, look, best.beneath)
 
 
 def box_of(at: Poses, surface: ObjectModel, frame: Frame, intrinsics: Intrinsics) -> Box | None:
@@ -145,40 +97,17 @@ def box_of(at: Poses, surface: ObjectModel, frame: Frame, intrinsics: Intrinsics
     return box if min(box.width, box.height) >= MIN_SIDE else None
 
 
-def unspun(rotation: np.ndarray, still: np.ndarray, symmetry: Symmetry) -> np.ndarray:
+def unspun(rotation: np.ndarray, still: np.ndarray, target: Target) -> np.ndarray:
     """Of the rotations that give the same pose, the one nearest to `still`."""
-    if (turns := alike(symmetry)) is None:
+    if (turns := target.alike) is None:
         return still
     same = rotation @ turns
     rotation = same[np.einsum('kij,ij->k', same, still).argmax()]
-    for axis in symmetry.axes[:1]:
+    for axis in target.symmetry.axes[:1]:
         # `turns` go round a free axis in steps, which would leave it room to creep.
         rest = cv2.Rodrigues(rotation.T @ still)[0].ravel()
         rotation = rotation @ about_axis(axis, rest @ axis / math.hypot(*axis))
     return rotation
-
-
-def _fitted(poses: Poses, target: Target, view: BoxView) -> tuple[Poses, tuple[float, float]]:
-    """The best, and the metres and radians within which others are about as likely."""
-    surface, cloud, normals, tolerance = target.surface, view.cloud, view.normals, view.tolerance
-    few = cloud[:, :150], normals[:, :150]
-    poses = refine(poses, surface, *few, [3 * tolerance, 2 * tolerance, 1.5 * tolerance])
-    # Depth can't see a can spin or a box slide along its face, so its print must tell.
-    poses += slid(poses[:1], surface, *few, tolerance)
-    features = box_features(poses, surface, view, 200)
-    logits = pose_logit({name: features[name] for name in features if name not in BOX_CUES})
-    logits[0] += RELUCTANCE
-    index = int(logits.argmax())
-    best = refine(poses[[index]], surface, cloud[:, :400], normals[:, :400], [tolerance] * 2)
-    return best, waver_of(poses, np.exp(logits - logits.max()), index, target)
-
-
-def _shown(pose: Poses, surface: ObjectModel, view: BoxView) -> tuple[Point, np.ndarray]:
-    """The middle and the palette of the surface that is seen, whatever else is in its box."""
-    gaps = length(surface.offsets(pose.to_surface(view.cloud[:, :200]))[0])[0]
-    own = np.flatnonzero(gaps <= max(view.tolerance, gaps.min()))
-    x, y, z = (view.to_camera @ np.median(view.cloud[:, own], axis=1)).tolist()
-    return (x, y, z), view.shades[:, own[: len(SPOTS)]]
 
 
 # After so many seconds out of sight, or between two frames, it may have been turned over or
@@ -210,7 +139,6 @@ class PoseTrack(Track):
     up: np.ndarray  # unit
     beneath: Plane | None = None  # the plane around it, where it was seen
     look: np.ndarray = field(default_factory=lambda: np.zeros(0))  # none after a fresh fit
-    size_check: SizeCheck = field(default_factory=SizeCheck)
     rest: float = 0.0  # seconds until a search near it may be tried again
     overlooked: int = 0  # by searches in a row, while it was in sight
 
@@ -250,8 +178,8 @@ class PoseTrack(Track):
         return self.predictor.task.surfaces[self.label]
 
     @property
-    def symmetry(self) -> Symmetry:
-        return self.predictor.task.info.symmetries.get(self.label, Symmetry())
+    def target(self) -> Target:
+        return targets_of(self.predictor.task)[self.label]
 
     @property
     def at(self) -> Poses:
@@ -282,9 +210,7 @@ class PoseTrack(Track):
     def refit(self, sight: FlowFrame) -> Refit | None:
         if sight.frame.depth is None:
             return None
-        target = Target(self.label, self.surface, alike(self.symmetry), self.rotation)
-        check = self.size_check if self.unseen < BLINK else SizeCheck()
-        fit = refit(sight.frame, sight.intrinsics, target, self.symmetry, self.expected(), check)
+        fit = refit(sight.frame, sight.intrinsics, self.target, self.expected(), self.rotation)
         if not fit or fit.score < self.min_score or fit.pose.fit < MIN_SHOWN * self._fresh_pose.fit:
             return None
         if self.is_recent and fit.score < self.found.score - MAX_FALL:
@@ -311,15 +237,15 @@ class PoseTrack(Track):
         found = Detection(self.label, score, fit.box, fit.pose.position, answer)
         turn = cv2.Rodrigues(self.rotation.T @ fit.at.rotations[0])[0].ravel()
         self.spin += self.trust * (turn / self.unseen - self.spin)
-        self.rotation, self.size_check = fit.at.rotations[0], fit.size_check
+        self.rotation = fit.at.rotations[0]
         self.see(found, fit.at.centers[0])
 
     def adopt(self, other: PoseTrack) -> None:
         """Go on from another track of the same thing, which is seen in this frame."""
         answer = other.found.follow_up
         assert isinstance(answer, Answer) and answer.pose and answer.pose.origin
-        rotation = unspun(other.rotation, self.rotation, self.symmetry)
-        still = self.symmetry.still_point(self.surface.center)
+        rotation = unspun(other.rotation, self.rotation, self.target)
+        still = self.target.symmetry.still_point(self.surface.center)
         x, y, z = (answer.pose.origin + (other.rotation - rotation) @ still).tolist()
         pose = replace(answer.pose, orientation=to_quaternion(rotation), origin=(x, y, z))
         if not (self.is_seen and self._has_pose_of(other)):
@@ -358,5 +284,5 @@ class PoseTrack(Track):
         return self.fresh.pose
 
     def _has_pose_of(self, other: PoseTrack) -> bool:
-        apart = self.at.apart(other.at, self.surface, alike(self.symmetry))
+        apart = self.at.apart(other.at, self.surface, self.target.alike)
         return self.label == other.label and apart[0] < SAME_POSE
