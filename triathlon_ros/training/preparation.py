@@ -35,6 +35,8 @@ KEPT_SHARE = 1 / 8
 # With nothing held out, one training sample in so many stands in for validation.
 WATCHED_EVERY = 25
 
+Partition = tuple[list[Sample], list[Sample]]  # to train on, and held out
+
 
 @dataclass(frozen=True)
 class Split:
@@ -43,9 +45,9 @@ class Split:
 
     @property
     def augmented_validation(self) -> ExampleSet:
-        """Validation shot on the training table is far easier than a robot's day."""
-        own = [s for s in self.validation.samples if s.label] or self.validation.samples
-        return self.training.of(own)
+        """Plain validation shares its table with training, and is easier than a robot's view."""
+        labelled = [s for s in self.validation.samples if s.label]
+        return self.training.of(labelled or self.validation.samples)
 
     def record(self) -> dict[str, Any]:
         """Enough to tell later whether the same samples are held out."""
@@ -63,18 +65,18 @@ def prepare(
     data, finished = job.dataset, job.finished
     _check_labels(job)
     samples = _decoded(data.train, job)
-    fixed = _split_as(finished, samples, data.path) if finished else None
+    fixed = _recorded_partition(finished, samples, data.path) if finished else None
     if not job.recipe.validation_share:
         fixed = samples, samples[::WATCHED_EVERY]
-    own, held_out = fixed or split_each_part(samples, partial(_cut, job))
-    if not any(sample.labels for sample in held_out) and any(sample.part for sample in own):
+    training, held_out = fixed or split_each_part(samples, partial(_partition, job))
+    if not any(sample.labels for sample in held_out) and any(sample.part for sample in training):
         raise BadData(
             f'no labelled group of {data.path} can be spared for validation; '
             'give each label at least two groups, such as takes or subfolders'
         )
     for photo in job.backgrounds:
         read_color(photo)
-    job, split = with_split(job, own, held_out, examples_class)
+    job, split = with_split(job, training, held_out, examples_class)
     if finished and any(finished.info.training.get(k, v) != v for k, v in split.record().items()):
         raise BadData(
             f"{data.path} is not the data that '{finished.name}' was trained on, so "
@@ -85,19 +87,19 @@ def prepare(
 
 def with_split(
     job: TrainingJob,
-    own: list[Sample],
+    training: list[Sample],
     held_out: list[Sample],
     examples_class: type[ExampleSet] = ExampleSet,
 ) -> tuple[TrainingJob, Split]:
     """The job, with epochs enough for `min_steps`, and these samples as its examples."""
     recipe, teacher = job.recipe, job.recipe.teacher
     shares = recipe.close_ups, recipe.ruined, recipe.patterns
-    negatives = Negatives(math.ceil(recipe.strangers * len(own)), *shares)
-    size = ExampleSet(own, job.labels, job.inputs, negatives=negatives).epoch_size
+    negatives = Negatives(math.ceil(recipe.strangers * len(training)), *shares)
+    size = ExampleSet(training, job.labels, job.inputs, negatives=negatives).epoch_size
     steps = steps_an_epoch(size, recipe.batch_size)
     epochs = max(recipe.epochs, math.ceil(recipe.min_steps / steps))
     examples = examples_class(
-        own,
+        training,
         job.labels,
         job.inputs,
         recipe.augmentation,
@@ -111,15 +113,13 @@ def with_split(
     return replace(job, recipe=msgspec.structs.replace(recipe, epochs=epochs)), split
 
 
-def _cut(job: TrainingJob, samples: list[Sample]) -> tuple[list[Sample], list[Sample]]:
+def _partition(job: TrainingJob, samples: list[Sample]) -> Partition:
     if job.start:
-        return _split_after(job.start, samples, job)
+        return _partition_for_start(job.start, samples, job)
     return split_by_group(samples, job.recipe.validation_share, job.dataset.origin == 'photos')
 
 
-def _split_after(
-    start: Task, samples: list[Sample], job: TrainingJob
-) -> tuple[list[Sample], list[Sample]]:
+def _partition_for_start(start: Task, samples: list[Sample], job: TrainingJob) -> Partition:
     """Validation gets what `start` hasn't learned, and some of each label that is new to it."""
     learned = _learned_groups(start, _as_read(job.dataset, samples))
     unlearned = {label for s in samples if s.group not in learned for label in s.labels}
@@ -134,9 +134,7 @@ def _split_after(
     return split_by_group(samples, job.recipe.validation_share, every_label, learned)
 
 
-def _split_as(
-    task: Task, samples: list[Sample], data: Path
-) -> tuple[list[Sample], list[Sample]] | None:
+def _recorded_partition(task: Task, samples: list[Sample], data: Path) -> Partition | None:
     """If it was trained on this data: with the groups that it validated on."""
     tags = set(task.info.training.get('validation_groups') or _tags_before_format_3(task, data))
     groups = {s.group for s in samples if group_tag(s.group) in tags}
@@ -156,8 +154,8 @@ def _learned_groups(task: Task, dataset: Dataset) -> set[str]:
     """By their pictures. Where the task records none, the rest of the data that it validated on."""
     samples, training = dataset.train, task.info.training
     if not (pictures := learned_sources(samples, training)):
-        own, _ = _split_as(task, samples, dataset.path) or ([], [])
-        return {sample.group for sample in own}
+        learned, _ = _recorded_partition(task, samples, dataset.path) or ([], [])
+        return {sample.group for sample in learned}
     validated = set(training.get('validation_groups', ()))
     return {
         s.group for s in samples if s.source in pictures and group_tag(s.group) not in validated

@@ -69,13 +69,11 @@ def with_int8(
     new = streams[-1:] if modality == 'hallucinated' else streams
     scales = {name: _scales(task, name, backbone, split.training, trainer.device) for name in new}
     scaled = replace(task, int8=task.int8 | scales)
-    return with_precision_chosen(
-        scaled, modality, new, backbone, trainer, split.augmented_validation
-    )
+    return with_precision(scaled, modality, new, backbone, trainer, split.augmented_validation)
 
 
 @torch.no_grad()
-def with_precision_chosen(
+def with_precision(
     task: Task,
     modality: str,
     new: tuple[str, ...],
@@ -85,18 +83,17 @@ def with_precision_chosen(
 ) -> Task:
     """The `new` streams run in int8 by default, if that hardly hurts this modality's answers."""
     others = tuple(name for name in task.info.int8_streams if name not in new)
-    trial = replace(task.info, int8_streams=(*others, *new))
-    trial_task = replace(task, info=trial)
     if len(examples) * MAX_VIEWS_A_SAMPLE < MIN_VIEWS:
-        return replace(trial_task, info=replace(trial, int8_streams=others))
+        return replace(task, info=replace(task.info, int8_streams=others))
+    info = replace(task.info, int8_streams=(*others, *new))
     for share in RANGE_SHARES:
-        narrowed = {n: replace(task.int8[n], ranges=share * task.int8[n].ranges) for n in new}
-        candidate = replace(trial_task, int8=task.int8 | narrowed)
-        if (loss := _loss(candidate, modality, backbone, trainer, examples)) <= MAX_LOSS:
-            trial_task = candidate
-            break
-    info = trial if loss <= MAX_LOSS else replace(trial, int8_streams=others)
-    return replace(trial_task, info=replace(info, int8_loss=info.int8_loss | {modality: loss}))
+        clipped = {n: replace(task.int8[n], ranges=share * task.int8[n].ranges) for n in new}
+        trial = replace(task, info=info, int8=task.int8 | clipped)
+        loss = _loss(trial, modality, backbone, trainer, examples)
+        info = replace(info, int8_loss=info.int8_loss | {modality: loss})
+        if loss <= MAX_LOSS:
+            return replace(trial, info=info)
+    return replace(task, info=replace(info, int8_streams=others))
 
 
 def _scales(

@@ -25,7 +25,7 @@ from triathlon_ros.training.network import AdaptedStream, TaskNetwork, seeded
 from triathlon_ros.training.objectives import LabelObjective, Objective, PoseObjective
 from triathlon_ros.training.partial_depth import jobs_by_stream, joined_task
 from triathlon_ros.training.preparation import Split, prepare
-from triathlon_ros.training.quantization import with_precision_chosen
+from triathlon_ros.training.quantization import with_precision
 from triathlon_ros.training.teach_meshes import surfaces_in, with_surfaces
 from triathlon_ros.training.trainer import Checkpoint, EpochReport, Trainer, run_epochs
 
@@ -54,7 +54,7 @@ def train(
     job, split = prepare(job, objective_type.examples)
     objective = objective_type(job.labels, job.recipe, job.dataset.symmetries)
 
-    def learned(
+    def trained(
         job: TrainingJob, split: Split, checkpoint: Checkpoint, stage: str = ''
     ) -> tuple[Task, Trainer]:
         objective = objective_type(job.labels, job.recipe, job.dataset.symmetries)
@@ -69,17 +69,17 @@ def train(
     elif job.depth_recipe:
         for_color, for_depth, rows = jobs_by_stream(job, split)
         checkpoints.append(Checkpoint(out, fingerprint, 'depth'))
-        color, first = learned(*for_color, checkpoints[0], 'colour')
-        depth, second = learned(*for_depth, checkpoints[1], 'depth')
-        seen = first.predict(for_color[1].validation), second.predict(for_depth[1].validation), rows
-        task = joined_task(color, depth, seen, objective)
+        color, trainer = trained(*for_color, checkpoints[0], 'colour')
+        depth, depth_trainer = trained(*for_depth, checkpoints[1], 'depth')
+        from_color = trainer.predict(for_color[1].validation)
+        from_depth = depth_trainer.predict(for_depth[1].validation)
+        task = joined_task(color, depth, (from_color, from_depth, rows), objective)
         if job.int8:
             deep = [s for s in split.validation.samples if s.label and s.source.has_depth]
-            task = with_precision_chosen(
-                task, 'rgbd', ('depth',), backbone, first, split.training.of(deep)
-            )
+            examples = split.training.of(deep)
+            task = with_precision(task, 'rgbd', ('depth',), backbone, trainer, examples)
     else:
-        task, _ = learned(job, split, checkpoints[0])
+        task, _ = trained(job, split, checkpoints[0])
 
     if job.hallucinate:
         stage = hallucination.STREAM
@@ -113,12 +113,12 @@ def _teacher_losses(
 
 def _new_network(job: TrainingJob, backbone: Backbone, objective: Objective) -> TaskNetwork:
     method, recipe = method_class(job.method), job.recipe
+
+    def new_stream() -> AdaptedStream:
+        return AdaptedStream(backbone, method, objective.readout()).freeze(recipe.frozen_stages)
+
     with seeded(job.seed):
-        streams = {
-            name: AdaptedStream(backbone, method, objective.readout()) for name in job.inputs
-        }
-        for stream in streams.values():
-            stream.freeze(recipe.frozen_stages)
+        streams = {name: new_stream() for name in job.inputs}
         network = TaskNetwork(streams, *head_shape(job.kind, len(job.labels), recipe.rotation_form))
         for head in network.heads.values():
             objective.init_head(head)
