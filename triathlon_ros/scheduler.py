@@ -113,7 +113,8 @@ class Scheduler:
             self._use[last.lane] = self._use.get(last.lane, 0) + DECAY * (1 - kept)
 
         def use(job: Job) -> float:
-            return self._use.get(job.lane, 0) - SLICE * (job is last)
+            # Little counts as none, or a caller's last call would put its next behind every lane.
+            return max(self._use.get(job.lane, 0), SLICE / 2) - SLICE * (job is last)
 
         ready = [jobs[0] for jobs in reversed(self._lanes.values()) if jobs[0].is_waiting]
         self._running, self._since = min(ready, key=use, default=None), self._since + elapsed

@@ -20,7 +20,7 @@ def scheduler():
 
 @pytest.fixture
 def start(scheduler):
-    with ThreadPoolExecutor(32) as threads:
+    with ThreadPoolExecutor(64) as threads:
         yield lambda lane, work: threads.submit(Job(scheduler, lane).run, work)
         scheduler.stop(Overdue('the test is over'))
 
@@ -50,6 +50,16 @@ def test_no_lane_starves_another(start):
         start(lane, steps(log, lane))
     start('finite', steps(log, 'finite', 30)).result(20)
     assert all(log.count(lane) > 5 for lane in range(4))
+
+
+def test_a_repeated_short_job_does_not_wait_for_a_round_of_many_lanes(start):
+    log = []
+    for lane in range(60):
+        start(lane, steps(log, lane))
+    for _ in range(3):
+        asked = len(log)
+        start('short', steps(log, 'short', 2)).result(20)
+        assert len(log) - asked < 100  # steps, so half a second
 
 
 def test_a_stopped_job_ends_at_its_checkpoint_and_a_queued_one_never_begins(scheduler, start):
