@@ -186,6 +186,15 @@ def test_bytes_after_the_end_change_nothing(tmp_path, form, tail):
     assert mesh_in(path, 'mm').digest == clean
 
 
+@pytest.mark.parametrize(('old', 'new'), [(' ', '\t'), ('\nf', '\n  f'), ('\n', ' # a note\n')])
+def test_an_obj_s_tabs_indents_and_comments_change_nothing(tmp_path, old, new):
+    text = trimesh.creation.box((100, 60, 30)).export(file_type='obj')
+    (path := tmp_path / 'box.obj').write_text(text)
+    clean = mesh_in(path).digest
+    path.write_text(text.replace(old, new))
+    assert mesh_in(path).digest == clean
+
+
 def test_an_stl_with_more_faces_than_it_says_is_refused(tmp_path):
     data = tugboat().export(file_type='stl')
     (tmp_path / 'boat.stl').write_bytes(data + data[-50:])

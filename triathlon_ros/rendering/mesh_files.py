@@ -222,7 +222,9 @@ def _read_ply(source: Source) -> list[trimesh.Trimesh]:
 
 
 def _read_obj(source: Source) -> list[trimesh.Trimesh]:
-    text = _text_of(source.path.read_bytes())
+    # trimesh skips a line that is indented or has tabs, and fails on a comment after numbers.
+    text = _text_of(source.path.read_bytes()).replace('\t', ' ')
+    text = re.sub(r'(?m)^ *((?:f|v[nt]?) [^#\n]*)#.*|^ +', r'\1', text)
     last = text.rstrip().rpartition('\n')[2].lower().split() or ['']
     is_half_a_face = last[0] == 'f' and (
         len(last) < 4 or len({corner.rstrip('/').count('/') for corner in last[1:]}) > 1
@@ -231,9 +233,9 @@ def _read_obj(source: Source) -> list[trimesh.Trimesh]:
         raise source.cut_short('its last face is missing')
     parts = _parts(io.StringIO(text), 'obj', source)
     # An OBJ states no counts. What shows is vertices that no face uses, and an open surface.
-    elements = ' '.join(re.findall(r'(?m)^[ \t]*[flp][ \t](.*)', text))
+    elements = ' '.join(re.findall(r'(?m)^[flp] (.*)', text))
     used = set(re.findall(r'(?a)(?<![-/\d])-?\d+', elements))
-    vertices = len(re.findall(r'(?m)^[ \t]*v[ \t]', text))
+    vertices = len(re.findall(r'(?m)^v ', text))
     loose = 0 if '-' in elements else vertices - len(used)
     if parts and not source.fault and loose > MAX_LOOSE * vertices * text.endswith('\n'):
         triangles = np.concatenate([each.triangles for each in parts])
