@@ -27,6 +27,7 @@ SLICE, DECAY = 0.02, 0.25
 # Seconds without a checkpoint, after which the next job runs beside this one. So neither a long
 # step nor a lock that a paused job holds can stall the rest.
 MAX_STEP = 0.15
+KNOWN_LANES = 64  # whose last job's cost is remembered
 
 _current: ContextVar[Job | None] = ContextVar('job', default=None)
 
@@ -48,6 +49,7 @@ class Job:
     def __init__(self, scheduler: Scheduler, lane: Hashable = None) -> None:
         self.scheduler, self.lane, self.is_waiting = scheduler, lane, True
         self.cause: TriathlonError | None = None  # of its being stopped
+        self.spent = 0.0  # seconds
         self.turn = threading.Condition(scheduler.lock)
         scheduler.add(self)
 
@@ -68,6 +70,7 @@ class Scheduler:
         self.lock = threading.RLock()  # A finalizer may call `stop` at any time.
         self._lanes: dict[Hashable, list[Job]] = {}
         self._use: dict[Hashable, float] = {}  # each lane's recent seconds
+        self._costs: dict[Hashable, float] = {}  # the seconds of each lane's last job
         self._running: Job | None = None
         self._since = time.monotonic()  # its last checkpoint
 
@@ -86,6 +89,8 @@ class Scheduler:
             self._lanes = {lane: jobs for lane, jobs in self._lanes.items() if jobs}
             if self._running in (None, job):
                 self._hand_over()
+            if not job.cause:
+                self._costs = dict([*self._costs.items(), (job.lane, job.spent)][-KNOWN_LANES:])
 
     def stop(self, cause: TriathlonError, job: Job | None = None) -> None:
         """Make that job, or else every job, raise `cause` from its next checkpoint on."""
@@ -105,19 +110,21 @@ class Scheduler:
             job.is_waiting = False
 
     def _hand_over(self) -> None:
-        """To the lane that has had the least time of late; among equals, to the newest."""
+        """To the lane that has had the least time of late; then to the quickest, or the newest."""
         last, elapsed = self._running, time.monotonic() - self._since
         kept = math.exp(-elapsed / DECAY)
         self._use = {lane: use * kept for lane, use in self._use.items() if use * kept > 1e-4}
         if last:
             self._use[last.lane] = self._use.get(last.lane, 0) + DECAY * (1 - kept)
+            last.spent += elapsed
 
-        def use(job: Job) -> float:
+        def rank(job: Job) -> tuple[float, float]:
             # Little counts as none, or a caller's last call would put its next behind every lane.
-            return max(self._use.get(job.lane, 0), SLICE / 2) - SLICE * (job is last)
+            use = max(self._use.get(job.lane, 0), SLICE / 2) - SLICE * (job is last)
+            return use, job.spent + self._costs.get(job.lane, MAX_STEP)
 
         ready = [jobs[0] for jobs in reversed(self._lanes.values()) if jobs[0].is_waiting]
-        self._running, self._since = min(ready, key=use, default=None), self._since + elapsed
+        self._running, self._since = min(ready, key=rank, default=None), self._since + elapsed
         if self._running:
             self._running.is_waiting = False
             self._running.turn.notify()

@@ -62,6 +62,17 @@ def test_a_repeated_short_job_does_not_wait_for_a_round_of_many_lanes(start):
         assert len(log) - asked < 100  # steps, so half a second
 
 
+def test_a_job_that_was_short_before_goes_ahead_of_a_burst_that_came_after_it(scheduler, start):
+    log = []
+    start('short', steps([], '', 1)).result(10)
+    with scheduler.lock:  # So that all wait before any has its turn.
+        short = start('short', steps(log, 'short', 1))
+        for lane in range(60):
+            start(lane, steps(log, lane))
+    short.result(10)
+    assert log.index('short') < 100
+
+
 def test_a_stopped_job_ends_at_its_checkpoint_and_a_queued_one_never_begins(scheduler, start):
     log = []
     jobs = [start('long', steps(log, number)) for number in range(3)]
