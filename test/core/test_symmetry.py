@@ -211,6 +211,12 @@ def test_a_track_never_keeps_a_pose_that_was_turned_into_its_rival(task, label, 
         assert all(error(task, label, each.follow_up, seen) < 0.3 for each in found)
 
 
+def test_a_tracked_part_that_is_turned_over_never_leaves_an_empty_table(task):
+    tracker = Tracker(toolbox_of(task), 'parts', label='block')
+    assert tracker.update(lying('block').frame).detections
+    assert 'block was just lost' in tracker.update(lying('block', OVER).frame).refusal
+
+
 def test_what_release_0_5_found_is_mended_and_what_was_declared_is_kept(task, tmp_path):
     def as_found(label, turns, axes=()):
         center = task.surfaces[label].center

@@ -54,6 +54,8 @@ class PoseTracks:
         # Those that were seen last have the first claim to what is there.
         for track in sorted(self.tracks, key=lambda track: track.unseen):
             self._follow(toolbox, track, flow.now)
+            if track.misses == 1:
+                self._search.note_loss(track.label)
         is_calm = self.tracks and all(track.is_seen for track in self.tracks) and not self._rumours
         if (finds := self._search.update(toolbox, flow, not is_calm)) is not None:
             self._withdraw_all_but(finds)
@@ -231,6 +233,10 @@ class BackgroundSearch:
             return None
         self._has_looked = True
         return self._find(toolbox, *toolbox.answer(flow.now.frame, [self._question]))
+
+    def note_loss(self, label: str) -> None:
+        """It may only have been turned over, so the last search's word no longer holds."""
+        self._verdict = f'{label} was just lost, and the picture has not been searched since'
 
     def refusal(self) -> str:
         """Why to see nothing doesn't show that nothing is there. It raises what the search did."""
