@@ -362,3 +362,18 @@ def test_a_dae_that_would_lose_a_part_is_refused(tmp_path, name):
     (path := tmp_path / 'link.dae').write_text(DAE.replace(f'"{name}"', '"#gone"'))
     with pytest.raises(BadData, match=r"link\.dae .*can't be read"):
         mesh_in(path)
+
+
+@pytest.mark.parametrize(
+    ('name', 'file_type', 'spoil'),
+    [
+        ('box.stl', 'stl_ascii', lambda data: data.replace(b'endsolid', b'end solid')),
+        ('box.stl', 'stl_ascii', lambda data: data.replace(b'.', b',')),
+        ('box.ply', 'ply', lambda data: data + b'\n'),
+    ],
+)
+def test_an_exporter_s_habits_change_nothing(tmp_path, name, file_type, spoil):
+    trimesh.creation.box((100.5, 60, 30)).export(path := tmp_path / name, file_type)
+    clean = mesh_in(path).digest
+    path.write_bytes(spoil(path.read_bytes()))
+    assert mesh_in(path).digest == clean

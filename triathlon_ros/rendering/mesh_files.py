@@ -190,7 +190,9 @@ def _read_stl(source: Source) -> list[trimesh.Trimesh]:
     count = int.from_bytes(data[STL_HEADER - 4 : STL_HEADER], 'little')
     # Text, read as a count, promises gigabytes.
     if len(data) < (end := STL_HEADER + STL_FACE * count):
-        data = _text_of(data).encode('ascii', 'replace')
+        # Exporters also write "end solid", and the decimal commas of their locale.
+        text = re.sub(r'(?i)end solid', 'endsolid', _text_of(data)).replace(',', '.')
+        data = text.encode('ascii', 'replace')
         if b'endsolid' not in data.rstrip(b' \t\n\0\x1a').rpartition(b'\n')[2].lower():
             raise source.cut_short('it has fewer faces than it says, or does not end in "endsolid"')
     elif (extra := len(data[end:].rstrip(b' \r\n\0\x1a'))) >= STL_FACE - 2:
@@ -211,7 +213,10 @@ def _read_ply(source: Source) -> list[trimesh.Trimesh]:
     names = re.findall(r'(?im)^comment\s+TextureFile\s+(.*)', header)
     textures = tuple(Texture(source.image(name)) for name in names)
     bare = re.sub(r'(?m)^(comment|obj_info).*\n', '', header).encode() + end + body
-    parts = _parts(io.BytesIO(bare), 'ply', source)
+    try:
+        parts = _parts(io.BytesIO(bare), 'ply', source)
+    except ValueError:  # Some writers end a binary file with a newline, which trimesh counts.
+        parts = _parts(io.BytesIO(re.sub(rb'\r?\n\Z', b'', bare)), 'ply', source)
     for part in parts:
         if textures and (uv := getattr(part.visual, 'uv', None)) is not None:
             paint = Paint.of(len(part.faces), WHITE, textures[0], np.asarray(uv)[part.faces])
@@ -229,8 +234,10 @@ def _read_obj(source: Source) -> list[trimesh.Trimesh]:
     is_half_a_face = last[0] == 'f' and (
         len(last) < 4 or len({corner.rstrip('/').count('/') for corner in last[1:]}) > 1
     )
-    if is_half_a_face or last[0] in ('v', 'vn', 'vt'):
+    if is_half_a_face:
         raise source.cut_short('its last face is missing')
+    if last[0] in ('v', 'vn', 'vt'):
+        raise source.cut_short('it ends in vertices that no face uses')
     parts = _parts(io.StringIO(text), 'obj', source)
     # An OBJ states no counts. What shows is vertices that no face uses, and an open surface.
     elements = ' '.join(re.findall(r'(?m)^[flp] (.*)', text))
