@@ -76,7 +76,7 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     args = (parser := _parser()).parse_args(argv)
     if args.compare:
-        return saved.compare(*(json.loads(path.read_text()) for path in args.compare))
+        return saved.compare(*map(saved.read, args.compare))
     sets = [SETS[name] for name in dict.fromkeys(args.sets)]
     kinds = [kind for kind in HEADINGS if kind in args.only]
     if lacking := [each.folder for each in sets if not (args.data / each.folder).is_dir()]:
@@ -104,5 +104,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 if __name__ == '__main__':
     try:
         sys.exit(main())
-    except (TriathlonError, OSError, json.JSONDecodeError) as error:
+    except (TriathlonError, OSError) as error:
         sys.exit(f'field_report: {error}')

@@ -5,9 +5,13 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, is_dataclass
+from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
+
+from triathlon_ros.errors import BadInput
 
 ROUNDING = 1e-6
 
@@ -21,6 +25,13 @@ def plain(answer: Any) -> Any:
         return asdict(part) if is_dataclass(part) else part.tolist()  # type: ignore[arg-type]
 
     return json.loads(json.dumps(answer, default=default))
+
+
+def read(path: Path) -> Run:
+    try:
+        return msgspec.convert(json.loads(path.read_bytes()), Run)
+    except (ValueError, msgspec.ValidationError) as error:
+        raise BadInput(f'{path} is not a file from --save: {error}') from None
 
 
 def compare(before: Run, now: Run) -> int:

@@ -22,6 +22,7 @@ from triathlon_ros import Answer, Box, Detection, Frame, Question, Toolbox, Tria
 from triathlon_ros.cli import main as triathlon
 from triathlon_ros.datasets import read_dataset
 from triathlon_ros.datasets.sample import Sample
+from triathlon_ros.errors import BadInput
 from triathlon_ros.evaluation.matching import MIN_IOU, Match, match_boxes, match_labels, match_poses
 from triathlon_ros.evaluation.predictions import Experiment, Prediction
 from triathlon_ros.rendering.mesh_files import read_shape
@@ -75,6 +76,9 @@ class Bench:
     ) -> None:
         self._data, self._scratch, self._device = data, scratch, device
         self._tabletop = Toolbox([tabletop], device)
+        # Any other would only give errors, which would count as misses.
+        if [task.info.kind for task in self._tabletop.tasks.values()] != ['detect']:
+            raise BadInput(f"--tabletop takes one task of kind detect, which '{tabletop}' is not")
 
     def tabletop(self, dataset: DataSet) -> list[Trial]:
         (task,) = self._tabletop.tasks

@@ -9,6 +9,7 @@ from field_report.__main__ import main
 from field_report.sets import SETS
 from field_report.table import Tally
 from field_report.trials import Bench
+from triathlon_ros.errors import BadInput
 
 
 @pytest.fixture(scope='module')
@@ -65,3 +66,15 @@ def test_two_saved_runs_are_compared(tmp_path, capsys, after, code, said):
         file.write_text(json.dumps(run))
     assert main(['--compare', *map(str, files)]) == code
     assert said in capsys.readouterr().out
+
+
+@pytest.mark.parametrize('text', ['[1]', '{"set": 1}', 'a table'])
+def test_another_file_is_not_compared(tmp_path, text):
+    (file := tmp_path / 'other.json').write_text(text)
+    with pytest.raises(BadInput, match=r'other\.json is not a file from --save'):
+        main(['--compare', str(file), str(file)])
+
+
+def test_a_task_that_detects_nothing_is_refused(tmp_path):
+    with pytest.raises(BadInput, match='one task of kind detect'):
+        Bench(tmp_path, tmp_path, 'imagenet')
