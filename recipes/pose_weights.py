@@ -1,9 +1,9 @@
-"""Fit what each cue is worth to a pose, and its stated errors, on rendered scenes.
+"""Fit what each feature is worth to a pose, and its stated errors, on rendered scenes.
 
 python -m recipes.pose_weights FILE.json MESHES...
 
-The package's own geometry/weights.json chooses among poses during the search, so run it twice
-after a change to the cues.
+The package's own pose/weights.json chooses among poses during the search, so run it twice
+after a change to the features.
 """
 
 from __future__ import annotations
@@ -43,11 +43,11 @@ from triathlon_ros.tasks.backbone import load_backbone
 
 IN_A_SCENE, MIN_VISIBLE, BARE_SHARE = 8, 0.4, 0.3
 LOOKALIKE_SHARE = 0.3
-# Against large weights: real frames differ from rendered ones, and no one cue may decide.
+# Against large weights: real frames differ from rendered ones, and no one feature may decide.
 PENALTY = 1.0
 # Above the 90% that is promised, since real meshes and their true poses have errors too.
 COVERAGE = 0.97
-# The cues that refuse alone, and the share of right poses that stay within each one's limit.
+# The features that refuse alone, and the share of right poses that stay within each one's limit.
 LIMITED, WITHIN_LIMIT = ('tint', 'shade', 'seen_through', 'buried', 'too_large', 'scant'), 0.99
 
 
@@ -58,7 +58,7 @@ class Trial:
     truth: Poses | None  # None where the mesh is not in the box
 
     def is_right(self, candidate: PoseHypothesis) -> bool:
-        """But for an error of the camera's own, along its ray; no cue can show that."""
+        """But for an error of the camera's own, along its ray; no feature can show that."""
         if self.truth is None:
             return False
         target, pose = candidate.target, candidate.pose
@@ -123,7 +123,7 @@ def choice_weights(
             slope += sign * np.einsum('tc,tcn->n', np.exp(logits - sums), scaled)
         return total, slope
 
-    # A cue with the wrong sign might suit these scenes, but would mislead in others.
+    # A feature with the wrong sign might suit these scenes, but would mislead in others.
     signs = [(0, None) if name in favourable else (None, 0) for name in names] + [(None, None)]
     best = minimize(cost, np.zeros(len(signs)), jac=True, method='L-BFGS-B', bounds=signs).x
     weights = best[:-1] / spread

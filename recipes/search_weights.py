@@ -1,9 +1,9 @@
-"""Fit what each sign is worth to the search of a whole frame, on rendered scenes.
+"""Fit what each feature is worth to the search of a whole frame, on rendered scenes.
 
 python -m recipes.search_weights FILE.json MESHES... --without DATA...
 
 `--without` names data sets whose training frames show none of the meshes. The package's own
-geometry/search_weights.json chooses the leads, so run it twice after a change to the signs.
+pose/search_weights.json chooses the leads, so run it twice after a change to the features.
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ USUAL_FOCAL = 0.82  # widths of a frame that doesn't state its own
 NEAR = 0.15
 
 Case = tuple[Frame, list[tuple[Target, Poses | None]]]  # with each target's true pose, if any
-Marked = dict[str, list[tuple[dict[str, float], bool]]]  # by purpose: signs, and whether right
+Marked = dict[str, list[tuple[dict[str, float], bool]]]  # by purpose: features, and whether right
 
 
 def rendered(targets: dict[Mesh, list[Target]], scenes: int, seed: int = 0) -> Iterator[Case]:
@@ -85,7 +85,7 @@ def real(targets: dict[Mesh, list[Target]], folder: Path) -> Iterator[Case]:
 
 
 def marked(cases: Iterable[Case], with_fits: bool = True) -> Marked:
-    """The signs of what each stage of the search comes up with."""
+    """The features of what each stage of the search comes up with."""
     rows: Marked = defaultdict(list)
     eye = plain_features()
     for frame, asked in tqdm(cases, disable=None):

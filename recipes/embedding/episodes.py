@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.optimize import minimize
 
-from triathlon_ros.evaluation import scores as metrics
+from triathlon_ros.evaluation.scores import calibration_error, percent
 from triathlon_ros.fewshot.gallery import Gallery, scores_of
 from triathlon_ros.tasks.examples import CUES, LEAST_SCORE, METRES, SIZES, Weights
 
@@ -97,9 +97,7 @@ def _with_other_sizes(drawn: Episode, rng: Generator) -> Episode:
 def fitted_weights(tried: Sequence[Episode]) -> Weights:
     """Those that make the right label, or none, likeliest. No cue may count the wrong way."""
     tables = [
-        np.stack(
-            np.broadcast_arrays(*map(each.gallery.features(each.queries).__getitem__, CUES)), -1
-        )
+        np.stack(np.broadcast_arrays(*map(each.gallery.cues(each.queries).__getitem__, CUES)), -1)
         for each in tried
     ]
     features = np.concatenate([table.reshape(-1, len(CUES)) for table in tables], dtype=np.float32)
@@ -153,5 +151,5 @@ def figures(tried: Sequence[Episode], weights: Weights) -> dict[str, Any]:
         'ok_right': is_right[is_ok],
         'others_refused': ~is_ok[~is_taught],
     }
-    found = {name: metrics.percent(each) for name, each in shares.items() if len(each)}
-    return found | {'calibration_error': metrics.calibration_error(best, is_right)}
+    found = {name: percent(each) for name, each in shares.items() if len(each)}
+    return found | {'calibration_error': calibration_error(best, is_right)}

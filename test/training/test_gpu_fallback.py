@@ -6,7 +6,6 @@ import torch
 
 from triathlon_ros.errors import GpuFailure, TriathlonError
 from triathlon_ros.inference import devices, torch_engine
-from triathlon_ros.inference import torch_engine as torch_checks
 from triathlon_ros.inference.devices import create_engine, resolve_device
 from triathlon_ros.inference.torch_engine import Slot, TorchEngine
 
@@ -16,7 +15,7 @@ IMAGE = np.random.default_rng(0).standard_normal((3, 32, 32), np.float32)
 @pytest.fixture
 def stand_in(monkeypatch):
     monkeypatch.setattr(devices, '_driver_status', lambda: 0)
-    monkeypatch.setattr(torch_checks, 'check_kernels', lambda: None)
+    monkeypatch.setattr(torch_engine, 'check_kernels', lambda: None)
     monkeypatch.setattr(torch_engine, 'TorchEngine', lambda base, _, half: TorchEngine(base, 'cpu'))
 
 

@@ -84,7 +84,8 @@ def run(args: argparse.Namespace) -> None:
                 '; nothing stood whole in the middle of the picture. Put it there, or give --box'
             )
         raise BadData(f'no frame was saved{advice}')
-    print(f'saved {take.counts["saved"]} frames in {take.folder}')
+    saved = take.counts['saved']
+    print(f'saved {saved} frame{"s" * (saved > 1)} in {take.folder}')
     kind = 'object' if follower else 'scene'
     print(
         'With two or more takes of each label: '

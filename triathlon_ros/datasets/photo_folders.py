@@ -145,7 +145,7 @@ def _splits(parts: list[Path]) -> dict[Path, str]:
 
 def _why_no_label(folder: Path, is_alone: bool) -> str | None:
     inside = with_pictures(folder)
-    # LABEL/test/TAKE_NAME has other labels beside it, and no take in two splits.
+    # LABEL/test/TAKE has other labels beside it, and no take in two splits.
     splits_of = Counter(name for split in _splits(inside) for name in _possible_labels(split))
     if any(is_alone or count > 1 for count in splits_of.values()):
         return 'but it holds splits with labels of their own; give it as the data'

@@ -10,7 +10,7 @@ import numpy as np
 from triathlon_ros.tasks.examples import COLOR_BINS, LOOKS, MAX_VIEWS_A_LABEL, PARTS, SIZES, Weights
 from triathlon_ros.tasks.heads import softmax
 
-Features = dict[str, np.ndarray | float]  # by name: queries x labels, or what broadcasts to it
+Cues = dict[str, np.ndarray | float]  # by name: queries x labels, or what broadcasts to it
 # Caps on the log ratio of two sizes. Beyond the first, an object may just be half hidden.
 NEAR_SIZE, FAR_SIZE = 0.4, 1.0
 RIDGE = 1.0
@@ -22,7 +22,7 @@ VIVIDNESS = (np.hypot(*_FROM_GREY).ravel() / 2).clip(max=1).astype(np.float32)
 
 
 class Gallery:
-    """`stacks` has each label's examples. Task files hold weights by the features' names."""
+    """`stacks` has each label's examples. Task files hold weights by the cues' names."""
 
     def __init__(self, stacks: Sequence[np.ndarray]) -> None:
         views = np.concatenate(stacks, dtype=np.float32)
@@ -38,35 +38,35 @@ class Gallery:
         spread = {f'spread_{name}': (1 - each**2).clip(min=0) for name, each in lengths.items()}
         # Any query comes nearer to a label with many views, so few views count in its favour.
         scarcity = np.array([_effective_count(each) for each in by_label]) ** -0.5
-        self._fixed: Features = {**spread, 'scarcity': scarcity, 'labels': math.log(len(stacks))}
+        self._fixed: Cues = {**spread, 'scarcity': scarcity, 'labels': math.log(len(stacks))}
         self._classifier = _ridge(views[:, LOOKS], means[:, LOOKS], counts)
         hues = _hues(views)
         self._hues = [extreme.reduceat(hues, self._starts) for extreme in (np.minimum, np.maximum)]
         self._sizes = {name: _Sizes(views[:, at], self._starts) for name, at in SIZES.items()}
 
-    def features(self, queries: np.ndarray) -> Features:
+    def cues(self, queries: np.ndarray) -> Cues:
         """Of each row of `queries`, for each label."""
-        features: Features = {'bias': 1, **self._fixed}
+        cues: Cues = {'bias': 1, **self._fixed}
         for name, part in PARTS.items():
             cosines = _products(queries[:, part], self._views[:, part])
-            features[f'nearest_{name}'] = np.maximum.reduceat(cosines, self._starts, axis=1)
-            features[f'mean_{name}'] = _products(queries[:, part], self._means[name])
+            cues[f'nearest_{name}'] = np.maximum.reduceat(cosines, self._starts, axis=1)
+            cues[f'mean_{name}'] = _products(queries[:, part], self._means[name])
         votes = _products(queries[:, LOOKS], self._classifier)
-        features['behind'] = votes.max(axis=1, keepdims=True) - votes
+        cues['behind'] = votes.max(axis=1, keepdims=True) - votes
         # A blue cap in place of a red one is few pixels, but no view of the label explains it.
         hues, (always, ever) = _hues(queries)[:, None], self._hues
         for name, excess in {'new_hue': hues - ever, 'lost_hue': always - hues}.items():
-            features[name] = np.sqrt(np.einsum('qlh,h->ql', excess.clip(min=0) ** 2, VIVIDNESS))
+            cues[name] = np.sqrt(np.einsum('qlh,h->ql', excess.clip(min=0) ** 2, VIVIDNESS))
         for name, sizes in self._sizes.items():
-            for feature, values in sizes.features(queries[:, SIZES[name]]).items():
-                features[f'{feature}_{name}'] = np.fmax(values, 0)
-        return features
+            for cue, values in sizes.cues(queries[:, SIZES[name]]).items():
+                cues[f'{cue}_{name}'] = np.fmax(values, 0)
+        return cues
 
     def logits(self, queries: np.ndarray, weights: Weights) -> np.ndarray:
         """Of each label against "none of them": the log-sum-exp of several linear models."""
-        features, zeros = self.features(queries), np.zeros((len(queries), len(self._starts)))
+        cues, zeros = self.cues(queries), np.zeros((len(queries), len(self._starts)))
         by_model = [
-            sum((features[name] * each[name] for name in each), zeros) for each in weights.values()
+            sum((cues[name] * each[name] for name in each), zeros) for each in weights.values()
         ]
         return np.logaddexp.reduce(np.array(by_model))
 
@@ -81,7 +81,7 @@ class _Sizes:
             extreme.reduceat(self._logs, starts) for extreme in (np.fmin, np.fmax)
         )
 
-    def features(self, metres: np.ndarray) -> dict[str, np.ndarray]:
+    def cues(self, metres: np.ndarray) -> dict[str, np.ndarray]:
         """They are NaN or 0 where the query or the label lacks this measure."""
         size = _logs(metres)[:, None]
         gaps = np.abs(size - self._logs).clip(max=NEAR_SIZE)

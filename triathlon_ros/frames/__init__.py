@@ -1,1 +1,1 @@
-"""Camera frames: decoding, pairing, cropping and encoding. Imports neither torch nor ROS."""
+"""Camera frames: decoding, checks, cropping and encoding. Imports neither torch nor ROS."""

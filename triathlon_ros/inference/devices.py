@@ -59,11 +59,10 @@ def create_engine(
     if not works:
         return on_cpu(reason)
     from triathlon_ros.inference import torch_engine
-    from triathlon_ros.inference import torch_engine as torch_checks
 
     try:
         gpu = torch_engine.TorchEngine(backbone, 'cuda', half=precision != 'fp32')
-        torch_checks.check_engine(gpu, backbone)
+        torch_engine.check_engine(gpu, backbone)
     except Exception as error:
         return instead_of_gpu(error)
     return GuardedEngine(gpu, instead_of_gpu)
@@ -103,9 +102,9 @@ def has_working_gpu(device: str) -> tuple[bool, str]:
     try:
         if importlib.util.find_spec('torch') is None:
             raise GpuFailure('PyTorch is not installed')
-        from triathlon_ros.inference import torch_engine as torch_checks
+        from triathlon_ros.inference import torch_engine
 
-        torch_checks.check_kernels()
+        torch_engine.check_kernels()
     except Exception as error:  # A torch that was built for another machine fails in any way.
         return False, give_up(device, error)
     return True, ''

@@ -147,7 +147,7 @@ def _shortlist(view: BoxView, votes: VoteTable, targets: Sequence[Target]) -> li
 
 
 def _glance(view: BoxView, votes: VoteTable, target: Target) -> float:
-    """The pose_logit of a tenth of the search."""
+    """The best logit from a tenth of the search."""
     poses = _refined(votes.poses(target.surface, 5, each=3), target.surface, view, 48, (4, 2))
     return float(rough_logit(box_features(poses, target.surface, view, 48, slack=1.5)).max())
 

@@ -40,7 +40,7 @@ class ObjectModel:
     diameter: float
     nearest: np.ndarray  # for each cell of a grid around the points, the index of the nearest
     twins: np.ndarray  # the turns about `center` that nearly keep its shape, the identity first
-    pivots: np.ndarray  # the smoothed normals of the first points, which `voting` turns about
+    pivots: np.ndarray  # the smoothed normals of the first points, which proposals turn about
     shells: np.ndarray  # bits: where the surface lies, as seen from each pivot
 
     @cached_property

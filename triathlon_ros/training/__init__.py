@@ -1,1 +1,1 @@
-"""Teach a task, and measure it. Evaluation and recipes need no torch; the rest does."""
+"""Make a task from data: by training, which needs torch, or by teaching, which needs none."""

@@ -1,4 +1,4 @@
-"""A pose task from meshes alone, and the same surfaces for a trained one."""
+"""A pose task from meshes alone, and the same object models for a trained one."""
 
 from __future__ import annotations
 

@@ -216,7 +216,7 @@ class _TopicAnswers:
     def outcomes(
         self, toolbox: Toolbox, capture: Capture, questions: dict[str, Question]
     ) -> list[Outcome]:
-        """By topic. One that `_is_asked_alone` must come so."""
+        """`questions` are by topic. One for which `_is_asked_alone` holds must come alone."""
         topic, question = next(iter(questions.items()))
         if _is_asked_alone(toolbox, question):
             return [self._over_time(topic, toolbox, capture, question)]
