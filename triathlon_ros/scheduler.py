@@ -12,11 +12,11 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from copy import copy
-from functools import cache
-from typing import Generic, TypeVar
+from functools import cache, cached_property
+from typing import Any, Generic, TypeVar
 
 from triathlon_ros.errors import TriathlonError
 
@@ -173,3 +173,11 @@ class Backlog(Generic[T]):
 def _helper(process: int) -> ThreadPoolExecutor:
     """For each process, since a thread doesn't survive a fork."""
     return ThreadPoolExecutor(1, 'helper')
+
+
+class unlocked_cached_property(cached_property[T]):
+    """Before Python 3.12, all instances share one lock, so a large frame would hold up the rest."""
+
+    def __init__(self, method: Callable[[Any], T]) -> None:
+        super().__init__(method)
+        self.lock = nullcontext()

@@ -10,7 +10,7 @@ from support.pictures import make_frame
 from triathlon_ros import Answer, Box, Question, Toolbox
 from triathlon_ros.errors import Overdue
 from triathlon_ros.inference.predictor import Predictor
-from triathlon_ros.scheduler import Job, Scheduler, checkpoint
+from triathlon_ros.scheduler import Job, Scheduler, checkpoint, unlocked_cached_property
 
 
 @pytest.fixture
@@ -107,3 +107,23 @@ def test_questions_that_were_answered_before_a_stop_keep_their_answers(
     questions = [Question('object', Box(x, 0, 60, 60)) for x in range(3)]
     outcomes = Job(scheduler).run(lambda: toolbox.answer(make_frame(), questions))
     assert [*map(type, outcomes)] == [Answer, Overdue, Overdue]
+
+
+def test_a_frame_that_is_slow_to_decode_holds_up_no_other():
+    began, may_end = threading.Event(), threading.Event()
+
+    class Decoding:
+        @unlocked_cached_property
+        def waited(self):
+            if began.is_set():
+                return False
+            began.set()
+            return may_end.wait(5)
+
+    slow = Decoding()
+    (thread := threading.Thread(target=lambda: slow.waited)).start()
+    began.wait()
+    assert not Decoding().waited
+    may_end.set()
+    thread.join()
+    assert slow.waited

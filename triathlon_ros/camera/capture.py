@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import cv2
 import numpy as np
@@ -16,7 +16,7 @@ from triathlon_ros.frames.decoding import decode_color, decode_depth, is_compres
 from triathlon_ros.frames.frame import Frame, Intrinsics, Message, same_aspect, stamp_of
 from triathlon_ros.frames.intrinsics import intrinsics_fault, intrinsics_for, rays
 from triathlon_ros.frames.transforms import RigidTransform, from_quaternion
-from triathlon_ros.scheduler import Backlog
+from triathlon_ros.scheduler import Backlog, unlocked_cached_property
 from triathlon_ros.tasks.answer import Outcome, attempt
 from triathlon_ros.tasks.question import Depth, Needs, Question
 from triathlon_ros.toolbox import Toolbox
@@ -85,7 +85,7 @@ class Capture:
         same_messages = all(getattr(self, part) is getattr(other, part) for part in parts)
         return same_messages and (self.no_depth, self.expires) == (other.no_depth, other.expires)
 
-    @cached_property
+    @unlocked_cached_property
     def _without_depth(self) -> Frame:
         try:
             pixels = decode_color(self.color) if self.color else decode_depth(self.depth)
@@ -103,7 +103,7 @@ class Capture:
             return Frame(pixels, None, *facts).read_only()
         return Frame.from_depth(pixels, *facts, self.no_color).read_only()
 
-    @cached_property
+    @unlocked_cached_property
     def _with_depth(self) -> Frame:
         if not (self.color and self.depth):
             return self._without_depth

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import cv2
@@ -16,6 +15,7 @@ import numpy as np
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.frames.intrinsics import MIN_SENSOR_SIDE, looks_uncropped
+from triathlon_ros.scheduler import unlocked_cached_property
 
 # For Gaussian noise, half of the second differences are above this many sigmas.
 MEDIAN_IN_SIGMAS = 1.65
@@ -67,7 +67,7 @@ class Picture:
         self._detail = np.abs(cv2.Laplacian(small, cv2.CV_32F))[1:-1, 1:-1]
         self.is_blank = _strongest(self._detail) < MIN_DETAIL
 
-    @cached_property
+    @unlocked_cached_property
     def fault(self) -> str:
         """The fault that spoils every question."""
         if self.is_blank:
@@ -76,7 +76,7 @@ class Picture:
             return 'the image is only {}x{}, too small to recognise anything'.format(*self._size)
         return NOISE if self._is_grainy or self._is_speckled else ''
 
-    @cached_property
+    @unlocked_cached_property
     def _is_grainy(self) -> bool:
         """Whether strong noise lies over whatever it shows."""
         height, width = self._grey.shape
@@ -121,7 +121,7 @@ class Picture:
     def is_mostly_black(self) -> bool:
         return bool(np.mean(self._flat & (self._thumbnail < DARK)) > MAX_DARK_SHARE)
 
-    @cached_property
+    @unlocked_cached_property
     def _flat(self) -> np.ndarray:
         """Dim light shrinks all detail alike."""
         return self._detail < MIN_DETAIL * min(_strongest(self._thumbnail) / WELL_LIT, 1)
@@ -161,7 +161,7 @@ class Picture:
         grey = self._grey[int(box.y) :, int(box.x) :][: int(box.height), : int(box.width)]
         return grey.size > 0 and _blur(grey.astype(np.float32), True, math.inf) < SHARP
 
-    @cached_property
+    @unlocked_cached_property
     def _overall_blur(self) -> float:
         """In the frame's pixels, where it is certain. A small box may have no edge to show it."""
         shrink = min(BLUR_SIDE / max(self._small.shape), 1)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from triathlon_ros.frames.crop import depth_inside, surface_position
 from triathlon_ros.frames.frame import Box, Frame, Intrinsics, Point
 from triathlon_ros.frames.inputs import InputSpec
 from triathlon_ros.frames.intrinsics import intrinsics_fault
-from triathlon_ros.scheduler import Backlog
+from triathlon_ros.scheduler import Backlog, unlocked_cached_property
 
 MIN_VALID_DEPTH = 0.2
 SAMPLED_ROWS = 100
@@ -65,7 +64,7 @@ class Observation:
             self._checks.picture = Picture(self.frame)
         return self._checks.picture
 
-    @cached_property
+    @unlocked_cached_property
     def intrinsics_fault(self) -> str:
         intrinsics = self.frame.intrinsics
         return (
