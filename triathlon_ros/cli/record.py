@@ -87,10 +87,9 @@ def run(args: argparse.Namespace) -> None:
     saved = take.counts['saved']
     print(f'saved {saved} frame{"s" * (saved > 1)} in {take.folder}')
     kind = 'object' if follower else 'scene'
-    print(
-        'With two or more takes of each label: '
-        f'triathlon train {shlex.quote(str(args.out))} --kind {kind} --out NAME.safetensors'
-    )
+    options = f'{shlex.quote(str(args.out))} --kind {kind} --out NAME.safetensors'
+    print(f'In seconds, with no training: triathlon teach {options}')
+    print(f'With two or more takes of each label: triathlon train {options}')
 
 
 def _follower(args: argparse.Namespace) -> Follower | None:
