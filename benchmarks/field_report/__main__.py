@@ -77,7 +77,7 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     args = (parser := _parser()).parse_args(argv)
     if args.compare:
-        return saved.compare(*(json.loads(path.read_text()) for path in args.compare))
+        return saved.compare(*map(saved.read, args.compare))
     if args.simulated:
         print(simulated.table(args.simulated, args.tabletop, args.device))
         return 0
@@ -108,5 +108,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 if __name__ == '__main__':
     try:
         sys.exit(main())
-    except (TriathlonError, OSError, json.JSONDecodeError) as error:
+    except (TriathlonError, OSError) as error:
         sys.exit(f'field_report: {error}')

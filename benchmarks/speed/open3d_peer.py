@@ -11,7 +11,7 @@ from open3d.pipelines import registration
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.intrinsics import rays
 from triathlon_ros.frames.transforms import RigidTransform
-from triathlon_ros.pose.box_view import BoxView
+from triathlon_ros.pose.scene import Scene
 from triathlon_ros.tasks.object_model import ObjectModel
 
 # Metres. Of 5, 7, 10 and 14 mm, this gives it the most right poses here. Coarser is quicker.
@@ -61,9 +61,10 @@ class Open3dPeer:
         depth = frame.depth[inside]
         across, depth = rays(frame.intrinsics, frame.size)[inside][depth > 0], depth[depth > 0]
         points = np.column_stack([across * depth[:, None], depth])
-        view = BoxView(frame, box, frame.intrinsics)
-        stands = view.heights((points @ view.to_camera).T) > view.tolerance
-        points = points if view.is_empty else points[stands]
+        scene = Scene.around(frame, frame.intrinsics, False, box)
+        for length, is_on in scene.planes:
+            stands = ~is_on.take(scene.pixels_of(points.T))
+            points = points[stands] if np.isinf(length) and stands.sum() > 30 else points
         gaps = np.linalg.norm(points - np.median(points, axis=0), axis=1)
         return points[gaps <= max(REACH * self._diameter, np.median(gaps))]
 

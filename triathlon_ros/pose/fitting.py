@@ -31,8 +31,13 @@ class PoseHypothesis:
     target: Target
     pose: Poses  # a single one, in the camera's axes
     features: np.ndarray  # `score.FEATURES`
-    logit: float
+    alone: float  # the logit that they give
     plane: np.ndarray  # around it: its points p have `plane` . p = 1; zeros if there is none
+    loss: float = 0.0  # to its rivals
+
+    @property
+    def logit(self) -> float:
+        return self.alone - self.loss
 
     def feature(self, name: str) -> float:
         return float(self.features[score.FEATURES.index(name)])

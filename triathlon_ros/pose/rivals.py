@@ -71,7 +71,7 @@ class Twins:
         margins = votes[0] - votes[1]
         is_clear = (np.abs(margins) >= MIN_LEAD) & (votes.max(0) >= MIN_RATIO * votes.min(0))
         # A slight difference all over gets no votes, but shows in the whole fit.
-        leads = np.trunc([(best.logit - each.logit) / CLEAR_LOGIT for each in rivals])
+        leads = np.trunc([(best.alone - each.alone) / CLEAR_LOGIT for each in rivals])
         return rivals, np.where(is_clear, margins * (margins * leads >= 0), leads)
 
     def unseat(self, tracked: PoseHypothesis) -> bool:

@@ -26,7 +26,7 @@ ANCHORS, ANCHORS_EACH = 900, (6, 200)
 ANCHOR_SPACING = 0.22  # diameters
 TEMPLATES = 6  # that are tried for each mask and model
 # The rough poses that a round refines: at most, for one place, and for one model there.
-REFINED, AT_A_PLACE, OF_A_MODEL = 120, 8, 4
+REFINED, AT_A_PLACE, OF_A_MODEL = 200, 12, 4
 MIN_ROUGH, ROUGH_MARGIN = 0.7, 0.4  # the least rough score; how far behind the best at its place
 MASK_SIZES = (0.2, 1.25)  # a mask's length, in diameters
 MIN_SPAN = 14  # pixels across a model
@@ -34,6 +34,7 @@ GROUND = 2.0  # diameters: a longer plane is no side of the thing, unless a mask
 PLAUSIBLE = -3.0  # the logit from which a pose is worth more work, and a word
 MAX_SHARED = 0.4  # of its pixels, that a thing may have in common with another
 MAX_TIED = 8
+PARTIAL = 4.0  # the logit that a pose loses for explaining none of what a rival does
 
 Proposals = Mapping[Target, Poses]
 
@@ -172,21 +173,23 @@ class Search:
             others = self._others(best, sought)
             others += self._turned(max(others, key=_logit)) if others else []
             hypotheses += [each for each in others if everywhere or _overlap(best, each)]
+        hypotheses = _as_wholes(hypotheses)
         best, tied, beaten = max(hypotheses, key=_logit), [], []
         if best.logit > PLAUSIBLE:
-            twins = Twins.of(best.target)
+            twins, loss = Twins.of(best.target), best.loss
             rivals, margins = twins.against(best)
             for _ in range(2):
                 if (margins < 0).any():
                     (best,) = fit(self._scene, best.target, rivals[margins.argmin()].pose, (1.0,))
+                    best = replace(best, loss=loss)
                     rivals, margins = twins.against(best)
             # One that the frame rules out is dropped, and one that it can't is as likely as the best.
-            tied = [replace(rivals[i], logit=best.logit) for i in np.flatnonzero(margins <= 0)]
+            tied = [replace(rivals[i], loss=rivals[i].alone - best.logit) for i in np.flatnonzero(margins <= 0)]
             beaten = rivals
         ranked = [best, *tied[:MAX_TIED]]
         for each in sorted(hypotheses, key=_logit, reverse=True):
             if each.logit > best.logit - 5 and not any(map(each.repeats, ranked + beaten)):
-                ranked.append(replace(each, logit=min(each.logit, best.logit)))
+                ranked.append(replace(each, loss=max(each.loss, each.alone - best.logit)))
         return Finding.among(ranked)
 
     def _turned(self, first: PoseHypothesis) -> list[PoseHypothesis]:
@@ -274,6 +277,16 @@ class Search:
 
 def _logit(hypothesis: PoseHypothesis) -> float:
     return hypothesis.logit
+
+
+def _as_wholes(rivals: list[PoseHypothesis]) -> list[PoseHypothesis]:
+    """A small model may fit a part of a larger one, which then is the better explanation."""
+    least = max(max(map(_logit, rivals)) - PARTIAL, PLAUSIBLE)
+    most = max((len(each.pixels) for each in rivals if each.logit > least), default=0)
+    for index, each in enumerate(rivals):
+        if each.logit > least - PARTIAL and len(each.pixels) < 0.85 * most:
+            rivals[index] = replace(each, loss=PARTIAL * (1 - len(each.pixels) / (0.85 * most)))
+    return rivals
 
 
 def _jitter(count: int) -> np.ndarray:
