@@ -22,6 +22,7 @@ from triathlon_ros.geometry.planes import PICTURE_UP, axes_around, find_supports
 from triathlon_ros.inference.predictor import Query, picture_fault, search_fault
 from triathlon_ros.pose.fitting import PoseHypothesis
 from triathlon_ros.pose.kernels import tolerance_at
+from triathlon_ros.pose.rivals import turn_between
 from triathlon_ros.pose.scene import Scene, depth_noise
 from triathlon_ros.pose.score import errors_of
 from triathlon_ros.pose.search import MASK_SIZES, MIN_SPAN, Finding, Search
@@ -119,6 +120,14 @@ def _answer_of(
         scores.setdefault(each.target.label, chance)
     hypotheses = tuple(Hypothesis(*each) for each in scores.items())[:MAX_HYPOTHESES]
     pose = replace(pose_of(finding.best, hint), position=position)
+    # The errors cover a rival pose that has over a tenth of the odds.
+    for rival, chance in zip(finding.ranked[1:], finding.chances[1:].tolist(), strict=True):
+        if rival.target is finding.best.target and chance > 0.1 * finding.chances.sum():
+            shift = math.dist(pose.origin or (), pose_of(rival, hint).origin or ())
+            turn = max(pose.orientation_error, turn_between(finding.best, rival))
+            pose = replace(
+                pose, orientation_error=turn, position_error=max(pose.position_error, shift)
+            )
     answer = query.reply(hypotheses=hypotheses, pose=pose)
     best = hypotheses[0]
     if query.label and best.label != query.label and best.score >= query.min_score:

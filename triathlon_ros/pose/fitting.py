@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from triathlon_ros.pose.refinement import refine
 from triathlon_ros.pose.scene import Scene
 from triathlon_ros.pose.target import Target
 from triathlon_ros.pose.verification import compare, explained
-from triathlon_ros.scheduler import checkpoint
+from triathlon_ros.scheduler import checkpoint, unlocked_cached_property
 from triathlon_ros.tasks.answer import Plane
 
 # The rounds of refinement, for a rough pose and for one that is nearly there.
@@ -51,13 +50,13 @@ class PoseHypothesis:
         noise, diameter = self.scene.images.noise, self.target.model.diameter
         return tolerance_at(noise, float(self.center[2]), diameter)
 
-    @cached_property
+    @unlocked_cached_property
     def pixels(self) -> np.ndarray:
         """The scene's that it explains, as flat indices."""
         scene, tables = self.scene, self.target.tables
         return explained(scene.images, tables, *self.pose.arrays(), scene.drawing.depth)
 
-    @cached_property
+    @unlocked_cached_property
     def box(self) -> Box:
         """In the frame, around all of it, hidden or not."""
         return boxes_of(self.scene, self.target, self.pose, 3000)[0]

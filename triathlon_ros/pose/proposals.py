@@ -74,7 +74,7 @@ def _axes_along(normal: Vector) -> Motion:
 
 @kernel
 def _laid(own: Motion, seen: Motion, spin: float, pivot: Vector, anchor: Vector) -> Motion:
-    """The pose that takes the model's axes `own` to `seen` after a spin, and `pivot` to `anchor`."""
+    """It takes the model's axes `own` to `seen` after a spin, and `pivot` to `anchor`."""
     cosine, sine = math.cos(spin), math.sin(spin)
     x = plus(scaled(seen[0], cosine), seen[1], sine)
     y = plus(scaled(seen[1], cosine), seen[0], -sine)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
 
 import cv2
 import numpy as np
@@ -15,6 +14,7 @@ from triathlon_ros.geometry.planes import Cells, Patch, find_patches
 from triathlon_ros.geometry.point_cloud import SQUARE, PointCloud
 from triathlon_ros.pose.drawing import blank_drawing
 from triathlon_ros.pose.kernels import MASK_SAMPLES, Images
+from triathlon_ros.scheduler import unlocked_cached_property
 
 # The most pixels of a whole frame, and of a window around one thing.
 FRAME_PIXELS, WINDOW_PIXELS = 640 * 480, 240 * 240
@@ -108,7 +108,7 @@ class Scene:
             np.intp
         ) * width + columns
 
-    @cached_property
+    @unlocked_cached_property
     def inside_box(self) -> np.ndarray:
         return self.inside(self.box or self.frame.whole)
 
@@ -119,12 +119,12 @@ class Scene:
             np.abs(y + 0.5 - box.center[1]) <= box.height / 2
         )
 
-    @cached_property
+    @unlocked_cached_property
     def patches(self) -> list[Patch]:
         frame = Frame(self.images.color, self.images.depth, self._pinhole)
         return find_patches(Cells(PointCloud(frame, self._pinhole)))
 
-    @cached_property
+    @unlocked_cached_property
     def planes(self) -> list[tuple[float, np.ndarray]]:
         """The length of each patch, and its pixels. One that surrounds the box is endless."""
         planes = []

@@ -144,7 +144,7 @@ class Search:
     def _choose(self, hypotheses: list[PoseHypothesis], sought: Sequence[Target]) -> list[Finding]:
         """Best first, each takes its pixels, and those that wanted them too are its rivals."""
         findings, left = [], sorted(hypotheses, key=_logit, reverse=True)
-        # A pose that only has its texture the wrong way round scores low, until its twins are tried.
+        # A pose with its texture the wrong way round scores low, until its twins are tried.
         left = [each for each in left if each.logit > PLAUSIBLE * (1 + each.target.has_colors)]
         while left:
             first, *left = left
@@ -183,8 +183,11 @@ class Search:
                     (best,) = fit(self._scene, best.target, rivals[margins.argmin()].pose, (1.0,))
                     best = replace(best, loss=loss)
                     rivals, margins = twins.against(best)
-            # One that the frame rules out is dropped, and one that it can't is as likely as the best.
-            tied = [replace(rivals[i], loss=rivals[i].alone - best.logit) for i in np.flatnonzero(margins <= 0)]
+            # One that the frame can't rule out is as likely as the best.
+            tied = [
+                replace(rivals[i], loss=rivals[i].alone - best.logit)
+                for i in np.flatnonzero(margins <= 0)
+            ]
             beaten = rivals
         ranked = [best, *tied[:MAX_TIED]]
         for each in sorted(hypotheses, key=_logit, reverse=True):

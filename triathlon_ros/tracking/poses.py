@@ -92,7 +92,7 @@ class PoseTracks:
         seen, question = toolbox.observe(frame), self._question
         _require_depth(seen)
         task = toolbox.predictor(question.task).task
-        rumour = self._rumours and f'{self._rumours[0].label} may be there; a search must confirm it'
+        rumour = self._rumours and f'{self._rumours[0].label} may be there; a search must confirm'
         return look_fault(task, question.label, seen) or self._search.refusal() or rumour or ''
 
     def _follow(self, toolbox: Toolbox, track: PoseTrack, sight: FlowFrame) -> None:
