@@ -38,17 +38,22 @@ FAVOURABLE = (
     *('confirmed', 'agreeing', 'close', 'relief', 'span', 'raised', 'stepped', 'edge', 'sharp'),
     *('inner', 'inner_sharp', 'pattern', 'detail', 'in_mask', 'of_mask', 'overlap', 'boxed'),
 )
-KNOTS = (0.003, 0.02, 0.08, 0.25, 0.5, 0.75, 0.92, 0.98, 0.997)  # quantiles of right poses
-PENALTY = 2.0  # on each step of a curve. It spreads trust over features that say the same.
+KNOTS = 9
+# Few simulated things differ only in their texture, as real packages do, so that must count.
+LEAST_STEP = {'pattern': 0.3, 'detail': 0.3}
+PENALTY = 1.0  # on each step of a curve. It spreads trust over features that say the same.
 # Diameters from the truth: within which a pose is right, and beyond which it is wrong.
 RIGHT, WRONG = 0.07, 0.12
 MIN_VISIBLE = 0.35
+RIVAL = 0.3  # the weight of a wrong pose where a right one was tried too, which will outscore it
+# The searches here are mostly for what isn't there, and a robot's mostly for what is. Log odds.
+PRIOR = 0.7
 
 
 def examples(
     scene: Staged, strangers: Sequence[ObjectModel], finder: Toolbox, rng: Generator
 ) -> Iterator[np.ndarray]:
-    """Rows of features, then whether the pose is right, and its shift and turn from the truth."""
+    """Rows: features, a weight, whether the pose is right, and its shift and turn from the truth."""
     tabletop = finder.predictor('tabletop')
     assert isinstance(tabletop, Tabletop)
     own = [_target(each, rng) for each in scene.models]
@@ -75,12 +80,25 @@ def examples(
                 for target in own[thing.model], absent[rng.integers(len(absent))]:
                     searches.append(Search(around, [target]))
                     searches[-1].in_box([target], {})
-        for each in (each for search in searches for each in search.tried):
-            truths = [t for t in things if own[t.model] is each.target]
-            verdicts = [_verdict(each, truth) for truth in truths] or [(0.0, 0.0, 0.0)]
-            verdict = max(verdicts, key=lambda verdict: verdict[0])
-            if verdict[0] != 0.5:
-                yield np.append(each.features, verdict)
+        for search in searches:
+            yield from _rows(search.tried, [(own[each.model], each) for each in things])
+
+
+def _rows(tried: list[PoseHypothesis], truths: list[tuple[Target, Thing]]) -> Iterator[np.ndarray]:
+    verdicts = [
+        max(
+            [_verdict(each, thing) for target, thing in truths if target is each.target]
+            + [(0, 0, 0)]
+        )
+        for each in tried
+    ]
+    right = np.reshape(
+        [e.center for e, v in zip(tried, verdicts, strict=True) if v[0] == 1], (-1, 3)
+    )
+    for each, verdict in zip(tried, verdicts, strict=True):
+        is_beaten = np.any(length((right - each.center).T) < 0.4 * each.target.model.diameter)
+        if verdict[0] != 0.5:
+            yield np.array([*each.features, RIVAL if is_beaten and not verdict[0] else 1, *verdict])
 
 
 def _target(model: ObjectModel, rng: Generator) -> Target:
@@ -95,7 +113,10 @@ def _target(model: ObjectModel, rng: Generator) -> Target:
     colors *= np.exp(
         rng.normal(0, 0.06, 3) + rng.normal(0, 0.2) + 0.12 * waves[:, :2].sum(1)[:, None]
     )
-    is_reprinted = waves[:, 2:].sum(axis=1) > rng.uniform(0.3, 4)
+    colors *= np.exp(
+        rng.exponential(0.08) * waves[:, 2:] - rng.exponential(0.2) * model.normals[:, :1] ** 2
+    )
+    is_reprinted = waves[:, 2:].sum(axis=1) > rng.uniform(0.6, 5)
     colors[is_reprinted] = colors[rng.integers(len(colors))]
     painted = replace(model, colors=(255 * colors).clip(0, 255).astype(np.uint8))
     return Target('', painted, symmetry if model.colors.std(axis=0).max() < 20 else Symmetry())
@@ -135,13 +156,12 @@ def _verdict(found: PoseHypothesis, truth: Thing) -> tuple[float, float, float]:
 
 
 def fitted(rows: np.ndarray) -> score.Weights:
-    features, (is_right, shifts, turns) = rows[:, :-3], rows[:, -3:].T
+    features, (counts, is_right, shifts, turns) = rows[:, :-4], rows[:, -4:].T
     right, columns, all_knots = is_right > 0, [np.ones((len(rows), 1))], []
     for name, values in zip(score.FEATURES, features.T, strict=True):
-        knots = np.append(
-            np.nanquantile(values[right], KNOTS), np.nanquantile(values, (0.02, 0.98))
-        )
-        all_knots.append(knots := np.unique(knots.round(3)))
+        # Even steps, or a curve could turn on a difference that only the simulator shows.
+        ends = np.nanquantile(values[right], (0.003, 0.99)), np.nanquantile(values, (0.1, 0.9))
+        all_knots.append(knots := np.linspace(np.min(ends), np.max(ends), KNOTS).round(3))
         usual = _steps(np.nanmedian(values[right]), knots, name)
         columns += [np.nan_to_num(_steps(values, knots, name) - usual), np.isnan(values)[:, None]]
     design, ends = np.hstack(columns), np.cumsum([1, *map(len, all_knots)])
@@ -149,10 +169,15 @@ def fitted(rows: np.ndarray) -> score.Weights:
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         logits, penalty = design @ weights, PENALTY * weights * (np.arange(len(weights)) > 0)
-        misfit = np.logaddexp(0, logits).sum() - logits @ is_right
-        return misfit + penalty @ weights, (expit(logits) - is_right) @ design + 2 * penalty
+        misfit = counts @ (np.logaddexp(0, logits) - logits * is_right)
+        return misfit + penalty @ weights, counts * (
+            expit(logits) - is_right
+        ) @ design + 2 * penalty
 
-    bounds = [(0 if each else None, None) for each in is_step]
+    least = np.repeat(
+        [0, *(LEAST_STEP.get(name, 0) for name in score.FEATURES)], np.diff([0, *ends])
+    )
+    bounds = [(low if each else None, None) for low, each in zip(least, is_step, strict=True)]
     weights = minimize(loss, np.zeros(ends[-1]), jac=True, method='L-BFGS-B', bounds=bounds).x
     curves = {}
     for index, (name, knots) in enumerate(zip(score.FEATURES, all_knots, strict=True)):
@@ -162,7 +187,7 @@ def fitted(rows: np.ndarray) -> score.Weights:
         curves[name] = score.Curve(knots.tolist(), logits.round(2).tolist(), round(missing, 2))
     given = right & (design @ weights > 0)
     errors = (_bound(score.error_terms(features[given]), each[given]) for each in (shifts, turns))
-    return score.Weights(round(float(weights[0]), 2), curves, *errors)
+    return score.Weights(round(float(weights[0]) + PRIOR, 2), curves, *errors)
 
 
 def _steps(values: np.ndarray, knots: np.ndarray, name: str) -> np.ndarray:

@@ -27,6 +27,7 @@ from triathlon_ros.cli import main
 from triathlon_ros.datasets.meshes import read_models
 from triathlon_ros.errors import BadInput, MissingDepth, MissingIntrinsics
 from triathlon_ros.frames.transforms import from_quaternion
+from triathlon_ros.pose import kernels, proposals, refinement, verification
 from triathlon_ros.rendering.tugboat import tugboat
 from triathlon_ros.tasks.task_file import write_task
 from triathlon_ros.training.teach_meshes import taught_task, with_meshes
@@ -177,6 +178,45 @@ def test_an_empty_answer_is_only_ok_if_nothing_is_there(toolbox, crowd):
     dark = replace(crowd[0], color=crowd[0].color // 12)
     assert 'dark' in toolbox.detect_objects(dark, 'things').refusal
     assert find(toolbox, on_table(can(), place=(0, 9)).frame) == ()
+
+
+def test_a_frame_that_could_hide_the_thing_is_no_bare_table(blocks, tmp_path, backbone):
+    seen, bare = on_table(BLOCK), on_table(BLOCK, place=(9, 9)).frame.depth
+    holed = replace(seen.frame, depth=np.where(seen.frame.depth < bare, 0, bare))
+    assert 'too little depth' in blocks.detect_objects(holed, 'things').refusal
+    BLOCK.copy().apply_scale(0.1).export(tmp_path / 'centimetres.stl')
+    toolbox = Toolbox((), 'cpu')
+    toolbox.load(replace(taught_task(read_models(tmp_path), backbone.id), name='things'))
+    assert 'another unit' in toolbox.detect_objects(seen.frame, 'things').refusal
+
+
+def test_noisy_depth_gives_the_pose_with_larger_errors(blocks):
+    seen = on_table(BLOCK)
+    noise = np.random.default_rng(1).normal(0, 0.003, seen.frame.depth.shape)
+    frames = seen.frame, replace(seen.frame, depth=seen.frame.depth + noise)
+    clean, noisy = (find(blocks, frame)[0].follow_up.pose for frame in frames)
+    assert math.dist(noisy.origin, seen.origin) < clean.position_error < noisy.position_error
+
+
+def test_a_stock_cad_colour_and_a_grey_camera_cost_nothing(toolbox, tmp_path, backbone):
+    seen = on_table(SHAPES['boat'])
+    grey = replace(seen.frame, color=cv2.cvtColor(seen.frame.color, cv2.COLOR_RGB2GRAY))
+    assert seen.error(find(toolbox, grey, label='boat')[0].follow_up.pose) < 0.003
+    stock = Toolbox((), 'cpu')
+    meshes = as_models({'can': can((157, 207, 237))}, tmp_path)
+    stock.load(replace(taught_task(meshes, backbone.id), name='things'))
+    assert len(find(stock, on_table(can(RED)).frame)) == 1
+
+
+def test_no_request_waits_for_the_compiler(toolbox, crowd):
+    def versions():
+        modules = kernels, proposals, refinement, verification
+        return [len(getattr(each, 'signatures', ())) for m in modules for each in vars(m).values()]
+
+    before = versions()
+    find(toolbox, crowd[0], masks=True)
+    toolbox.estimate_pose(crowd[0], crowd[1][2][1].box, 'things')
+    assert sum(before) and versions() == before
 
 
 @pytest.mark.parametrize('size', [(1, 1), (7, 5), (40, 30), (400, 3)])

@@ -43,6 +43,8 @@ MIN_MEASURED = 0.5  # of the box's middle, that has depth
 # Of the box's width and height, that the outline must cover; and of the outline's, the box.
 MIN_FILLED, MIN_INSIDE = 0.45, 0.35
 SURE = 0.9  # a chance, below which a fit in a box gets a second try with instance masks
+# That a mesh is there, from which an answer without it would mislead.
+MAYBE_THERE = 0.25
 
 
 def warm_up(task: Task) -> None:
@@ -58,7 +60,7 @@ def warm_up(task: Task) -> None:
         assert frame.intrinsics
         scene = Scene.around(frame, frame.intrinsics, False, Box(24, 16, 16, 16))
         if finding := Search(scene, targets[:1]).in_box(targets[:1], {targets[0]: np.eye(3)}):
-            finding.best.pixels  # noqa: B018
+            finding.best.pixels, finding.best.tolerance  # noqa: B018
 
 
 def fit_in_box(
@@ -83,7 +85,8 @@ def fit_in_box(
     is_unsure = not finding or finding.chances.sum() < SURE
     if is_lit and is_unsure and (numbers := seen.instances) is not None:
         scene.set_masks(numbers)
-        finding = Search(scene, [*targets.values()]).in_box(suitable, rotations)
+        again = Search(scene, [*targets.values()]).in_box(suitable, rotations)
+        finding = again if again and (finding or again.chances.sum() > MAYBE_THERE) else finding
     if not finding:
         return 'depth shows nothing in the box that stands out from its support'
     if np.mean(middle > 0) < MIN_MEASURED:
@@ -132,6 +135,8 @@ def _answer_of(
     best = hypotheses[0]
     if query.label and best.label != query.label and best.score >= query.min_score:
         cause = f'this looks like {best.label}, not like {query.label}'
+    elif query.label and best.label != query.label and scores.get(query.label, 0) < MAYBE_THERE:
+        cause = f'the fit contradicts {query.label}, and {best.label} fits a little better'
     elif best.score < query.min_score:
         cause = f'{finding.doubt}: the best scores {best.score:.3f}, below {query.min_score:.3f}'
     else:
@@ -183,8 +188,6 @@ def refused(answer: Answer, cause: str) -> Answer:
 
 # Metres between a support and the lowest point of a thing that stands on it.
 MAX_GAP = 0.025
-# That a mesh is there, from which an answer without it would mislead.
-MAYBE_THERE = 0.25
 # So many things of about the right size, of which none fits, may be a bin of what is sought.
 CROWD = 4
 MAX_NOISE = 0.04  # diameters

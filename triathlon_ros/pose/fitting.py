@@ -33,6 +33,7 @@ class PoseHypothesis:
     alone: float  # the logit that they give
     plane: np.ndarray  # around it: its points p have `plane` . p = 1; zeros if there is none
     loss: float = 0.0  # to its rivals
+    has_other_size: bool = False  # its shape fits better in one
 
     @property
     def logit(self) -> float:

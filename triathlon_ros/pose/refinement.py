@@ -77,7 +77,7 @@ def own_mask(images: Images, model: Tables, pose: Motion, shown: np.ndarray) -> 
 
 
 @kernel
-def _match_edges(
+def match_edges(
     images: Images,
     diameter: float,
     pose: Motion,
@@ -181,7 +181,7 @@ def refine(
             point_count, edge_count = draw(model, pose, POINTS, drawing)
             shown = drawing.points[:point_count]
             mask = own_mask(images, model, pose, shown)
-            _match_edges(images, diameter, pose, drawing, edge_count, mask, slack, matches)
+            match_edges(images, diameter, pose, drawing, edge_count, mask, slack, matches)
             tolerance = slack * tolerance_at(images.noise, pose[3][2], diameter)
             stride = slack * stride_at(camera, pose[3][2], diameter)
             for step in range(2):

@@ -6,13 +6,13 @@ Noise favours one of them, and must not be taken for evidence. Only where they d
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from triathlon_ros.frames.transforms import dot, length
-from triathlon_ros.pose.fitting import PoseHypothesis, fit
+from triathlon_ros.pose.fitting import FROM_AFAR, PoseHypothesis, fit
 from triathlon_ros.pose.hypotheses import Poses
 from triathlon_ros.pose.overlay import Overlay
 from triathlon_ros.pose.target import Target
@@ -25,7 +25,9 @@ MARKS = 400
 MARGIN = 0.55
 # A pose wins by so many votes, if it also has so many times as many.
 MIN_LEAD, MIN_RATIO = 8, 3
-CLEAR_LOGIT = 2.0
+CLEAR_LOGIT = 1.0
+# The log odds that a mesh has the right size: if another size fits as well, and for each logit.
+SIZE_PRIOR, SIZE_GAIN = 2.0, 2.0
 # The share of the points that may differ by a step in RGB between poses that look the same.
 MAX_RECOLORED, COLOR_STEP = 0.025, 40
 
@@ -82,6 +84,20 @@ class Twins:
 
 
 _TWINS: WeakKeyDictionary[Target, Twins] = WeakKeyDictionary()
+
+
+def sized(best: PoseHypothesis) -> PoseHypothesis:
+    """Less what it loses to its own shape in another size, as a small mesh hides in a large thing."""
+    ray, logits = best.center / best.center[2], []
+    for other in best.target.resized:
+        # What shows stays at its depth.
+        growth = other.model.diameter / best.target.model.diameter - 1
+        center = best.center + ray * growth * (best.center[2] - best.position[2])
+        poses = Poses(best.pose.rotations, center[None])
+        logits += [each.alone for each in fit(best.scene, other, poses, FROM_AFAR[:3])]
+    lead = SIZE_GAIN * (best.alone - max(logits)) + SIZE_PRIOR
+    logit = -float(np.logaddexp(-best.logit, -lead))
+    return replace(best, loss=best.alone - logit, has_other_size=lead < 0)
 
 
 def turn_between(one: PoseHypothesis, other: PoseHypothesis) -> float:

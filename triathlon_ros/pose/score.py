@@ -20,7 +20,7 @@ FEATURES = (*verification.FEATURES, 'boxed')
 # What each is about, to tell why a pose was turned down.
 ASPECTS = {
     'the measured surface': ('confirmed', 'agreeing', 'close', 'seen_through', 'buried'),
-    'the size': ('sunk', 'goes_on', 'overrun', 'unbounded', 'of_mask', 'boxed'),
+    'the size': ('sunk', 'goes_on', 'overrun', 'unbounded', 'of_mask', 'boxed', 'offset', 'swell'),
     'the outline': ('stepped', 'edge', 'sharp', 'astray', 'bleeds', 'in_mask', 'overlap'),
     'the look': ('pattern', 'detail', 'misprint', 'tint', 'shade', 'inner', 'inner_sharp'),
 }

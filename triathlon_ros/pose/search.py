@@ -14,7 +14,7 @@ from triathlon_ros.pose import proposals
 from triathlon_ros.pose.fitting import FROM_AFAR, PoseHypothesis, fit
 from triathlon_ros.pose.hypotheses import SAME_POSE, Poses
 from triathlon_ros.pose.kernels import Images
-from triathlon_ros.pose.rivals import MIN_TURN, Twins, turn_between
+from triathlon_ros.pose.rivals import MIN_TURN, Twins, sized, turn_between
 from triathlon_ros.pose.scene import Scene
 from triathlon_ros.pose.score import worst_aspect
 from triathlon_ros.pose.target import WAYS, Target
@@ -30,10 +30,13 @@ REFINED, AT_A_PLACE, OF_A_MODEL = 200, 12, 4
 MIN_ROUGH, ROUGH_MARGIN = 0.7, 0.4  # the least rough score; how far behind the best at its place
 MASK_SIZES = (0.2, 1.25)  # a mask's length, in diameters
 MIN_SPAN = 14  # pixels across a model
+MIN_PIXELS = 30  # in a box, that stand out from the ground
 GROUND = 2.0  # diameters: a longer plane is no side of the thing, unless a mask says so
 PLAUSIBLE = -3.0  # the logit from which a pose is worth more work, and a word
 MAX_SHARED = 0.4  # of its pixels, that a thing may have in common with another
 MAX_TIED = 8
+# Rivals share a thing's poor depth and light, so their logits' difference counts so many times.
+RIVALRY = 2.5
 PARTIAL = 4.0  # the logit that a pose loses for explaining none of what a rival does
 
 Proposals = Mapping[Target, Poses]
@@ -49,7 +52,8 @@ class Finding:
     @classmethod
     def among(cls, ranked: list[PoseHypothesis]) -> Finding:
         logits = np.array([each.logit for each in ranked])
-        return cls(ranked, np.exp(logits - np.logaddexp.reduce([0, *logits])))
+        odds = np.exp(RIVALRY * (logits - logits.max()))
+        return cls(ranked, odds / odds.sum() * np.exp(-np.logaddexp(0, -logits.max())))
 
     @property
     def best(self) -> PoseHypothesis:
@@ -59,6 +63,8 @@ class Finding:
     def doubt(self) -> str:
         """The main reason why the best may be wrong."""
         best, label = self.best, self.best.target.label
+        if best.has_other_size:
+            return f'the size contradicts {label}, since a larger or smaller one fits better'
         if self.chances[1:].sum() <= 1 - self.chances.sum() or len(self.ranked) == 1:
             return f'{worst_aspect(best.features)} contradicts {label}'
         if (rival := self.ranked[1]).target is not best.target:
@@ -79,15 +85,14 @@ class Search:
         self._open: dict[int, np.ndarray] = {}
         self.tried: list[PoseHypothesis] = []
 
-    def everywhere(
-        self, sought: Sequence[Target], region: np.ndarray | None = None
-    ) -> list[Finding]:
-        """Each thing that plausibly is one of these. Anchors keep to the `region`'s pixels."""
-        findings, images = list[Finding](), self._scene.images
-        if len(images.samples) == 1:  # Without a network's masks, depth's own pieces stand in.
-            images = self._scene.with_masks(self._pieces(sought))
+    def everywhere(self, sought: Sequence[Target]) -> list[Finding]:
+        """Each thing that plausibly is one of these."""
+        # A network may split a thing or miss it, so depth's own pieces serve as masks too.
+        findings, pieces = list[Finding](), self._scene.with_masks(self._pieces(sought))
+        has_masks = len(self._scene.images.samples) > 1
+        maskings = [self._scene.images, pieces] if has_masks else [pieces]
         for number in range(MAX_ROUNDS):
-            rough = self._propose(sought, images, region, number)
+            rough = self._propose(sought, maskings, None, number)
             hypotheses = self._fit(rough)
             found = self._choose(hypotheses, sought)
             findings += found
@@ -104,36 +109,47 @@ class Search:
         """The thing in the scene's box. `guesses` are likely rotations."""
         scene = self._scene
         inside = scene.inside_box & self._is_open(sought[0])
-        if not inside.any():
+        if np.count_nonzero(inside) < MIN_PIXELS:
             return None
         images = scene.images if len(scene.images.samples) > 1 else scene.with_masks(inside)
-        hypotheses = self._fit(self._propose(sought, images, inside))
+        hypotheses = self._fit(self._propose(sought, [images], inside))
         middle = np.median(scene.points_at(np.flatnonzero(inside)), axis=1)
         for target, rotation in guesses.items():
             hypotheses += fit(scene, target, _placed(rotation, target, middle), (5, 4, *FROM_AFAR))
         if not hypotheses:
             return None
-        return self._settle(max(hypotheses, key=_logit), hypotheses, sought, everywhere=True)
+        return self._settle(max(hypotheses, key=_logit), hypotheses, sought)
 
     def _propose(
-        self, sought: Sequence[Target], images: Images, region: np.ndarray | None, number: int = 0
+        self,
+        sought: Sequence[Target],
+        maskings: list[Images],
+        region: np.ndarray | None,
+        number: int = 0,
     ) -> Proposals:
         """From masks in the first round, and from votes in each. Only the promising are kept."""
-        masks = _masks_in(images, region) if number == 0 else {}
-        most = int(np.clip(ANCHORS / len(sought), *ANCHORS_EACH))
-        rough = {}
+        lengths = [_masks_in(images, region) if number == 0 else {} for images in maskings]
+        most, rough = int(np.clip(ANCHORS / len(sought), *ANCHORS_EACH)), {}
         for target in sought:
             checkpoint()
-            is_open, diameter = self._is_open(target), target.model.diameter
-            fitting = (
-                n for n, size in masks.items() if MASK_SIZES[0] < size / diameter < MASK_SIZES[1]
+            is_open, (least, largest) = (
+                self._is_open(target),
+                np.multiply(MASK_SIZES, target.model.diameter),
             )
             anchors = self._anchors(
                 target, is_open if region is None else is_open & region, most, number
             )
-            poses = [_from_mask(images, target, mask) for mask in fitting]
-            poses.append(_from_votes(images, target, is_open, anchors))
-            rough[target] = self._ranked(images, target, Poses.joined(poses), OF_A_MODEL)
+            batches = [(maskings[0], _from_votes(maskings[0], target, is_open, anchors))]
+            for images, masks in zip(maskings, lengths, strict=True):
+                fitting = (mask for mask, length in masks.items() if least < length < largest)
+                batches += [(images, _from_mask(images, target, mask)) for mask in fitting]
+            poses = Poses.joined([each for _, each in batches])
+            scores = np.concatenate(
+                [self._rough_scores(images, target, each) for images, each in batches]
+            )
+            order = np.argsort(-scores, kind='stable')[: max(np.sum(scores > MIN_ROUGH), 1)]
+            kept = proposals.distinct(target.tables, *poses.arrays(), order, OF_A_MODEL)
+            rough[target] = poses[kept], scores[kept]
         return _shortlist(rough, needs_one=self._scene.box is not None)
 
     def _fit(self, rough: Proposals) -> list[PoseHypothesis]:
@@ -164,7 +180,6 @@ class Search:
         first: PoseHypothesis,
         hypotheses: list[PoseHypothesis],
         sought: Sequence[Target],
-        everywhere: bool = False,
     ) -> Finding:
         """What a thing is, once the best pose so far has met its twins, and the other models."""
         hypotheses = hypotheses + self._turned(first)
@@ -172,7 +187,7 @@ class Search:
         if best.logit > PLAUSIBLE:
             others = self._others(best, sought)
             others += self._turned(max(others, key=_logit)) if others else []
-            hypotheses += [each for each in others if everywhere or _overlap(best, each)]
+            hypotheses += [each for each in others if _overlap(best, each)]
         hypotheses = _as_wholes(hypotheses)
         best, tied, beaten = max(hypotheses, key=_logit), [], []
         if best.logit > PLAUSIBLE:
@@ -183,6 +198,7 @@ class Search:
                     (best,) = fit(self._scene, best.target, rivals[margins.argmin()].pose, (1.0,))
                     best = replace(best, loss=loss)
                     rivals, margins = twins.against(best)
+            best = sized(best)
             # One that the frame can't rule out is as likely as the best.
             tied = [
                 replace(rivals[i], loss=rivals[i].alone - best.logit)
@@ -191,7 +207,7 @@ class Search:
             beaten = rivals
         ranked = [best, *tied[:MAX_TIED]]
         for each in sorted(hypotheses, key=_logit, reverse=True):
-            if each.logit > best.logit - 5 and not any(map(each.repeats, ranked + beaten)):
+            if each.logit > best.logit - 3 and not any(map(each.repeats, ranked + beaten)):
                 ranked.append(replace(each, loss=max(each.loss, each.alone - best.logit)))
         return Finding.among(ranked)
 
@@ -218,15 +234,7 @@ class Search:
         images = self._scene.images
         if not images.labels[region].any():
             images = self._scene.with_masks(region)
-        return self._fit(self._propose(others, images, region))
-
-    def _ranked(
-        self, images: Images, target: Target, poses: Poses, most: int
-    ) -> tuple[Poses, np.ndarray]:
-        scores = self._rough_scores(images, target, poses)
-        order = np.argsort(-scores, kind='stable')[: max(np.count_nonzero(scores > MIN_ROUGH), 1)]
-        kept = proposals.distinct(target.tables, *poses.arrays(), order, most)
-        return poses[kept], scores[kept]
+        return self._fit(self._propose(others, [images], region))
 
     def _rough_scores(self, images: Images, target: Target, poses: Poses) -> np.ndarray:
         return proposals.rough_scores(images, target.tables, self._is_open(target), *poses.arrays())

@@ -18,6 +18,7 @@ from triathlon_ros.tasks.task import Task
 
 SPINS = 72  # steps about a free axis, where poses are only compared
 VIEWS = 160
+SIZES = (0.87, 1.14)
 # One flat colour that is paler than this is a CAD program's, and says nothing of the real part.
 MIN_SATURATION = 0.45
 
@@ -55,6 +56,11 @@ class Target:
         corner, cell = (tuple(each.tolist()) for each in model.grid)
         nearest = np.require(model.nearest, requirements='CW')
         return Tables(model.diameter, points, shades, _edges(points), nearest, corner, cell)
+
+    @cached_property
+    def resized(self) -> list[Target]:
+        """Its shape in other sizes, which a pose must beat."""
+        return [Target(self.label, self.model.scaled(each), self.symmetry) for each in SIZES]
 
     @cached_property
     def templates(self) -> tuple[np.ndarray, np.ndarray]:

@@ -38,14 +38,15 @@ from triathlon_ros.pose.kernels import (
     unit,
     within,
 )
-from triathlon_ros.pose.refinement import REACH, color_edges, own_mask, stride_at
+from triathlon_ros.pose.refinement import REACH, color_edges, match_edges, own_mask, stride_at
 
 # In the order in which `compare` gives them. Each function below says what its own mean.
 FEATURES = (
     *('confirmed', 'agreeing', 'close', 'seen_through', 'buried', 'hidden', 'relief', 'coarse'),
-    *('span', 'sunk', 'raised', 'afloat', 'stepped', 'goes_on', 'overrun', 'unbounded'),
+    *('span', 'sunk', 'raised', 'stepped', 'goes_on', 'overrun', 'unbounded'),
     *('edge', 'sharp', 'astray', 'inner', 'inner_sharp', 'bleeds'),
     *('pattern', 'detail', 'misprint', 'tint', 'shade', 'in_mask', 'of_mask', 'overlap'),
+    *('offset', 'swell'),
 )
 FEATURE_COUNT = len(FEATURES)
 POINTS = 1200
@@ -162,9 +163,9 @@ def _depth_features(
         math.sqrt(relief) / tolerance,
         tolerance / diameter,
         math.sqrt(confirmed / len(points[:POINTS])) * diameter * camera[0] / pose[3][2],
-        has_plane * max(-lowest - tolerance, 0.0) / diameter,
+        # A plane that it is flush with may be the tops of its neighbours.
+        has_plane * max(-lowest - tolerance, 0.0) / diameter * raised / confirmed,
         has_plane * raised / confirmed,
-        has_plane * max(lowest - tolerance, 0.0) / diameter,
     )
 
 
@@ -313,13 +314,13 @@ def _mask_features(
     shown: np.ndarray,
     inliers: np.ndarray,
     drawn: np.ndarray,
+    mask: int,
 ) -> tuple[float, ...]:
     """Its share that lies in one instance mask, that mask's share that it covers, and both."""
     camera, labels, points, samples = images.camera, images.labels, model.points, images.samples
-    mask = own_mask(images, model, pose, shown)
     if not mask:
         lacking = 0.0 if len(samples) > 1 else math.nan
-        return lacking, math.nan, math.nan
+        return lacking, math.nan, lacking
     inside = total = covered = 1e-6
     for number, index in enumerate(shown):
         u, v = projected(camera, to_camera(pose, row(points, index, 0)))
@@ -329,6 +330,24 @@ def _mask_features(
         ray = lifted(camera, samples[mask, index, 0], samples[mask, index, 1], 1.0)
         covered += (drawn_at(drawn, pose[3], model.diameter, ray) < EMPTY) / MASK_SAMPLES
     return inside / total, covered, covered * inside / total
+
+
+@kernel
+def _offset_features(
+    images: Images, model: Tables, pose: Motion, drawing: Drawing, count: int, mask: int
+) -> tuple[float, ...]:
+    """In diameters: how far the frame's outline is from the drawn one, and how far outside it."""
+    camera, edges, matches = images.camera, drawing.edges, np.zeros((count, 3))
+    match_edges(images, model.diameter, pose, drawing, count, mask, 2.0, matches)
+    scale, total, offset, swell = pose[3][2] / (camera[0] * model.diameter), 0.0, 0.0, 0.0
+    for index in range(count):
+        u, v = projected(camera, to_camera(pose, row(edges, index, 0)))
+        out = (matches[index, 0] - u) * edges[index, 3] + (matches[index, 1] - v) * edges[index, 4]
+        weight = matches[index, 2] * edges[index, 5]
+        total += weight
+        offset += weight * scale * max(abs(out) - 1, 0.0)
+        swell += weight * scale * out
+    return _ratio(offset, total, 4), _ratio(abs(swell), total, 4)
 
 
 @kernel
@@ -343,12 +362,13 @@ def compare(
         point_count, edge_count = draw(model, pose, POINTS, drawing)
         shown, edges = drawing.points[:point_count], drawing.edges[:edge_count]
         plane = _support(images, model.diameter, pose, edges, tolerance)
-        inliers = np.empty(point_count)
+        inliers, mask = np.empty(point_count), own_mask(images, model, pose, shown)
         values = (
             _depth_features(images, model, pose, shown, plane, tolerance, inliers)
             + _edge_features(images, model, pose, edges, drawing.depth, plane, tolerance)
             + color_features(images, model, pose, shown, inliers)
-            + _mask_features(images, model, pose, shown, inliers, drawing.depth)
+            + _mask_features(images, model, pose, shown, inliers, drawing.depth, mask)
+            + _offset_features(images, model, pose, drawing, edge_count, mask)
         )
         for index in range(FEATURE_COUNT):
             features[number, index] = values[index]

@@ -23,7 +23,7 @@ from triathlon_ros.inference.predictor import Predictor
 from triathlon_ros.pose.estimator import pose_of, with_mesh_box
 from triathlon_ros.pose.fitting import FROM_AFAR, fit
 from triathlon_ros.pose.hypotheses import SAME_POSE, Poses, turns_by
-from triathlon_ros.pose.rivals import Twins
+from triathlon_ros.pose.rivals import Twins, sized
 from triathlon_ros.pose.scene import Scene, window_around
 from triathlon_ros.pose.target import Target, targets_of
 from triathlon_ros.tasks.answer import Answer, Detection, Hypothesis, Outcome, Plane, Pose
@@ -77,6 +77,7 @@ def refit(
         return None
     if best.logit + PRIOR < -SURE_LOGIT or not len(best.pixels) or Twins.of(target).unseat(best):
         return None
+    best = sized(best)
     at = Poses(unspun(best.pose.rotations[0], still, target)[None], best.pose.centers)
     pose = replace(pose_of(replace(best, pose=at), at.rotations[0]), position=best.position)
     spots = best.pixels[np.linspace(0, len(best.pixels) - 1, len(SPOTS)).astype(int)]
