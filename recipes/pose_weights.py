@@ -177,7 +177,12 @@ def fitted(rows: np.ndarray) -> score.Weights:
     least = np.repeat(
         [0, *(LEAST_STEP.get(name, 0) for name in score.FEATURES)], np.diff([0, *ends])
     )
-    bounds = [(low if each else None, None) for low, each in zip(least, is_step, strict=True)]
+    # To lack evidence is never better than to have the usual.
+    most = np.where(np.arange(ends[-1]) == 0, np.inf, 0)
+    bounds = [
+        (low, None) if each else (None, high)
+        for low, high, each in zip(least, most, is_step, strict=True)
+    ]
     weights = minimize(loss, np.zeros(ends[-1]), jac=True, method='L-BFGS-B', bounds=bounds).x
     curves = {}
     for index, (name, knots) in enumerate(zip(score.FEATURES, all_knots, strict=True)):

@@ -42,7 +42,7 @@ BOX_SIZES = (0.2, 3.0)
 MIN_MEASURED = 0.5  # of the box's middle, that has depth
 # Of the box's width and height, that the outline must cover; and of the outline's, the box.
 MIN_FILLED, MIN_INSIDE = 0.45, 0.35
-SURE = 0.9  # a chance, below which a fit in a box gets a second try with instance masks
+SURE = 0.95  # a chance, below which a fit in a box gets a second try with instance masks
 # That a mesh is there, from which an answer without it would mislead.
 MAYBE_THERE = 0.25
 
@@ -262,7 +262,7 @@ def _blind_spot(query: Query, scene: Scene, sought: list[Target], findings: list
     images, largest = scene.images, max(sought, key=lambda each: each.model.diameter)
     depth, focal, diameter = images.depth[::4, ::4], images.camera[0], largest.model.diameter
     near = float(np.quantile(depth[depth > 0], 0.25)) if depth.any() else 0
-    if diameter * focal < MIN_SPAN * near:
+    if diameter * focal < 2 * MIN_SPAN * near:
         return (
             f'{largest.label} measures {1000 * diameter:.0f} mm, which is too small to find at '
             f'{near:.2g} m; its mesh may be in another unit'

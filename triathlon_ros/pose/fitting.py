@@ -22,6 +22,7 @@ from triathlon_ros.tasks.answer import Plane
 
 # The rounds of refinement, for a rough pose and for one that is nearly there.
 FROM_AFAR, FROM_NEAR = (2.5, 1.6, 1.0, 1.0), (1.3, 1.0)
+SAME_FIT = 1.3 * SAME_POSE  # Two fits of one pose may err in opposite ways.
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,12 @@ class PoseHypothesis:
 
     def feature(self, name: str) -> float:
         return float(self.features[score.FEATURES.index(name)])
+
+    @property
+    def texture(self) -> float:
+        """How well its colours agree with the picture's: 0 for a bare model, and up to 2.5."""
+        tint = max(0.5 - 3 * self.feature('tint'), 0)
+        return float(np.nansum([self.feature('pattern'), self.feature('detail'), tint]))
 
     @property
     def center(self) -> np.ndarray:
@@ -81,7 +88,7 @@ class PoseHypothesis:
         target = self.target
         if other.target is not target:
             return False
-        return bool(self.pose.apart(other.pose, target.model, target.alike)[0] < SAME_POSE)
+        return bool(self.pose.apart(other.pose, target.model, target.alike)[0] < SAME_FIT)
 
 
 def fit(

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from triathlon_ros.frames.transforms import dot, length
-from triathlon_ros.pose.fitting import FROM_AFAR, PoseHypothesis, fit
+from triathlon_ros.pose.fitting import PoseHypothesis, fit
 from triathlon_ros.pose.hypotheses import Poses
 from triathlon_ros.pose.overlay import Overlay
 from triathlon_ros.pose.target import Target
@@ -27,7 +27,8 @@ MARGIN = 0.55
 MIN_LEAD, MIN_RATIO = 8, 3
 CLEAR_LOGIT = 1.0
 # The log odds that a mesh has the right size: if another size fits as well, and for each logit.
-SIZE_PRIOR, SIZE_GAIN = 2.0, 2.0
+SIZE_PRIOR, SIZE_GAIN = 3.5, 2.0
+BEYOND_DOUBT = 4.5  # a logit that no other size would beat by enough
 # The share of the points that may differ by a step in RGB between poses that look the same.
 MAX_RECOLORED, COLOR_STEP = 0.025, 40
 
@@ -87,14 +88,14 @@ _TWINS: WeakKeyDictionary[Target, Twins] = WeakKeyDictionary()
 
 
 def sized(best: PoseHypothesis) -> PoseHypothesis:
-    """Less what it loses to its own shape in another size, as a small mesh hides in a large thing."""
-    ray, logits = best.center / best.center[2], []
+    """Less what it loses to its own shape in other sizes: a small mesh hides in a large thing."""
+    if best.alone > BEYOND_DOUBT:
+        return best
+    # What shows stays at its depth.
+    behind, logits = best.center * (1 - best.position[2] / best.center[2]), []
     for other in best.target.resized:
-        # What shows stays at its depth.
-        growth = other.model.diameter / best.target.model.diameter - 1
-        center = best.center + ray * growth * (best.center[2] - best.position[2])
-        poses = Poses(best.pose.rotations, center[None])
-        logits += [each.alone for each in fit(best.scene, other, poses, FROM_AFAR[:3])]
+        poses = Poses(best.pose.rotations, (best.center + behind * (other.scale.mean() - 1))[None])
+        logits += [each.alone for each in fit(best.scene, other, poses, (3.5, 2, 1))]
     lead = SIZE_GAIN * (best.alone - max(logits)) + SIZE_PRIOR
     logit = -float(np.logaddexp(-best.logit, -lead))
     return replace(best, loss=best.alone - logit, has_other_size=lead < 0)

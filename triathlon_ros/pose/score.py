@@ -24,6 +24,7 @@ ASPECTS = {
     'the outline': ('stepped', 'edge', 'sharp', 'astray', 'bleeds', 'in_mask', 'overlap'),
     'the look': ('pattern', 'detail', 'misprint', 'tint', 'shade', 'inner', 'inner_sharp'),
 }
+GRAVE = 3.0  # a loss of logit
 # No frame shows a camera's calibration: a share of the distance, and radians.
 CALIBRATION = 0.008, 0.025
 
@@ -53,7 +54,11 @@ def logits_of(features: np.ndarray) -> np.ndarray:
 
 def worst_aspect(features: np.ndarray) -> str:
     terms = dict(zip(FEATURES, _terms(features) * np.isfinite(features), strict=True))
-    return min(ASPECTS, key=lambda aspect: sum(min(terms[name], 0) for name in ASPECTS[aspect]))
+    losses = {
+        aspect: -sum(min(terms[name], 0) for name in names) for aspect, names in ASPECTS.items()
+    }
+    # Another shape fails in every way, so the surface is named first.
+    return next(a for a, loss in losses.items() if loss >= min(max(losses.values()), GRAVE))
 
 
 def error_terms(features: np.ndarray) -> np.ndarray:

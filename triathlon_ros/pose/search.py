@@ -23,11 +23,12 @@ from triathlon_ros.scheduler import checkpoint
 MAX_ROUNDS, MAX_FINDINGS = 4, 100
 # A round's effort: the anchors for all models together, and the least and most for one.
 ANCHORS, ANCHORS_EACH = 900, (6, 200)
+ANCHORS_IN_A_BOX = 100
 ANCHOR_SPACING = 0.22  # diameters
 TEMPLATES = 6  # that are tried for each mask and model
 # The rough poses that a round refines: at most, for one place, and for one model there.
 REFINED, AT_A_PLACE, OF_A_MODEL = 200, 12, 4
-MIN_ROUGH, ROUGH_MARGIN = 0.7, 0.4  # the least rough score; how far behind the best at its place
+MIN_ROUGH, ROUGH_MARGIN = 0.8, 0.3  # the least rough score; how far behind the best at its place
 MASK_SIZES = (0.2, 1.25)  # a mask's length, in diameters
 MIN_SPAN = 14  # pixels across a model
 MIN_PIXELS = 30  # in a box, that stand out from the ground
@@ -35,8 +36,11 @@ GROUND = 2.0  # diameters: a longer plane is no side of the thing, unless a mask
 PLAUSIBLE = -3.0  # the logit from which a pose is worth more work, and a word
 MAX_SHARED = 0.4  # of its pixels, that a thing may have in common with another
 MAX_TIED = 8
+TWINS = (3, 7)  # that are refined, of a bare model and of one with colours
 # Rivals share a thing's poor depth and light, so their logits' difference counts so many times.
 RIVALRY = 2.5
+LUCK = 0.4  # a lead that is no more than a tie
+TEXTURE = 4.0  # the logit between rivals, for a step of one in their `texture`
 PARTIAL = 4.0  # the logit that a pose loses for explaining none of what a rival does
 
 Proposals = Mapping[Target, Poses]
@@ -52,7 +56,7 @@ class Finding:
     @classmethod
     def among(cls, ranked: list[PoseHypothesis]) -> Finding:
         logits = np.array([each.logit for each in ranked])
-        odds = np.exp(RIVALRY * (logits - logits.max()))
+        odds = np.exp(RIVALRY * (logits - logits.max() + LUCK).clip(max=0))
         return cls(ranked, odds / odds.sum() * np.exp(-np.logaddexp(0, -logits.max())))
 
     @property
@@ -126,13 +130,15 @@ class Search:
         maskings: list[Images],
         region: np.ndarray | None,
         number: int = 0,
+        least: float = MIN_ROUGH,
     ) -> Proposals:
         """From masks in the first round, and from votes in each. Only the promising are kept."""
         lengths = [_masks_in(images, region) if number == 0 else {} for images in maskings]
-        most, rough = int(np.clip(ANCHORS / len(sought), *ANCHORS_EACH)), {}
+        budget = ANCHORS if region is None else ANCHORS_IN_A_BOX
+        most, rough = int(np.clip(budget / len(sought), *ANCHORS_EACH)), {}
         for target in sought:
             checkpoint()
-            is_open, (least, largest) = (
+            is_open, (shortest, longest) = (
                 self._is_open(target),
                 np.multiply(MASK_SIZES, target.model.diameter),
             )
@@ -141,7 +147,7 @@ class Search:
             )
             batches = [(maskings[0], _from_votes(maskings[0], target, is_open, anchors))]
             for images, masks in zip(maskings, lengths, strict=True):
-                fitting = (mask for mask, length in masks.items() if least < length < largest)
+                fitting = (mask for mask, length in masks.items() if shortest < length < longest)
                 batches += [(images, _from_mask(images, target, mask)) for mask in fitting]
             poses = Poses.joined([each for _, each in batches])
             scores = np.concatenate(
@@ -150,7 +156,7 @@ class Search:
             order = np.argsort(-scores, kind='stable')[: max(np.sum(scores > MIN_ROUGH), 1)]
             kept = proposals.distinct(target.tables, *poses.arrays(), order, OF_A_MODEL)
             rough[target] = poses[kept], scores[kept]
-        return _shortlist(rough, needs_one=self._scene.box is not None)
+        return _shortlist(rough, least, needs_one=bool(self._scene.box) and least <= MIN_ROUGH)
 
     def _fit(self, rough: Proposals) -> list[PoseHypothesis]:
         fitted = [e for t, poses in rough.items() for e in fit(self._scene, t, poses, FROM_AFAR)]
@@ -184,11 +190,11 @@ class Search:
         """What a thing is, once the best pose so far has met its twins, and the other models."""
         hypotheses = hypotheses + self._turned(first)
         best = max(hypotheses, key=_logit)
-        if best.logit > PLAUSIBLE:
+        if best.logit > PLAUSIBLE / 2 or self._scene.box:
             others = self._others(best, sought)
             others += self._turned(max(others, key=_logit)) if others else []
-            hypotheses += [each for each in others if _overlap(best, each)]
-        hypotheses = _as_wholes(hypotheses)
+            hypotheses += [e for e in others if e.logit > PLAUSIBLE and _overlap(best, e)]
+        hypotheses = _compared(hypotheses)
         best, tied, beaten = max(hypotheses, key=_logit), [], []
         if best.logit > PLAUSIBLE:
             twins, loss = Twins.of(best.target), best.loss
@@ -198,7 +204,6 @@ class Search:
                     (best,) = fit(self._scene, best.target, rivals[margins.argmin()].pose, (1.0,))
                     best = replace(best, loss=loss)
                     rivals, margins = twins.against(best)
-            best = sized(best)
             # One that the frame can't rule out is as likely as the best.
             tied = [
                 replace(rivals[i], loss=rivals[i].alone - best.logit)
@@ -209,6 +214,12 @@ class Search:
         for each in sorted(hypotheses, key=_logit, reverse=True):
             if each.logit > best.logit - 3 and not any(map(each.repeats, ranked + beaten)):
                 ranked.append(replace(each, loss=max(each.loss, each.alone - best.logit)))
+        if best.logit > PLAUSIBLE / 2:
+            checked = sized(best)
+            ranked = [
+                checked,
+                *(replace(e, loss=e.loss + checked.loss - best.loss) for e in ranked[1:]),
+            ]
         return Finding.among(ranked)
 
     def _turned(self, first: PoseHypothesis) -> list[PoseHypothesis]:
@@ -216,8 +227,10 @@ class Search:
         target, model = first.target, first.target.model
         twins = first.pose.turned(model.twins.astype(float))
         scores = self._rough_scores(self._scene.images, target, twins)
-        scores[twins.turns_from(first.pose.rotations[0], target.alike) < MIN_TURN / 2] = -np.inf
-        twins = twins[twins.distinct(scores, 3, model, target.alike, SAME_POSE / 2)]
+        scores[twins.turns_from(first.pose.rotations[0], target.alike) < MIN_TURN / 5] = -np.inf
+        twins = twins[
+            twins.distinct(scores, TWINS[target.has_colors], model, target.alike, SAME_POSE / 3)
+        ]
         fitted = fit(self._scene, target, twins, FROM_AFAR[1:])
         self.tried += fitted
         return fitted
@@ -234,7 +247,10 @@ class Search:
         images = self._scene.images
         if not images.labels[region].any():
             images = self._scene.with_masks(region)
-        return self._fit(self._propose(others, [images], region))
+        least = self._rough_scores(images, best.target, best.pose)[0] - ROUGH_MARGIN / 2
+        return self._fit(
+            self._propose(others, [images], region, least=max(least, MIN_ROUGH + 0.01))
+        )
 
     def _rough_scores(self, images: Images, target: Target, poses: Poses) -> np.ndarray:
         return proposals.rough_scores(images, target.tables, self._is_open(target), *poses.arrays())
@@ -290,13 +306,17 @@ def _logit(hypothesis: PoseHypothesis) -> float:
     return hypothesis.logit
 
 
-def _as_wholes(rivals: list[PoseHypothesis]) -> list[PoseHypothesis]:
-    """A small model may fit a part of a larger one, which then is the better explanation."""
+def _compared(rivals: list[PoseHypothesis]) -> list[PoseHypothesis]:
+    """With what each loses by explaining only a part of the thing, or its texture less well."""
     least = max(max(map(_logit, rivals)) - PARTIAL, PLAUSIBLE)
-    most = max((len(each.pixels) for each in rivals if each.logit > least), default=0)
+    serious = [each for each in rivals if each.logit > least]
+    whole = 0.85 * max((len(each.pixels) for each in serious), default=0)
     for index, each in enumerate(rivals):
-        if each.logit > least - PARTIAL and len(each.pixels) < 0.85 * most:
-            rivals[index] = replace(each, loss=PARTIAL * (1 - len(each.pixels) / (0.85 * most)))
+        if serious and each.logit > least - PARTIAL:
+            textures = (e.texture for e in serious if e.logit > each.logit - 3)
+            loss = TEXTURE * max(max(textures, default=0) - each.texture, 0)
+            loss += PARTIAL * max(1 - len(each.pixels) / max(whole, 1), 0)
+            rivals[index] = replace(each, loss=loss)
     return rivals
 
 
@@ -328,12 +348,14 @@ def _from_votes(images: Images, target: Target, is_open: np.ndarray, anchors: np
     return Poses(*room)
 
 
-def _shortlist(rough: Mapping[Target, tuple[Poses, np.ndarray]], needs_one: bool) -> Proposals:
+def _shortlist(
+    rough: Mapping[Target, tuple[Poses, np.ndarray]], least: float, needs_one: bool
+) -> Proposals:
     """The best of all models, but only a few for each place."""
     ranked = [(s, t, i) for t, (_, scores) in rough.items() for i, s in enumerate(scores.tolist())]
     kept, places, count = defaultdict(list), np.empty((REFINED, 4)), 0
     for score, target, index in sorted(ranked, key=lambda each: -each[0]):
-        if count == REFINED or (score < MIN_ROUGH and (count or not needs_one)):
+        if count == REFINED or (score < least and (count or not needs_one)):
             break
         center = rough[target][0].centers[index]
         gaps = np.square(places[:count, :3] - center).sum(axis=1)

@@ -18,7 +18,7 @@ from triathlon_ros.tasks.task import Task
 
 SPINS = 72  # steps about a free axis, where poses are only compared
 VIEWS = 160
-SIZES = (0.87, 1.14)
+SIZES, STRETCHES = (0.87, 1.14, 1.35), (0.76, 1.26)
 # One flat colour that is paler than this is a CAD program's, and says nothing of the real part.
 MIN_SATURATION = 0.45
 
@@ -58,9 +58,14 @@ class Target:
         return Tables(model.diameter, points, shades, _edges(points), nearest, corner, cell)
 
     @cached_property
-    def resized(self) -> list[Target]:
-        """Its shape in other sizes, which a pose must beat."""
-        return [Target(self.label, self.model.scaled(each), self.symmetry) for each in SIZES]
+    def resized(self) -> list[Resized]:
+        """Its shape in other sizes, and longer or shorter in one side. A pose must beat these."""
+        sides = 1 + np.multiply.outer(np.subtract(STRETCHES, 1), np.eye(3)).reshape(-1, 3)
+        scales = np.vstack([np.outer(SIZES, np.ones(3)), sides]).astype(np.float32)
+        return [
+            Resized(self.label, self.model.scaled(each), self.symmetry, self.tables, each)
+            for each in scales
+        ]
 
     @cached_property
     def templates(self) -> tuple[np.ndarray, np.ndarray]:
@@ -73,6 +78,27 @@ class Target:
             np.require(e, requirements='CWA') for e in (self.model.shells, self.model.pivots)
         )
         return shells.reshape(RINGS, LEVELS, -1).view(np.int64), pivots
+
+
+@dataclass(frozen=True, eq=False)
+class Resized(Target):
+    """Only to be fitted. Its tables are the original's, stretched along the model's axes."""
+
+    original: Tables
+    scale: np.ndarray
+
+    @cached_property
+    def tables(self) -> Tables:
+        tables, scale = self.original, self.scale
+        points, edges = tables.points.copy(), tables.edges.copy()
+        points[:, :3] *= scale
+        edges[:, :3] *= scale
+        for normals in points[:, 3:], edges[:, 3:6], edges[:, 6:9]:
+            normals /= scale
+            normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+        corner, cell = (tuple((each * scale).tolist()) for each in (tables.corner, tables.cell))
+        diameter = self.model.diameter
+        return Tables(diameter, points, tables.shades, edges, tables.nearest, corner, cell)
 
 
 _TARGETS: WeakKeyDictionary[Task, dict[str, Target]] = WeakKeyDictionary()

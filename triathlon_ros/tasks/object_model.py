@@ -79,8 +79,12 @@ class ObjectModel:
         high = self.planes[:3].max(axis=1) + MARGIN * self.diameter
         return low, ((high - low) / self.nearest.shape).astype(np.float32)
 
-    def scaled(self, factor: float) -> ObjectModel:
-        return replace(self, points=self.points * factor, diameter=self.diameter * factor)
+    def scaled(self, factor: float | np.ndarray) -> ObjectModel:
+        """With a factor for each axis, only its points and its diameter hold."""
+        growth = float(
+            np.linalg.norm(factor * np.array(self.bounds[1])) / math.hypot(*self.bounds[1])
+        )
+        return replace(self, points=self.points * factor, diameter=self.diameter * growth)
 
     def nearest_to(self, points: np.ndarray) -> np.ndarray:
         """The index of the nearest point to each of 3 x ... points, given from `center`."""

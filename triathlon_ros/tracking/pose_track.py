@@ -39,6 +39,8 @@ PRIOR = 1.0
 RELUCTANCE = 1.0
 # Diameters from the first guess: beyond which the window is cut anew, and it is another thing.
 OFF_CENTER, MAX_JUMP = 0.15, 0.6
+# The fall of a logit from which other sizes are tried again, and only a fresh fit will do.
+MAX_DROP, MAX_PLUNGE = 0.7, 2.5
 SURE_LOGIT = 2.0  # from which the likeliest guess needs no others
 
 
@@ -50,10 +52,16 @@ class Refit:
     box: Box
     look: np.ndarray  # a palette
     beneath: Plane | None
+    checked: float  # the logit at which it last beat its shape in other sizes
 
 
 def refit(
-    frame: Frame, intrinsics: Intrinsics, target: Target, guesses: Poses, still: np.ndarray
+    frame: Frame,
+    intrinsics: Intrinsics,
+    target: Target,
+    guesses: Poses,
+    still: np.ndarray,
+    checked: float,
 ) -> Refit | None:
     """`guesses` have the likeliest first. None if it plainly isn't there.
 
@@ -77,12 +85,24 @@ def refit(
         return None
     if best.logit + PRIOR < -SURE_LOGIT or not len(best.pixels) or Twins.of(target).unseat(best):
         return None
-    best = sized(best)
+    if math.isfinite(checked) and best.alone < min(checked - MAX_PLUNGE, SURE_LOGIT):
+        return None
+    # Other sizes are dear to try, and needn't be while it fits as well as when they last were.
+    if best.alone < checked - MAX_DROP:
+        best, checked = sized(best), best.alone
     at = Poses(unspun(best.pose.rotations[0], still, target)[None], best.pose.centers)
     pose = replace(pose_of(replace(best, pose=at), at.rotations[0]), position=best.position)
     spots = best.pixels[np.linspace(0, len(best.pixels) - 1, len(SPOTS)).astype(int)]
     look = shades_of(scene.images.color.reshape(-1, 3)[spots])
-    return Refit(at, 1 / (1 + math.exp(-best.logit - PRIOR)), pose, box, look, best.beneath)
+    return Refit(
+        at,
+        1 / (1 + math.exp(-best.logit - PRIOR)),
+        pose,
+        box,
+        look,
+        best.beneath,
+        math.inf if best.loss > 1 else checked,
+    )
 
 
 def box_of(at: Poses, surface: ObjectModel, frame: Frame, intrinsics: Intrinsics) -> Box | None:
@@ -140,6 +160,7 @@ class PoseTrack(Track):
     up: np.ndarray  # unit
     beneath: Plane | None = None  # the plane around it, where it was seen
     look: np.ndarray = field(default_factory=lambda: np.zeros(0))  # none after a fresh fit
+    checked: float = math.inf  # as a refit's
     rest: float = 0.0  # seconds until a search near it may be tried again
     overlooked: int = 0  # by searches in a row, while it was in sight
 
@@ -211,7 +232,10 @@ class PoseTrack(Track):
     def refit(self, sight: FlowFrame) -> Refit | None:
         if sight.frame.depth is None:
             return None
-        fit = refit(sight.frame, sight.intrinsics, self.target, self.expected(), self.rotation)
+        checked = self.checked if self.unseen < BLINK else math.inf
+        fit = refit(
+            sight.frame, sight.intrinsics, self.target, self.expected(), self.rotation, checked
+        )
         if not fit or fit.score < self.min_score or fit.pose.fit < MIN_SHOWN * self._fresh_pose.fit:
             return None
         if self.is_recent and fit.score < self.found.score - MAX_FALL:
@@ -238,7 +262,7 @@ class PoseTrack(Track):
         found = Detection(self.label, score, fit.box, fit.pose.position, answer)
         turn = cv2.Rodrigues(self.rotation.T @ fit.at.rotations[0])[0].ravel()
         self.spin += self.trust * (turn / self.unseen - self.spin)
-        self.rotation = fit.at.rotations[0]
+        self.rotation, self.checked = fit.at.rotations[0], fit.checked
         self.see(found, fit.at.centers[0])
 
     def adopt(self, other: PoseTrack) -> None:
