@@ -39,8 +39,9 @@ FAVOURABLE = (
     *('inner', 'inner_sharp', 'pattern', 'detail', 'in_mask', 'of_mask', 'overlap', 'boxed'),
 )
 KNOTS = 9
-# Few simulated things differ only in their texture, as real packages do, so that must count.
-LEAST_STEP = {'pattern': 0.3, 'detail': 0.3}
+# Bounds on a curve's steps. Few simulated things differ only in their texture, as real packages
+# do, or only in a side that reaches into the table. Real exposures vary more.
+STEPS = {'pattern': (0.3, None), 'detail': (0.3, None), 'sunk': (0.4, None), 'shade': (0, 0.25)}
 PENALTY = 1.0  # on each step of a curve. It spreads trust over features that say the same.
 # Diameters from the truth: within which a pose is right, and beyond which it is wrong.
 RIGHT, WRONG = 0.07, 0.12
@@ -165,7 +166,6 @@ def fitted(rows: np.ndarray) -> score.Weights:
         usual = _steps(np.nanmedian(values[right]), knots, name)
         columns += [np.nan_to_num(_steps(values, knots, name) - usual), np.isnan(values)[:, None]]
     design, ends = np.hstack(columns), np.cumsum([1, *map(len, all_knots)])
-    is_step = ~np.isin(np.arange(ends[-1]), ends - 1)
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         logits, penalty = design @ weights, PENALTY * weights * (np.arange(len(weights)) > 0)
@@ -174,15 +174,10 @@ def fitted(rows: np.ndarray) -> score.Weights:
             expit(logits) - is_right
         ) @ design + 2 * penalty
 
-    least = np.repeat(
-        [0, *(LEAST_STEP.get(name, 0) for name in score.FEATURES)], np.diff([0, *ends])
-    )
-    # To lack evidence is never better than to have the usual.
-    most = np.where(np.arange(ends[-1]) == 0, np.inf, 0)
-    bounds = [
-        (low, None) if each else (None, high)
-        for low, high, each in zip(least, most, is_step, strict=True)
-    ]
+    bounds: list[tuple[float | None, float | None]] = [(None, None)]
+    for name in score.FEATURES:
+        # To lack evidence is never better than to have the usual.
+        bounds += [STEPS.get(name, (0, None))] * (KNOTS - 1) + [(None, 0)]
     weights = minimize(loss, np.zeros(ends[-1]), jac=True, method='L-BFGS-B', bounds=bounds).x
     curves = {}
     for index, (name, knots) in enumerate(zip(score.FEATURES, all_knots, strict=True)):

@@ -23,6 +23,7 @@ from triathlon_ros.frames.transforms import RigidTransform, angle_between, from_
 from triathlon_ros.geometry.layout import layout_of
 from triathlon_ros.rendering.tugboat import tugboat
 from triathlon_ros.tasks.answer import Hypothesis
+from triathlon_ros.tasks.object_model import Symmetry
 from triathlon_ros.tasks.task_file import write_task
 from triathlon_ros.tracking import poses as search
 from triathlon_ros.tracking.tracks import MEMORY
@@ -288,6 +289,8 @@ def test_no_object_is_lost_in_a_real_video(data, backbone):
     for label in meshes.models.keys() - labels:
         del meshes.models[label]
     toolbox = Toolbox((), 'cpu')
+    # The can's scan has another print than the real one, so nothing tells how it is turned.
+    meshes.symmetries['master_chef_can'] = Symmetry(((1, 0, 0, 0),), ((0, 0, 1),))
     toolbox.load(replace(taught_task(meshes, backbone.id), name='ycb'))
     tracker, given = Tracker(toolbox, 'ycb'), set()
     for source, samples in frames.items():

@@ -24,7 +24,7 @@ from triathlon_ros.pose.fitting import PoseHypothesis
 from triathlon_ros.pose.kernels import tolerance_at
 from triathlon_ros.pose.rivals import turn_between
 from triathlon_ros.pose.scene import Scene, depth_noise
-from triathlon_ros.pose.score import errors_of
+from triathlon_ros.pose.score import errors_of, worst_aspect
 from triathlon_ros.pose.search import MASK_SIZES, MIN_SPAN, Finding, Search
 from triathlon_ros.pose.target import Target, targets_of
 from triathlon_ros.recognition.classifier import MAX_HYPOTHESES
@@ -133,10 +133,13 @@ def _answer_of(
             )
     answer = query.reply(hypotheses=hypotheses, pose=pose)
     best = hypotheses[0]
-    if query.label and best.label != query.label and best.score >= query.min_score:
+    own = next((each for each in finding.ranked if each.target.label == query.label), None)
+    if own and best.label != query.label and scores[query.label] < MAYBE_THERE:
+        cause = (
+            f'{worst_aspect(own.features)} contradicts {query.label}; this looks like {best.label}'
+        )
+    elif query.label and best.label != query.label and best.score >= query.min_score:
         cause = f'this looks like {best.label}, not like {query.label}'
-    elif query.label and best.label != query.label and scores.get(query.label, 0) < MAYBE_THERE:
-        cause = f'the fit contradicts {query.label}, and {best.label} fits a little better'
     elif best.score < query.min_score:
         cause = f'{finding.doubt}: the best scores {best.score:.3f}, below {query.min_score:.3f}'
     else:

@@ -28,7 +28,7 @@ MIN_LEAD, MIN_RATIO = 8, 3
 CLEAR_LOGIT = 1.0
 # The log odds that a mesh has the right size: if another size fits as well, and for each logit.
 SIZE_PRIOR, SIZE_GAIN = 3.5, 2.0
-BEYOND_DOUBT = 4.5  # a logit that no other size would beat by enough
+BEYOND_DOUBT = 6.0  # a logit that no other size would beat by enough
 # The share of the points that may differ by a step in RGB between poses that look the same.
 MAX_RECOLORED, COLOR_STEP = 0.025, 40
 

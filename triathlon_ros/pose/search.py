@@ -40,7 +40,7 @@ TWINS = (3, 7)  # that are refined, of a bare model and of one with colours
 # Rivals share a thing's poor depth and light, so their logits' difference counts so many times.
 RIVALRY = 2.5
 LUCK = 0.4  # a lead that is no more than a tie
-TEXTURE = 4.0  # the logit between rivals, for a step of one in their `texture`
+TEXTURE = 6.0  # the logit between rivals, for a step of one in their `texture`
 PARTIAL = 4.0  # the logit that a pose loses for explaining none of what a rival does
 
 Proposals = Mapping[Target, Poses]
@@ -214,6 +214,8 @@ class Search:
         for each in sorted(hypotheses, key=_logit, reverse=True):
             if each.logit > best.logit - 3 and not any(map(each.repeats, ranked + beaten)):
                 ranked.append(replace(each, loss=max(each.loss, each.alone - best.logit)))
+        if all(each.target is not first.target for each in ranked):
+            ranked.append(replace(first, loss=max(first.alone - best.logit + 3, 0)))
         if best.logit > PLAUSIBLE / 2:
             checked = sized(best)
             ranked = [

@@ -85,7 +85,7 @@ def refit(
         return None
     if best.logit + PRIOR < -SURE_LOGIT or not len(best.pixels) or Twins.of(target).unseat(best):
         return None
-    if math.isfinite(checked) and best.alone < min(checked - MAX_PLUNGE, SURE_LOGIT):
+    if math.isfinite(checked) and best.alone < checked - MAX_PLUNGE:
         return None
     # Other sizes are dear to try, and needn't be while it fits as well as when they last were.
     if best.alone < checked - MAX_DROP:
