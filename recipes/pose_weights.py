@@ -48,13 +48,13 @@ RIGHT, WRONG = 0.07, 0.12
 MIN_VISIBLE = 0.35
 RIVAL = 0.3  # the weight of a wrong pose where a right one was tried too, which will outscore it
 # The searches here are mostly for what isn't there, and a robot's mostly for what is. Log odds.
-PRIOR = 0.7
+PRIOR = 0.3
 
 
 def examples(
     scene: Staged, strangers: Sequence[ObjectModel], finder: Toolbox, rng: Generator
 ) -> Iterator[np.ndarray]:
-    """Rows: features, a weight, whether the pose is right, and its shift and turn from the truth."""
+    """Rows: features, a weight, whether the pose is right, and its shift and turn if it is."""
     tabletop = finder.predictor('tabletop')
     assert isinstance(tabletop, Tabletop)
     own = [_target(each, rng) for each in scene.models]

@@ -23,6 +23,7 @@ from triathlon_ros.inference.predictor import Predictor
 from triathlon_ros.pose.estimator import pose_of, with_mesh_box
 from triathlon_ros.pose.fitting import FROM_AFAR, fit
 from triathlon_ros.pose.hypotheses import SAME_POSE, Poses, turns_by
+from triathlon_ros.pose.proposals import rough_scores
 from triathlon_ros.pose.rivals import Twins, sized
 from triathlon_ros.pose.scene import Scene, window_around
 from triathlon_ros.pose.target import Target, targets_of
@@ -73,7 +74,15 @@ def refit(
             return None
         is_lit = frame.has_color and frame.color[box.slices][::4, ::4].max() > DARK
         scene = Scene(frame, intrinsics, bool(is_lit), window_around(box, frame))
-        (best,) = fit(scene, target, guesses[:1], FROM_AFAR)
+        first = guesses[:1]
+        if target.has_colors and target.alike is not None and len(target.alike) > 1:
+            # A declared symmetry may not hold for its texture, which still has to be matched.
+            turned = first.turned(target.alike)
+            scores = rough_scores(
+                scene.images, target.tables, scene.images.depth > 0, *turned.arrays()
+            )
+            first = turned[[int(scores.argmax())]]
+        (best,) = fit(scene, target, first, FROM_AFAR)
         if best.logit < SURE_LOGIT:
             others = fit(scene, target, guesses, (6, 4, *FROM_AFAR))
             best = max([best, *others], key=lambda e: e.logit + RELUCTANCE * (e is best))
@@ -90,6 +99,8 @@ def refit(
     # Other sizes are dear to try, and needn't be while it fits as well as when they last were.
     if best.alone < checked - MAX_DROP:
         best, checked = sized(best), best.alone
+        if best.loss > MAX_PLUNGE:
+            return None
     at = Poses(unspun(best.pose.rotations[0], still, target)[None], best.pose.centers)
     pose = replace(pose_of(replace(best, pose=at), at.rotations[0]), position=best.position)
     spots = best.pixels[np.linspace(0, len(best.pixels) - 1, len(SPOTS)).astype(int)]
@@ -101,7 +112,7 @@ def refit(
         box,
         look,
         best.beneath,
-        math.inf if best.loss > 1 else checked,
+        checked,
     )
 
 
