@@ -161,8 +161,8 @@ def fitted(rows: np.ndarray) -> score.Weights:
     right, columns, all_knots = is_right > 0, [np.ones((len(rows), 1))], []
     for name, values in zip(score.FEATURES, features.T, strict=True):
         # Even steps, or a curve could turn on a difference that only the simulator shows.
-        ends = np.nanquantile(values[right], (0.003, 0.99)), np.nanquantile(values, (0.1, 0.9))
-        all_knots.append(knots := np.linspace(np.min(ends), np.max(ends), KNOTS).round(3))
+        span = np.nanquantile(values[right], (0.003, 0.99)), np.nanquantile(values, (0.1, 0.9))
+        all_knots.append(knots := np.linspace(np.min(span), np.max(span), KNOTS).round(3))
         usual = _steps(np.nanmedian(values[right]), knots, name)
         columns += [np.nan_to_num(_steps(values, knots, name) - usual), np.isnan(values)[:, None]]
     design, ends = np.hstack(columns), np.cumsum([1, *map(len, all_knots)])
@@ -205,7 +205,11 @@ def _bound(terms: np.ndarray, errors: np.ndarray) -> list[float]:
 
 
 def collected(numbers: range, data: Path, cache: Path) -> np.ndarray:
-    photos, finder, rows = read_photos(data), Toolbox('tabletop', 'cpu', check_depth=False), []
+    photos, finder, rows = (
+        read_photos(data),
+        Toolbox('tabletop', 'cpu', check_depth=False),
+        list[np.ndarray](),
+    )
     strangers = staged(numbers[-1], photos, cache).models + staged(0, photos, cache).models
     for number in tqdm(numbers[:-1], unit='scene', disable=None):
         scene = staged(number, photos, cache)

@@ -240,7 +240,7 @@ def _found(query: Query) -> Answer:
     sought = _sought(task, query.label)
     findings = Search(scene, [*targets_of(task).values()]).everywhere(sought)
 
-    detections, doubts, near_misses = [], [], []
+    detections, doubts, near_misses = [], list[str](), list[str]()
     for finding in sorted(findings, key=lambda each: -each.chances.sum()):
         best, box = finding.best, finding.best.box.clipped(*seen.frame.size)
         if best.target not in sought:

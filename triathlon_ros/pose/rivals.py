@@ -28,7 +28,6 @@ MIN_LEAD, MIN_RATIO = 8, 3
 CLEAR_LOGIT = 1.0
 # The log odds that a mesh has the right size: if another size fits as well, and for each logit.
 SIZE_PRIOR, SIZE_GAIN = 3.5, 2.0
-BEYOND_DOUBT = 6.0  # a logit that no other size would beat by enough
 # The share of the points that may differ by a step in RGB between poses that look the same.
 MAX_RECOLORED, COLOR_STEP = 0.025, 40
 
@@ -89,8 +88,6 @@ _TWINS: WeakKeyDictionary[Target, Twins] = WeakKeyDictionary()
 
 def sized(best: PoseHypothesis) -> PoseHypothesis:
     """Less what it loses to its own shape in other sizes: a small mesh hides in a large thing."""
-    if best.alone > BEYOND_DOUBT:
-        return best
     # What shows stays at its depth.
     behind, logits = best.center * (1 - best.position[2] / best.center[2]), []
     for other in best.target.resized:

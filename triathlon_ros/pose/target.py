@@ -54,7 +54,7 @@ class Target:
         model, points = self.model, np.ascontiguousarray(self.model.planes.T)
         shades = LOGARITHMS[model.colors[: len(points) * self.has_colors]]
         corner, cell = (tuple(each.tolist()) for each in model.grid)
-        nearest = np.require(model.nearest, requirements='CW')
+        nearest = np.require(model.nearest, requirements=['C', 'W'])
         return Tables(model.diameter, points, shades, _edges(points), nearest, corner, cell)
 
     @cached_property
@@ -75,7 +75,8 @@ class Target:
     def voting(self) -> tuple[np.ndarray, np.ndarray]:
         """Its shells as words, and its pivots."""
         shells, pivots = (
-            np.require(e, requirements='CWA') for e in (self.model.shells, self.model.pivots)
+            np.require(e, requirements=['C', 'W', 'A'])
+            for e in (self.model.shells, self.model.pivots)
         )
         return shells.reshape(RINGS, LEVELS, -1).view(np.int64), pivots
 
@@ -96,7 +97,9 @@ class Resized(Target):
         for normals in points[:, 3:], edges[:, 3:6], edges[:, 6:9]:
             normals /= scale
             normals /= np.linalg.norm(normals, axis=1, keepdims=True)
-        corner, cell = (tuple((each * scale).tolist()) for each in (tables.corner, tables.cell))
+        corner, cell = (
+            tuple(np.multiply(each, scale).tolist()) for each in (tables.corner, tables.cell)
+        )
         diameter = self.model.diameter
         return Tables(diameter, points, tables.shades, edges, tables.nearest, corner, cell)
 
@@ -120,6 +123,7 @@ def _edges(points: np.ndarray) -> np.ndarray:
     places, normals = np.ascontiguousarray(points[:, :3]), points[:, 3:]
     # FLANN's exact k-d tree, since the node has no SciPy.
     near = cv2.flann.Index(places, {'algorithm': 4}).knnSearch(places, 7, params={'checks': -1})[0]
+    near = near.astype(np.intp)
     cosines = np.einsum('ni,nki->nk', normals, normals[near])
     cosines[cosines < -0.5] = 1  # the other side of a thin wall
     own = np.flatnonzero(cosines.min(axis=1) < 0.9998)

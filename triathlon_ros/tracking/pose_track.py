@@ -34,8 +34,8 @@ from triathlon_ros.tracking.flow import Flow, FlowFrame
 from triathlon_ros.tracking.tracks import COAST, ESTABLISHED, SPOTS, Track, palette_distance
 
 NEAREST, MIN_SIDE = 0.05, 8  # metres, and pixels
-# The log odds that it is worth to have been seen there a moment ago.
-PRIOR = 1.0
+# The log odds that it is worth to have just been seen there: as much as a box and a mask.
+PRIOR = 2.5
 # The logit by which a pose must beat a likelier guess, so that noise moves nothing.
 RELUCTANCE = 1.0
 # Diameters from the first guess: beyond which the window is cut anew, and it is another thing.
