@@ -177,7 +177,7 @@ def offset_from(
     x = min(max(int((point[0] - corner[0]) / cell[0]), 0), nearest.shape[0] - 1)
     y = min(max(int((point[1] - corner[1]) / cell[1]), 0), nearest.shape[1] - 1)
     z = min(max(int((point[2] - corner[2]) / cell[2]), 0), nearest.shape[2] - 1)
-    index = np.int64(nearest[x, y, z])
+    index = int(nearest[x, y, z])
     offset, normal = plus(point, row(points, index, 0), -1.0), row(points, index, 3)
     along = plus(offset, normal, -dot(offset, normal))
     # Within a cell's width, an offset along the surface only shows the gaps between points.

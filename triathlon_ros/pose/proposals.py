@@ -166,7 +166,7 @@ def from_mask(
         return 0
 
     axes, (depths, middles) = _axes_along(unit(middle)), templates
-    costs, area = np.zeros((SPOKES, len(ways)), np.float32), 1e-3
+    costs, area = np.zeros((SPOKES, len(ways)), np.float32), np.float32(1e-3)
     for circle in range(CIRCLES):
         weight = np.float32(circle + 2)
         for spoke in range(SPOKES):
@@ -190,7 +190,7 @@ def from_mask(
 
     tolerance = tolerance_at(images.noise, middle[2], diameter)
     for number in range(len(centers)):
-        spin, view = divmod(costs.argmin(), len(ways))
+        spin, view = divmod(int(costs.argmin()), len(ways))
         if costs[spin, view] > 0.9 * area:
             return number
         for near in range(-1, 2):
