@@ -41,6 +41,7 @@ TWINS = (3, 7)  # that are refined, of a bare model and of one with colours
 RIVALRY = 2.5
 LUCK = 0.4  # a lead that is no more than a tie
 TEXTURE = 6.0  # the logit between rivals, for a step of one in their `texture`
+BOXED = 10.0  # likewise, in their overlap with the box
 PARTIAL = 4.0  # the logit that a pose loses for explaining none of what a rival does
 
 Proposals = Mapping[Target, Poses]
@@ -318,6 +319,10 @@ def _compared(rivals: list[PoseHypothesis]) -> list[PoseHypothesis]:
             textures = (e.texture for e in serious if e.logit > each.logit - 3)
             loss = TEXTURE * max(max(textures, default=0) - each.texture, 0)
             loss += PARTIAL * max(1 - len(each.pixels) / max(whole, 1), 0)
+            if each.scene.box:  # Its neighbour may fit better than the thing that is asked about.
+                loss += BOXED * max(
+                    max(e.feature('boxed') for e in serious) - each.feature('boxed'), 0
+                )
             rivals[index] = replace(each, loss=loss)
     return rivals
 
