@@ -18,10 +18,11 @@ from triathlon_ros.frames.decoding import (
 from triathlon_ros.frames.frame import Message
 
 INPUTS = ('color/image', 'color/camera_info', 'depth/image', 'depth/camera_info')
+IGNORE = 'ignore/image'  # a fifth, optional one, which a self-filter publishes
 IMAGE_TYPES = ('sensor_msgs/msg/Image', 'sensor_msgs/msg/CompressedImage')
 INFO_TYPE = 'sensor_msgs/msg/CameraInfo'
 # Pictures that have the encoding of colour or depth, and are neither.
-LOOKALIKES = ('infra', '/ir/', '/ir_', 'confidence', 'disparity', 'debug')
+LOOKALIKES = ('infra', '/ir/', '/ir_', 'confidence', 'disparity', 'debug', 'ignore')
 # One channel of 16 bits or more is depth or intensity. The last such word in its topic tells which.
 CONTENT = re.compile(
     r'(?<![a-z])(?:(?P<depth>depth|distance|range|stereo|disparity|confidence)'
