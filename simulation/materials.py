@@ -107,10 +107,9 @@ def _dotted(texture: np.ndarray, rng: Generator) -> np.ndarray:
         if is_round:
             cv2.circle(texture, (x, y), radius, ink, -1, cv2.LINE_AA)
         else:
+            corner = rng.normal((x, y), radius / 2).astype(int).tolist()
             cv2.rectangle(texture, (x - radius, y - radius), (x + radius, y + radius), ink, -1)
-            cv2.rectangle(
-                texture, (x, y), rng.normal((x, y), radius / 2).astype(int), [230] * 3, -1
-            )
+            cv2.rectangle(texture, (x, y), corner, [230] * 3, -1)
     return texture
 
 

@@ -42,7 +42,7 @@ def table(folder: Path, task: str, device: str) -> str:
         frame = Frame(
             color, sense_depth(metres, intrinsics.fx, rng, ids=ids, color=color), intrinsics
         )
-        answer = toolbox.detect_objects(frame, *toolbox.tasks, masks=True)  # type: ignore[arg-type]
+        answer = toolbox.detect_objects(frame, next(iter(toolbox.tasks)), masks=True)
         for column, value in _verdicts(answer, facts, ids):
             for row in ('all', facts['scene']):
                 rows[row][column].append(value)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.random import Generator, default_rng
 from torch.utils.data import Dataset
 
-from recipes.tabletop.teacher import UNKNOWN
+from recipes.tabletop.teacher import UNKNOWN, read_png
 from simulation.sensor import sense_depth
 from triathlon_ros.frames.files import read_color
 from triathlon_ros.frames.inputs import InputSpec, fill_holes, relief
@@ -40,7 +40,7 @@ class Scene:
     def read(cls, file: Path) -> Scene:
         """From its .json file. The robot's own gripper is no thing."""
         facts, stem = json.loads(file.read_text()), file.with_suffix('')
-        depth, ids = (cv2.imread(f'{stem}_{n}.png', cv2.IMREAD_UNCHANGED) for n in ('depth', 'ids'))
+        depth, ids = (read_png(f'{stem}_{n}.png') for n in ('depth', 'ids'))
         ids[ids > UNKNOWN] = 0
         whole = np.zeros(UNKNOWN + 1)
         for thing in facts.get('things', ()):
@@ -71,9 +71,7 @@ class Examples(Dataset):
             Source(hots, 0.11, (0.65, 1.5), 0.5, 0.2),
             Source(self._rooms, 0.13, (0.9, 1.5), 0.5, 0.7),
         ]
-        photos = [
-            cv2.imread(str(f), cv2.IMREAD_UNCHANGED) for f in sorted(labelled.glob('cutouts/*'))
-        ]
+        photos = [read_png(file) for file in sorted(labelled.glob('cutouts/*'))]
         self._cutouts = [(each[..., 2::-1].copy(), each[..., 3]) for each in photos]
         self._cutouts += [each for file in hots[::2] for each in _cutouts_of(Scene.read(file))]
 
@@ -215,7 +213,7 @@ def _cropped(scene: Scene, zoom: float, rng: Generator) -> Scene:
     middle = middle.clip(half, size - half)
     angle = rng.choice([0, rng.normal(0, 10), rng.choice([90, 180, 270])], p=[0.5, 0.42, 0.08])
     warp = cv2.getRotationMatrix2D(middle.tolist(), angle, zoom)
-    warp[:, 2] += np.divide(CROP, 2) - middle
+    warp[:, 2] = warp[:, 2] + np.divide(CROP, 2) - middle
     if rng.random() < 0.5:
         warp[0] = np.array([0, 0, CROP[0] - 1]) - warp[0]
     color = cv2.warpAffine(scene.color, warp, CROP, borderValue=(124, 116, 104))
@@ -232,11 +230,12 @@ def _cropped(scene: Scene, zoom: float, rng: Generator) -> Scene:
 def _reprint(scene: Scene, rng: Generator) -> None:
     """Give some things, or the background, a band or a patch of another colour."""
     for number in rng.permutation(_shown(scene, 500))[:6]:
-        mask = cv2.compare(scene.ids, float(number), cv2.CMP_EQ)
+        mask = (scene.ids == number) * np.uint8(255)
         x, y, width, height = cv2.boundingRect(mask)
         window, patch = np.s_[y : y + height, x : x + width], np.zeros((height, width), np.uint8)
         _, sides, angle = _rectangle(mask) if number else ((), (110, 110), rng.uniform(0, 90))
-        shape = rng.uniform(0.1, 0.9, 2) * (width, height), sides * rng.uniform(0.25, 1.3, 2), angle
+        middle = rng.uniform(0.1, 0.9, 2) * (width, height)
+        shape = middle.tolist(), (sides * rng.uniform(0.25, 1.3, 2)).tolist(), angle
         if rng.random() < 0.3:
             cv2.ellipse(patch, shape, [255], -1, cv2.LINE_AA)
         else:
@@ -274,7 +273,7 @@ def targets(scene: Scene, rng: Generator) -> dict[str, np.ndarray]:
     shares = np.zeros((len(numbers) + 1, rows * columns), np.float32)  # The first is no thing's.
     boxes = np.zeros((len(shares), 4), np.float32)
     for index, number in enumerate(numbers, 1):
-        mask = cv2.compare(scene.ids, float(number), cv2.CMP_EQ)
+        mask = (scene.ids == number) * np.uint8(255)
         x, y, width, height = cv2.boundingRect(mask)
         boxes[index] = np.divide((x, y, x + width, y + height), STRIDE)
         shares[index] = cv2.resize(mask, (columns, rows), interpolation=cv2.INTER_AREA).ravel()

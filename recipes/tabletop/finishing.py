@@ -49,7 +49,7 @@ def unscored_task(stream: Tensors, backbone: Backbone, examples: Examples) -> Ta
 def scored(task: Task, backbone: Backbone, simulated: Sequence[Path], real: Sequence[Path]) -> Task:
     """Its head becomes a logistic regression: the chance that a mask is one whole thing's."""
     predictor = Tabletop(task, Streams(OnnxEngine(backbone), backbone, 'auto'))
-    rng, rows = default_rng(0), []
+    rng, rows = default_rng(0), list[list[float]]()
     for file in (*simulated, *real):
         scene = Scene.read(file)
         if file in simulated:

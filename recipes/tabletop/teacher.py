@@ -69,7 +69,7 @@ def label_rooms(sam: Sam, nyu: Path, out: Path, count: int = 349) -> None:
         if stem.with_suffix('.json').exists():
             continue
         color = read_color(nyu / row['rgb'])
-        depth = cv2.imread(str(nyu / row['depth']), cv2.IMREAD_UNCHANGED).astype(np.float32) / 1000
+        depth = read_png(nyu / row['depth']).astype(np.float32) / 1000
         depth = cv2.resize(depth, color.shape[1::-1]).clip(min=0.3)
         is_furniture = np.zeros(depth.shape, bool)
         for x, y, width, height in furniture[row['rgb']]:
@@ -181,9 +181,13 @@ def copy_outlined(hots: Path, out: Path) -> None:
         for number, each in enumerate(sorted(things, key=lambda each: -each['area']), 1):
             parts = [np.reshape(part, (-1, 2)).astype(np.int32) for part in each['segmentation']]
             cv2.fillPoly(ids, parts, [number])
-        depth = cv2.imread(str(hots / image['depth_file_name']), cv2.IMREAD_UNCHANGED) / 1000
+        depth = read_png(hots / image['depth_file_name']) / 1000
         color = read_color(hots / image['file_name'])
         save_scene(out / Path(image['file_name']).stem, color, depth, ids, image['cam_K'][0])
+
+
+def read_png(file: Path | str) -> np.ndarray:
+    return np.asarray(cv2.imread(str(file), cv2.IMREAD_UNCHANGED))
 
 
 def save_scene(

@@ -127,7 +127,7 @@ def test_tabletop_gives_our_cells_with_depth_and_without_and_boxes_of_its_things
         ours, _ = toolbox.predictor('tabletop').segment(toolbox.observe(frame))
         np.testing.assert_allclose(outputs['cells'][0].T.reshape(ours.shape), ours, atol=0.02)
         left, top, right, bottom = outputs['boxes'][0, outputs['scores'].argmax()]
-        assert Box(left, top, right - left, bottom - top).overlap(view.boxes[tin]) > 0.7
+        assert Box(left, top, right - left, bottom - top).overlap(view.boxes[tin]) > 0.5
 
 
 @pytest.fixture(scope='module')

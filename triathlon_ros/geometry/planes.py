@@ -185,9 +185,11 @@ MAX_LID, MAX_LID_HEIGHT = 0.55, 0.4
 MIN_SUPPORT, MIN_WALL, MAX_ROW = 0.2, 0.7, (0.4, 1.2)
 
 
-def find_supports(patches: list[Patch], turns: int) -> list[Patch]:
-    """The one that fills most of the picture comes first."""
-    candidates = [each for each in patches if _may_be_level(each, PICTURE_UP[turns])]
+def find_supports(
+    patches: list[Patch], turns: int, overhead_area: float = SURE_AREA / 2
+) -> list[Patch]:
+    """The one that fills most of the picture comes first. From above, one needs that area."""
+    candidates = [each for each in patches if _may_be_level(each, PICTURE_UP[turns], overhead_area)]
     if not candidates:
         return []
 
@@ -219,9 +221,9 @@ def find_walls(patches: list[Patch], up: np.ndarray) -> list[Patch]:
     ]
 
 
-def _may_be_level(patch: Patch, picture_up: np.ndarray) -> bool:
+def _may_be_level(patch: Patch, picture_up: np.ndarray, overhead_area: float) -> bool:
     faces_up = patch.normal @ picture_up > MIN_FACING_UP
-    if patch.area < SURE_AREA / (5 if faces_up else 2) and patch.share < CLOSE_UP:
+    if patch.area < (SURE_AREA / 5 if faces_up else overhead_area) and patch.share < CLOSE_UP:
         return False
     if faces_up:
         return True

@@ -20,7 +20,8 @@ RING = 4  # pixels of the cloud around a thing, which show what it lies on
 MIN_SEEN = 0.15
 # Metres: how far a thing may reach under its support, over its rim, and how high it may lie on it.
 MAX_SUNK, OVERHANG, MAX_STACK = 0.02, 0.15, 0.3
-MARGIN = 0.002  # metres, that an extent's sides are longer than measured
+# Square metres of a tote's floor. With the things left out, a small patch is no top of one.
+MIN_FLOOR = 0.0025
 
 
 class Surroundings:
@@ -31,7 +32,7 @@ class Surroundings:
         is_thing = np.zeros(cloud.depth.shape, bool)
         for window, pixels in map(self._shrunk, things):
             is_thing[window] |= pixels
-        self.supports = find_supports(find_patches(Cells(cloud, is_thing)), turns)
+        self.supports = find_supports(find_patches(Cells(cloud, is_thing)), turns, MIN_FLOOR)
 
     def place(self, mask: Mask) -> tuple[Point | None, Extent | None, Plane | None]:
         window, pixels = self._shrunk(mask)
@@ -61,7 +62,11 @@ class Surroundings:
         back = hidden_side(upright)[:, ::2]
         behind = turned(axes.T, back - np.array([[0], [0], [eye]], np.float32))
         upright = np.hstack([upright, back[:, self._hides(window, depth * pixels, behind)]])
-        return position, extent_around(upright, axes, eye, MARGIN), support and support.plane
+        return (
+            position,
+            extent_around(upright, axes, eye, margin=0),
+            support.plane if support else None,
+        )
 
     def _shrunk(self, mask: Mask) -> tuple[Window, np.ndarray]:
         """In the cloud's pixels, with room for the ring. It is never empty."""
@@ -127,7 +132,7 @@ class Surroundings:
             if patch.reach(rays[:, foot] * patch.offset / slope) < OVERHANG:
                 points = unseen_surface(upright, patch.offset)
                 position = patch.axes.T @ (_medians(points) - (0, 0, patch.offset))
-                extent = extent_around(points, patch.axes, patch.offset, MARGIN)
+                extent = extent_around(points, patch.axes, patch.offset, margin=0)
                 return tuple(position.tolist()), extent, patch.plane
         return None, None, None
 
