@@ -186,6 +186,15 @@ def test_bytes_after_the_end_change_nothing(tmp_path, form, tail):
     assert mesh_in(path, 'mm').digest == clean
 
 
+@pytest.mark.parametrize(('old', 'new'), [(' ', '\t'), ('\nf', '\n  f'), ('\n', ' # a note\n')])
+def test_an_obj_s_tabs_indents_and_comments_change_nothing(tmp_path, old, new):
+    text = trimesh.creation.box((100, 60, 30)).export(file_type='obj')
+    (path := tmp_path / 'box.obj').write_text(text)
+    clean = mesh_in(path).digest
+    path.write_text(text.replace(old, new))
+    assert mesh_in(path).digest == clean
+
+
 def test_an_stl_with_more_faces_than_it_says_is_refused(tmp_path):
     data = tugboat().export(file_type='stl')
     (tmp_path / 'boat.stl').write_bytes(data + data[-50:])
@@ -353,3 +362,18 @@ def test_a_dae_that_would_lose_a_part_is_refused(tmp_path, name):
     (path := tmp_path / 'link.dae').write_text(DAE.replace(f'"{name}"', '"#gone"'))
     with pytest.raises(BadData, match=r"link\.dae .*can't be read"):
         mesh_in(path)
+
+
+@pytest.mark.parametrize(
+    ('name', 'file_type', 'spoil'),
+    [
+        ('box.stl', 'stl_ascii', lambda data: data.replace(b'endsolid', b'end solid')),
+        ('box.stl', 'stl_ascii', lambda data: data.replace(b'.', b',')),
+        ('box.ply', 'ply', lambda data: data + b'\n'),
+    ],
+)
+def test_an_exporter_s_habits_change_nothing(tmp_path, name, file_type, spoil):
+    trimesh.creation.box((100.5, 60, 30)).export(path := tmp_path / name, file_type)
+    clean = mesh_in(path).digest
+    path.write_bytes(spoil(path.read_bytes()))
+    assert mesh_in(path).digest == clean
