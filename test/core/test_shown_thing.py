@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from support.rooms import TABLE, Block, view_of
 from triathlon_ros import Box, Toolbox
 from triathlon_ros.errors import BadFrame
 
@@ -37,6 +38,12 @@ def holding(frame, arm):
 
 def test_a_thing_on_the_table_is_taken(toolbox, standing):
     assert toolbox.teach(standing.frame, 'things', 'can').box.overlap(standing.box) > 0.7
+
+
+def test_a_table_that_is_seen_from_straight_above_is_not_held_out(toolbox):
+    block = Block((0, 0.8, 0.7), (0.12, 0.08, 0.04))
+    view = view_of([TABLE, block], (0, 0.8, 1.1), pitch=90, size=(640, 480))
+    assert toolbox.teach(view.frame, 'things', 'block').box.overlap(view.boxes[block]) > 0.7
 
 
 @pytest.mark.parametrize('arm', [0, 40])

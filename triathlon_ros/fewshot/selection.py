@@ -23,6 +23,7 @@ WIDTH = 160  # pixels, that depth is shrunk to
 REACH, THICKNESS, GAP = 1.5, 0.1, 0.15
 MIN_FREE = 0.75  # the share of its rim that has that gap behind it
 MIN_PIXELS = 60
+MAX_HELD = 0.5  # of the picture: more is a table or a tote from above, which has no rim in view
 ARM = 0.8  # of the object's width: what is thinner is cut off, if it leaves the picture
 
 
@@ -142,6 +143,8 @@ def _hand_held(frame: Frame) -> _HandHeld | None:
 
     thing = mask
     if _leaves_the_picture(thing):
+        if mask.mean() > MAX_HELD:
+            return None
         room = cv2.distanceTransform(mask.astype(np.uint8), cv2.DIST_L2, 5)
         radius = ARM * room[middle].max()
         core = _component_in(room > radius, middle)
