@@ -212,6 +212,35 @@ def test_what_is_seen_and_not_given_is_mentioned_and_never_an_empty_ok(placed):
     assert strict.recognized and strict.detections == () and not strict.position_fault
 
 
+def tote(floor=0.0):
+    """Of 40 x 30 cm, on the floor of the room."""
+    walls = [Block((x, 0, 0), (0.01, 0.3, 0.15)) for x in (-0.2, 0.2)]
+    walls += [Block((0, y, 0), (0.4, 0.01, 0.15)) for y in (-0.15, 0.15)]
+    return [FLOOR, *walls, Block((0, 0, 0), (0.39, 0.29, floor + 0.005), TIN.color)]
+
+
+@pytest.mark.parametrize('turns', [0, 1])
+def test_a_full_tote_that_the_network_overlooks_is_never_an_empty_ok(placed, turns):
+    empty, full = (view_of(tote(floor), (0.1, 0, 0.8), pitch=90) for floor in (0, 0.1))
+    answer = placed(empty, turns=turns)
+    assert answer.recognized and not answer.position_fault
+    assert "can't be outlined" in placed(full, turns=turns).refusal
+    inside = full.boxes[tote(0.1)[-1]]
+    assert not placed(full, turns=turns, box=inside).recognized
+    beside = Box(inside.x + inside.width + 5, 0, 40, 240)
+    assert placed(full, turns=turns, box=beside).recognized
+
+
+@pytest.mark.parametrize('pitch', [60, 90, 115])
+def test_the_wall_of_a_tote_is_no_support(placed, pitch):
+    things = [Block((x, 0.03, 0.005), (0.17, 0.2, 0.04)) for x in (-0.1, 0.1)]
+    eye = (0, -0.35 / np.tan(np.radians(pitch)), 0.35)
+    view = view_of([*tote()[1:], *things], eye, pitch=pitch)
+    answer = placed(view, things)
+    assert answer.support.normal == pytest.approx(view.rotation[:, 2], abs=0.05)
+    assert all(each.support for each in answer.detections)
+
+
 def test_flat_things_and_those_without_depth_are_measured_by_their_outlines(placed):
     card = Block((0.15, 0.75, 0.7), (0.14, 0.05, 0.001), TIN.color, turn=0.6)
     black = Block((-0.1, 0.8, 0.7), (0.075, 0.07, 0.14), (15, 15, 15), has_depth=False)

@@ -230,9 +230,8 @@ def choose(
     met = {n: each for n, each in captures.items() if isinstance(each, Capture)}
     unmet = {n: each for n, each in captures.items() if isinstance(each, TriathlonError)}
     kept = [unmet.get(n, n) if isinstance(n, Needs) else n for n in needs]
-    if (
-        any(n.ignore for n in met) and not max(met).ignore
-    ):  # The greatest may be too new for a mask.
+    # The greatest may be too new for a mask.
+    if any(n.ignore for n in met) and not max(met).ignore:
         both = attempt(capture_for, reduce(or_, met))
         return Choice(both if isinstance(both, Capture) else met[max(met)], kept)
     return Choice(met[max(met)] if met else None, kept)

@@ -179,9 +179,8 @@ class Frame:
     no_depth: str = field(default='the frame has no depth', repr=False)
     no_intrinsics: str = field(default='the frame has no intrinsics', repr=False)
     no_color: str = field(default='the frame has only depth', repr=False)
-    ignore: np.ndarray | None = field(
-        default=None, repr=False
-    )  # becomes booleans, at colour's size
+    # It becomes booleans, at colour's size.
+    ignore: np.ndarray | None = field(default=None, repr=False)
     ignore_fault: str = field(default='', repr=False)  # why one that is due is missing
 
     def __post_init__(self) -> None:

@@ -101,13 +101,13 @@ def height_map_of(
         heights = support.heights(cloud.points) - warp
         rises = heights / np.maximum(cloud.depth * noise, np.float32(MIN_RISE))
         is_over = cloud.is_valid & (rises > -2.5) & (heights < MAX_HEIGHT)
-        is_over &= _is_within_rim(support, cloud.points)
+        is_over &= is_within_rim(support, cloud.points)
         np.copyto(owner, index, where=is_over)
         np.copyto(height, rises, where=is_over)
     is_wall = np.zeros(shape, bool)
     for wall in walls:
         is_on = np.abs(wall.heights(cloud.points)) < 0.008 + 0.012 * cloud.depth
-        is_wall |= is_on & _is_within_rim(wall, cloud.points)
+        is_wall |= is_on & is_within_rim(wall, cloud.points)
     is_bare = (owner >= 0) & (height <= 1)
     is_wall &= cloud.is_valid & ~is_bare
     return HeightMap(owner, height, is_bare, is_wall, (height > 1) & ~is_wall)
@@ -132,7 +132,7 @@ def _warp(support: Patch, cells: Cells, cloud: PointCloud) -> tuple[np.ndarray, 
     return cv2.resize(coarse, cloud.size), np.float32(NOISE_WIDTHS * noise)
 
 
-def _is_within_rim(support: Patch, points: np.ndarray) -> np.ndarray:
+def is_within_rim(support: Patch, points: np.ndarray) -> np.ndarray:
     low = support.hull.min(axis=0) - 2 * OVERHANG
     scale = PLAN / float((support.hull.max(axis=0) + 2 * OVERHANG - low).max())
     corners = [np.rint((support.hull - low) * scale).astype(np.int32)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -186,9 +187,15 @@ MIN_SUPPORT, MIN_WALL, MAX_ROW = 0.2, 0.7, (0.4, 1.2)
 
 
 def find_supports(
-    patches: list[Patch], turns: int, overhead_area: float = SURE_AREA / 2
+    patches: list[Patch],
+    turns: int,
+    overhead_area: float = SURE_AREA / 2,
+    favour: Callable[[list[Patch]], float] = lambda level: 1,
 ) -> list[Patch]:
-    """The one that fills most of the picture comes first. From above, one needs that area."""
+    """The one that fills most of the picture comes first. From above, one needs that area.
+
+    `favour` multiplies the belief that some parallel patches are the level ones.
+    """
     candidates = [each for each in patches if _may_be_level(each, PICTURE_UP[turns], overhead_area)]
     if not candidates:
         return []
@@ -200,7 +207,8 @@ def find_supports(
         seen = sum(
             each.share * min(each.area / SURE_AREA + each.share, 1) for each in parallel(patch)
         )
-        return math.sqrt(seen) * math.exp(UPRIGHT_BIAS * float(patch.normal @ PICTURE_UP[turns]))
+        bias = math.exp(UPRIGHT_BIAS * float(patch.normal @ PICTURE_UP[turns]))
+        return math.sqrt(seen) * bias * favour(parallel(patch))
 
     level = sorted(parallel(max(candidates, key=belief)), key=lambda each: -len(each.cells))
     return [
@@ -222,12 +230,11 @@ def find_walls(patches: list[Patch], up: np.ndarray) -> list[Patch]:
 
 
 def _may_be_level(patch: Patch, picture_up: np.ndarray, overhead_area: float) -> bool:
-    faces_up = patch.normal @ picture_up > MIN_FACING_UP
-    if patch.area < (SURE_AREA / 5 if faces_up else overhead_area) and patch.share < CLOSE_UP:
-        return False
-    if faces_up:
+    area = patch.area if patch.share < CLOSE_UP else math.inf
+    if patch.normal @ picture_up > MIN_FACING_UP and area >= SURE_AREA / 5:
         return True
-    return patch.offset < MAX_OVERHEAD and -patch.normal[2] > MIN_LOOKING_DOWN
+    is_overhead = patch.offset < MAX_OVERHEAD and -patch.normal[2] > MIN_LOOKING_DOWN
+    return is_overhead and area >= overhead_area
 
 
 def _lies_on(patch: Patch, other: Patch) -> bool:

@@ -8,10 +8,13 @@ import cv2
 import numpy as np
 
 from triathlon_ros.frames.frame import Point
+from triathlon_ros.frames.transforms import dot
 from triathlon_ros.geometry.extents import extent_around, hidden_side, unseen_surface
+from triathlon_ros.geometry.layout import is_within_rim
 from triathlon_ros.geometry.planes import Cells, Patch, axes_around, find_patches, find_supports
 from triathlon_ros.geometry.point_cloud import SQUARE, PointCloud, Window, turned
 from triathlon_ros.tabletop.masks import Mask
+from triathlon_ros.tabletop.segmentation import REACH
 from triathlon_ros.tasks.answer import Extent, Plane
 
 MAX_POINTS = 400
@@ -22,6 +25,11 @@ MIN_SEEN = 0.15
 MAX_SUNK, OVERHANG, MAX_STACK = 0.02, 0.15, 0.3
 # Square metres of a tote's floor. With the things left out, a small patch is no top of one.
 MIN_FLOOR = 0.0025
+# The favour of planes that have none of the things on them. With all, it is greater by 1.
+UNUSED = 0.25
+# What stands out is so many metres over its support, and no wall: the cosine of its slope.
+MIN_RISE, MIN_LEVEL = 0.03, 0.5
+BULK = 17  # cells: it fills half of such a square, which a tote's rim doesn't
 
 
 class Surroundings:
@@ -29,10 +37,32 @@ class Surroundings:
 
     def __init__(self, cloud: PointCloud, things: Sequence[Mask], turns: int = 0) -> None:
         self._cloud = cloud
-        is_thing = np.zeros(cloud.depth.shape, bool)
+        is_thing, middles = np.zeros(cloud.depth.shape, bool), []
         for window, pixels in map(self._shrunk, things):
             is_thing[window] |= pixels
-        self.supports = find_supports(find_patches(Cells(cloud, is_thing)), turns, MIN_FLOOR)
+            if (own := pixels & cloud.is_valid[window]).any():
+                middles.append(_medians(cloud.points[:, window[0], window[1]][:, _sampled(own)]))
+
+        def favour(level: list[Patch]) -> float:
+            held = sum(any(_is_on(each, middle[:, None]) for each in level) for middle in middles)
+            return UNUSED + held / max(len(middles), 1)
+
+        self._cells = Cells(cloud, is_thing)
+        self._patches = find_patches(self._cells)
+        self.supports = find_supports(self._patches, turns, MIN_FLOOR, favour)
+
+    def standing_out(self) -> np.ndarray:
+        """For each cell of the cloud, whether it is of a bulk that is no thing, support or wall."""
+        cells = self._cells
+        is_raised = np.full_like(cells.is_valid, not self.supports)
+        is_left = cells.is_valid & (cells.points[2] < REACH)
+        for patch in self.supports or self._patches:
+            is_left &= np.abs(heights := patch.heights(cells.points)) > MIN_RISE
+            is_over = is_within_rim(patch, cells.points[..., None])[:, 0]
+            is_over &= (heights > 0) & (heights < MAX_STACK)
+            is_raised |= is_over & (dot(cells.normals, patch.normal) > MIN_LEVEL)
+        shares = (is_left & is_raised).reshape(cells.shape).astype(np.float32)
+        return cv2.blur(shares, (BULK, BULK), borderType=cv2.BORDER_CONSTANT) > 0.5
 
     def place(self, mask: Mask) -> tuple[Point | None, Extent | None, Plane | None]:
         window, pixels = self._shrunk(mask)
@@ -106,13 +136,8 @@ class Surroundings:
 
     def _support_under(self, points: np.ndarray) -> Patch | None:
         """The highest that it is on or over."""
-        middle = points.mean(axis=1)
-        for patch in sorted(self.supports, key=lambda each: each.offset):
-            heights = np.sort(patch.heights(points))
-            is_over = -MAX_SUNK < heights[len(heights) // 10] < MAX_STACK
-            if is_over and patch.reach(middle) < OVERHANG:
-                return patch
-        return None
+        under = (each for each in self.supports if _is_on(each, points))
+        return min(under, key=lambda each: each.offset, default=None)
 
     def _axes_of(self, points: np.ndarray) -> np.ndarray:
         """Without a support, z is across the visible surface, towards the camera."""
@@ -145,6 +170,12 @@ class Surroundings:
         )
         front = depth.take((rows * depth.shape[1] + columns) * is_inside)
         return is_inside & (front > 0) & (front < points[2])
+
+
+def _is_on(patch: Patch, points: np.ndarray) -> bool:
+    heights = np.sort(patch.heights(points))
+    is_over = -MAX_SUNK < heights[len(heights) // 10] < MAX_STACK
+    return is_over and patch.reach(points.mean(axis=1)) < OVERHANG
 
 
 def _sampled(pixels: np.ndarray) -> np.ndarray:

@@ -11,14 +11,14 @@ import numpy as np
 from triathlon_ros.detection.detector import summary
 from triathlon_ros.errors import TriathlonError
 from triathlon_ros.frames.crop import crop_depth
-from triathlon_ros.frames.frame import Box, Frame
+from triathlon_ros.frames.frame import Box
 from triathlon_ros.frames.inputs import TYPICAL_FOCAL, relief
 from triathlon_ros.frames.observation import Observation
 from triathlon_ros.geometry.point_cloud import PointCloud
 from triathlon_ros.inference.predictor import Finder, Query, search_fault
 from triathlon_ros.tabletop.extents import Surroundings
 from triathlon_ros.tabletop.masks import Mask
-from triathlon_ros.tabletop.segmentation import Instance, instances, left_over, sigmoid
+from triathlon_ros.tabletop.segmentation import LEFT_LOGIT, Instance, instances, left_over, sigmoid
 from triathlon_ros.tasks.answer import Answer, Detection
 from triathlon_ros.tasks.heads import MAX_DETECTIONS
 from triathlon_ros.tasks.mask_head import OUTPUTS, STRIDE, THING
@@ -51,8 +51,12 @@ class Tabletop(Finder):
         ranked = [pair for pair in ranked if pair[0] >= min(likely, query.min_score)]
         things = list(self._things(query, ranked[:MAX_DETECTIONS]))
         wanted = [(each, mask) for each, mask in things if each.score >= query.min_score]
-        doubt = _doubt(query, outputs, [each for _, each in ranked[:MAX_DETECTIONS]])
-        return _placed(query, wanted, [mask for d, mask in things if d.score >= likely], doubt)
+        around, fault = None, seen.depth_fault(seen.frame.whole) or seen.intrinsics_fault
+        if not fault:
+            cloud = PointCloud(seen.cleared, seen.require_intrinsics())
+            around = Surroundings(cloud, [m for d, m in things if d.score >= likely], seen.turns)
+        doubt = _doubt(query, outputs, around, [each for _, each in ranked[:MAX_DETECTIONS]])
+        return _placed(query, wanted, around, fault, doubt)
 
     def segment(
         self, seen: Observation, box: Box | None = None
@@ -102,19 +106,38 @@ class Tabletop(Finder):
                 yield Detection(label, score, mask.box, None, visible=each.visible), mask
 
 
-def _doubt(query: Query, outputs: np.ndarray, given: list[Instance]) -> str:
-    """Of what stands out in the region, and is part of none of these."""
+def _doubt(
+    query: Query, outputs: np.ndarray, around: Surroundings | None, given: list[Instance]
+) -> str:
+    """Of what stands out in the region, to the network or in depth, and is none of these."""
+    is_left = outputs[THING] > LEFT_LOGIT
+    if around:
+        is_left |= _in_cells(query, around.standing_out())
     if not query.region.is_all:
-        excluded = Frame(query.region.excluded() * np.uint8(255))
-        shown = query.task.info.inputs['rgb'].picture(excluded, query.box, query.seen.turns)
-        outputs[THING, shown[STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE, 0] > 0.5] = -np.inf
-    if not (rest := left_over(outputs, given)):
+        is_left &= ~_in_cells(query, query.region.excluded())
+    if not (rest := left_over(is_left, given)):
         return ''
     place = _frame_box(query, rest).clipped(*query.seen.frame.size)
     return (
         f'something in the {place.width}x{place.height} pixels from x {place.x}, y {place.y} '
         "looks like one or more things, but can't be outlined"
     )
+
+
+def _in_cells(query: Query, pixels: np.ndarray) -> np.ndarray:
+    """From booleans that are aligned to the frame, at any resolution."""
+    spec, seen = query.task.info.inputs['rgb'], query.seen
+    window, (width, height) = spec.window(query.box, seen.turns), spec.size
+    columns, rows = np.array((height, width) if seen.turns % 2 else (width, height)) // STRIDE
+    part = window.scaled(*np.divide(pixels.shape[::-1], seen.frame.size))
+    across, down = part.width / columns, part.height / rows
+    cells = cv2.warpAffine(
+        pixels.view(np.uint8),
+        np.array([[across, 0, part.x + (across - 1) / 2], [0, down, part.y + (down - 1) / 2]]),
+        (columns, rows),
+        flags=cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP,
+    )
+    return np.rot90(cells, -seen.turns).view(bool)
 
 
 def _frame_box(query: Query, cells: Box) -> Box:
@@ -124,12 +147,13 @@ def _frame_box(query: Query, cells: Box) -> Box:
 
 
 def _placed(
-    query: Query, things: list[tuple[Detection, Mask]], likely: list[Mask], doubt: str
+    query: Query,
+    things: list[tuple[Detection, Mask]],
+    around: Surroundings | None,
+    fault: str,
+    doubt: str,
 ) -> Answer:
-    seen = query.seen
-    fault = seen.depth_fault(seen.frame.whole) or seen.intrinsics_fault
-    cloud = None if fault else PointCloud(seen.cleared, seen.require_intrinsics())
-    around = cloud and Surroundings(cloud, likely, seen.turns)
+    """`fault` is why there is no `around`."""
     placed = []
     for found, mask in things:
         if around:

@@ -137,9 +137,8 @@ def _in_depth(mask: _Drawn, depth: np.ndarray, focal: float) -> dict[str, float]
     }
 
 
-def left_over(outputs: np.ndarray, given: list[Instance]) -> Box | None:
-    """In cells: the largest patch that shows things, and is part of none of these."""
-    is_left = outputs[head.THING] > LEFT_LOGIT
+def left_over(is_left: np.ndarray, given: list[Instance]) -> Box | None:
+    """The largest patch of those cells that is part of none of these."""
     for each in given:
         is_left[each.window] &= each.chances < 0.2
     # The opening takes away the rims of what was given.
