@@ -19,6 +19,9 @@ WARM_UP, SAVE_EVERY = 60, 50
 STEM_RATE, WHOLE_RATE, MASK_RATE, NORM_RATE, HEAD_RATE = 1e-3, 5e-4, 2e-4, 1.5e-3, 2e-3
 # The rates hold, and then fall to nothing over this share of the steps.
 FALLING = 0.85
+# Five crops give noisy statistics, so BatchNorm averages them over longer, and then keeps them
+# for the last share of the steps.
+NORM_MOMENTUM, FROZEN = 0.02, 0.1
 
 
 def train(stream: AdaptedStream, examples: Examples, steps: int, checkpoint: Path) -> None:
@@ -32,6 +35,7 @@ def train(stream: AdaptedStream, examples: Examples, steps: int, checkpoint: Pat
     optimizer = torch.optim.Adam(
         [{'params': each.parameters()} for each, _ in groups], betas=(0.9, 0.99), fused=True
     )
+    norms = [each for each in stream.modules() if isinstance(each, torch.nn.BatchNorm2d)]
     done, recent = 0, defaultdict(list)
     if checkpoint.exists():
         done, weights, moments = torch.load(checkpoint)
@@ -43,6 +47,8 @@ def train(stream: AdaptedStream, examples: Examples, steps: int, checkpoint: Pat
         factor = min(step / WARM_UP, 1, (steps + 1 - step) / (FALLING * steps))
         for group, (_, rate) in zip(optimizer.param_groups, groups, strict=True):
             group['lr'] = rate * factor
+        for norm in norms:
+            norm.train(step <= (1 - FROZEN) * steps).momentum = NORM_MOMENTUM
         with torch.autocast('cpu', torch.bfloat16):
             outputs = stream(batch['image'])
         terms = losses(outputs, batch)
