@@ -65,15 +65,19 @@ class Examples(Dataset):
         def listed(folder: Path) -> list[Path]:
             return sorted(folder.glob('*.json'))
 
-        self._rooms, hots = listed(labelled / 'rooms'), listed(labelled / 'hots')
+        self._rooms, self._hots = listed(labelled / 'rooms'), listed(labelled / 'hots')
+        self._simulated = simulated = listed(scenes)
         self._sources = [
-            Source(listed(scenes), 0.76, (0.5, 1.1), 0.12, 1),
-            Source(hots, 0.11, (0.65, 1.5), 0.5, 0.2),
+            Source(simulated, 0.69, (0.5, 1.1), 0.12, 1),
+            Source(simulated, 0.07, (0.3, 0.5), 0, 1),
+            Source(self._hots, 0.11, (0.65, 1.5), 0.5, 0.2),
             Source(self._rooms, 0.13, (0.9, 1.5), 0.5, 0.7),
         ]
         photos = [read_png(file) for file in sorted(labelled.glob('cutouts/*'))]
         self._cutouts = [(each[..., 2::-1].copy(), each[..., 3]) for each in photos]
-        self._cutouts += [each for file in hots[::2] for each in _cutouts_of(Scene.read(file))]
+        self._cutouts += [
+            each for file in self._hots[::2] for each in _cutouts_of(Scene.read(file))
+        ]
 
     def __getitem__(self, seed: tuple[int, int]) -> dict[str, np.ndarray]:
         scene = self.scene(rng := default_rng(seed))
@@ -81,10 +85,15 @@ class Examples(Dataset):
         return {'image': np.concatenate([color, relief(scene.depth)]), **targets(scene, rng)}
 
     def scene(self, rng: Generator) -> Scene:
-        source = self._sources[rng.choice(3, p=[each.share for each in self._sources])]
+        source = self._sources[
+            rng.choice(len(self._sources), p=[each.share for each in self._sources])
+        ]
         whole = Scene.read(source.files[rng.integers(len(source.files))])
         scene = _cropped(whole, float(np.exp(rng.uniform(*np.log(source.zooms)))), rng)
-        if source is self._sources[0] and (scene.depth == 0).mean() > 0.02:
+        is_simulated = source.files is self._simulated
+        if is_simulated and rng.random() < 0.07:
+            _strip_prints(scene, rng)
+        if is_simulated and (scene.depth == 0).mean() > 0.02:
             self._furnish(scene, rng)
         if source.files is self._rooms:  # At their true distance, noise would drown them.
             scene.depth *= rng.uniform(0.25, 0.7)
@@ -96,9 +105,13 @@ class Examples(Dataset):
             self._paste(scene, _across_things(scene, rng), rng)
         if rng.random() < WITHOUT_DEPTH:
             scene.depth[:] = 0
+        elif source.files is not self._hots and rng.random() < 0.04:  # Its pens are as flat.
+            _flatten(scene, rng)
         elif rng.random() < source.sensed:
             ids = scene.ids * (scene.ids < UNKNOWN)
             scene.depth = sense_depth(scene.depth, scene.focal, rng, ids=ids, color=scene.color)
+        if rng.random() < 0.14 and scene.depth.any():
+            _lose_most_depth(scene, rng)
         if rng.random() < 0.2 and (is_thing := scene.ids % UNKNOWN > 0).any():
             # A camera's range may end, or a filter may cut it, anywhere behind the things.
             scene.depth *= scene.depth < np.percentile(scene.depth[is_thing], 98) * rng.uniform(
@@ -216,7 +229,8 @@ def _cropped(scene: Scene, zoom: float, rng: Generator) -> Scene:
     warp[:, 2] = warp[:, 2] + np.divide(CROP, 2) - middle
     if rng.random() < 0.5:
         warp[0] = np.array([0, 0, CROP[0] - 1]) - warp[0]
-    color = cv2.warpAffine(scene.color, warp, CROP, borderValue=(124, 116, 104))
+    sharp = scene.color if zoom > 0.5 else cv2.blur(scene.color, (3, 3))
+    color = cv2.warpAffine(sharp, warp, CROP, borderValue=(124, 116, 104))
     depth, ids = (
         cv2.warpAffine(each, warp, CROP, flags=cv2.INTER_NEAREST)
         for each in (scene.depth, scene.ids)
@@ -225,6 +239,40 @@ def _cropped(scene: Scene, zoom: float, rng: Generator) -> Scene:
     smooth = cv2.warpAffine(scene.depth, warp, CROP)
     np.copyto(depth, smooth, where=np.abs(smooth - depth) < 0.006 * depth)
     return Scene(color, depth, ids, scene.focal * zoom, scene.whole * zoom**2)
+
+
+def _strip_prints(scene: Scene, rng: Generator) -> None:
+    """Plain things, often all of one colour, that only their shading tells apart."""
+    paints = rng.uniform(30, 230, (UNKNOWN + 1, 3)).astype(np.float32)
+    if rng.random() < 0.6:
+        paints[1:] = paints[1] * rng.normal(1, 0.03, (UNKNOWN, 1))
+    across, down, height = relief(scene.depth)
+    sideways, upwards = rng.normal(0, 0.2, 2).tolist()
+    light = 0.85 + sideways * across + upwards * down - 0.3 * (across**2 + down**2)
+    light += rng.uniform(0, 0.4) * (height - 1).clip(max=0)
+    is_seam = cv2.erode(scene.ids, np.ones((2, 2))) != scene.ids
+    light *= 1 - rng.uniform(0.1, 0.6) * is_seam
+    plain = (paints[scene.ids] * light[..., None]).clip(0, 255).astype(np.uint8)
+    is_changed = (scene.ids > 0) | (rng.random() < 0.5)
+    np.copyto(scene.color, plain, where=is_changed[..., None])
+
+
+def _lose_most_depth(scene: Scene, rng: Generator) -> None:
+    """As a weak projector does on shiny and slanted surfaces, and in a ragged way."""
+    across, down, _ = cv2.blur(relief(scene.depth).transpose(1, 2, 0), (5, 5)).transpose(2, 0, 1)
+    signal = -rng.uniform(0, 3) * (across**2 + down**2)
+    for cells, strength in ((5, 0.7), (70, rng.uniform(0.1, 0.5))):
+        signal += strength * cv2.resize(rng.standard_normal((cells, cells), np.float32), CROP)
+    scene.depth *= signal > np.quantile(signal[::4, ::4], rng.uniform(0.3, 0.7))
+
+
+def _flatten(scene: Scene, rng: Generator) -> None:
+    """Make it a poster of itself, on which nothing is a thing. Only fair depth can tell."""
+    y, x = np.indices(scene.ids.shape, np.float32) / scene.focal
+    slant = np.exp(rng.normal(0, 0.4) * x + rng.normal(0, 0.4) * y)
+    depth = (rng.uniform(0.4, 1.2) * slant).astype(np.float32)
+    scene.depth = sense_depth(depth, scene.focal, rng, quality=rng.uniform(0.4, 1))
+    scene.ids[:] = 0
 
 
 def _reprint(scene: Scene, rng: Generator) -> None:

@@ -126,14 +126,15 @@ class _Cells:
 
 def _in_depth(mask: _Drawn, depth: np.ndarray, focal: float) -> dict[str, float]:
     """All are 0 for a frame without depth."""
-    near = depth[mask.window]
+    near, seen = depth[mask.window], np.count_nonzero(depth) / depth.size
     readings = np.sort(near[mask.inside & (near > 0)])
     distance = float(readings[len(readings) // 2]) if len(readings) else 0
     length = float((mask.box[2:] - mask.box[:2]).max()) * distance / focal
     return {
         'far': min(max(distance - REACH, 0), REACH),
         'large': min(max(length - HANDY, 0), HANDY),
-        'unseen': (1 - np.count_nonzero(near) / near.size) ** 2 if depth.any() else 0,
+        # Whether its surroundings have less depth than the frame has, as beyond the camera's range.
+        'unseen': max(1 - np.count_nonzero(near) / near.size / seen, 0) ** 2 if seen else 0,
     }
 
 
