@@ -10,7 +10,7 @@ from support.pictures import make_frame
 from triathlon_ros import Answer, Box, Question, Toolbox
 from triathlon_ros.errors import Overdue
 from triathlon_ros.inference.predictor import Predictor
-from triathlon_ros.scheduler import Job, Scheduler, checkpoint
+from triathlon_ros.scheduler import Job, Scheduler, checkpoint, unlocked_cached_property
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def scheduler():
 
 @pytest.fixture
 def start(scheduler):
-    with ThreadPoolExecutor(32) as threads:
+    with ThreadPoolExecutor(64) as threads:
         yield lambda lane, work: threads.submit(Job(scheduler, lane).run, work)
         scheduler.stop(Overdue('the test is over'))
 
@@ -50,6 +50,27 @@ def test_no_lane_starves_another(start):
         start(lane, steps(log, lane))
     start('finite', steps(log, 'finite', 30)).result(20)
     assert all(log.count(lane) > 5 for lane in range(4))
+
+
+def test_a_repeated_short_job_does_not_wait_for_a_round_of_many_lanes(start):
+    log = []
+    for lane in range(60):
+        start(lane, steps(log, lane))
+    for _ in range(3):
+        asked = len(log)
+        start('short', steps(log, 'short', 2)).result(20)
+        assert len(log) - asked < 100  # steps, so half a second
+
+
+def test_a_job_that_was_short_before_goes_ahead_of_a_burst_that_came_after_it(scheduler, start):
+    log = []
+    start('short', steps([], '', 1)).result(10)
+    with scheduler.lock:  # So that all wait before any has its turn.
+        short = start('short', steps(log, 'short', 1))
+        for lane in range(60):
+            start(lane, steps(log, lane))
+    short.result(10)
+    assert log.index('short') < 100
 
 
 def test_a_stopped_job_ends_at_its_checkpoint_and_a_queued_one_never_begins(scheduler, start):
@@ -86,3 +107,23 @@ def test_questions_that_were_answered_before_a_stop_keep_their_answers(
     questions = [Question('object', Box(x, 0, 60, 60)) for x in range(3)]
     outcomes = Job(scheduler).run(lambda: toolbox.answer(make_frame(), questions))
     assert [*map(type, outcomes)] == [Answer, Overdue, Overdue]
+
+
+def test_a_frame_that_is_slow_to_decode_holds_up_no_other():
+    began, may_end = threading.Event(), threading.Event()
+
+    class Decoding:
+        @unlocked_cached_property
+        def waited(self):
+            if began.is_set():
+                return False
+            began.set()
+            return may_end.wait(5)
+
+    slow = Decoding()
+    (thread := threading.Thread(target=lambda: slow.waited)).start()
+    began.wait()
+    assert not Decoding().waited
+    may_end.set()
+    thread.join()
+    assert slow.waited

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from operator import or_
 
 import cv2
@@ -17,7 +17,7 @@ from triathlon_ros.frames.decoding import decode_color, decode_depth, decode_mas
 from triathlon_ros.frames.frame import Frame, Intrinsics, Message, same_aspect, stamp_of
 from triathlon_ros.frames.intrinsics import intrinsics_fault, intrinsics_for, rays
 from triathlon_ros.frames.transforms import RigidTransform, from_quaternion
-from triathlon_ros.scheduler import Backlog
+from triathlon_ros.scheduler import Backlog, unlocked_cached_property
 from triathlon_ros.tasks.answer import Outcome, attempt
 from triathlon_ros.tasks.question import Depth, Needs, Question
 from triathlon_ros.toolbox import Toolbox
@@ -89,7 +89,7 @@ class Capture:
         facts = 'no_depth', 'expires', 'ignore_fault'
         return same_messages and all(getattr(self, fact) == getattr(other, fact) for fact in facts)
 
-    @cached_property
+    @unlocked_cached_property
     def _without_depth(self) -> Frame:
         try:
             pixels = decode_color(self.color) if self.color else decode_depth(self.depth)
@@ -122,7 +122,7 @@ class Capture:
         except BadInput as error:
             return replace(frame, ignore_fault=str(error))
 
-    @cached_property
+    @unlocked_cached_property
     def _with_depth(self) -> Frame:
         if not (self.color and self.depth):
             return self._without_depth
