@@ -28,6 +28,7 @@ CASES: dict[str, Callable[[Bench], Iterable[Figure]]] = {
     'pose': answers.pose,
     'tabletop': answers.tabletop,
     'tabletop-node': partial(answers.tabletop, start=node.started),
+    'sam': networks.sam,
     'search': answers.search,
     'search-node': partial(answers.search, start=node.started),
     'tracking': answers.tracking,

@@ -90,8 +90,10 @@ def _fitted(outcome: object, label: str) -> RigidTransform | None:
 def tabletop(bench: Bench, start: Start = in_python) -> Iterator[Figure]:
     _, shown = scenes.meshes_and_scenes(bench.data, bench.folder, SCENES)
     with start(bench, 'tabletop') as interface:
-        time, found = _find(bench, interface, shown, [Question('tabletop')] * len(shown))
-    yield Figure('a frame', time, 'ms', at_most=40)
+        time, found = _find(
+            bench, interface, shown, [Question('tabletop', masks=True)] * len(shown)
+        )
+    yield Figure('a frame', time, 'ms', at_most=45)
     yield Figure('objects found in it', mean(map(len, found)))
 
 

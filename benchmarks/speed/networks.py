@@ -186,3 +186,9 @@ def _cycling(engine: Engine, streams: Sequence[EngineStream], image: np.ndarray)
     """Each call is one pass, of the next stream."""
     order = cycle(streams)
     return lambda: engine.run([next(order)], [image])
+
+
+def sam(bench: Bench) -> Iterator[Figure]:
+    """On the CPU, to set beside `tabletop`."""
+    (timing,) = in_turns({'': peers.sam()}, turns=1, calls=3).values()
+    yield Figure('ten masks from given boxes', float(np.median(timing.milliseconds)), 'ms')

@@ -65,3 +65,20 @@ def openvino(model: bytes, image: np.ndarray) -> Call:
     settings = {'INFERENCE_NUM_THREADS': thread_count(), 'INFERENCE_PRECISION_HINT': 'f32'}
     request = core.compile_model(core.read_model(model), 'CPU', settings).create_infer_request()
     return partial(request.infer, image[None])
+
+
+def sam(things: int = 10) -> Call:
+    """SAM 2.1's smallest model in bfloat16, given a box for each thing."""
+    from transformers import Sam2Model
+
+    model = Sam2Model.from_pretrained('facebook/sam2.1-hiera-tiny').eval()
+    pixels = torch.from_numpy(picture(1024)[None])
+    boxes = torch.tensor([[[90.0 * n, 400, 90 * n + 80, 500] for n in range(things)]])
+
+    @torch.inference_mode()
+    def masks() -> np.ndarray:
+        with torch.autocast('cpu', torch.bfloat16):
+            result = model(pixel_values=pixels, input_boxes=boxes, multimask_output=False)
+        return result.pred_masks.float().numpy()
+
+    return masks
