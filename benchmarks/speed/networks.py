@@ -17,7 +17,7 @@ from speed import peers
 from speed.bench import Bench, Figure, command_for, milliseconds, ratio
 from speed.commands import another, print_memory_of_tasks
 from speed.scenes import ROUND, box_in, camera_frame, round_of
-from triathlon_ros.cli.speed import Call
+from triathlon_ros.cli.speed import Call, in_turns
 from triathlon_ros.datasets.sample import InMemory, Sample
 from triathlon_ros.frames.frame import Frame
 from triathlon_ros.inference.onnx_engine import OnnxEngine

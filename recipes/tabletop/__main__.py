@@ -19,7 +19,7 @@ from triathlon_ros.tasks.catalog import BOXES, find_task
 from triathlon_ros.tasks.task_file import read_task, write_task
 from triathlon_ros.training.network import seeded
 
-STEPS = 10400
+STEPS = 9700
 SCORED_ROOMS = 120
 DESCRIPTION = 'Whatever is on a table or a shelf, in a tote or in a heap, with its own pixels.'
 
