@@ -181,6 +181,7 @@ SURE_AREA, CLOSE_UP = 0.15, 0.3
 # Metres. A patch that doesn't face up in the picture is level only if the camera looks down on it
 # from nearby, as from a wrist.
 MAX_OVERHEAD, MIN_FACING_UP, MIN_LOOKING_DOWN = 1.8, 0.35, 0.45
+MAX_FACING_DOWN = 0.7  # Beyond it, a small patch is a tote's far wall, and no floor upside down.
 # Metres. A level patch shorter than the first, and less than the second over a support, is a lid.
 MAX_LID, MAX_LID_HEIGHT = 0.55, 0.4
 MIN_SUPPORT, MIN_WALL, MAX_ROW = 0.2, 0.7, (0.4, 1.2)
@@ -231,8 +232,11 @@ def find_walls(patches: list[Patch], up: np.ndarray) -> list[Patch]:
 
 def _may_be_level(patch: Patch, picture_up: np.ndarray, overhead_area: float) -> bool:
     area = patch.area if patch.share < CLOSE_UP else math.inf
-    if patch.normal @ picture_up > MIN_FACING_UP and area >= SURE_AREA / 5:
+    facing_up = patch.normal @ picture_up
+    if facing_up > MIN_FACING_UP and area >= SURE_AREA / 5:
         return True
+    if facing_up < -MAX_FACING_DOWN and area < SURE_AREA / 2:
+        return False
     is_overhead = patch.offset < MAX_OVERHEAD and -patch.normal[2] > MIN_LOOKING_DOWN
     return is_overhead and area >= overhead_area
 
