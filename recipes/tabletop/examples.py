@@ -106,7 +106,7 @@ class Examples(Dataset):
         if rng.random() < WITHOUT_DEPTH:
             scene.depth[:] = 0
         elif source.files is not self._hots and rng.random() < 0.04:  # Its pens are as flat.
-            _flatten(scene, rng)
+            flatten(scene, rng)
         elif rng.random() < source.sensed:
             ids = scene.ids * (scene.ids < UNKNOWN)
             scene.depth = sense_depth(scene.depth, scene.focal, rng, ids=ids, color=scene.color)
@@ -266,7 +266,7 @@ def _lose_most_depth(scene: Scene, rng: Generator) -> None:
     scene.depth *= signal > np.quantile(signal[::4, ::4], rng.uniform(0.3, 0.7))
 
 
-def _flatten(scene: Scene, rng: Generator) -> None:
+def flatten(scene: Scene, rng: Generator) -> None:
     """Make it a poster of itself, on which nothing is a thing. Only fair depth can tell."""
     y, x = np.indices(scene.ids.shape, np.float32) / scene.focal
     slant = np.exp(rng.normal(0, 0.4) * x + rng.normal(0, 0.4) * y)

@@ -12,7 +12,7 @@ import torch
 from numpy.random import default_rng
 from torch.nn import functional
 
-from recipes.tabletop.examples import WITHOUT_DEPTH, Examples, Scene
+from recipes.tabletop.examples import WITHOUT_DEPTH, Examples, Scene, flatten
 from recipes.tabletop.teacher import UNKNOWN
 from simulation.sensor import sense_depth
 from triathlon_ros.frames.frame import Frame, Intrinsics
@@ -31,6 +31,7 @@ from triathlon_ros.training.trainer import minimized
 INPUT = InputSpec((512, 384), crop='fit')
 RANGE_CROPS = 48
 MIN_IOU = 0.5
+POSTERS = 0.25  # the share of the scenes that are shown again as a flat print
 
 
 def unscored_task(stream: Tensors, backbone: Backbone, examples: Examples) -> Task:
@@ -58,6 +59,9 @@ def scored(task: Task, backbone: Backbone, simulated: Sequence[Path], real: Sequ
             scene.depth *= scene.depth < 1.15 * np.percentile(near, 98)  # The range ends there.
         scene.depth *= rng.random() > WITHOUT_DEPTH
         rows += _judged(predictor, scene)
+        if rng.random() < POSTERS:
+            flatten(scene, rng)
+            rows += _judged(predictor, scene)
     table = torch.tensor(np.array(rows))
     features, is_right, weights = table[:, :-2], table[:, -2], table[:, -1]
 

@@ -28,6 +28,7 @@ TAKEN = 0.3  # A cell that is this likely part of a mask seeds none.
 MIN_PART = 0.2  # of a mask's largest
 # Metres from which the score may hold distance and length against a thing.
 REACH, HANDY = 1.8, 0.45
+MIN_RELIEF = 0.08  # of a thing's width, under which it counts as somewhat flat
 LEFT_LOGIT, MIN_LEFT_CELLS = 1.0, 60
 
 
@@ -135,7 +136,24 @@ def _in_depth(mask: _Drawn, depth: np.ndarray, focal: float) -> dict[str, float]
         'large': min(max(length - HANDY, 0), HANDY),
         # Whether its surroundings have less depth than the frame has, as beyond the camera's range.
         'unseen': max(1 - np.count_nonzero(near) / near.size / seen, 0) ** 2 if seen else 0,
+        'flat': _flatness(mask, depth, distance / focal) if distance else 0,
     }
+
+
+def _flatness(mask: _Drawn, depth: np.ndarray, cell_metres: float) -> float:
+    """From 0 to 1: how well it and all around it keep to one plane, as a print on a poster does."""
+    side = math.sqrt(np.count_nonzero(mask.inside))
+    wider = depth[_around(mask.box + side * np.array([-0.5, -0.5, 0.5, 0.5]))]
+    step = max(wider.shape) // 24 + 1
+    wider = wider[::step, ::step]
+    readings = wider[wider > 0]
+    if len(readings) < 20:
+        return 0
+    # Inverse depth is linear on a plane.
+    terms = np.array([*np.nonzero(wider), np.ones(len(readings))])
+    plane = np.linalg.solve(terms @ terms.T + 1e-6 * np.eye(3), terms @ (1 / readings))
+    metres = np.sqrt(np.mean(np.square(readings - plane @ terms * readings**2)))
+    return max(1 - metres / (MIN_RELIEF * side * cell_metres), 0)
 
 
 def left_over(is_left: np.ndarray, given: list[Instance]) -> Box | None:

@@ -25,7 +25,7 @@ OUTPUTS = FEATURES.stop
 # What the task's own head reads of a finished mask, to score it.
 SCORED = (
     *('promise', 'thing', 'quality', 'visible', 'misfit', 'discord', 'area', 'thin'),
-    *('taken', 'contested', 'far', 'large', 'unseen'),
+    *('taken', 'contested', 'far', 'large', 'unseen', 'flat'),
 )
 
 
