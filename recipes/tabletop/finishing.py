@@ -88,10 +88,14 @@ def _judged(predictor: Tabletop, scene: Scene) -> Iterator[list[float]]:
     warp = np.array([[zoom, 0, -zoom * window.x], [0, zoom, -zoom * window.y]])
     ids = cv2.warpAffine(scene.ids, warp, size, flags=cv2.INTER_NEAREST)
     areas, matched = np.bincount(ids.ravel(), minlength=UNKNOWN + 1), set()
+    is_free = np.ones(ids.shape, bool)
     for each in found:
         chances = np.zeros(outputs.shape[1:], np.float32)
         chances[each.window] = each.chances
-        shared = np.bincount(ids[cv2.resize(chances, size) > 0.5], minlength=UNKNOWN + 1)
+        # As it is served: without the pixels of the better ones.
+        mask = (cv2.resize(chances, size) > 0.5) & is_free
+        is_free &= ~mask
+        shared = np.bincount(ids[mask], minlength=UNKNOWN + 1)
         overlaps = (shared / (areas + shared.sum() - shared).clip(min=1))[1:UNKNOWN]
         is_right = overlaps.max() >= MIN_IOU and overlaps.argmax() not in matched
         matched |= {overlaps.argmax()} if is_right else set()
