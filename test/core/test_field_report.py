@@ -22,7 +22,12 @@ def bench(data, tmp_path_factory):
 
 @pytest.mark.parametrize(
     ('name', 'every', 'recall', 'precision'),
-    [('tabletop', 1, 0.9, 0.95), ('tables', 1, 0.74, 0.79), ('ycb_video', 4, 0.93, 0.7)],
+    [
+        ('tabletop', 1, 0.9, 0.95),
+        ('tables', 1, 0.8, 0.8),
+        ('tote_boxes', 1, 0.67, 0.7),
+        ('ycb_video', 4, 0.93, 0.7),
+    ],
 )
 def test_tabletop_finds_things(bench, name, every, recall, precision):
     tally = Tally().add(bench.tabletop(replace(SETS[name], every=every, has_masks=False)))

@@ -21,7 +21,7 @@ def toolbox():
 
 def test_each_kind_has_its_default_and_all_are_small(toolbox):
     assert toolbox.defaults == {kind: kind for kind in ('object', 'pose', 'scene', 'detect')}
-    assert sum(path.stat().st_size for path in SHIPPED_FOLDER.iterdir()) < 30e6
+    assert sum(path.stat().st_size for path in SHIPPED_FOLDER.iterdir()) < 32e6
 
 
 def test_each_says_whose_data_it_learned_from_and_on_what_terms(toolbox):

@@ -338,6 +338,12 @@ def test_the_holes_of_a_fixture_table_are_no_things(toolbox, pattern):
         assert answer.recognized and len(answer.detections) == len(things)
 
 
+def test_a_poster_of_things_has_none(toolbox):
+    frame = view_of([*ROOM, CARTON, TIN], size=(640, 480)).frame
+    flat = np.random.default_rng(0).normal(1, 0.001, (480, 640)) + np.linspace(0, 0.1, 640)
+    assert toolbox.detect_objects(replace(frame, depth=flat), 'tabletop').detections == ()
+
+
 @pytest.mark.parametrize('lacking', ['depth', 'intrinsics'])
 def test_without_depth_or_intrinsics_it_says_why_there_are_no_extents(toolbox, lacking):
     frame = replace(view_of([*ROOM, CARTON, TIN], size=(640, 480)).frame, **{lacking: None})
