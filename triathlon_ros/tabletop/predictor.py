@@ -27,6 +27,8 @@ from triathlon_ros.tasks.question import Question
 NO_SUPPORT = 'no table, shelf or floor is in view'
 UNSUPPORTED = 'no support is in view under the thing'
 NO_DEPTH = 'the thing has no depth'
+# The score from which a mask that was turned down would make an empty answer misleading.
+NEAR_MISS = 0.25
 
 
 class Tabletop(Finder):
@@ -48,6 +50,7 @@ class Tabletop(Finder):
         ranked = sorted(zip(scores, found, strict=True), key=lambda pair: -pair[0])
         # The likely ones count whether they are wanted or not, so that a wish only cuts the list.
         likely = self.task.least_score('rgb')
+        near_misses = [each for score, each in ranked if score >= NEAR_MISS]
         ranked = [pair for pair in ranked if pair[0] >= min(likely, query.min_score)]
         things = list(self._things(query, ranked[:MAX_DETECTIONS]))
         wanted = [(each, mask) for each, mask in things if each.score >= query.min_score]
@@ -55,7 +58,10 @@ class Tabletop(Finder):
         if not fault:
             cloud = PointCloud(seen.cleared, seen.require_intrinsics())
             around = Surroundings(cloud, [m for d, m in things if d.score >= likely], seen.turns)
-        doubt = _doubt(query, outputs, around, [each for _, each in ranked[:MAX_DETECTIONS]])
+        given = [each for _, each in ranked[:MAX_DETECTIONS]]
+        doubt = _doubt(query, outputs, around, given, [] if given else near_misses)
+        if query.depth_fault and not given:
+            doubt = doubt or "colour shows nothing, and depth can't be used"
         return _placed(query, wanted, around, fault, doubt)
 
     def segment(
@@ -107,10 +113,16 @@ class Tabletop(Finder):
 
 
 def _doubt(
-    query: Query, outputs: np.ndarray, around: Surroundings | None, given: list[Instance]
+    query: Query,
+    outputs: np.ndarray,
+    around: Surroundings | None,
+    given: list[Instance],
+    near_misses: list[Instance],
 ) -> str:
-    """Of what stands out in the region, to the network or in depth, and is none of these."""
+    """Of what stands out in the region, to the network or in depth, and was not given."""
     is_left = outputs[THING] > LEFT_LOGIT
+    for each in near_misses:
+        is_left[each.window] |= each.chances > 0.5
     if around:
         is_left |= _in_cells(query, around.standing_out())
     if not query.region.is_all:
