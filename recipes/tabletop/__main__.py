@@ -21,6 +21,7 @@ from triathlon_ros.training.network import seeded
 
 STEPS = 9700
 SCORED_ROOMS = 120
+ORIGIN = 'Simulated scenes, and masks by SAM 2.1 (Ravi et al., 2024). '
 DESCRIPTION = 'Whatever is on a table or a shelf, in a tote or in a heap, with its own pixels.'
 
 
@@ -32,11 +33,12 @@ def make(data: Path, scenes: Path, work: Path, out: Path, steps: int, start: str
         teacher.label_rooms(sam, data / 'nyuv2', work / 'rooms')
         labelled.touch()
 
-    backbone, boxes = load_backbone(), read_task(find_task(start))
+    backbone, first = load_backbone(), read_task(find_task(start))
+    earlier = first.info.training['steps'] if first.info.origin.startswith(ORIGIN) else 0
     examples = Examples(scenes / 'train', work)
     with seeded(0):
-        stream = segmenting_stream(backbone, boxes.streams['rgb'])
-    train(stream, examples, steps, work / 'checkpoint.pt')
+        stream = segmenting_stream(backbone, first.streams['rgb'])
+    train(stream, examples, steps, work / 'checkpoint.pt', earlier)
 
     task = unscored_task(stream.export(), backbone, examples)
     real = sorted(work.glob('hots/*.json')) + sorted(work.glob('rooms/*.json'))[:SCORED_ROOMS]
@@ -44,9 +46,9 @@ def make(data: Path, scenes: Path, work: Path, out: Path, steps: int, start: str
     info = replace(
         task.info,
         description=DESCRIPTION,
-        origin=f'Simulated scenes, and masks by SAM 2.1 (Ravi et al., 2024). {boxes.info.origin}',
-        terms=boxes.info.terms,
-        training={'steps': steps, **learned_record(read_dataset(data / 'tabletop', 'detect'))},
+        origin=ORIGIN + first.info.origin.removeprefix(ORIGIN),
+        terms=first.info.terms,
+        training={'steps': earlier + steps, **learned_record(read_dataset(data / 'tabletop', 'detect'))},
     )
     write_task(replace(task, info=info), out)
 
@@ -59,6 +61,6 @@ if __name__ == '__main__':
     parser.add_argument('out', type=Path, help='the task file to write')
     parser.add_argument('--steps', type=int, default=STEPS, help='default: %(default)s')
     parser.add_argument(
-        '--start', default=BOXES, help='a detector to start from; default: %(default)s'
+        '--start', default=BOXES, help='a detector, or an earlier result, to start from; default: %(default)s'
     )
     make(**vars(parser.parse_args()))

@@ -93,8 +93,12 @@ class Examples(Dataset):
         is_simulated = source.files is self._simulated
         if is_simulated and rng.random() < 0.07:
             _strip_prints(scene, rng)
+        elif is_simulated and rng.random() < 0.08:
+            _camouflage(scene, rng)
         if is_simulated and (scene.depth == 0).mean() > 0.02:
             self._furnish(scene, rng)
+        if is_simulated and rng.random() < 0.4:
+            _mirror_floor(scene, rng)
         if source.files is self._rooms:  # At their true distance, noise would drown them.
             scene.depth *= rng.uniform(0.25, 0.7)
         if rng.random() < 0.35:
@@ -110,6 +114,9 @@ class Examples(Dataset):
         elif rng.random() < source.sensed:
             ids = scene.ids * (scene.ids < UNKNOWN)
             scene.depth = sense_depth(scene.depth, scene.focal, rng, ids=ids, color=scene.color)
+        if rng.random() < 0.12:  # Registration fails close to the camera.
+            shift = np.column_stack([np.eye(2), rng.normal(0, (5, 2.5))])
+            scene.depth = cv2.warpAffine(scene.depth, shift, CROP, flags=cv2.INTER_NEAREST)
         if rng.random() < 0.14 and scene.depth.any():
             _lose_most_depth(scene, rng)
         if rng.random() < 0.2 and (is_thing := scene.ids % UNKNOWN > 0).any():
@@ -255,6 +262,38 @@ def _strip_prints(scene: Scene, rng: Generator) -> None:
     plain = (paints[scene.ids] * light[..., None]).clip(0, 255).astype(np.uint8)
     is_changed = (scene.ids > 0) | (rng.random() < 0.5)
     np.copyto(scene.color, plain, where=is_changed[..., None])
+
+
+def _camouflage(scene: Scene, rng: Generator) -> None:
+    """Things in the colour of what they stand on, with no shadow: depth must tell them apart."""
+    across, down, _ = relief(scene.depth)
+    light = 1 - rng.uniform(0.1, 0.5) * (across**2 + down**2)
+    light *= np.where(scene.ids > 0, rng.normal(1, 0.05), 1)
+    # The background is plain, or has stripes, squares or dots.
+    rows, columns = np.indices(light.shape) / rng.uniform(14, 60)
+    angle = rng.uniform(0, np.pi) * (rng.random() < 0.6)
+    x = (columns * np.cos(angle) + rows * np.sin(angle)) % 1
+    y = (rows * np.cos(angle) - columns * np.sin(angle)) * rng.uniform(1, 1.5) % 1
+    dots = np.hypot(x - 0.5, y - 0.5) < rng.uniform(0.1, 0.3)
+    pattern = (x < 0, x < 0.5, (x < 0.5) ^ (y < 0.5), dots)[rng.integers(4)]
+    light *= 1 - rng.uniform(0.2, 0.9) * (pattern & (scene.ids == 0))
+    paint = rng.uniform(60, 220) * rng.normal(1, 0.2 * rng.random() ** 2, 3)
+    scene.color = (paint * light[..., None]).clip(0, 255).astype(np.uint8)
+
+
+def _mirror_floor(scene: Scene, rng: Generator) -> None:
+    """Polished metal, at a slant, shows what stands on it in colour and in depth, or no depth."""
+    is_slanted = (relief(scene.depth)[1] > 0.8) & (scene.ids == 0)
+    is_floor = (cv2.dilate(is_slanted.view(np.uint8), np.ones((9, 9))) > 0) & (scene.ids == 0)
+    rows = np.arange(len(is_floor))[:, None]
+    below = rows - np.maximum.accumulate(rows * ~is_floor, axis=0)
+    mirrored = (rows - 2 * below).clip(min=0), np.arange(is_floor.shape[1])
+    gloss = np.float32(rng.uniform(0.1, 0.6)) * np.exp(-below / 90, dtype=np.float32) * is_floor
+    reflection = cv2.blur(scene.color[mirrored], (3, 7))
+    scene.color = cv2.blendLinear(reflection, scene.color, gloss, 1 - gloss)
+    reach = rng.uniform(10, 120) * cv2.resize(rng.uniform(0.5, 1.2, (30, 40)), CROP)
+    is_echoed = (below < reach) & ~is_floor[mirrored]
+    scene.depth = np.where(is_floor, scene.depth[mirrored] * is_echoed, scene.depth)
 
 
 def _lose_most_depth(scene: Scene, rng: Generator) -> None:

@@ -11,8 +11,8 @@ from torch.nn.utils import fuse_conv_bn_eval
 from triathlon_ros.methods import bat, finetune
 from triathlon_ros.tabletop.segmentation import SAME_BOX, SAME_LOGIT
 from triathlon_ros.tasks import mask_head as head
-from triathlon_ros.tasks.backbone import CONVS, STEM, Backbone
-from triathlon_ros.tasks.folding import Tensors
+from triathlon_ros.tasks.backbone import CONVS, Backbone
+from triathlon_ros.tasks.folding import Tensors, below, layers_of
 from triathlon_ros.training.network import AdaptedStream, Batch, Readout
 
 # The stem and the first stage meet depth, which no mask over ImageNet's weights can read. They are
@@ -49,19 +49,27 @@ class MaskHead(Readout):
                 tensors[f'{head.PREFIX}.{name}.{part}'] = values.half().contiguous().numpy()
         return tensors
 
+    def start_from(self, stream: Tensors) -> None:
+        """A file has its norms folded in, so it trains on without any."""
+        for conv in head.CONVS:
+            if saved := below(f'{head.PREFIX}.{conv.name}', stream):
+                layer = nn.Conv2d(conv.inputs, conv.outputs, conv.kernel, 1, conv.padding)
+                layer.load_state_dict({part: torch.tensor(each) for part, each in saved.items()})
+                self.layers[conv.name] = layer
+        self.to(memory_format=torch.channels_last)
+
 
 def segmenting_stream(backbone: Backbone, start: Tensors) -> AdaptedStream:
-    """From a detector's colour stream."""
-    stream = AdaptedStream(backbone, bat.Method)
-    stream.start_from(start)
-    stream.readout = MaskHead()
-    for index, conv in enumerate(WHOLE):
-        masked, norm = stream.layers[conv]
-        weight = masked.kernel().detach()
-        if conv == STEM:
+    """From a detector's colour stream, or from one that segments already."""
+    stream, weights = AdaptedStream(backbone, bat.Method, MaskHead()), {}
+    for index, (conv, layer) in enumerate(zip(WHOLE, layers_of(start, backbone), strict=False)):
+        weight = torch.tensor(layer.unscaled()).view(conv.outputs, -1, conv.kernel, conv.kernel)
+        if weight.shape[1] == 3:
             weight = torch.cat([weight, 0.4 * weight], dim=1)
         stream.convs[index] = whole = finetune.Method(conv, weight)
-        stream.layers[conv] = whole, norm
+        stream.layers[conv] = whole, stream.layers[conv][1]
+        weights[f'{conv.name}.weight'] = weight.numpy()
+    stream.start_from({**start, **weights})
     return stream
 
 

@@ -17,6 +17,7 @@ from triathlon_ros.training.network import AdaptedStream
 BATCH = 5
 WARM_UP, SAVE_EVERY = 60, 50
 STEM_RATE, WHOLE_RATE, MASK_RATE, NORM_RATE, HEAD_RATE = 1e-3, 5e-4, 2e-4, 1.5e-3, 2e-3
+FOLDED_HEAD_RATE, LATER = 5e-4, 0.5
 # The rates hold, and then fall to nothing over this share of the steps.
 FALLING = 0.85
 # Five crops give noisy statistics, so BatchNorm averages them over longer, and then keeps them
@@ -24,13 +25,16 @@ FALLING = 0.85
 NORM_MOMENTUM, FROZEN = 0.02, 0.1
 
 
-def train(stream: AdaptedStream, examples: Examples, steps: int, checkpoint: Path) -> None:
+def train(
+    stream: AdaptedStream, examples: Examples, steps: int, checkpoint: Path, earlier: int
+) -> None:
+    """`earlier` is the number of steps that made the stream, which then goes on more gently."""
     groups = [
         (stream.convs[:1], STEM_RATE),
         (stream.convs[1 : len(WHOLE)], WHOLE_RATE),
         (stream.convs[len(WHOLE) :], MASK_RATE),
         (stream.norms, NORM_RATE),
-        (stream.readout, HEAD_RATE),
+        (stream.readout, FOLDED_HEAD_RATE if earlier else HEAD_RATE),
     ]
     optimizer = torch.optim.Adam(
         [{'params': each.parameters()} for each, _ in groups], betas=(0.9, 0.99), fused=True
@@ -41,12 +45,12 @@ def train(stream: AdaptedStream, examples: Examples, steps: int, checkpoint: Pat
         done, weights, moments = torch.load(checkpoint)
         stream.load_state_dict(weights)
         optimizer.load_state_dict(moments)
-    seeds = [[(step, n) for n in range(BATCH)] for step in range(done + 1, steps + 1)]
+    seeds = [[(earlier + step, n) for n in range(BATCH)] for step in range(done + 1, steps + 1)]
     batches = DataLoader(examples, batch_sampler=seeds, num_workers=1)
     for step, batch in enumerate(batches, done + 1):
         factor = min(step / WARM_UP, 1, (steps + 1 - step) / (FALLING * steps))
         for group, (_, rate) in zip(optimizer.param_groups, groups, strict=True):
-            group['lr'] = rate * factor
+            group['lr'] = rate * factor * (LATER if earlier else 1)
         for norm in norms:
             norm.train(step <= (1 - FROZEN) * steps).momentum = NORM_MOMENTUM
         with torch.autocast('cpu', torch.bfloat16):
