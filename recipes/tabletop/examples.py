@@ -11,7 +11,7 @@ import numpy as np
 from numpy.random import Generator, default_rng
 from torch.utils.data import Dataset
 
-from recipes.tabletop.teacher import UNKNOWN
+from recipes.tabletop.teacher import UNKNOWN, read_png
 from simulation.sensor import sense_depth
 from triathlon_ros.frames.files import read_color
 from triathlon_ros.frames.inputs import InputSpec, fill_holes, relief
@@ -40,7 +40,7 @@ class Scene:
     def read(cls, file: Path) -> Scene:
         """From its .json file. The robot's own gripper is no thing."""
         facts, stem = json.loads(file.read_text()), file.with_suffix('')
-        depth, ids = (cv2.imread(f'{stem}_{n}.png', cv2.IMREAD_UNCHANGED) for n in ('depth', 'ids'))
+        depth, ids = (read_png(f'{stem}_{n}.png') for n in ('depth', 'ids'))
         ids[ids > UNKNOWN] = 0
         whole = np.zeros(UNKNOWN + 1)
         for thing in facts.get('things', ()):
@@ -65,17 +65,19 @@ class Examples(Dataset):
         def listed(folder: Path) -> list[Path]:
             return sorted(folder.glob('*.json'))
 
-        self._rooms, hots = listed(labelled / 'rooms'), listed(labelled / 'hots')
+        self._rooms, self._hots = listed(labelled / 'rooms'), listed(labelled / 'hots')
+        self._simulated = simulated = listed(scenes)
         self._sources = [
-            Source(listed(scenes), 0.76, (0.5, 1.1), 0.12, 1),
-            Source(hots, 0.11, (0.65, 1.5), 0.5, 0.2),
+            Source(simulated, 0.69, (0.5, 1.1), 0.12, 1),
+            Source(simulated, 0.07, (0.3, 0.5), 0, 1),
+            Source(self._hots, 0.11, (0.65, 1.5), 0.5, 0.2),
             Source(self._rooms, 0.13, (0.9, 1.5), 0.5, 0.7),
         ]
-        photos = [
-            cv2.imread(str(f), cv2.IMREAD_UNCHANGED) for f in sorted(labelled.glob('cutouts/*'))
-        ]
+        photos = [read_png(file) for file in sorted(labelled.glob('cutouts/*'))]
         self._cutouts = [(each[..., 2::-1].copy(), each[..., 3]) for each in photos]
-        self._cutouts += [each for file in hots[::2] for each in _cutouts_of(Scene.read(file))]
+        self._cutouts += [
+            each for file in self._hots[::2] for each in _cutouts_of(Scene.read(file))
+        ]
 
     def __getitem__(self, seed: tuple[int, int]) -> dict[str, np.ndarray]:
         scene = self.scene(rng := default_rng(seed))
@@ -83,11 +85,20 @@ class Examples(Dataset):
         return {'image': np.concatenate([color, relief(scene.depth)]), **targets(scene, rng)}
 
     def scene(self, rng: Generator) -> Scene:
-        source = self._sources[rng.choice(3, p=[each.share for each in self._sources])]
+        source = self._sources[
+            rng.choice(len(self._sources), p=[each.share for each in self._sources])
+        ]
         whole = Scene.read(source.files[rng.integers(len(source.files))])
         scene = _cropped(whole, float(np.exp(rng.uniform(*np.log(source.zooms)))), rng)
-        if source is self._sources[0] and (scene.depth == 0).mean() > 0.02:
+        is_simulated = source.files is self._simulated
+        if is_simulated and rng.random() < 0.07:
+            _strip_prints(scene, rng)
+        elif is_simulated and rng.random() < 0.08:
+            _camouflage(scene, rng)
+        if is_simulated and (scene.depth == 0).mean() > 0.02:
             self._furnish(scene, rng)
+        if is_simulated and rng.random() < 0.4:
+            _mirror_floor(scene, rng)
         if source.files is self._rooms:  # At their true distance, noise would drown them.
             scene.depth *= rng.uniform(0.25, 0.7)
         if rng.random() < 0.35:
@@ -98,9 +109,16 @@ class Examples(Dataset):
             self._paste(scene, _across_things(scene, rng), rng)
         if rng.random() < WITHOUT_DEPTH:
             scene.depth[:] = 0
+        elif source.files is not self._hots and rng.random() < 0.04:  # Its pens are as flat.
+            flatten(scene, rng)
         elif rng.random() < source.sensed:
             ids = scene.ids * (scene.ids < UNKNOWN)
             scene.depth = sense_depth(scene.depth, scene.focal, rng, ids=ids, color=scene.color)
+        if rng.random() < 0.12:  # Registration fails close to the camera.
+            shift = np.column_stack([np.eye(2), rng.normal(0, (5, 2.5))])
+            scene.depth = cv2.warpAffine(scene.depth, shift, CROP, flags=cv2.INTER_NEAREST)
+        if rng.random() < 0.14 and scene.depth.any():
+            _lose_most_depth(scene, rng)
         if rng.random() < 0.2 and (is_thing := scene.ids % UNKNOWN > 0).any():
             # A camera's range may end, or a filter may cut it, anywhere behind the things.
             scene.depth *= scene.depth < np.percentile(scene.depth[is_thing], 98) * rng.uniform(
@@ -215,10 +233,11 @@ def _cropped(scene: Scene, zoom: float, rng: Generator) -> Scene:
     middle = middle.clip(half, size - half)
     angle = rng.choice([0, rng.normal(0, 10), rng.choice([90, 180, 270])], p=[0.5, 0.42, 0.08])
     warp = cv2.getRotationMatrix2D(middle.tolist(), angle, zoom)
-    warp[:, 2] += np.divide(CROP, 2) - middle
+    warp[:, 2] = warp[:, 2] + np.divide(CROP, 2) - middle
     if rng.random() < 0.5:
         warp[0] = np.array([0, 0, CROP[0] - 1]) - warp[0]
-    color = cv2.warpAffine(scene.color, warp, CROP, borderValue=(124, 116, 104))
+    sharp = scene.color if zoom > 0.5 else cv2.blur(scene.color, (3, 3))
+    color = cv2.warpAffine(sharp, warp, CROP, borderValue=(124, 116, 104))
     depth, ids = (
         cv2.warpAffine(each, warp, CROP, flags=cv2.INTER_NEAREST)
         for each in (scene.depth, scene.ids)
@@ -229,14 +248,81 @@ def _cropped(scene: Scene, zoom: float, rng: Generator) -> Scene:
     return Scene(color, depth, ids, scene.focal * zoom, scene.whole * zoom**2)
 
 
+def _strip_prints(scene: Scene, rng: Generator) -> None:
+    """Plain things, often all of one colour, that only their shading tells apart."""
+    paints = rng.uniform(30, 230, (UNKNOWN + 1, 3)).astype(np.float32)
+    if rng.random() < 0.6:
+        paints[1:] = paints[1] * rng.normal(1, 0.03, (UNKNOWN, 1))
+    across, down, height = relief(scene.depth)
+    sideways, upwards = rng.normal(0, 0.2, 2).tolist()
+    light = 0.85 + sideways * across + upwards * down - 0.3 * (across**2 + down**2)
+    light += rng.uniform(0, 0.4) * (height - 1).clip(max=0)
+    is_seam = cv2.erode(scene.ids, np.ones((2, 2))) != scene.ids
+    light *= 1 - rng.uniform(0.1, 0.6) * is_seam
+    plain = (paints[scene.ids] * light[..., None]).clip(0, 255).astype(np.uint8)
+    is_changed = (scene.ids > 0) | (rng.random() < 0.5)
+    np.copyto(scene.color, plain, where=is_changed[..., None])
+
+
+def _camouflage(scene: Scene, rng: Generator) -> None:
+    """Things in the colour of what they stand on, with no shadow: depth must tell them apart."""
+    across, down, _ = relief(scene.depth)
+    light = 1 - rng.uniform(0.1, 0.5) * (across**2 + down**2)
+    light *= np.where(scene.ids > 0, rng.normal(1, 0.05), 1)
+    # The background is plain, or has stripes, squares or dots.
+    rows, columns = np.indices(light.shape) / rng.uniform(14, 60)
+    angle = rng.uniform(0, np.pi) * (rng.random() < 0.6)
+    x = (columns * np.cos(angle) + rows * np.sin(angle)) % 1
+    y = (rows * np.cos(angle) - columns * np.sin(angle)) * rng.uniform(1, 1.5) % 1
+    dots = np.hypot(x - 0.5, y - 0.5) < rng.uniform(0.1, 0.3)
+    pattern = (x < 0, x < 0.5, (x < 0.5) ^ (y < 0.5), dots)[rng.integers(4)]
+    light *= 1 - rng.uniform(0.2, 0.9) * (pattern & (scene.ids == 0))
+    paint = rng.uniform(60, 220) * rng.normal(1, 0.2 * rng.random() ** 2, 3)
+    scene.color = (paint * light[..., None]).clip(0, 255).astype(np.uint8)
+
+
+def _mirror_floor(scene: Scene, rng: Generator) -> None:
+    """Polished metal, at a slant, shows what stands on it in colour and in depth, or no depth."""
+    is_slanted = (relief(scene.depth)[1] > 0.8) & (scene.ids == 0)
+    is_floor = (cv2.dilate(is_slanted.view(np.uint8), np.ones((9, 9))) > 0) & (scene.ids == 0)
+    rows = np.arange(len(is_floor))[:, None]
+    below = rows - np.maximum.accumulate(rows * ~is_floor, axis=0)
+    mirrored = (rows - 2 * below).clip(min=0), np.arange(is_floor.shape[1])
+    gloss = np.float32(rng.uniform(0.1, 0.6)) * np.exp(-below / 90, dtype=np.float32) * is_floor
+    reflection = cv2.blur(scene.color[mirrored], (3, 7))
+    scene.color = cv2.blendLinear(reflection, scene.color, gloss, 1 - gloss)
+    reach = rng.uniform(10, 120) * cv2.resize(rng.uniform(0.5, 1.2, (30, 40)), CROP)
+    is_echoed = (below < reach) & ~is_floor[mirrored]
+    scene.depth = np.where(is_floor, scene.depth[mirrored] * is_echoed, scene.depth)
+
+
+def _lose_most_depth(scene: Scene, rng: Generator) -> None:
+    """As a weak projector does on shiny and slanted surfaces, and in a ragged way."""
+    across, down, _ = cv2.blur(relief(scene.depth).transpose(1, 2, 0), (5, 5)).transpose(2, 0, 1)
+    signal = -rng.uniform(0, 3) * (across**2 + down**2)
+    for cells, strength in ((5, 0.7), (70, rng.uniform(0.1, 0.5))):
+        signal += strength * cv2.resize(rng.standard_normal((cells, cells), np.float32), CROP)
+    scene.depth *= signal > np.quantile(signal[::4, ::4], rng.uniform(0.3, 0.7))
+
+
+def flatten(scene: Scene, rng: Generator) -> None:
+    """Make it a poster of itself, on which nothing is a thing. Only fair depth can tell."""
+    y, x = np.indices(scene.ids.shape, np.float32) / scene.focal
+    slant = np.exp(rng.normal(0, 0.4) * x + rng.normal(0, 0.4) * y)
+    depth = (rng.uniform(0.4, 1.2) * slant).astype(np.float32)
+    scene.depth = sense_depth(depth, scene.focal, rng, quality=rng.uniform(0.4, 1))
+    scene.ids[:] = 0
+
+
 def _reprint(scene: Scene, rng: Generator) -> None:
     """Give some things, or the background, a band or a patch of another colour."""
     for number in rng.permutation(_shown(scene, 500))[:6]:
-        mask = cv2.compare(scene.ids, float(number), cv2.CMP_EQ)
+        mask = (scene.ids == number) * np.uint8(255)
         x, y, width, height = cv2.boundingRect(mask)
         window, patch = np.s_[y : y + height, x : x + width], np.zeros((height, width), np.uint8)
         _, sides, angle = _rectangle(mask) if number else ((), (110, 110), rng.uniform(0, 90))
-        shape = rng.uniform(0.1, 0.9, 2) * (width, height), sides * rng.uniform(0.25, 1.3, 2), angle
+        middle = rng.uniform(0.1, 0.9, 2) * (width, height)
+        shape = middle.tolist(), (sides * rng.uniform(0.25, 1.3, 2)).tolist(), angle
         if rng.random() < 0.3:
             cv2.ellipse(patch, shape, [255], -1, cv2.LINE_AA)
         else:
@@ -274,7 +360,7 @@ def targets(scene: Scene, rng: Generator) -> dict[str, np.ndarray]:
     shares = np.zeros((len(numbers) + 1, rows * columns), np.float32)  # The first is no thing's.
     boxes = np.zeros((len(shares), 4), np.float32)
     for index, number in enumerate(numbers, 1):
-        mask = cv2.compare(scene.ids, float(number), cv2.CMP_EQ)
+        mask = (scene.ids == number) * np.uint8(255)
         x, y, width, height = cv2.boundingRect(mask)
         boxes[index] = np.divide((x, y, x + width, y + height), STRIDE)
         shares[index] = cv2.resize(mask, (columns, rows), interpolation=cv2.INTER_AREA).ravel()

@@ -12,7 +12,7 @@ import torch
 from numpy.random import default_rng
 from torch.nn import functional
 
-from recipes.tabletop.examples import WITHOUT_DEPTH, Examples, Scene
+from recipes.tabletop.examples import WITHOUT_DEPTH, Examples, Scene, flatten
 from recipes.tabletop.teacher import UNKNOWN
 from simulation.sensor import sense_depth
 from triathlon_ros.frames.frame import Frame, Intrinsics
@@ -31,6 +31,7 @@ from triathlon_ros.training.trainer import minimized
 INPUT = InputSpec((512, 384), crop='fit')
 RANGE_CROPS = 48
 MIN_IOU = 0.5
+POSTERS = 0.25  # the share of the scenes that are shown again as a flat print
 
 
 def unscored_task(stream: Tensors, backbone: Backbone, examples: Examples) -> Task:
@@ -49,7 +50,7 @@ def unscored_task(stream: Tensors, backbone: Backbone, examples: Examples) -> Ta
 def scored(task: Task, backbone: Backbone, simulated: Sequence[Path], real: Sequence[Path]) -> Task:
     """Its head becomes a logistic regression: the chance that a mask is one whole thing's."""
     predictor = Tabletop(task, Streams(OnnxEngine(backbone), backbone, 'auto'))
-    rng, rows = default_rng(0), []
+    rng, rows = default_rng(0), list[list[float]]()
     for file in (*simulated, *real):
         scene = Scene.read(file)
         if file in simulated:
@@ -58,6 +59,9 @@ def scored(task: Task, backbone: Backbone, simulated: Sequence[Path], real: Sequ
             scene.depth *= scene.depth < 1.15 * np.percentile(near, 98)  # The range ends there.
         scene.depth *= rng.random() > WITHOUT_DEPTH
         rows += _judged(predictor, scene)
+        if rng.random() < POSTERS:
+            flatten(scene, rng)
+            rows += _judged(predictor, scene)
     table = torch.tensor(np.array(rows))
     features, is_right, weights = table[:, :-2], table[:, -2], table[:, -1]
 
@@ -84,10 +88,14 @@ def _judged(predictor: Tabletop, scene: Scene) -> Iterator[list[float]]:
     warp = np.array([[zoom, 0, -zoom * window.x], [0, zoom, -zoom * window.y]])
     ids = cv2.warpAffine(scene.ids, warp, size, flags=cv2.INTER_NEAREST)
     areas, matched = np.bincount(ids.ravel(), minlength=UNKNOWN + 1), set()
+    is_free = np.ones(ids.shape, bool)
     for each in found:
         chances = np.zeros(outputs.shape[1:], np.float32)
         chances[each.window] = each.chances
-        shared = np.bincount(ids[cv2.resize(chances, size) > 0.5], minlength=UNKNOWN + 1)
+        # As it is served: without the pixels of the better ones.
+        mask = (cv2.resize(chances, size) > 0.5) & is_free
+        is_free &= ~mask
+        shared = np.bincount(ids[mask], minlength=UNKNOWN + 1)
         overlaps = (shared / (areas + shared.sum() - shared).clip(min=1))[1:UNKNOWN]
         is_right = overlaps.max() >= MIN_IOU and overlaps.argmax() not in matched
         matched |= {overlaps.argmax()} if is_right else set()
