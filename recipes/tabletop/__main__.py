@@ -48,7 +48,10 @@ def make(data: Path, scenes: Path, work: Path, out: Path, steps: int, start: str
         description=DESCRIPTION,
         origin=ORIGIN + first.info.origin.removeprefix(ORIGIN),
         terms=first.info.terms,
-        training={'steps': earlier + steps, **learned_record(read_dataset(data / 'tabletop', 'detect'))},
+        training={
+            'steps': earlier + steps,
+            **learned_record(read_dataset(data / 'tabletop', 'detect')),
+        },
     )
     write_task(replace(task, info=info), out)
 
@@ -61,6 +64,8 @@ if __name__ == '__main__':
     parser.add_argument('out', type=Path, help='the task file to write')
     parser.add_argument('--steps', type=int, default=STEPS, help='default: %(default)s')
     parser.add_argument(
-        '--start', default=BOXES, help='a detector, or an earlier result, to start from; default: %(default)s'
+        '--start',
+        default=BOXES,
+        help='a detector, or an earlier result, to start from; default: %(default)s',
     )
     make(**vars(parser.parse_args()))
