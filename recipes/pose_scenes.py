@@ -7,14 +7,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import manifold3d
 import numpy as np
+import trimesh
+from manifold3d import Manifold
 from numpy.random import Generator, default_rng
 from scipy.spatial import cKDTree
 
 from simulation.materials import PAGE, Material, random_material
 from simulation.render import Tracer, View, pose_in, render, visible_share
 from simulation.scenes import random_camera, random_scene
-from simulation.shapes import Part, Shape
+from simulation.shapes import MACHINED, Part, Shape, cuboid, rod
 from triathlon_ros.frames.frame import Intrinsics
 from triathlon_ros.pose.sampling import BLUR, surface_of
 from triathlon_ros.rendering.mesh import Mesh
@@ -37,6 +40,7 @@ class Thing:
 class Staged:
     kind: str
     models: list[ObjectModel]  # with their true colours
+    variants: list[ObjectModel]  # of its machined parts, with a hole or a boss more
     views: list[tuple[View, Intrinsics, list[Thing]]]
 
 
@@ -64,7 +68,19 @@ def _staged(rng: Generator, photos: Sequence[np.ndarray]) -> Staged:
                 index = shapes.index(body.shape)
                 things.append(Thing(index, number, *pose_in(camera, body), visible))
         views.append((view, camera.intrinsics, things))
-    return Staged(scene.kind, [_model(shape, materials, rng) for shape in shapes], views)
+    variants = [_variant(each, rng) for each in shapes if each.family in MACHINED][:1]
+    return Staged(scene.kind, [_model(shape, materials, rng) for shape in shapes], variants, views)
+
+
+def _variant(shape: Shape, rng: Generator) -> ObjectModel:
+    (part,), side = shape.parts, shape.extent.max()
+    solid = Manifold(manifold3d.Mesh(part.vertices.astype('f4'), part.faces.astype('u4')))
+    place = trimesh.sample.sample_surface(shape.mesh, 1, seed=int(rng.integers(9999)))[0][0]
+    if rng.random() < 0.5:
+        solid -= rod(side * rng.uniform(0.1, 0.2), -side, side).translate(0.7 * place)
+    else:
+        solid += cuboid(side * rng.uniform(0.2, 0.4, 3), place)
+    return surface_of(Mesh(Shape('variant', [Part.of(solid, '')], []).mesh))
 
 
 def _model(shape: Shape, materials: dict[Part, Material], rng: Generator) -> ObjectModel:

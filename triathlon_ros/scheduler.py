@@ -10,16 +10,17 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from copy import copy
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, Generic, TypeVar
 
 from triathlon_ros.errors import TriathlonError
 
+S = TypeVar('S')
 T = TypeVar('T')
 
 # Seconds: how far a lane's use may exceed another's before it yields, and how long use counts.
@@ -27,6 +28,7 @@ SLICE, DECAY = 0.02, 0.25
 # Seconds without a checkpoint, after which the next job runs beside this one. So neither a long
 # step nor a lock that a paused job holds can stall the rest.
 MAX_STEP = 0.15
+BATCH = 12  # items that the helper may go on with while their job is paused
 KNOWN_LANES = 64  # whose last job's cost is remembered
 
 _current: ContextVar[Job | None] = ContextVar('job', default=None)
@@ -167,6 +169,20 @@ class Backlog(Generic[T]):
                 with suppress(Exception):  # It is for whoever wants that result, who tries again.
                     self[key]
         return begun.result()
+
+
+def shared(work: Callable[[S], T], items: Sequence[S]) -> list[T]:
+    """The result for each item, from two threads. It gains only where `work` releases the GIL."""
+    results = list[T]()
+    for first in range(0, len(items), BATCH):
+        checkpoint()
+        some, backlog = items[first : first + BATCH], Backlog[T]()
+        for index, item in enumerate(some[:-1]):
+            backlog.offer(index, partial(work, item))
+        backlog[len(some) - 1] = work(some[-1])
+        # From the other end than the helper.
+        results += [backlog[index] for index in reversed(range(len(some)))][::-1]
+    return results
 
 
 @cache

@@ -175,6 +175,7 @@ def test_an_empty_answer_is_only_ok_if_nothing_is_there(toolbox, crowd):
     frame = together(on_table(SHAPES['keyed']), on_table(SHAPES['red_can'], place=(0, 0.17)))
     answer = toolbox.detect_objects(frame, 'things')
     assert len(answer.detections) == 1 and 'keyed seems to be in the box' in answer.position_fault
+    assert Tracker(toolbox, 'things').update(frame).position_fault == answer.position_fault
     dark = replace(crowd[0], color=crowd[0].color // 12)
     assert 'dark' in toolbox.detect_objects(dark, 'things').refusal
     assert find(toolbox, on_table(can(), place=(0, 9)).frame) == ()

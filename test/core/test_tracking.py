@@ -234,6 +234,29 @@ def test_a_search_that_fails_is_no_bare_table(toolbox, monkeypatch):
             tracker.update(NOTHING)
 
 
+def test_a_pose_is_dropped_when_depth_freezes_under_another_picture(toolbox, film):
+    tracker, frame = Tracker(toolbox, TASK), film[1][0].frame
+    assert tracker.update(frame).detections
+    elsewhere = np.ascontiguousarray(frame.color[::-1, ::-1])
+    with pytest.raises(MissingDepth):
+        run(tracker, [replace(frame, color=elsewhere)] * 5, frame.stamp // TENTH + 1)
+
+
+def test_a_tracker_answers_one_frame_as_a_search_does(toolbox):
+    crate = on_table(can().apply_scale((2.5, 2.5, 0.4)), place=(0, 0.15))
+    held = on_table(SHAPES['plain'], place=(0, 0.15), lift=0.044)
+    others = on_table(SHAPES['plain'], place=(0, -0.15)), on_table(can(RED), place=(0.1, 0))
+    frame = scenes.together(crate, held, *others)
+    searched, tracked = (
+        toolbox.detect_objects(frame, 'cans'),
+        Tracker(toolbox, 'cans').update(frame),
+    )
+    assert len(searched.detections) == len(tracked.detections) == 2
+    assert (tracked.doubt, tracked.position_fault) == (searched.doubt, searched.position_fault)
+    assert tracked.support.normal == pytest.approx(searched.support.normal, abs=0.02)
+    assert tracked.support.point == pytest.approx(searched.support.point, abs=0.01)
+
+
 def test_a_bad_frame_is_no_bare_table_and_costs_no_id(toolbox):
     frame, tracker = on_table(SHAPES['printed']).frame, Tracker(toolbox, 'cans')
     first = tracker.update(frame)

@@ -123,6 +123,8 @@ def _answer_of(
         scores.setdefault(each.target.label, chance)
     hypotheses = tuple(Hypothesis(*each) for each in scores.items())[:MAX_HYPOTHESES]
     pose = replace(pose_of(finding.best, hint), position=position)
+    astray = finding.sizes.misscale * float(np.linalg.norm(finding.best.center))
+    pose = replace(pose, position_error=math.hypot(pose.position_error, astray))
     # The errors cover a rival pose that has over a tenth of the odds.
     for rival, chance in zip(finding.ranked[1:], finding.chances[1:].tolist(), strict=True):
         if rival.target is finding.best.target and chance > 0.1 * finding.chances.sum():
@@ -272,9 +274,7 @@ def _blind_spot(query: Query, scene: Scene, sought: list[Target], findings: list
         )
     if (noise := depth_noise(scene.frame, scene.intrinsics) * near**2) > MAX_NOISE * diameter:
         return f"depth's noise of {1000 * noise:.0f} mm is too much to find {largest.label}"
-    known = {
-        n for e in findings if e.best.logit > 0 for n in images.labels.take(e.best.pixels[::9])
-    }
+    known = {n for e in findings if e.logit > 0 for n in images.labels.take(e.best.pixels[::9])}
     is_wanted, unknown = ~scene.resampled(query.region.excluded().view(np.uint8)).view(bool), 0
     for number, samples in enumerate(images.samples[1:], 1):
         columns, rows = samples[:, :2].astype(int).T

@@ -11,6 +11,7 @@ import numpy as np
 from triathlon_ros.frames.frame import Box, Point
 from triathlon_ros.frames.intrinsics import project
 from triathlon_ros.pose import score
+from triathlon_ros.pose.drawing import blank_drawing
 from triathlon_ros.pose.hypotheses import SAME_POSE, Poses
 from triathlon_ros.pose.kernels import tolerance_at
 from triathlon_ros.pose.refinement import refine
@@ -31,23 +32,11 @@ class PoseHypothesis:
     target: Target
     pose: Poses  # a single one, in the camera's axes
     features: np.ndarray  # `score.FEATURES`
-    alone: float  # the logit that they give
+    logit: float  # that they give, by which poses are ranked
     plane: np.ndarray  # around it: its points p have `plane` . p = 1; zeros if there is none
-    loss: float = 0.0  # to its rivals
-    has_other_size: bool = False  # its shape fits better in one
-
-    @property
-    def logit(self) -> float:
-        return self.alone - self.loss
 
     def feature(self, name: str) -> float:
         return float(self.features[score.FEATURES.index(name)])
-
-    @property
-    def texture(self) -> float:
-        """How well its colours agree with the picture's: 0 for a bare model, and up to 2.5."""
-        tint = max(0.5 - 3 * self.feature('tint'), 0)
-        return float(np.nansum([self.feature('pattern'), self.feature('detail'), tint]))
 
     @property
     def center(self) -> np.ndarray:
@@ -61,8 +50,8 @@ class PoseHypothesis:
     @unlocked_cached_property
     def pixels(self) -> np.ndarray:
         """The scene's that it explains, as flat indices."""
-        scene, tables = self.scene, self.target.tables
-        return explained(scene.images, tables, *self.pose.arrays(), scene.drawing.depth)
+        images, tables = self.scene.images, self.target.tables
+        return explained(images, tables, *self.pose.arrays(), blank_drawing().depth)
 
     @unlocked_cached_property
     def box(self) -> Box:
@@ -100,8 +89,8 @@ def fit(
         return []
     poses = Poses(*poses.arrays())
     arguments = scene.images, target.tables, poses.rotations, poses.centers
-    refine(*arguments, np.array(rounds, float), scene.drawing)
-    features, planes = compare(*arguments, scene.drawing)
+    refine(*arguments, np.array(rounds, float), drawing := blank_drawing())
+    features, planes = compare(*arguments, drawing)
     boxed = np.full(len(poses), math.nan)
     if scene.box:
         boxes = (each.clipped(*scene.frame.size) for each in boxes_of(scene, target, poses))
@@ -111,7 +100,7 @@ def fit(
         PoseHypothesis(
             scene, target, poses[index : index + 1], features[index], logit, planes[index]
         )
-        for index, logit in enumerate(score.logits_of(features).tolist())
+        for index, logit in enumerate(score.fitted().ranking.logits(features).tolist())
     ]
 
 

@@ -6,7 +6,8 @@ Noise favours one of them, and must not be taken for evidence. Only where they d
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -15,7 +16,8 @@ from triathlon_ros.frames.transforms import dot, length
 from triathlon_ros.pose.fitting import PoseHypothesis, fit
 from triathlon_ros.pose.hypotheses import Poses
 from triathlon_ros.pose.overlay import Overlay
-from triathlon_ros.pose.target import Target
+from triathlon_ros.pose.target import Resized, Target
+from triathlon_ros.scheduler import shared
 from triathlon_ros.tasks.object_model import ObjectModel
 
 MIN_TURN = math.radians(25)  # less is an error of one pose, and no other pose
@@ -26,8 +28,6 @@ MARGIN = 0.55
 # A pose wins by so many votes, if it also has so many times as many.
 MIN_LEAD, MIN_RATIO = 8, 3
 CLEAR_LOGIT = 1.0
-# The log odds that a mesh has the right size: if another size fits as well, and for each logit.
-SIZE_PRIOR, SIZE_GAIN = 3.5, 2.0
 # The share of the points that may differ by a step in RGB between poses that look the same.
 MAX_RECOLORED, COLOR_STEP = 0.025, 40
 
@@ -73,7 +73,7 @@ class Twins:
         margins = votes[0] - votes[1]
         is_clear = (np.abs(margins) >= MIN_LEAD) & (votes.max(0) >= MIN_RATIO * votes.min(0))
         # A slight difference all over gets no votes, but shows in the whole fit.
-        leads = np.trunc([(best.alone - each.alone) / CLEAR_LOGIT for each in rivals])
+        leads = np.trunc([(best.logit - each.logit) / CLEAR_LOGIT for each in rivals])
         return rivals, np.where(is_clear, margins * (margins * leads >= 0), leads)
 
     def unseat(self, tracked: PoseHypothesis) -> bool:
@@ -86,16 +86,26 @@ class Twins:
 _TWINS: WeakKeyDictionary[Target, Twins] = WeakKeyDictionary()
 
 
-def sized(best: PoseHypothesis) -> PoseHypothesis:
-    """Less what it loses to its own shape in other sizes: a small mesh hides in a large thing."""
+class SizeCheck(NamedTuple):
+    logit: float  # of the pose that was checked
+    outsized: float = 0.0  # by which another size fits better
+    misscale: float = 0.0  # the share by which all of it may be off, or else depth is
+
+
+def size_check(best: PoseHypothesis) -> SizeCheck:
+    """Against its own shape in other sizes, since a small mesh hides in a large thing."""
     # What shows stays at its depth.
-    behind, logits = best.center * (1 - best.position[2] / best.center[2]), []
-    for other in best.target.resized:
+    behind = best.center * (1 - best.position[2] / best.center[2])
+
+    def logit_of(other: Resized) -> float:
         poses = Poses(best.pose.rotations, (best.center + behind * (other.scale.mean() - 1))[None])
-        logits += [each.alone for each in fit(best.scene, other, poses, (3.5, 2, 1))]
-    lead = SIZE_GAIN * (best.alone - max(logits)) + SIZE_PRIOR
-    logit = -float(np.logaddexp(-best.logit, -lead))
-    return replace(best, loss=best.alone - logit, has_other_size=lead < 0)
+        return fit(best.scene, other, poses, (3.5, 2, 1))[0].logit
+
+    leads = np.array(shared(logit_of, others := best.target.resized)) - best.logit
+    even = (
+        abs(e.scale[0] - 1) for e, lead in zip(others, leads, strict=True) if lead > 0 and e.is_even
+    )
+    return SizeCheck(best.logit, float(leads.max()), float(min(even, default=0)))
 
 
 def turn_between(one: PoseHypothesis, other: PoseHypothesis) -> float:

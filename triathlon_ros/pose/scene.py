@@ -12,7 +12,6 @@ from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 from triathlon_ros.frames.intrinsics import source_pixels, undistorted
 from triathlon_ros.geometry.planes import Cells, Patch, find_patches
 from triathlon_ros.geometry.point_cloud import SQUARE, PointCloud
-from triathlon_ros.pose.drawing import blank_drawing
 from triathlon_ros.pose.kernels import MASK_SAMPLES, Images
 from triathlon_ros.scheduler import unlocked_cached_property
 
@@ -40,8 +39,7 @@ class Scene:
         box: Box | None = None,
     ) -> None:
         assert frame.depth is not None
-        self.frame, self.intrinsics, self.drawing = frame, intrinsics, blank_drawing()
-        self.box = box
+        self.frame, self.intrinsics, self.box = frame, intrinsics, box
         self._pinhole, self.size = _pinhole(intrinsics, window or frame.whole, bool(window))
         depth = self.resampled(frame.depth)
         depth = cv2.medianBlur(np.where(depth > 0, depth, cv2.dilate(depth, SQUARE)), 3)

@@ -1,12 +1,14 @@
-"""The one score of a pose, and its stated errors. `python -m recipes.pose_weights` fits both.
+"""The score of a pose, and its stated errors. `python -m recipes.pose_weights` fits both.
 
-The score is logistic: each feature adds to the logit along a monotonic curve of its own.
+One model ranks all the poses that are tried. Another then judges the winner: most poses lose to a
+better one, and say nothing of how good a right one must be. In both, each feature adds to the
+logit along a monotonic curve of its own.
 """
 
 from __future__ import annotations
 
 import math
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import msgspec
@@ -17,27 +19,60 @@ from triathlon_ros.pose import verification
 FILE = Path(__file__).with_name('weights.json')
 # `boxed` is the overlap of the outline's box with the one that was asked about.
 FEATURES = (*verification.FEATURES, 'boxed')
+# Of a winner: its own logit, and by how much its shape in another size beats that.
+WINNER_FEATURES = (*FEATURES, 'logit', 'outsized')
 # What each is about, to tell why a pose was turned down.
 ASPECTS = {
-    'the measured surface': ('confirmed', 'agreeing', 'close', 'seen_through', 'buried'),
+    'the measured surface': (
+        *('confirmed', 'agreeing', 'close', 'seen_through', 'buried', 'missing', 'extra'),
+    ),
     'the size': ('sunk', 'goes_on', 'overrun', 'unbounded', 'of_mask', 'boxed', 'offset', 'swell'),
     'the outline': ('stepped', 'edge', 'sharp', 'astray', 'bleeds', 'in_mask', 'overlap'),
     'the look': ('pattern', 'detail', 'misprint', 'tint', 'shade', 'inner', 'inner_sharp'),
 }
 GRAVE = 3.0  # a loss of logit
+# Rivals share a thing's poor depth and light, so their logits' difference counts so many times.
+RIVALRY = 2.0
 # No frame shows a camera's calibration: a share of the distance, and radians.
 CALIBRATION = 0.008, 0.025
 
 
 class Curve(msgspec.Struct):
-    knots: list[float]
+    """Through evenly spaced points, and level beyond them."""
+
+    span: tuple[float, float]
     logits: list[float]  # zero at what is usual for a right pose
     missing: float  # for NaN
 
 
-class Weights(msgspec.Struct):
+class Additive(msgspec.Struct, dict=True):
     bias: float
-    curves: dict[str, Curve]
+    curves: dict[str, Curve]  # in the order of the features
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        """From rows of features."""
+        return self.bias + self.terms(features).sum(axis=-1)
+
+    def terms(self, features: np.ndarray) -> np.ndarray:
+        (low, high), logits, missing = self._tables
+        last, is_missing = logits.shape[1] - 1, np.isnan(features)
+        places = np.where(is_missing, 0, (features - low) / (high - low)).clip(0, 1) * last
+        rows, before = np.arange(len(logits)), places.astype(int).clip(max=last - 1)
+        share = places - before
+        terms = (1 - share) * logits[rows, before] + share * logits[rows, before + 1]
+        return np.where(is_missing, missing, terms)
+
+    @cached_property
+    def _tables(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        spans, logits, missing = zip(
+            *map(msgspec.structs.astuple, self.curves.values()), strict=True
+        )
+        return np.transpose(spans), np.array(logits), np.array(missing)
+
+
+class Weights(msgspec.Struct):
+    ranking: Additive  # of FEATURES
+    winner: Additive  # of WINNER_FEATURES: the odds that it, or one of its rivals, is right
     shift: list[float]  # of `error_terms`
     turn: list[float]
 
@@ -47,24 +82,18 @@ def fitted() -> Weights:
     return msgspec.json.decode(FILE.read_bytes(), type=Weights)
 
 
-def logits_of(features: np.ndarray) -> np.ndarray:
-    """That each pose is right, from its row of FEATURES."""
-    return fitted().bias + _terms(features).sum(axis=0)
-
-
 def worst_aspect(features: np.ndarray) -> str:
-    terms = dict(zip(FEATURES, _terms(features) * np.isfinite(features), strict=True))
-    losses = {
-        aspect: -sum(min(terms[name], 0) for name in names) for aspect, names in ASPECTS.items()
-    }
+    terms = fitted().ranking.terms(features) * np.isfinite(features)
+    named = dict(zip(FEATURES, terms.clip(max=0), strict=True))
+    losses = {aspect: -sum(named[name] for name in names) for aspect, names in ASPECTS.items()}
     # Another shape fails in every way, so the surface is named first.
     return next(a for a, loss in losses.items() if loss >= min(max(losses.values()), GRAVE))
 
 
 def error_terms(features: np.ndarray) -> np.ndarray:
     named = dict(zip(FEATURES, np.nan_to_num(features).T, strict=True))
-    logarithms = [np.log(named[name] + 0.01) for name in ('coarse', 'span', 'confirmed')]
-    others = [named[name] for name in ('close', 'sharp', 'stepped')]
+    logarithms = [np.log(named[name] + 0.01) for name in ('coarse', 'confirmed')]
+    others = [named[name] for name in ('span', 'close', 'sharp', 'stepped')]
     return np.stack([np.ones_like(others[0]), *logarithms, *others], axis=-1)
 
 
@@ -73,9 +102,3 @@ def errors_of(features: np.ndarray, diameter: float, distance: float) -> tuple[f
     shift, turn = np.exp([error_terms(features) @ each for each in (fitted().shift, fitted().turn)])
     shift = math.hypot(shift * diameter, CALIBRATION[0] * distance)
     return shift, min(math.hypot(turn, CALIBRATION[1]), math.pi)
-
-
-def _terms(features: np.ndarray) -> np.ndarray:
-    curves = [fitted().curves[name] for name in FEATURES]
-    terms = [np.interp(x, c.knots, c.logits) for x, c in zip(features.T, curves, strict=True)]
-    return np.where(np.isnan(features), [each.missing for each in curves], np.array(terms).T).T

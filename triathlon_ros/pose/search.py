@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import cv2
 import numpy as np
@@ -14,11 +15,11 @@ from triathlon_ros.pose import proposals
 from triathlon_ros.pose.fitting import FROM_AFAR, PoseHypothesis, fit
 from triathlon_ros.pose.hypotheses import SAME_POSE, Poses
 from triathlon_ros.pose.kernels import Images
-from triathlon_ros.pose.rivals import MIN_TURN, Twins, sized, turn_between
+from triathlon_ros.pose.rivals import MIN_TURN, SizeCheck, Twins, size_check, turn_between
 from triathlon_ros.pose.scene import Scene
-from triathlon_ros.pose.score import worst_aspect
+from triathlon_ros.pose.score import RIVALRY, fitted, worst_aspect
 from triathlon_ros.pose.target import WAYS, Target
-from triathlon_ros.scheduler import checkpoint
+from triathlon_ros.scheduler import shared, unlocked_cached_property
 
 MAX_ROUNDS, MAX_FINDINGS = 4, 100
 # A round's effort: the anchors for all models together, and the least and most for one.
@@ -36,13 +37,11 @@ GROUND = 2.0  # diameters: a longer plane is no side of the thing, unless a mask
 PLAUSIBLE = -3.0  # the logit from which a pose is worth more work, and a word
 MAX_SHARED = 0.4  # of its pixels, that a thing may have in common with another
 MAX_TIED = 8
+BATCH = 4  # poses that a thread fits at once
 TWINS = (3, 7)  # that are refined, of a bare model and of one with colours
-# Rivals share a thing's poor depth and light, so their logits' difference counts so many times.
-RIVALRY = 2.5
-LUCK = 0.4  # a lead that is no more than a tie
-TEXTURE = 6.0  # the logit between rivals, for a step of one in their `texture`
-BOXED = 10.0  # likewise, in their overlap with the box
-PARTIAL = 4.0  # the logit that a pose loses for explaining none of what a rival does
+LUCK = 0.3  # a lead that is no more than a tie
+RIVAL = 3.0  # the logit by which a pose may trail, and still take some of the chance
+OTHER_SIZE = 1.0  # the lead from which another size is named as the cause
 
 Proposals = Mapping[Target, Poses]
 
@@ -52,13 +51,24 @@ class Finding:
     """The different explanations of one thing."""
 
     ranked: list[PoseHypothesis]  # best first
-    chances: np.ndarray  # that each is right. What is left of 1 is the chance that none is.
+    sizes: SizeCheck  # of the best
 
-    @classmethod
-    def among(cls, ranked: list[PoseHypothesis]) -> Finding:
-        logits = np.array([each.logit for each in ranked])
-        odds = np.exp(RIVALRY * (logits - logits.max() + LUCK).clip(max=0))
-        return cls(ranked, odds / odds.sum() * np.exp(-np.logaddexp(0, -logits.max())))
+    @unlocked_cached_property
+    def features(self) -> np.ndarray:
+        """`score.WINNER_FEATURES`."""
+        return np.append(self.best.features, (self.best.logit, self.sizes.outsized))
+
+    @unlocked_cached_property
+    def logit(self) -> float:
+        """That one of them is right."""
+        return float(fitted().winner.logits(self.features))
+
+    @unlocked_cached_property
+    def chances(self) -> np.ndarray:
+        """That each is right."""
+        logits = np.array([each.logit for each in self.ranked])
+        odds = np.exp(RIVALRY * (logits - logits[0] + LUCK).clip(max=0))
+        return odds / odds.sum() * np.exp(-np.logaddexp(0, -self.logit))
 
     @property
     def best(self) -> PoseHypothesis:
@@ -68,7 +78,7 @@ class Finding:
     def doubt(self) -> str:
         """The main reason why the best may be wrong."""
         best, label = self.best, self.best.target.label
-        if best.has_other_size:
+        if self.sizes.outsized > OTHER_SIZE:
             return f'the size contradicts {label}, since a larger or smaller one fits better'
         if self.chances[1:].sum() <= 1 - self.chances.sum() or len(self.ranked) == 1:
             return f'{worst_aspect(best.features)} contradicts {label}'
@@ -102,7 +112,7 @@ class Search:
             found = self._choose(hypotheses, sought)
             findings += found
             # Where there are several of a kind, those that are explained make room for more.
-            sure = [each.best.target for each in found if each.best.logit > 0]
+            sure = [each.best.target for each in found if each.logit > 0]
             sought = [each for each in sought if sure.count(each) > (number == 0)]
             if not sought or len(findings) >= MAX_FINDINGS:
                 break
@@ -136,33 +146,35 @@ class Search:
         """From masks in the first round, and from votes in each. Only the promising are kept."""
         lengths = [_masks_in(images, region) if number == 0 else {} for images in maskings]
         budget = ANCHORS if region is None else ANCHORS_IN_A_BOX
-        most, rough = int(np.clip(budget / len(sought), *ANCHORS_EACH)), {}
-        for target in sought:
-            checkpoint()
-            is_open, (shortest, longest) = (
-                self._is_open(target),
-                np.multiply(MASK_SIZES, target.model.diameter),
-            )
-            anchors = self._anchors(
-                target, is_open if region is None else is_open & region, most, number
-            )
+        most = int(np.clip(budget / len(sought), *ANCHORS_EACH))
+
+        def best_of(target: Target) -> tuple[Poses, np.ndarray]:
+            is_open, diameter = self._is_open(target), target.model.diameter
+            pixels = is_open if region is None else is_open & region
+            anchors = self._anchors(target, pixels, most, number)
             batches = [(maskings[0], _from_votes(maskings[0], target, is_open, anchors))]
             for images, masks in zip(maskings, lengths, strict=True):
-                fitting = (mask for mask, length in masks.items() if shortest < length < longest)
+                fitting = (n for n in masks if MASK_SIZES[0] < masks[n] / diameter < MASK_SIZES[1])
                 batches += [(images, _from_mask(images, target, mask)) for mask in fitting]
             poses = Poses.joined([each for _, each in batches])
-            scores = np.concatenate(
-                [self._rough_scores(images, target, each) for images, each in batches]
-            )
+            scores = np.concatenate([self._rough_scores(i, target, each) for i, each in batches])
             order = np.argsort(-scores, kind='stable')[: max(np.sum(scores > MIN_ROUGH), 1)]
             kept = proposals.distinct(target.tables, *poses.arrays(), order, OF_A_MODEL)
-            rough[target] = poses[kept], scores[kept]
+            return poses[kept], scores[kept]
+
+        self._is_open(sought[0])  # Both threads need the planes.
+        rough = dict(zip(sought, shared(best_of, sought), strict=True))
         return _shortlist(rough, least, needs_one=bool(self._scene.box) and least <= MIN_ROUGH)
 
-    def _fit(self, rough: Proposals) -> list[PoseHypothesis]:
-        fitted = [e for t, poses in rough.items() for e in fit(self._scene, t, poses, FROM_AFAR)]
-        self.tried += fitted
-        return fitted
+    def _fit(self, rough: Proposals, rounds: Sequence[float] = FROM_AFAR) -> list[PoseHypothesis]:
+        batches = [
+            (target, poses[first : first + BATCH])
+            for target, poses in rough.items()
+            for first in range(0, len(poses), BATCH)
+        ]
+        tried = [*chain(*shared(lambda each: fit(self._scene, *each, rounds), batches))]
+        self.tried += tried
+        return tried
 
     def _choose(self, hypotheses: list[PoseHypothesis], sought: Sequence[Target]) -> list[Finding]:
         """Best first, each takes its pixels, and those that wanted them too are its rivals."""
@@ -195,35 +207,25 @@ class Search:
             others = self._others(best, sought)
             others += self._turned(max(others, key=_logit)) if others else []
             hypotheses += [e for e in others if e.logit > PLAUSIBLE and _overlap(best, e)]
-        hypotheses = _compared(hypotheses)
         best, tied, beaten = max(hypotheses, key=_logit), [], []
         if best.logit > PLAUSIBLE:
-            twins, loss = Twins.of(best.target), best.loss
-            rivals, margins = twins.against(best)
+            twins = Twins.of(best.target)
+            beaten, margins = twins.against(best)
             for _ in range(2):
                 if (margins < 0).any():
-                    (best,) = fit(self._scene, best.target, rivals[margins.argmin()].pose, (1.0,))
-                    best = replace(best, loss=loss)
-                    rivals, margins = twins.against(best)
+                    (best,) = fit(self._scene, best.target, beaten[margins.argmin()].pose, (1.0,))
+                    beaten, margins = twins.against(best)
             # One that the frame can't rule out is as likely as the best.
-            tied = [
-                replace(rivals[i], loss=rivals[i].alone - best.logit)
-                for i in np.flatnonzero(margins <= 0)
-            ]
-            beaten = rivals
+            tied = [replace(beaten[i], logit=best.logit) for i in np.flatnonzero(margins <= 0)]
         ranked = [best, *tied[:MAX_TIED]]
         for each in sorted(hypotheses, key=_logit, reverse=True):
-            if each.logit > best.logit - 3 and not any(map(each.repeats, ranked + beaten)):
-                ranked.append(replace(each, loss=max(each.loss, each.alone - best.logit)))
+            if each.logit > best.logit - RIVAL and not any(map(each.repeats, ranked + beaten)):
+                ranked.append(each)
         if all(each.target is not first.target for each in ranked):
-            ranked.append(replace(first, loss=max(first.alone - best.logit + 3, 0)))
-        if best.logit > PLAUSIBLE / 2:
-            checked = sized(best)
-            ranked = [
-                checked,
-                *(replace(e, loss=e.loss + checked.loss - best.loss) for e in ranked[1:]),
-            ]
-        return Finding.among(ranked)
+            ranked.append(first)
+        return Finding(
+            ranked, size_check(best) if best.logit > PLAUSIBLE else SizeCheck(best.logit)
+        )
 
     def _turned(self, first: PoseHypothesis) -> list[PoseHypothesis]:
         """Shape hardly tells a box from itself turned round, so its likeliest twins join in."""
@@ -234,9 +236,7 @@ class Search:
         twins = twins[
             twins.distinct(scores, TWINS[target.has_colors], model, target.alike, SAME_POSE / 3)
         ]
-        fitted = fit(self._scene, target, twins, FROM_AFAR[1:])
-        self.tried += fitted
-        return fitted
+        return self._fit({target: twins}, FROM_AFAR[1:])
 
     def _others(self, best: PoseHypothesis, sought: Sequence[Target]) -> list[PoseHypothesis]:
         """Of the models that weren't sought, on its pixels: a `label` must add no wrong pose."""
@@ -307,24 +307,6 @@ class Search:
 
 def _logit(hypothesis: PoseHypothesis) -> float:
     return hypothesis.logit
-
-
-def _compared(rivals: list[PoseHypothesis]) -> list[PoseHypothesis]:
-    """With what each loses by explaining only a part of the thing, or its texture less well."""
-    least = max(max(map(_logit, rivals)) - PARTIAL, PLAUSIBLE)
-    serious = [each for each in rivals if each.logit > least]
-    whole = 0.85 * max((len(each.pixels) for each in serious), default=0)
-    for index, each in enumerate(rivals):
-        if serious and each.logit > least - PARTIAL:
-            textures = (e.texture for e in serious if e.logit > each.logit - 3)
-            loss = TEXTURE * max(max(textures, default=0) - each.texture, 0)
-            loss += PARTIAL * max(1 - len(each.pixels) / max(whole, 1), 0)
-            if each.scene.box:  # Its neighbour may fit better than the thing that is asked about.
-                loss += BOXED * max(
-                    max(e.feature('boxed') for e in serious) - each.feature('boxed'), 0
-                )
-            rivals[index] = replace(each, loss=loss)
-    return rivals
 
 
 def _jitter(count: int) -> np.ndarray:

@@ -88,6 +88,10 @@ class Resized(Target):
     original: Tables
     scale: np.ndarray
 
+    @property
+    def is_even(self) -> bool:
+        return not np.ptp(self.scale)
+
     @cached_property
     def tables(self) -> Tables:
         tables, scale = self.original, self.scale

@@ -39,6 +39,7 @@ from triathlon_ros.pose.kernels import (
     within,
 )
 from triathlon_ros.pose.refinement import REACH, color_edges, match_edges, own_mask, stride_at
+from triathlon_ros.tasks.object_model import MARGIN
 
 # In the order in which `compare` gives them. Each function below says what its own mean.
 FEATURES = (
@@ -46,12 +47,14 @@ FEATURES = (
     *('span', 'sunk', 'raised', 'stepped', 'goes_on', 'overrun', 'unbounded'),
     *('edge', 'sharp', 'astray', 'inner', 'inner_sharp', 'bleeds'),
     *('pattern', 'detail', 'misprint', 'tint', 'shade', 'in_mask', 'of_mask', 'overlap'),
-    *('offset', 'swell'),
+    *('offset', 'swell', 'missing', 'extra'),
 )
 FEATURE_COUNT = len(FEATURES)
 POINTS = 1200
 PLAIN = 0.06  # the variation in `shade_at` that light and noise give a plain surface
 NO_PLANE = (0.0, 0.0, 0.0)
+INEXACT = 0.02  # diameters, by which a mesh may differ from its object without being another
+RAYS = 36  # across a diameter
 
 
 @kernel
@@ -152,7 +155,7 @@ def _depth_features(
         relief += inliers[number] * _height(flat, row(placed, number, 0)) ** 2 / confirmed
     for index in range(300):
         lowest = min(lowest, _height(plane, to_camera(pose, row(points, index, 0))))
-    has_plane = 1.0 if dot(plane, plane) else math.nan
+    has_plane, pixels = 1.0 if dot(plane, plane) else math.nan, diameter * camera[0] / pose[3][2]
     return (
         confirmed / area,
         confirmed / max(measured_area, 0.05 * area),
@@ -162,7 +165,7 @@ def _depth_features(
         hidden / area,
         math.sqrt(relief) / tolerance,
         tolerance / diameter,
-        math.sqrt(confirmed / len(points[:POINTS])) * diameter * camera[0] / pose[3][2],
+        math.log(math.sqrt(confirmed / len(points[:POINTS])) * pixels + 5),
         # A plane that it is flush with may be the tops of its neighbours.
         has_plane * max(-lowest - tolerance, 0.0) / diameter * raised / confirmed,
         has_plane * raised / confirmed,
@@ -351,6 +354,55 @@ def _offset_features(
 
 
 @kernel
+def _missing(
+    images: Images, model: Tables, pose: Motion, shown: np.ndarray, tolerance: float
+) -> float:
+    """The root of the share that lies well inside empty space, as a stud that the thing lacks."""
+    camera, clear, points, missing = images.camera, images.clear, model.points, 0
+    aside = INEXACT * model.diameter * camera[0] / pose[3][2]
+    for index in shown:
+        point = to_camera(pose, row(points, index, 0))
+        u, v = projected(camera, point)
+        facing = -dot(rotated(pose, row(points, index, 3)), unit(point))
+        beyond = point[2] + 2 * tolerance / max(facing, 0.3)
+        missing += clear[pixel(camera, u, v)] > beyond and beyond < min(
+            clear[pixel(camera, u - aside, v)],
+            clear[pixel(camera, u + aside, v)],
+            clear[pixel(camera, u, v - aside)],
+            clear[pixel(camera, u, v + aside)],
+        )
+    return math.sqrt(missing / (len(shown) + 1))
+
+
+@kernel
+def _extra(
+    images: Images, model: Tables, pose: Motion, plane: Vector, mask: int, tolerance: float
+) -> float:
+    """The root of the share of the thing's points within its bounds that lie well off it."""
+    camera, depth, clear, labels = images.camera, images.depth, images.clear, images.labels
+    points, nearest, diameter = model.points, model.nearest, model.diameter
+    inset, (u, v) = MARGIN * diameter - 1.5 * tolerance, projected(camera, pose[3])
+    step, inside, extra = diameter * camera[0] / pose[3][2] / RAYS, 10, 0
+    for down in range(-RAYS // 2, RAYS // 2 + 1):
+        for across in range(-RAYS // 2, RAYS // 2 + 1):
+            x, y = u + across * step, v + down * step
+            at = pixel(camera, x, y)
+            is_smooth = depth[at] - clear[at] < 2 * tolerance + INEXACT * diameter
+            if not (depth[at] > 0 and is_smooth and (not mask or labels[at] == mask)):
+                continue
+            point = lifted(camera, x, y, depth[at])
+            local, is_inside = to_model(pose, point), _height(plane, point) > 1.5 * tolerance
+            for k in range(3):
+                along = local[k] - model.corner[k]
+                is_inside &= inset < along < model.cell[k] * nearest.shape[k] - inset
+            if is_inside:
+                offset = offset_from(points, nearest, model.corner, model.cell, local)[0]
+                inside += 1
+                extra += dot(offset, offset) > (1.5 * tolerance + INEXACT * diameter) ** 2
+    return math.sqrt(extra / inside)
+
+
+@kernel
 def compare(
     images: Images, model: Tables, rotations: np.ndarray, centers: np.ndarray, drawing: Drawing
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -369,6 +421,8 @@ def compare(
             + color_features(images, model, pose, shown, inliers)
             + _mask_features(images, model, pose, shown, inliers, drawing.depth, mask)
             + _offset_features(images, model, pose, drawing, edge_count, mask)
+            + (_missing(images, model, pose, shown, tolerance),)
+            + (_extra(images, model, pose, plane, mask, tolerance),)
         )
         for index in range(FEATURE_COUNT):
             features[number, index] = values[index]

@@ -24,8 +24,9 @@ from triathlon_ros.pose.estimator import pose_of, with_mesh_box
 from triathlon_ros.pose.fitting import FROM_AFAR, fit
 from triathlon_ros.pose.hypotheses import SAME_POSE, Poses, turns_by
 from triathlon_ros.pose.proposals import rough_scores
-from triathlon_ros.pose.rivals import Twins, sized
+from triathlon_ros.pose.rivals import SizeCheck, Twins, size_check
 from triathlon_ros.pose.scene import Scene, window_around
+from triathlon_ros.pose.search import Finding
 from triathlon_ros.pose.target import Target, targets_of
 from triathlon_ros.tasks.answer import Answer, Detection, Hypothesis, Outcome, Plane, Pose
 from triathlon_ros.tasks.object_model import ObjectModel, shades_of
@@ -53,7 +54,7 @@ class Refit:
     box: Box
     look: np.ndarray  # a palette
     beneath: Plane | None
-    checked: float  # the logit at which it last beat its shape in other sizes
+    checked: SizeCheck
 
 
 def refit(
@@ -62,7 +63,7 @@ def refit(
     target: Target,
     guesses: Poses,
     still: np.ndarray,
-    checked: float,
+    checked: SizeCheck | None,
 ) -> Refit | None:
     """`guesses` have the likeliest first. None if it plainly isn't there.
 
@@ -94,20 +95,18 @@ def refit(
         return None
     if best.logit + PRIOR < -SURE_LOGIT or not len(best.pixels) or Twins.of(target).unseat(best):
         return None
-    if math.isfinite(checked) and best.alone < checked - MAX_PLUNGE:
+    if checked and best.logit < checked.logit - MAX_PLUNGE:
         return None
     # Other sizes are dear to try, and needn't be while it fits as well as when they last were.
-    if best.alone < checked - MAX_DROP:
-        best, checked = sized(best), best.alone
-        if best.loss > MAX_PLUNGE:
-            return None
+    if not checked or best.logit < checked.logit - MAX_DROP:
+        checked = size_check(best)
     at = Poses(unspun(best.pose.rotations[0], still, target)[None], best.pose.centers)
     pose = replace(pose_of(replace(best, pose=at), at.rotations[0]), position=best.position)
     spots = best.pixels[np.linspace(0, len(best.pixels) - 1, len(SPOTS)).astype(int)]
     look = shades_of(scene.images.color.reshape(-1, 3)[spots])
     return Refit(
         at,
-        1 / (1 + math.exp(-best.logit - PRIOR)),
+        1 / (1 + math.exp(-Finding([best], checked).logit - PRIOR)),
         pose,
         box,
         look,
@@ -171,7 +170,7 @@ class PoseTrack(Track):
     up: np.ndarray  # unit
     beneath: Plane | None = None  # the plane around it, where it was seen
     look: np.ndarray = field(default_factory=lambda: np.zeros(0))  # none after a fresh fit
-    checked: float = math.inf  # as a refit's
+    checked: SizeCheck | None = None
     rest: float = 0.0  # seconds until a search near it may be tried again
     overlooked: int = 0  # by searches in a row, while it was in sight
 
@@ -243,7 +242,7 @@ class PoseTrack(Track):
     def refit(self, sight: FlowFrame) -> Refit | None:
         if sight.frame.depth is None:
             return None
-        checked = self.checked if self.unseen < BLINK else math.inf
+        checked = self.checked if self.unseen < BLINK else None
         fit = refit(
             sight.frame, sight.intrinsics, self.target, self.expected(), self.rotation, checked
         )

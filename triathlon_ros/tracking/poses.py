@@ -18,7 +18,7 @@ from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.observation import Observation
 from triathlon_ros.pose.estimator import look_fault, placed_detection, with_mask
 from triathlon_ros.scheduler import Job, Scheduler
-from triathlon_ros.tasks.answer import Answer, Detection, Outcome
+from triathlon_ros.tasks.answer import Answer, Detection, Outcome, common_support
 from triathlon_ros.tasks.question import Question
 from triathlon_ros.tasks.regions import Region
 from triathlon_ros.toolbox import Toolbox
@@ -69,9 +69,15 @@ class PoseTracks:
         seen.sort(key=lambda found: -found.score)
         refusal = '' if seen else self._refusal(toolbox, frame)
         origin = self._question.task, 'rgbd', frame.stamp, frame.frame_id
-        supports = (found.support for found in seen if found.support)
-        lowest = min(supports, key=lambda plane: np.dot(plane.point, plane.normal), default=None)
-        answer = Answer(*origin, refusal=refusal, detections=tuple(seen), support=lowest)
+        doubt = self._search.doubt
+        answer = Answer(
+            *origin,
+            refusal=refusal,
+            detections=tuple(seen),
+            support=common_support(seen),
+            doubt=doubt,
+            position_fault=doubt if seen else '',
+        )
         return region.narrowed(answer, self._question.masks)
 
     def _placed(self, track: PoseTrack, frame: Frame) -> Detection:
@@ -221,6 +227,7 @@ class BackgroundSearch:
         self._later: list[tuple[FlowFrame, float]] = []
         self._since, self._rests_until = math.inf, 0.0
         self._verdict: str | TriathlonError = ''
+        self.doubt = ''  # why the last search's frame may have held more than it found
         self._has_looked = False
         # The worker holds this only weakly, so a search stops once its tracker is gone.
         self._scheduler = Scheduler()
@@ -255,6 +262,7 @@ class BackgroundSearch:
     def _find(self, toolbox: Toolbox, outcome: Outcome) -> list[PoseTrack]:
         question = self._question
         self._verdict = outcome.refusal if isinstance(outcome, Answer) else outcome
+        self.doubt = outcome.doubt if isinstance(outcome, Answer) else ''
         detections = outcome.detections if isinstance(outcome, Answer) else ()
         predictor, fitted = (
             toolbox.predictor(question.task),
