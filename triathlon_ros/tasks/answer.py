@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -124,8 +123,11 @@ class Extent:
 
 
 def common_support(detections: Iterable[Detection]) -> Plane | None:
-    supports = Counter(each.support for each in detections if each.support)
-    return max(supports, key=supports.__getitem__, default=None)
+    """The one that most stand on. Each may have been measured apart, to within a centimetre."""
+    supports = [each.support for each in detections if each.support]
+    points, normals = np.reshape([(e.point, e.normal) for e in supports], (-1, 2, 3)).swapaxes(0, 1)
+    heights = normals @ points.T - np.sum(normals * points, axis=1, keepdims=True)
+    return supports[np.sum(np.abs(heights) < 0.01, axis=1).argmax()] if supports else None
 
 
 # The status that each outcome gets, by its name in msg/Status.msg.
