@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 from numpy.random import Generator
+from scipy.spatial import cKDTree
 
 from recipes.pose_scenes import Staged, Thing
 from simulation.render import View
@@ -105,34 +106,44 @@ def _judged(search: Search, findings: list[Finding], truths: Truths, kind: str) 
 
 
 def _target(model: ObjectModel, rng: Generator) -> Target:
-    """Bare, or in colours as far off as a scan's are under another light and camera."""
     symmetry = getattr(model, 'symmetry', None) or Symmetry()
+    is_bare = not model.colors.size or rng.random() < 0.5
+    is_plain = is_bare or model.colors.std(axis=0).max() < 20
+    model = replace(model, colors=model.colors[:0] if is_bare else _miscolored(model, rng))
     if rng.random() < 0.6:
         model = _inexact(model, rng)
-    if not model.colors.size or rng.random() < 0.6:
-        return Target('', replace(model, colors=model.colors[:0]), symmetry)
-    colors = (model.colors / 255) ** rng.uniform(0.7, 1.4)
+    return Target('', model, symmetry if is_plain else Symmetry())
+
+
+def _miscolored(model: ObjectModel, rng: Generator) -> np.ndarray:
+    """As far off as a scan's colours are, under another light and camera."""
+    slipped = model.points + rng.exponential(0.015) * model.diameter * _waves(model, 4, rng)
+    colors = (model.colors[cKDTree(model.points).query(slipped)[1]] / 255) ** rng.uniform(0.7, 1.4)
     colors += (colors.mean(axis=1, keepdims=True) - colors) * rng.uniform(-0.2, 0.4)
-    # A scan has its own shading, and a package may have been printed anew in places.
-    waves = np.sin(model.points @ rng.normal(0, 6 / model.diameter, (3, 5)) + rng.uniform(0, 7, 5))
-    colors *= np.exp(
-        rng.normal(0, 0.06, 3) + rng.normal(0, 0.2) + 0.12 * waves[:, :2].sum(1)[:, None]
-    )
-    colors *= np.exp(
-        rng.exponential(0.08) * waves[:, 2:] - rng.exponential(0.2) * model.normals[:, :1] ** 2
-    )
-    is_reprinted = waves[:, 2:].sum(axis=1) > rng.uniform(0.6, 5)
+    colors *= np.exp(rng.normal(0, 0.06, 3) + rng.normal(0, 0.2))
+    colors *= np.exp(rng.exponential(0.08) * _waves(model, 6, rng))
+    # A scan keeps the light that it was made in, with its shadows and highlights.
+    shading = model.normals @ rng.normal(0, rng.exponential(0.15), 3)
+    shading += 0.1 * _waves(model, 6, rng).sum(axis=1)
+    shading += rng.exponential(0.05) * _waves(model, 25, rng).sum(axis=1)
+    colors *= np.exp(shading)[:, None]
+    is_reprinted = _waves(model, 6, rng).sum(axis=1) > rng.uniform(0.6, 5)
     colors[is_reprinted] = colors[rng.integers(len(colors))]
-    painted = replace(model, colors=(255 * colors).clip(0, 255).astype(np.uint8))
-    return Target('', painted, symmetry if model.colors.std(axis=0).max() < 20 else Symmetry())
+    return (255 * colors).clip(0, 255).astype(np.uint8)
+
+
+def _waves(model: ObjectModel, radians: float, rng: Generator) -> np.ndarray:
+    """Three at each point, which turn by about so much over a diameter."""
+    rates = rng.normal(0, radians / model.diameter, (3, 3))
+    return np.sin(model.points @ rates + rng.uniform(0, 7, 3))
 
 
 def _inexact(model: ObjectModel, rng: Generator) -> ObjectModel:
     """A carton is measured with a ruler, and bulges. A scan is warped."""
     sides, error = np.array(model.bounds[1]), rng.uniform(0.005, 0.025) * model.diameter
     model = model.scaled(1 + rng.normal(0, error / sides).clip(-0.1, 0.1).astype(np.float32))
-    waves = np.sin(model.points @ rng.normal(0, 5 / model.diameter, (3, 3)) + rng.uniform(0, 7, 3))
-    return replace(model, points=(model.points + 0.3 * error * waves).astype(np.float32))
+    points = model.points + 0.3 * error * _waves(model, 5, rng)
+    return replace(model, points=points.astype(np.float32))
 
 
 def _lookalike(model: ObjectModel, rng: Generator) -> Target:

@@ -35,6 +35,9 @@ KNOTS = 9
 RANKING_PENALTY, WINNER_PENALTY = 6.0, 3.0
 BEATEN = 0.2  # the weight of a wrong pose where a right one was tried too, which will outscore it
 RIVALS = 3.0  # the weight of ranking those two rightly
+# Of a winner's logit. These searches are mostly for what is absent or only alike, and a user's are
+# not. It was chosen on the real sets, for the most poses with 3% wrong and 1% of absent ones given.
+PRIOR = 1.0
 Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]  # of logits, with its gradient
 
 
@@ -64,6 +67,7 @@ def with_winner(weights: score.Weights, searches: Sequence[Searched]) -> score.W
     features, (shifts, turns, is_right) = rows[:, :-3], rows[:, -3:].T
     loss = _logistic(is_right, np.ones(len(rows)))
     winner = _curves(score.WINNER_FEATURES, features, is_right > 0, loss, WINNER_PENALTY)
+    winner = replace(winner, bias=round(winner.bias + PRIOR, 2))
     given = (is_right > 0) & (winner.logits(features) > 0)
     terms = score.error_terms(features[given, : len(score.FEATURES)])
     return score.Weights(

@@ -65,7 +65,7 @@ def _parser() -> argparse.ArgumentParser:
     add('--only', nargs='+', choices=HEADINGS, default=[*HEADINGS], help='these questions')
     add('--meshes', nargs='+', choices=LOOKS, default=LOOKS, help='teach them only in this way')
     add('--tabletop', default='tabletop', metavar='TASK', help='a file in place of the shipped one')
-    add('--simulated', type=Path, metavar='FOLDER', help='measure tabletop on these scenes instead')
+    add('--simulated', type=Path, metavar='FOLDER', help='measure on these rendered scenes instead')
     add('--device', default='cpu', help='default: cpu')
     add('--data', type=Path, default=data, metavar='FOLDER', help='default: $TRIATHLON_DATA')
     add('--page', type=Path, default='field_report.html', metavar='FILE', help='for the pictures')
@@ -79,7 +79,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.compare:
         return saved.compare(*map(saved.read, args.compare))
     if args.simulated:
-        print(simulated.table(args.simulated, args.tabletop, args.device))
+        if 'tabletop' in args.only:
+            print(simulated.tabletop_table(args.simulated, args.tabletop, args.device), end='\n\n')
+        if 'search' in args.only:
+            print(simulated.search_table(args.simulated, args.device))
         return 0
     sets = [SETS[name] for name in dict.fromkeys(args.sets)]
     kinds = [kind for kind in HEADINGS if kind in args.only]
