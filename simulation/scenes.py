@@ -353,6 +353,17 @@ def random_scene(
     shares = [each[2] if is_held_out else each[1] for each in KINDS.values()]
     scene = Scene(kind or str(rng.choice(list(KINDS), p=shares)))
     KINDS[scene.kind][0](scene, Stock(rng, scans, is_held_out), rng)
+    return _finished(scene, rng)
+
+
+def table_with(chosen: Sequence[Shape], rng: Generator) -> Scene:
+    """They lie near each other, mostly upright."""
+    scene = Scene('clutter', _footprint(chosen, 0.3, rng), elevations=(25, 90))
+    _scatter(scene, chosen, rng, upright=0.7, tries=40)
+    return _finished(scene, rng)
+
+
+def _finished(scene: Scene, rng: Generator) -> Scene:
     reach = scene.area / 2 + (0.01 if scene.container else rng.uniform(0.04, 0.2))
     settled = settle(scene.things, scene.fixed, scene.terrain)
     scene.things = [each for each in settled if (np.abs(each.position[:2]) < reach).all()]
@@ -411,6 +422,14 @@ def random_camera(scene: Scene, rng: Generator) -> Camera:
     position = target - min(distance + target[2] / 2, DISTANCES[1]) * rotation[2]
     roll = rng.uniform(0, 7) if rng.random() < 0.06 else rng.normal(0, 0.05)
     return Camera(Intrinsics(focal, focal, *centre), position, _yaw(roll) @ rotation)
+
+
+def looking_at(
+    target: np.ndarray, azimuth: float, elevation: float, distance: float, intrinsics: Intrinsics
+) -> Camera:
+    """Upright. The angles are in radians."""
+    rotation = looking_from(azimuth, elevation)
+    return Camera(intrinsics, target - distance * rotation[2], rotation)
 
 
 def random_gripper(scene: Scene, camera: Camera, rng: Generator) -> Body:

@@ -19,7 +19,7 @@ from triathlon_ros.fewshot.lesson import Forgotten, Lesson, TaughtView
 from triathlon_ros.fewshot.predictor import ExampleMatcher
 from triathlon_ros.fewshot.selection import FINDER
 from triathlon_ros.fewshot.store import TeachStore
-from triathlon_ros.fewshot.task import TaughtTask, blank_task, embedder_of
+from triathlon_ros.fewshot.task import FolderTask, blank_task, embedder_of
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.observation import Checks, Observation, quarter_turns
 from triathlon_ros.inference.devices import create_engine
@@ -263,14 +263,15 @@ class Toolbox:
     ) -> TaughtView:
         """Add a view of a label, on disk before this returns. A new task is made, of `kind`.
 
-        Without a box, an object is the thing nearest the middle.
+        Without a box, an object is the thing nearest the middle. The kind `pose` scans it in.
         """
         with self._changing:
             store, lesson = self._required_store(), Lesson(task, label, box, kind)
             finder = self._predictors.get(FINDER)
             added = store.teach(self.observe(frame), lesson, self.tasks, finder)
             matcher = self.predictor(self._serve_taught(added.taught).name)
-            assert isinstance(matcher, ExampleMatcher)
+            if not isinstance(matcher, ExampleMatcher) or added.example is None:
+                return added.report('')
             return added.report(matcher.resembles(added.example, added.label))
 
     def forget(self, task: str, label: str) -> Forgotten:
@@ -281,7 +282,7 @@ class Toolbox:
                 self._serve_taught(taught)
             return forgotten
 
-    def _serve_taught(self, taught: TaughtTask) -> Task:
+    def _serve_taught(self, taught: FolderTask) -> Task:
         """A task that has lost its last label is unloaded."""
         task = taught.task
         if task.info.labels:
@@ -323,7 +324,8 @@ class Toolbox:
     def serve(self, task: Task, may_be_default: bool = True) -> Task:
         """As `load`, but the task as it is: the teach folder adds nothing to it."""
         old = self.tasks.get(task.name)
-        is_warm = bool(old and old.streams is task.streams)  # Only its examples have changed.
+        # Only its examples have changed.
+        is_warm = bool(old and old.streams is task.streams and old.surfaces == task.surfaces)
         predictor = _predictor_type(task)(task, self._streams, self._require_depth)
         if not is_warm:
             predictor.warm_up()
@@ -343,7 +345,7 @@ class Toolbox:
             # A default keeps its place while unloaded: callers don't expect another's labels.
             if may_be_default and (name == kind or kind not in self._defaults):
                 self._defaults = self._defaults | {kind: name}
-        if replaces and not is_warm:
+        if replaces and task.streams and not is_warm:
             predictor.warm_up()  # Into the room that the old one has left.
         return task
 

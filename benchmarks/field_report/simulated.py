@@ -28,7 +28,7 @@ from triathlon_ros.tasks.task import Task
 from triathlon_ros.training.teach_meshes import taught_task
 
 from .sets import MIN_VISIBLE
-from .table import HEADINGS, Tally
+from .table import HEADINGS, Tally, ruled
 from .trials import MASK_IOU, whole_mask
 
 # Extents are judged on things that are in full view, and level with their support.
@@ -53,7 +53,7 @@ def tabletop_table(folder: Path, task: str, device: str) -> str:
         shares = (f'{np.mean(row[each]):.0%}' if row[each] else '' for each in SHARES)
         lengths = (f'{1000 * np.median(row[each]):.0f}' if row[each] else '' for each in LENGTHS)
         lines.append([name, str(len(row['Recall'])), *shares, *lengths])
-    return _markdown(lines)
+    return ruled(lines)
 
 
 def search_table(folder: Path, device: str) -> str:
@@ -79,7 +79,7 @@ def search_table(folder: Path, device: str) -> str:
             tally.seconds.append(seconds)
             _judge_poses(tally, task, found, things)
     lines = ([name, *tally.cells('search')] for name, tally in sorted(rows.items()))
-    return _markdown([['Scenes', *HEADINGS['search']], *lines])
+    return ruled([['Scenes', *HEADINGS['search']], *lines])
 
 
 def _views(folder: Path) -> Iterator[tuple[Frame, dict[str, Any], np.ndarray]]:
@@ -93,11 +93,6 @@ def _views(folder: Path) -> Iterator[tuple[Frame, dict[str, Any], np.ndarray]]:
         metres, rng = depth * np.float32(facts['depth_scale'] / 1000), np.random.default_rng(number)
         measured = sense_depth(metres, lens.fx, rng, ids=ids, color=color)
         yield Frame(color, measured, lens), facts, ids
-
-
-def _markdown(lines: list[list[str]]) -> str:
-    ruled = lines[0], ['---'] * len(lines[0]), *lines[1:]
-    return '\n'.join(f'| {" | ".join(line)} |' for line in ruled)
 
 
 def _judge_poses(

@@ -66,13 +66,18 @@ def _percent(part: int, whole: int) -> str:
 
 
 def markdown(rows: Mapping[tuple[str, str], Mapping[str, Sequence[str]]]) -> str:
-    """`rows` has the cells by set and look, and then by kind. Empty columns are left out."""
+    """`rows` has the cells by set and look, and then by kind."""
     lines = [['Set', 'Meshes', *(heading for each in HEADINGS.values() for heading in each)]]
     for names, cells in rows.items():
         parts = (cells.get(kind, [''] * len(each)) for kind, each in HEADINGS.items())
         lines.append([*names, *(cell for part in parts for cell in part)])
+    return ruled(lines)
+
+
+def ruled(lines: Sequence[Sequence[str]]) -> str:
+    """The first line is the heading. Empty columns are left out."""
     columns = [column for column in zip(*lines, strict=True) if any(column[1:])]
     widths = [max(map(len, column)) for column in columns]
     heading, *body = zip(*columns, strict=True)
-    ruled = [heading, ['-' * width for width in widths], *body]
-    return '\n'.join(f'| {" | ".join(map(str.ljust, line, widths))} |' for line in ruled)
+    lines = [heading, ['-' * width for width in widths], *body]
+    return '\n'.join(f'| {" | ".join(map(str.ljust, line, widths))} |' for line in lines)

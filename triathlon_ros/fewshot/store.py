@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from triathlon_ros.errors import BadFrame, BadInput, UnknownTask
+from triathlon_ros.errors import BadFrame, BadInput, Busy, UnknownTask
 from triathlon_ros.fewshot.gallery import Gallery, scores_of
 from triathlon_ros.fewshot.lesson import Forgotten, Lesson, TaughtView
+from triathlon_ros.fewshot.scans import ScannedTask
 from triathlon_ros.fewshot.selection import FINDER, central_object
-from triathlon_ros.fewshot.task import TaughtTask, blank_task, label_in
+from triathlon_ros.fewshot.task import FolderTask, TaughtTask, blank_task, label_in
 from triathlon_ros.fewshot.views import TaskFolder, folder_name, locked, storable_name, task_folders
 from triathlon_ros.frames.crop import color_inside, upright
 from triathlon_ros.frames.frame import Box, Frame
@@ -39,7 +40,7 @@ class TeachStore:
 
     def __init__(self, root: Path, pool: Streams, warn: Callable[[str], None]) -> None:
         self.root, self._pool, self._warn = root, pool, warn
-        self.served: dict[str, TaughtTask] = {}  # These are not read from disk again.
+        self.served: dict[str, FolderTask] = {}  # These are not read from disk again.
 
     def teach(
         self, seen: Observation, lesson: Lesson, loaded: Loaded, finder: Predictor | None
@@ -54,9 +55,13 @@ class TeachStore:
 
         # Find the object, and encode it.
         box = lesson.box
-        if box is None and kind == 'object':
+        if box is None and kind != 'scene':
             box = _central_box(seen, finder or self._shipped_finder)
         box = frame.checked_box(box).clipped(*frame.size)
+        if isinstance(taught, ScannedTask):
+            segmenter = finder if isinstance(finder, Tabletop) else self._shipped_finder
+            return self._scan(taught, seen, lesson, box, segmenter)
+        assert isinstance(taught, TaughtTask)
         if fault := taught.encoder.picture_fault(seen, box):
             raise BadFrame(f"this view can't be taught: {fault}")
         example = taught.encoder.example(seen, box)
@@ -82,7 +87,22 @@ class TeachStore:
         remarks.append(f'it is kept in {view.path}')
         return AddedView(taught, label, example, frame, box, remarks)
 
-    def forget(self, task: str, label: str, loaded: Loaded) -> tuple[TaughtTask, Forgotten]:
+    def _scan(
+        self, taught: ScannedTask, seen: Observation, lesson: Lesson, box: Box, segmenter: Tabletop
+    ) -> AddedView:
+        label, before = label_in(taught.task, lesson.label), taught.task
+        scan, files = taught.scanned(label, seen, box, segmenter.numbered(seen), not lesson.box)
+        with locked(self.root):
+            taught.refresh()
+            if taught.task.surfaces.get(label) is not before.surfaces.get(label):
+                raise Busy(f"another process has just changed the scan of '{label}'; try again")
+            view = taught.add(label, scan, files)
+        size = ' x '.join(f'{1000 * side:.0f}' for side in scan.model.bounds[1])
+        remarks = [] if before.info.labels else ['the task is new']
+        remarks += [f'its model measures {size} mm', f'it is kept in {view.path}']
+        return AddedView(taught, label, None, seen.frame, view.info.box, remarks)
+
+    def forget(self, task: str, label: str, loaded: Loaded) -> tuple[FolderTask, Forgotten]:
         task, label = storable_name('task', task), storable_name('label', label)
         names = [*loaded, *self.names()]
         if (name := known_spelling(task, names)) not in names:
@@ -117,22 +137,27 @@ class TeachStore:
             self._warn(f"the teach folder {self.root} can't be read: {error.strerror}")
             return {}
 
-    def open(self, name: str, loaded: Loaded, kind: str = '') -> TaughtTask:
+    def open(self, name: str, loaded: Loaded, kind: str = '') -> FolderTask:
         """The task as it is on disk now. `kind` is for a task that is new."""
         if (taught := self.served.get(name)) and taught.folder.path.is_dir():
             taught.refresh()
             return taught
         folder = TaskFolder(self.names().get(name) or self.root / folder_name(name))
         base = taught.base if taught else loaded.get(name)
-        return TaughtTask(folder, base or self._blank(name, folder, kind), self._pool, self._warn)
+        return self._with_views(base or self._blank(name, folder, kind), folder)
 
-    def extend(self, task: Task) -> TaughtTask | None:
+    def extend(self, task: Task) -> FolderTask | None:
         """A file's task with the views that it was taught. None if there are none."""
         if (taught := self.served.get(task.name)) and task is taught.task:
             return taught
-        if task.info.kind in TEACHABLE and (path := self.names().get(task.name)):
-            return TaughtTask(TaskFolder(path), task, self._pool, self._warn)
+        if _takes_views(task) and (path := self.names().get(task.name)):
+            return self._with_views(task, TaskFolder(path))
         return None
+
+    def _with_views(self, base: Task, folder: TaskFolder) -> FolderTask:
+        if base.info.kind == 'pose' and base.is_taught:
+            return ScannedTask(folder, base, self._warn)
+        return TaughtTask(folder, base, self._pool, self._warn)
 
     def _blank(self, name: str, folder: TaskFolder, kind: str) -> Task:
         """The base of a task that has no file."""
@@ -156,16 +181,18 @@ class TeachStore:
 class AddedView:
     """A view that is on disk. Only the task, once it is served, can tell what it resembles."""
 
-    taught: TaughtTask
+    taught: FolderTask
     label: str
-    example: Example
+    example: Example | None  # None of a scan
     frame: Frame
     box: Box
     remarks: list[str]
 
     def report(self, resembles: str) -> TaughtView:
         task, label, frame = self.taught.task, self.label, self.frame
-        views = task.examples.views(label) if task.examples else 0
+        views = (
+            task.examples.views(label) if task.examples else len(self.taught.folder.views[label])
+        )
         remarks = [f"'{label}' of the task '{task.name}' has {views} view{'s' * (views > 1)}"]
         if resembles:
             remarks.append(f"this one looks like '{resembles}', so the two may be confused")
@@ -181,16 +208,21 @@ def checked_lesson(lesson: Lesson, tasks: Loaded) -> Lesson:
     name = known_spelling(storable_name('task', lesson.task), tasks)
     label, asked = storable_name('label', lesson.label), lesson.kind.strip().lower()
     kind = tasks[name].info.kind if name in tasks else asked
-    if kind not in ('', *TEACHABLE):
+    if kind not in ('', *TEACHABLE, 'pose'):
         raise BadInput(
-            f"views teach a task of kind object or scene, and '{name}' is of kind {kind[:80]}"
-            + '; `triathlon teach MESHES` makes a pose task' * (kind == 'pose')
+            f"views teach a task of kind object, scene or pose, and '{name}' is of kind {kind[:80]}"
         )
+    if name in tasks and not _takes_views(tasks[name]):
+        raise BadInput(f"the pose task '{name}' was trained, and takes no scans; name a new task")
     if asked and asked != kind:
         raise BadInput(f"the task '{name}' is of kind {kind}, not {asked[:80]}")
     if kind == 'scene' and lesson.box:
         raise BadInput('a scene is taught by the whole image, and takes no box')
     return Lesson(name, label, lesson.box, kind)
+
+
+def _takes_views(task: Task) -> bool:
+    return task.info.kind in TEACHABLE or task.is_taught
 
 
 def _central_box(seen: Observation, finder: Predictor) -> Box:
@@ -204,7 +236,7 @@ def _central_box(seen: Observation, finder: Predictor) -> Box:
     return central_object(seen, found).box
 
 
-def _check_forgettable(taught: TaughtTask, label: str) -> None:
+def _check_forgettable(taught: FolderTask, label: str) -> None:
     if taught.folder.spellings(label):
         return
     name = taught.base.name

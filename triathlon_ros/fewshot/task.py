@@ -5,6 +5,7 @@ A task is never changed. Adding examples makes a new one.
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -13,7 +14,6 @@ import numpy as np
 from triathlon_ros.errors import BadInput, TriathlonError
 from triathlon_ros.fewshot.embedder import ViewEncoder
 from triathlon_ros.fewshot.views import StoredView, TaskFolder, view_files
-from triathlon_ros.frames.files import read_color, read_depth
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.observation import Observation
 from triathlon_ros.inference.streams import Streams
@@ -37,16 +37,11 @@ from triathlon_ros.version import __version__
 FAULTS_NAMED = 5  # in warnings about views that are left out
 
 
-class TaughtTask:
+class FolderTask(ABC):
     """Keeps `task` in step with a folder of views. `base` is the file's task, or a blank one."""
 
-    def __init__(
-        self, folder: TaskFolder, base: Task, pool: Streams, warn: Callable[[str], None]
-    ) -> None:
-        base.check_backbone(pool.backbone)
-        self.encoder = ViewEncoder(embedder_of(base), base.info.kind, pool)
+    def __init__(self, folder: TaskFolder, base: Task, warn: Callable[[str], None]) -> None:
         self.folder, self.base, self.task, self._warn = folder, base, base, warn
-        self._examples: dict[StoredView, Example | None] = {}  # None: the view is of no use
         self._reported: set[str] = set()
         self._revision: int | None = None  # of the folder, that `task` is made of
         self.refresh()
@@ -58,10 +53,47 @@ class TaughtTask:
     def refresh(self) -> None:
         """Read the folder again, since another node or a person may have changed it."""
         self.folder.refresh()
-        if self._revision == self.folder.revision:
-            return
+        if self._revision != self.folder.revision:
+            self.task, self._revision = (
+                self._read(faults := self.folder.faults),
+                self.folder.revision,
+            )
+            self._report([fault for fault in faults if fault not in self._reported])
+
+    @abstractmethod
+    def _read(self, faults: list[str]) -> Task:
+        """With the folder's views. It adds to `faults` why any is left out."""
+
+    def _check_kind(self) -> None:
+        kind = self.base.info.kind
+        if any(views[0].info.kind != kind for views in self.folder.views.values()):
+            raise BadInput(
+                f'{self.folder.path} has views of another kind than {kind}; '
+                'move it away, or teach another task'
+            )
+
+    def _report(self, faults: list[str]) -> None:
+        self._reported.update(faults)
+        for fault in faults[:FAULTS_NAMED]:
+            self._warn(f"the task '{self.base.name}' goes without a view: {fault}")
+        if more := faults[FAULTS_NAMED:]:
+            self._warn(f"the task '{self.base.name}' goes without {len(more)} more views")
+
+
+class TaughtTask(FolderTask):
+    """Its views are examples of objects or scenes."""
+
+    def __init__(
+        self, folder: TaskFolder, base: Task, pool: Streams, warn: Callable[[str], None]
+    ) -> None:
+        base.check_backbone(pool.backbone)
+        self.encoder = ViewEncoder(embedder_of(base), base.info.kind, pool)
+        self._examples: dict[StoredView, Example | None] = {}  # None: the view is of no use
+        super().__init__(folder, base, warn)
+
+    def _read(self, faults: list[str]) -> Task:
         labels = {view: label for label, views in self.folder.views.items() for view in views}
-        faults, known = self.folder.faults, self._examples
+        known = self._examples
         examples = {v: known[v] if v in known else self._example(v, faults) for v in labels}
         has_lost = not known.keys() <= labels.keys()
         new: dict[str, list[Example]] = {}
@@ -69,18 +101,13 @@ class TaughtTask:
             if example is not None and (has_lost or view not in known):
                 new.setdefault(labels[view], []).append(example)
         start = self.base if has_lost else self.task
-        self.task, self._examples = _with_usable_labels(start, new, faults), examples
-        self._revision = self.folder.revision
-        self._report([fault for fault in faults if fault not in self._reported])
+        task, self._examples = _with_usable_labels(start, new, faults), examples
+        return task
 
     def add(self, label: str, frame: Frame, box: Box, example: Example) -> StoredView:
         """Call it with the teach folder locked. On failure nothing changes."""
+        self._check_kind()
         kind = self.base.info.kind
-        if any(views[0].info.kind != kind for views in self.folder.views.values()):
-            raise BadInput(
-                f'{self.folder.path} has views of another kind than {kind}; '
-                'move it away, or teach another task'
-            )
         task = with_examples(self.task, {label: [example]})
         view = self.folder.add(label, view_files(frame, box, kind, self.extends_file))
         view.cache(self.encoder.id, example.tobytes())
@@ -95,11 +122,8 @@ class TaughtTask:
             cached = np.frombuffer(view.cached(self.encoder.id) or b'', np.float16)
             if cached.size == LENGTH:
                 return cached
-            color, depth = view.pictures
-            metres = read_depth(depth) if depth else None
-            frame = Frame(read_color(color), metres, view.info.intrinsics)
             # A taught view has passed its checks, and as a JPEG it might just fail them.
-            seen = Observation(frame, checks_depth=view.info.is_recorded)
+            seen = Observation(view.frame(), checks_depth=view.info.is_recorded)
             encode = self.encoder.checked_example if view.info.is_recorded else self.encoder.example
             example = encode(seen, view.info.box)
         except TriathlonError as error:
@@ -108,20 +132,16 @@ class TaughtTask:
         view.cache(self.encoder.id, example.tobytes())
         return example
 
-    def _report(self, faults: list[str]) -> None:
-        self._reported.update(faults)
-        for fault in faults[:FAULTS_NAMED]:
-            self._warn(f"the task '{self.base.name}' goes without a view: {fault}")
-        if more := faults[FAULTS_NAMED:]:
-            self._warn(f"the task '{self.base.name}' goes without {len(more)} more views")
-
 
 def blank_task(name: str, kind: str, backbone: BackboneId) -> Task:
-    """To add examples to. Until it has some, it can't be loaded or written."""
-    _check_kind(kind)
-    modalities = ('rgb', 'rgbd') if kind == 'object' else ('rgb',)
-    calibration = dict.fromkeys(modalities, Calibration(min_score=LEAST_SCORE))
-    info = TaskInfo(kind, TAUGHT, (), modalities[0], {}, backbone, calibration)
+    """To add examples or object models to. Until it has some, it can't be loaded or written."""
+    if kind == 'pose':
+        calibration = {'rgbd': Calibration()}
+    else:
+        _check_kind(kind)
+        modalities = ('rgb', 'rgbd') if kind == 'object' else ('rgb',)
+        calibration = dict.fromkeys(modalities, Calibration(min_score=LEAST_SCORE))
+    info = TaskInfo(kind, TAUGHT, (), next(iter(calibration)), {}, backbone, calibration)
     return Task(name, replace(info, training={'version': __version__}), {}, {})
 
 

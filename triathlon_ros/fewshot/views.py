@@ -1,6 +1,7 @@
 """The teach folder on disk, where each view is a folder of its own.
 
     ROOT/TASK/LABEL/view_TIME/            a taught view: view.json, color.jpg, depth.png, crop.jpg
+                                          and for a scan, mask.png
     ROOT/TASK/LABEL/take_NNN/view_TIME/   a view from `triathlon record`
     ROOT/TASK/.forgotten/                 labels that were forgotten
     ROOT/.writing/                        a view that is not yet whole
@@ -31,13 +32,14 @@ import numpy as np
 
 from triathlon_ros.errors import BadData, BadInput, Busy, TriathlonError
 from triathlon_ros.frames.crop import color_inside, depth_inside
-from triathlon_ros.frames.files import to_millimetres
-from triathlon_ros.frames.frame import Box, Frame, Intrinsics
+from triathlon_ros.frames.files import read_color, read_depth, to_millimetres
+from triathlon_ros.frames.frame import Box, Frame, Intrinsics, Point
+from triathlon_ros.frames.transforms import Quaternion
 from triathlon_ros.names import checked_name, keyword
 
 VIEW, TAKE = 'view_', 'take_'  # how the names of their folders begin
 INFO, COLOR, DEPTH = 'view.json', 'color.jpg', 'depth.png'
-CROP, CROP_DEPTH = 'crop.jpg', 'crop_depth.png'
+CROP, CROP_DEPTH, MASK = 'crop.jpg', 'crop_depth.png', 'mask.png'
 WRITING, FORGOTTEN = '.writing', '.forgotten'
 JPEG = (cv2.IMWRITE_JPEG_QUALITY, 95)
 LOCK_TIMEOUT = 3.0  # seconds
@@ -46,13 +48,23 @@ MAX_NAME_BYTES = 255
 RESERVED = '/\\:*?"<>|%'
 
 
-class ViewInfo(msgspec.Struct, frozen=True):
-    kind: Literal['object', 'scene']
+class Placing(msgspec.Struct, frozen=True):
+    """Where a scanned model is in a view's camera frame."""
+
+    scan: str  # the same in all views that share the model's frame
+    orientation: Quaternion
+    origin: Point
+    support: Point  # its points p have `support` . p = 1; zeros if there is none
+
+
+class ViewInfo(msgspec.Struct, frozen=True, omit_defaults=True):
+    kind: Literal['object', 'scene', 'pose']
     box: Box
     intrinsics: Intrinsics | None
     extends_file: bool  # it was taught to a task that came from a file
     sizes: dict[str, int]  # bytes, by picture, to notice one that is cut short without decoding it
     is_recorded: bool = False  # by `triathlon record`, so it has not passed a lesson's checks
+    placing: Placing | None = None  # of kind pose
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +77,7 @@ class StoredView:
         name = INFO
         try:
             info = msgspec.json.decode((path / INFO).read_bytes(), type=ViewInfo)
-            for name in (COLOR, DEPTH):
+            for name in (COLOR, DEPTH, MASK):
                 if name in info.sizes and (path / name).stat().st_size != info.sizes[name]:
                     raise ValueError('its size has changed')
         except OSError as error:
@@ -77,6 +89,10 @@ class StoredView:
     @property
     def pictures(self) -> tuple[Path, Path | None]:
         return self.path / COLOR, self.path / DEPTH if DEPTH in self.info.sizes else None
+
+    def frame(self) -> Frame:
+        color, depth = self.pictures
+        return Frame(read_color(color), read_depth(depth) if depth else None, self.info.intrinsics)
 
     def cached(self, fingerprint: str) -> bytes | None:
         """Its example, if the embedder with that fingerprint has made one."""
@@ -96,14 +112,22 @@ class StoredView:
 
 
 def view_files(
-    frame: Frame, box: Box, kind: str, extends_file: bool = False, is_recorded: bool = False
+    frame: Frame,
+    box: Box,
+    kind: str,
+    extends_file: bool = False,
+    is_recorded: bool = False,
+    scanned: tuple[Placing, np.ndarray] | None = None,
 ) -> dict[str, bytes]:
-    """The content of a view's folder, by file name."""
+    """The content of a view's folder, by file name. `scanned` has the mask of the thing."""
     files = {COLOR: _jpeg(frame.color)}
     if frame.depth is not None:
         files[DEPTH] = _png(frame.depth)
+    if scanned:
+        files[MASK] = cv2.imencode('.png', scanned[1].view(np.uint8) * 255)[1].tobytes()
     sizes = {name: len(data) for name, data in files.items()}
-    info = ViewInfo(kind, box, frame.intrinsics, extends_file, sizes, is_recorded)  # type: ignore[arg-type]
+    placing = scanned and scanned[0]
+    info = ViewInfo(kind, box, frame.intrinsics, extends_file, sizes, is_recorded, placing)  # type: ignore[arg-type]
     files[INFO] = msgspec.json.encode(info, enc_hook=float)
     if is_recorded and kind == 'scene':
         return files

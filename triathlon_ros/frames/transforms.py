@@ -26,6 +26,17 @@ class RigidTransform:
     ) -> RigidTransform:
         return cls(from_quaternion(orientation), np.array(origin, float))
 
+    @classmethod
+    def of_matrix(cls, matrix: np.ndarray) -> RigidTransform:
+        return cls(matrix[:3, :3], matrix[:3, 3])
+
+    @property
+    def matrix(self) -> np.ndarray:
+        return np.vstack([np.column_stack([self.rotation, self.translation]), (0, 0, 0, 1)])
+
+    def inverse(self) -> RigidTransform:
+        return RigidTransform(self.rotation.T, -self.translation @ self.rotation)
+
     def __call__(self, points: np.ndarray) -> np.ndarray:
         return points @ self.rotation.T + self.translation
 

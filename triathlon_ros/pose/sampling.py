@@ -1,9 +1,10 @@
-"""From a mesh to the object model that a task keeps."""
+"""From a mesh or a scan to the object model that a task keeps."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import fields, replace
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -14,7 +15,6 @@ from scipy.spatial import cKDTree
 from triathlon_ros.frames.transforms import length
 from triathlon_ros.pose.hypotheses import Poses, frames_along
 from triathlon_ros.pose.symmetry import SymmetrySearch, TaughtSurface, twins_of
-from triathlon_ros.rendering.mesh import Mesh
 from triathlon_ros.tasks.object_model import (
     CELL,
     EVENLY_SPREAD,
@@ -26,6 +26,9 @@ from triathlon_ros.tasks.object_model import (
     SPINS,
     ObjectModel,
 )
+
+if TYPE_CHECKING:  # trimesh is slow to import, and a scan needs none.
+    from triathlon_ros.rendering.mesh import Mesh
 
 DRAWN, COMPARED, POINTS = 80_000, 30_000, 8000
 SPECK = 0.01  # of the area
@@ -44,18 +47,8 @@ def surface_of(mesh: Mesh) -> ObjectModel:
     kept, diameter = _spread_first(points[:POINTS]), _diameter(vertices)
     if mesh.is_painted:
         colors = _around(points, normals, colors, kept, BLUR * diameter, 32)
-    pivots = _around(points[:POINTS], normals, normals, kept[:PIVOTS], SMOOTHING * diameter, 400)
-    surface = ObjectModel(
-        points=(points[kept] - mesh.origin).astype(np.float32),
-        normals=normals[kept].astype(np.float32),
-        colors=colors[: len(kept) * mesh.is_painted].round().astype(np.uint8),
-        diameter=diameter,
-        nearest=_nearest(points[kept], diameter),
-        twins=np.empty(0),
-        pivots=(pivots / np.linalg.norm(pivots, axis=1, keepdims=True)).astype(np.float32),
-        shells=np.empty(0),
-    )
-    surface = replace(surface, twins=twins_of(surface), shells=shells_of(surface))
+    colors = colors[: len(kept) * mesh.is_painted]
+    surface = _model(points[kept] - mesh.origin, normals[kept], colors, diameter)
     whole[:, :3] -= mesh.origin + surface.center
     planes = np.ascontiguousarray(whole.T, np.float32)
     search = SymmetrySearch(surface, planes[:, is_outside][:, :COMPARED], planes)
@@ -63,6 +56,33 @@ def surface_of(mesh: Mesh) -> ObjectModel:
     twins = np.concatenate([surface.twins, search.near_misses]).astype(np.float32)
     parts = {part.name: getattr(surface, part.name) for part in fields(surface)}
     return replace(TaughtSurface(**parts, symmetry=symmetry), twins=twins)
+
+
+def scanned_model(
+    points: np.ndarray, normals: np.ndarray, colors: np.ndarray, guessed: int
+) -> ObjectModel:
+    """From points in random order, but for the last ones, which are guessed."""
+    seen = len(points) - guessed
+    order = np.append(_spread_first(points[:seen]), np.arange(seen, len(points)))
+    model = _model(points[order], normals[order], colors[order], _diameter(points))
+    return replace(model, guessed=guessed)
+
+
+def _model(
+    points: np.ndarray, normals: np.ndarray, colors: np.ndarray, diameter: float
+) -> ObjectModel:
+    pivots = _around(points, normals, normals, np.arange(PIVOTS), SMOOTHING * diameter, 400)
+    surface = ObjectModel(
+        points=points.astype(np.float32),
+        normals=normals.astype(np.float32),
+        colors=colors.round().astype(np.uint8),
+        diameter=diameter,
+        nearest=_nearest(points, diameter),
+        twins=np.empty(0),
+        pivots=(pivots / np.linalg.norm(pivots, axis=1, keepdims=True)).astype(np.float32),
+        shells=np.empty(0),
+    )
+    return replace(surface, twins=twins_of(surface).astype(np.float32), shells=shells_of(surface))
 
 
 def shells_of(surface: ObjectModel) -> np.ndarray:

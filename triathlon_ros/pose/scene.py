@@ -40,7 +40,8 @@ class Scene:
     ) -> None:
         assert frame.depth is not None
         self.frame, self.intrinsics, self.box = frame, intrinsics, box
-        self._pinhole, self.size = _pinhole(intrinsics, window or frame.whole, bool(window))
+        self.window = window or frame.whole
+        self._pinhole, self.size = _pinhole(intrinsics, self.window, bool(window))
         depth = self.resampled(frame.depth)
         depth = cv2.medianBlur(np.where(depth > 0, depth, cv2.dilate(depth, SQUARE)), 3)
         depth[[0, -1]] = depth[:, [0, -1]] = 0

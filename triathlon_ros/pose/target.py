@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import cv2
 import numpy as np
@@ -23,12 +23,12 @@ SIZES, STRETCHES = (0.87, 1.14, 1.35), (0.76, 1.26)
 MIN_SATURATION = 0.45
 
 
-def _even_ways(count: int) -> np.ndarray:
+def even_ways(count: int) -> np.ndarray:
     z, angles = 1 - (2 * np.arange(count) + 1) / count, GOLDEN_ANGLE * np.arange(count)
     return np.column_stack([np.sqrt(1 - z * z) * f(angles) for f in (np.cos, np.sin)] + [z])
 
 
-WAYS = _even_ways(VIEWS)  # along which the templates look
+WAYS = even_ways(VIEWS)  # along which the templates look
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,9 @@ class Target:
         shades = LOGARITHMS[model.colors[: len(points) * self.has_colors]]
         corner, cell = (tuple(each.tolist()) for each in model.grid)
         nearest = np.require(model.nearest, requirements=['C', 'W'])
-        return Tables(model.diameter, points, shades, _edges(points), nearest, corner, cell)
+        return Tables(
+            model.diameter, points, shades, _edges(points[: model.seen]), nearest, corner, cell
+        )
 
     @cached_property
     def resized(self) -> list[Resized]:
@@ -109,16 +111,16 @@ class Resized(Target):
 
 
 _TARGETS: WeakKeyDictionary[Task, dict[str, Target]] = WeakKeyDictionary()
+# A task that gains a view of one model keeps the tables of its others.
+_IN_USE: WeakValueDictionary[tuple[str, ObjectModel, Symmetry], Target] = WeakValueDictionary()
 
 
 def targets_of(task: Task) -> dict[str, Target]:
     """By label. They are made once."""
     if task not in _TARGETS:
         symmetries = task.info.symmetries
-        _TARGETS[task] = {
-            label: Target(label, model, symmetries.get(label, Symmetry()))
-            for label, model in task.surfaces.items()
-        }
+        keys = [(n, model, symmetries.get(n, Symmetry())) for n, model in task.surfaces.items()]
+        _TARGETS[task] = {key[0]: _IN_USE.setdefault(key, Target(*key)) for key in keys}
     return _TARGETS[task]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from triathlon_ros import errors
 from triathlon_ros.errors import TriathlonError
 from triathlon_ros.frames.frame import Box, Point
-from triathlon_ros.frames.transforms import Quaternion, from_quaternion
+from triathlon_ros.frames.transforms import Quaternion, RigidTransform, from_quaternion
 
 T = TypeVar('T')
 
@@ -35,6 +35,13 @@ class Pose:
     # The middle and the sides of the box around the mesh, in its own frame, if the label has one.
     mesh_center: Point | None = None
     mesh_size: Point | None = None
+
+    @property
+    def matrix(self) -> np.ndarray:
+        """4 x 4: it takes the mesh's coordinates to the answer's frame."""
+        if self.origin is None:
+            raise errors.BadInput('this pose has no origin, since no mesh was fitted to depth')
+        return RigidTransform.of(self.orientation, self.origin).matrix
 
 
 @dataclass(frozen=True)

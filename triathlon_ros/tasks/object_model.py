@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 import cv2
@@ -41,6 +41,12 @@ class ObjectModel:
     twins: np.ndarray  # the turns about `center` that nearly keep its shape, the identity first
     pivots: np.ndarray  # the smoothed normals of the first points, which proposals turn about
     shells: np.ndarray  # bits: where the surface lies, as seen from each pivot
+    # Of a scan: its last points, which close the sides that were never seen.
+    guessed: int = field(default=0, kw_only=True)
+
+    @property
+    def seen(self) -> int:
+        return len(self.points) - self.guessed
 
     @cached_property
     def center(self) -> np.ndarray:
@@ -135,6 +141,7 @@ def surface_tensors(
         f'surface.{labels.index(label)}.{part.name}': np.atleast_1d(getattr(surface, part.name))
         for label, surface in surfaces.items()
         for part in fields(ObjectModel)
+        if part.name != 'guessed' or surface.guessed
     }
 
 
@@ -144,6 +151,7 @@ def surfaces_from(tensors: Tensors, labels: Sequence[str]) -> dict[str, ObjectMo
 
 
 def _surface(label: str, parts: Tensors) -> ObjectModel:
+    parts = {'guessed': np.zeros(1, np.int64), **parts}
     if parts.keys() != {part.name for part in fields(ObjectModel)}:
         raise ValueError(f"the surface of '{label}' has other parts than it should")
     count = len(parts['points'])
@@ -156,14 +164,15 @@ def _surface(label: str, parts: Tensors) -> ObjectModel:
         'twins': ((max(len(parts['twins']), 1), 3, 3), np.float32),
         'pivots': ((PIVOTS, 3), np.float32),
         'shells': (SHELLS_SHAPE, np.uint8),
+        'guessed': ((1,), np.int64),
     }
     for name, (shape, dtype) in layout.items():
         if (parts[name].shape, parts[name].dtype) != (shape, dtype):
             raise ValueError(f"the {name} of '{label}' should be {dtype.__name__} of shape {shape}")
-    if parts['nearest'].max() >= count or parts['diameter'][0] <= 0:
+    diameter, guessed = parts.pop('diameter').item(), parts.pop('guessed').item()
+    if parts['nearest'].max() >= count or diameter <= 0 or not 0 <= guessed <= count - PIVOTS:
         raise ValueError(f"the surface of '{label}' does not hold together")
-    arrays = {name: tensor for name, tensor in parts.items() if name != 'diameter'}
-    return ObjectModel(diameter=float(parts['diameter'][0]), **arrays)
+    return ObjectModel(diameter=diameter, guessed=guessed, **parts)
 
 
 # The outline of a surface at a pose, to draw.

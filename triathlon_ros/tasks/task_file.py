@@ -68,7 +68,8 @@ def write_task(task: Task, path: Path) -> None:
     lacks_a_stream = 'hallucinated' in task.heads and 'hallucination' not in task.streams
     is_mixed = task.info.real_sizes or lacks_a_stream
     version = WITHOUT_MASKS if is_new or is_mixed else WITHOUT_SURFACES
-    version = FORMAT_VERSION if task.segments else version
+    has_scans = any(each.guessed for each in task.surfaces.values())
+    version = FORMAT_VERSION if task.segments or has_scans else version
     envelope = _Envelope(version, _checksum(info, tensors), msgspec.Raw(info))
     metadata = {METADATA_KEY: msgspec.json.encode(envelope).decode()}
     with replacing(path) as temporary:

@@ -7,27 +7,17 @@ from dataclasses import replace
 from triathlon_ros.datasets.meshes import MAX_MESHES
 from triathlon_ros.datasets.sample import Dataset
 from triathlon_ros.errors import BadData, BadInput
+from triathlon_ros.fewshot.task import blank_task
 from triathlon_ros.names import keyword
 from triathlon_ros.pose.sampling import surface_of
 from triathlon_ros.pose.symmetry import mended, symmetry_of
 from triathlon_ros.tasks.backbone import BackboneId
 from triathlon_ros.tasks.object_model import ObjectModel
-from triathlon_ros.tasks.task import MESH_KINDS, TAUGHT, Calibration, Task, TaskInfo
-from triathlon_ros.version import __version__
+from triathlon_ros.tasks.task import MESH_KINDS, TAUGHT, Task
 
 
 def taught_task(dataset: Dataset, backbone: BackboneId, description: str = '') -> Task:
-    info = TaskInfo(
-        kind='pose',
-        method=TAUGHT,
-        labels=tuple(sorted(dataset.models)),
-        modality='rgbd',
-        inputs={},
-        backbone=backbone,
-        calibration={'rgbd': Calibration()},
-        training={'version': __version__},
-    )
-    return with_meshes(Task('', info, {}, {}), dataset, description)
+    return with_meshes(blank_task('', 'pose', backbone), dataset, description)
 
 
 def with_meshes(task: Task, dataset: Dataset, description: str = '') -> Task:

@@ -74,8 +74,9 @@ class TaskServices:
     async def _teach(self, request: Any) -> Any:
         setup, _ = self._runtime.active()
         lesson = Lesson(request.task, request.label, box_from(request.roi), request.kind)
-        checked_lesson(lesson, setup.toolbox.tasks)
+        kind = checked_lesson(lesson, setup.toolbox.tasks).kind
         needs = Needs(Depth.PREFERRED, ignore=lesson.box is None and lesson.kind != 'scene')
+        needs = Needs(Depth.REQUIRED, intrinsics=True, ignore=True) if kind == 'pose' else needs
         capture, is_given = await self._perception.capture(request, needs)
 
         def teach() -> TaughtView:
