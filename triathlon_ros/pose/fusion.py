@@ -40,12 +40,29 @@ class ScanView:
 
     @cached_property
     def points(self) -> np.ndarray:
-        """3 x N: some of the thing's, in the camera's frame."""
-        (focal, cx, cy, width, _), depth = self.images.camera, self.images.depth
-        pixels = np.flatnonzero(self.images.labels * (depth > 0))
-        pixels = default_rng(0).permutation(pixels)[:1500]
-        (rows, columns), z = np.divmod(pixels, width), depth.take(pixels)
+        """3 x N: some of the thing's that are off its support, in the camera's frame."""
+        pixels = np.flatnonzero(self.images.labels * (self.images.depth > 0))
+        points = self.points_at(default_rng(0).permutation(pixels)[:1500])
+        heights = 1 - dot(points, self.support)
+        return points[:, heights >= min(0.002 * np.linalg.norm(self.support), np.median(heights))]
+
+    def points_at(self, pixels: np.ndarray) -> np.ndarray:
+        focal, cx, cy, width, _ = self.images.camera
+        (rows, columns), z = np.divmod(pixels, width), self.images.depth.take(pixels)
         return np.array([(columns - cx) / focal * z, (rows - cy) / focal * z, z], np.float32)
+
+    @property
+    def up(self) -> np.ndarray:
+        return -self.support / np.linalg.norm(self.support)
+
+    @cached_property
+    def keypoints(self) -> tuple[np.ndarray, np.ndarray]:
+        """N x 3 points of the thing and its surroundings, and their SIFT descriptors."""
+        grey = cv2.cvtColor(self.images.color, cv2.COLOR_RGB2GRAY)
+        is_smooth = (self.images.clear > 0) & (self.images.depth < 1.02 * self.images.clear)
+        found, descriptors = cv2.SIFT.create(400, 3, 0.01).detectAndCompute(grey, is_smooth.view(np.uint8))
+        columns, rows = np.rint([each.pt for each in found]).astype(int).reshape(-1, 2).T
+        return self.points_at(rows * grey.shape[1] + columns).T, descriptors
 
     @cached_property
     def reaches(self) -> np.ndarray:

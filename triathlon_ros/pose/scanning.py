@@ -8,11 +8,12 @@ from dataclasses import replace
 
 import cv2
 import numpy as np
+from numpy.random import default_rng
 
 from triathlon_ros.errors import BadFrame
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.intrinsics import box_metres, undistorted
-from triathlon_ros.frames.transforms import RigidTransform, angle_between, dot, length
+from triathlon_ros.frames.transforms import RigidTransform, about_axis, angle_between, dot, length
 from triathlon_ros.geometry.planes import PICTURE_UP
 from triathlon_ros.pose.fitting import FROM_AFAR, PoseHypothesis, fit
 from triathlon_ros.pose.fusion import ScanView
@@ -24,13 +25,16 @@ from triathlon_ros.pose.target import Target
 
 MIN_PIXELS = 400  # of the thing, with depth
 FRINGE = np.ones((13, 13), np.uint8)  # Depth spills so far over a thing's outline.
+SEAM = np.ones((5, 5), np.uint8)  # between two masks of one thing
 RIM = 4  # pixels inside an outline, where depth already falls away
 SPINS = np.radians(np.arange(-75, 76, 15))  # since the last view, that are tried on its support
 # Of a view's points: the least that lie on what is known, and the most in what was empty.
 MIN_OVERLAP, MAX_CONFLICT = 0.3, 0.12
 MIN_LOGIT = -5.0
-# Off a placement's logit: for each radian from the expected turn, and for all points in conflict.
-TURN_COST, CONFLICT_COST = 1.5, 25.0
+# Off a placement's logit: for each radian from the expected turn, without keypoints and with; for
+# having tipped over; and for all of its points in conflict.
+TURN_COST, TIPPED_COST, CONFLICT_COST = (2.0, 10.0), 3.0, 25.0
+MAX_TILT, MIN_MOTION, MIN_MATCHES = math.radians(10), math.radians(4), 8
 CHECKED = 12  # placements
 
 
@@ -57,18 +61,21 @@ def outlined(
     support = _support(scene, points[:, seeds], size)
     heights = (1 - dot(points, support)) / (np.linalg.norm(support) + 1e-9)
     tolerance, has_depth = tolerance_at(images.noise, distance, 0), images.depth > 0
-    is_raised = has_depth & (heights > tolerance) & (np.abs(images.depth - distance) < size)
-    is_solid = is_raised & (images.depth - images.clear < 0.025 * images.depth)
+    is_near = has_depth & (np.abs(images.depth - distance) < size)
+    is_raised = is_near & (heights > tolerance)
+    is_solid = is_near & (images.depth - images.clear < 0.025 * images.depth)
 
     # The network may split a thing, or miss a part that clearly stands out.
-    missed = is_solid & (numbers == 0) & (heights > 3 * tolerance)
+    missed = is_solid & (numbers == 0) & is_raised
     if masked.any():
+        missed &= heights > 0.01 + 3 * tolerance
         missed = cv2.morphologyEx(missed.view(np.uint8), cv2.MORPH_OPEN, FRINGE).view(bool)
-    parts = _touching(is_solid & (missed | (numbers > 0)), seeds)
+    things = cv2.dilate((missed | (numbers > 0)).view(np.uint8), SEAM).view(bool)
+    parts = _touching(is_solid & things, seeds)
     if not (stands_apart and support.any()) or parts.sum() > parts[3:-3, 3:-3].sum():
         parts = _touching(is_solid & (masked | (missed & inside)), seeds)
     is_own |= np.bincount(numbers[parts], minlength=256) > 0.3 * areas
-    mask = (parts & missed) | (is_own[numbers] & (numbers > 0) & (is_raised | ~has_depth))
+    mask = (parts & missed) | (is_own[numbers] & (numbers > 0) & (is_near | ~has_depth))
     if (count := np.count_nonzero(mask & is_raised)) < MIN_PIXELS:
         raise _too_little(count)
     return _in_frame(scene, mask), support
@@ -129,7 +136,7 @@ def view_of(scene: Scene, support: np.ndarray, pose: RigidTransform) -> ScanView
 def first_view(scene: Scene, support: np.ndarray, turns: int) -> ScanView:
     """It fixes the model's frame: in the middle of what shows, z up, and x to the right."""
     view, up = view_of(scene, support, RigidTransform.of()), PICTURE_UP[turns]
-    z = -support / np.linalg.norm(support) if support.any() else up
+    z = view.up if support.any() else up
     x = np.cross((0, 0, 1), up)
     y = np.cross(z, x) if abs(x @ z) < 0.95 else np.cross(z, up)
     y /= np.linalg.norm(y)
@@ -143,50 +150,108 @@ def next_view(
     """It raises BadFrame unless the view agrees with the model and with each earlier view."""
     last, model = earlier[-1], target.model
     view = view_of(scene, support, last.pose)
-    carried = _carried(last, view, model.center)
-    search = Search(scene, [target])
-    search.in_box([target], {})
-    tried = search.tried + fit(scene, target, carried, (4, *FROM_AFAR))
-
+    guesses = _spun(last, view, model.center)
     # Where its look tells no spin, as of a mug whose handle is hidden, it goes on as it has.
     step = earlier[-2:][0].pose.rotation.T @ last.pose.rotation
-    expected = carried.rotations[len(carried) // 2] @ step
-    tried += fit(scene, target, Poses(expected[None], carried.centers[:1]), (4, *FROM_AFAR))
+    expected = Poses(guesses.rotations[None, len(SPINS) // 2] @ step, guesses.centers[:1])
+    if motion := _motion_between(last, view):
+        moved = motion.after(last.pose)
+        expected = Poses(moved.rotation[None], moved(model.center)[None])
+    (search := Search(scene, [target])).in_box([target], {})
+    tried = search.tried + fit(scene, target, guesses, (4, *FROM_AFAR))
+    # The unseen sides of the model may pull it off what the keypoints show.
+    tried += fit(scene, target, expected, FROM_AFAR) + fit(scene, target, expected, ())
 
     def prior(each: PoseHypothesis) -> float:
-        return each.logit - TURN_COST * angle_between(each.pose.rotations[0], expected)
+        turn = angle_between(each.pose.rotations[0], expected.rotations)
+        tilt = _tilt(last, replace(view, pose=_pose_of(each)))
+        return each.logit - TURN_COST[bool(motion)] * min(turn, 1.5) - TIPPED_COST * (tilt > MAX_TILT)
 
     judged = []
     for each in sorted(tried, key=prior, reverse=True)[:CHECKED]:
-        rotation = each.pose.rotations[0]
-        pose = RigidTransform(rotation, each.center - rotation @ model.center)
-        points = replace(view, pose=pose).to_model(view.points)
+        placed = _set_down(last, replace(view, pose=_pose_of(each)), model.center, each.tolerance)
+        points = placed.to_model(view.points)
         offsets, _, nearest = model.offsets(points - model.center[:, None].astype(np.float32))
         is_known = (length(offsets) < 1.5 * each.tolerance) & (nearest < model.seen)
         conflict = _in_empty_space(points, earlier, model.diameter)
         if each.logit > MIN_LOGIT and is_known.mean() > MIN_OVERLAP and conflict < MAX_CONFLICT:
-            judged.append((prior(each) - CONFLICT_COST * conflict, pose))
+            judged.append((prior(each) - CONFLICT_COST * conflict, placed))
     if not judged:
         raise BadFrame(
             "this view doesn't fit the model so far, and is left out; show the same thing, "
             'turned by at most 45 degrees from a view that was taken'
         )
-    return replace(view, pose=max(judged, key=lambda each: each[0])[1])
+    return max(judged, key=lambda each: each[0])[1]
 
 
-def _carried(last: ScanView, view: ScanView, center: np.ndarray) -> Poses:
-    """The last pose, set down where the thing is now, and spun about what is up."""
-    before, up = (
-        -each.support / np.linalg.norm(each.support)
-        if last.support.any() and view.support.any()
-        else PICTURE_UP[0]
-        for each in (last, view)
-    )
-    axis = np.cross(before, up)
-    tilt = turns_by(axis[None] * math.acos(min(before @ up, 1)) / (np.linalg.norm(axis) + 1e-9))
-    offset = tilt[0] @ (last.pose(center) - last.points.mean(axis=1))
+def _pose_of(fitted: PoseHypothesis) -> RigidTransform:
+    rotation = fitted.pose.rotations[0]
+    return RigidTransform(rotation, fitted.center - rotation @ fitted.target.model.center)
+
+
+def _spun(last: ScanView, view: ScanView, center: np.ndarray) -> Poses:
+    """The last pose, moved to where the thing is now, and spun about what is up."""
+    before, up = (last.up, view.up) if _both_stand(last, view) else PICTURE_UP[[0, 0]]
+    tilt = _turn_onto(before, up)
+    offset = tilt @ (last.pose(center) - last.points.mean(axis=1))
     rotations = turns_by(np.outer(SPINS, up)) @ tilt @ last.pose.rotation
     return Poses(rotations, np.tile(view.points.mean(axis=1) + offset, (len(SPINS), 1)))
+
+
+def _motion_between(last: ScanView, view: ScanView) -> RigidTransform | None:
+    """That most keypoints share, by RANSAC. If the camera has moved, the table's count too."""
+    (before, these), (after, those) = last.keypoints, view.keypoints
+    if min(len(before), len(after)) < MIN_MATCHES:
+        return None
+    matches = cv2.BFMatcher(cv2.NORM_L2, True).match(these, those)
+    pairs = np.array([(before[each.queryIdx], after[each.trainIdx]) for each in matches], float)
+    limit = (0.003 + view.tolerance(0.1)) ** 2
+    rotations, shifts = _kabsch(pairs[default_rng(0).integers(len(pairs), size=(600, 3))])
+    errors = np.einsum('hij,nj->hni', rotations, pairs[:, 0]) + shifts[:, None] - pairs[:, 1]
+    inliers = np.square(errors).sum(axis=2) < limit
+    if (best := inliers[inliers.sum(axis=1).argmax()]).sum() < MIN_MATCHES:
+        return None
+    motion = RigidTransform(*(each[0] for each in _kabsch(pairs[None, best])))
+    # A table that stays as it was tells nothing of a thing that is turned on it.
+    return motion if angle_between(motion.rotation, np.eye(3)) > MIN_MOTION else None
+
+
+def _kabsch(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rotations and shifts that best take the first points of H x N pairs to the second."""
+    means = pairs.mean(axis=1, keepdims=True)
+    before, after = (pairs - means).transpose(2, 0, 1, 3)
+    left, _, right = np.linalg.svd(np.einsum('hni,hnj->hij', after, before))
+    left[..., 2] *= np.linalg.det(left @ right)[:, None]
+    return (turns := left @ right), means[:, 0, 1] - np.einsum('hij,hj->hi', turns, means[:, 0, 0])
+
+
+def _both_stand(last: ScanView, view: ScanView) -> bool:
+    return bool(last.support.any() and view.support.any())
+
+
+def _tilt(last: ScanView, view: ScanView) -> float:
+    """Radians by which it has tipped over on its support."""
+    if not _both_stand(last, view):
+        return 0.0
+    return math.acos(np.clip(last.up @ last.pose.rotation @ view.pose.rotation.T @ view.up, -1, 1))
+
+
+def _set_down(last: ScanView, view: ScanView, center: np.ndarray, tolerance: float) -> ScanView:
+    """If it stands as it did, exactly so. A support is measured far better than a thing."""
+    if not _both_stand(last, view) or _tilt(last, view) > MAX_TILT:
+        return view
+    was, now = ((1 - e.support @ e.pose(center)) / np.linalg.norm(e.support) for e in (last, view))
+    if abs(was - now) > 3 * tolerance:
+        return view
+    rotation = view.pose.rotation
+    rotation = _turn_onto(rotation @ last.pose.rotation.T @ last.up, view.up) @ rotation
+    origin = view.pose(center) + (was - now) * view.up - rotation @ center
+    return replace(view, pose=RigidTransform(rotation, origin))
+
+
+def _turn_onto(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    axis = np.cross(one, other)
+    return about_axis(axis, math.atan2(np.linalg.norm(axis), one @ other))
 
 
 def _in_empty_space(points: np.ndarray, views: Sequence[ScanView], diameter: float) -> float:
