@@ -13,3 +13,4 @@ uint32 id                         # on a topic, the same for a thing from frame 
 sensor_msgs/Image mask            # mono8, of the roi's size: 255 on its own pixels; only if asked for
 bool has_visible
 float32 visible                   # 0 to 1: the share of it that nothing hides
+float32[] points                  # x y z of up to 500 that depth measures on the mask; only with that

@@ -43,7 +43,7 @@ def settle(things: Sequence[Body], fixed: Sequence[Body], terrain: Terrain | Non
     """Where the things lie after falling on the fixed bodies, the terrain and the plane z = 0."""
     if not things:
         return []
-    model = _model(things, fixed, terrain)
+    model = world_of(things, fixed, terrain).compile()
     data = mujoco.MjData(model)
     velocities = data.qvel.reshape(-1, 2, 3)
     for round_ in range(int(MAX_SECONDS / TIME_STEP / 5)):
@@ -52,7 +52,12 @@ def settle(things: Sequence[Body], fixed: Sequence[Body], terrain: Terrain | Non
         velocities[:, 1] *= 0.85  # Or round things would roll for ever.
         if round_ > 8 and np.abs(velocities[:, 0]).max() < AT_REST:
             break
-    poses = data.qpos.reshape(-1, 7).copy()
+    return bodies_at(things, data)
+
+
+def bodies_at(things: Sequence[Body], data: mujoco.MjData) -> list[Body]:
+    """Where the things of `world_of` are now."""
+    poses = data.qpos[: 7 * len(things)].reshape(-1, 7).copy()
     rotations = Rotation.from_quat(poses[:, [4, 5, 6, 3]]).as_matrix()
     return [
         replace(thing, position=pose[:3], rotation=rotation)
@@ -60,9 +65,9 @@ def settle(things: Sequence[Body], fixed: Sequence[Body], terrain: Terrain | Non
     ]
 
 
-def _model(
+def world_of(
     things: Sequence[Body], fixed: Sequence[Body], terrain: Terrain | None
-) -> mujoco.MjModel:
+) -> mujoco.MjSpec:
     spec, kinds = mujoco.MjSpec(), mujoco.mjtGeom
     spec.option.timestep, spec.option.iterations, spec.option.tolerance = TIME_STEP, 8, 1e-4
     spec.option.solver = mujoco.mjtSolver.mjSOL_CG
@@ -88,4 +93,4 @@ def _model(
             body.add_freejoint()
         for name in names[each.shape]:
             body.add_geom(type=kinds.mjGEOM_MESH, meshname=name)
-    return spec.compile()
+    return spec

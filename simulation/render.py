@@ -9,12 +9,14 @@ import cv2
 import numpy as np
 from embreex.mesh_construction import TriangleMesh
 from embreex.rtcore_scene import EmbreeScene
-from numpy.random import Generator
+from numpy.random import Generator, default_rng
 
-from simulation.materials import PAGE, Material
+from simulation.materials import PAGE, Material, random_material
 from simulation.physics import Body
 from simulation.scenes import SIZE, Camera
+from simulation.sensor import sense_depth
 from simulation.shapes import CORNERS, Part, log_uniform, unit
+from triathlon_ros.frames.frame import Frame
 
 GAMMA = 2.2
 # In metres. What is further along a ray casts no shadow, so that light gets into the room.
@@ -109,6 +111,31 @@ def render(
     radiance += sky * sheen + power * (direct * gloss * glint * (0.3 + shininess / 80))
     ids = np.array([bodies[body] for body, _ in placed], np.uint16).take(owner)
     return View(_photographed(radiance, rng), depth, ids * (depth > 0))
+
+
+class Studio:
+    """Takes RGB-D frames under one light, in which each part keeps its look."""
+
+    def __init__(self, photos: Sequence[np.ndarray], rng: Generator, quality: float) -> None:
+        self._photos, self._rng, self._materials = photos, rng, dict[Part, Material]()
+        self.relight(quality)
+
+    def relight(self, quality: float) -> None:
+        """`quality` is that of depth, from 0 to 1."""
+        self._light, self._quality = self._rng.integers(2**31), quality
+
+    def photograph(
+        self, fixed: Sequence[Body], things: Sequence[Body], camera: Camera
+    ) -> tuple[Frame, np.ndarray]:
+        """With the number of each pixel's thing, from 1."""
+        bodies = dict.fromkeys(fixed, 0) | {body: n for n, body in enumerate(things, 1)}
+        for part in (part for body in bodies for part in body.shape.parts):
+            if part not in self._materials:
+                self._materials[part] = random_material(part, self._photos, self._rng)
+        view = render(bodies, self._materials, camera, default_rng(self._light))
+        noise, lens = default_rng([self._light, int(view.ids.sum())]), camera.intrinsics
+        depth = sense_depth(view.depth, lens.fx, noise, self._quality, color=view.color)
+        return Frame(view.color, depth, lens), view.ids
 
 
 def pose_in(camera: Camera, body: Body) -> tuple[np.ndarray, np.ndarray]:

@@ -21,6 +21,7 @@ from triathlon_ros.rendering.mesh import looking_from
 from triathlon_ros.rendering.textures import waves
 
 SIZE = 640, 480
+LENS = Intrinsics(610, 610, 319.5, 239.5)  # a RealSense's
 DISTANCES = 0.2, 1.5
 AXIS_ALIGNED = Rotation.create_group('O').as_matrix().round()
 
@@ -356,10 +357,12 @@ def random_scene(
     return _finished(scene, rng)
 
 
-def table_with(chosen: Sequence[Shape], rng: Generator) -> Scene:
-    """They lie near each other, mostly upright."""
-    scene = Scene('clutter', _footprint(chosen, 0.3, rng), elevations=(25, 90))
-    _scatter(scene, chosen, rng, upright=0.7, tries=40)
+def table_with(chosen: Sequence[Shape], rng: Generator, is_bin: bool = False) -> Scene:
+    """They lie near each other and mostly upright, or are tipped into a bin."""
+    scene = Scene('clutter', _footprint(chosen, 0.6 if is_bin else 0.3, rng), elevations=(25, 90))
+    if is_bin:
+        _add_container(scene, rng)
+    _scatter(scene, chosen, rng, upright=None if is_bin else 0.7, tries=4 if is_bin else 40)
     return _finished(scene, rng)
 
 

@@ -8,7 +8,7 @@ from triathlon_ros.version import __version__
 
 if TYPE_CHECKING:
     from triathlon_ros.frames.frame import Box, Frame, Intrinsics
-    from triathlon_ros.tasks.answer import Answer, Detection, Extent, Hypothesis, Plane, Pose
+    from triathlon_ros.tasks.answer import Answer, Detection, Extent, Hypothesis, Plane, Pose, Shape
     from triathlon_ros.tasks.question import Question
     from triathlon_ros.tasks.regions import Workspace
     from triathlon_ros.toolbox import Toolbox
@@ -25,6 +25,7 @@ __all__ = [
     'Plane',
     'Pose',
     'Question',
+    'Shape',
     'Toolbox',
     'Tracker',
     'TriathlonError',

@@ -12,6 +12,8 @@ from itertools import islice
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from triathlon_ros.detection.detector import Detector
 from triathlon_ros.errors import BadInput, BadTaskFile, MissingColor, TriathlonError, UnknownTask
 from triathlon_ros.fewshot.embedder import ViewEncoder
@@ -20,6 +22,7 @@ from triathlon_ros.fewshot.predictor import ExampleMatcher
 from triathlon_ros.fewshot.selection import FINDER
 from triathlon_ros.fewshot.store import TeachStore
 from triathlon_ros.fewshot.task import FolderTask, blank_task, embedder_of
+from triathlon_ros.frames.crop import points_on
 from triathlon_ros.frames.frame import Box, Frame
 from triathlon_ros.frames.observation import Checks, Observation, quarter_turns
 from triathlon_ros.inference.devices import create_engine
@@ -33,14 +36,16 @@ from triathlon_ros.recognition.classifier import Classifier
 from triathlon_ros.recognition.multiview import ANY_SCORE, averaged, different_views, overreaches
 from triathlon_ros.scheduler import checkpoint
 from triathlon_ros.tabletop.predictor import Tabletop
-from triathlon_ros.tasks.answer import Answer, Outcome, attempt, or_raise
+from triathlon_ros.tasks.answer import Answer, Detection, Outcome, Shape, attempt, or_raise
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.tasks.catalog import NAMED, SHIPPED, find_task, find_tasks
+from triathlon_ros.tasks.object_model import Symmetry
 from triathlon_ros.tasks.question import MAX_VIEWS, Needs, Question, check_questions
 from triathlon_ros.tasks.task import Task
 from triathlon_ros.tasks.task_file import read_task
 
 _log = logging.getLogger(__name__)
+SPINS = 36  # that a planner is given about a free axis
 
 
 class Toolbox:
@@ -151,6 +156,16 @@ class Toolbox:
         question = Question(task, roi, min_score, box_task, label, 'detect', outlines=outlines)
         return self._answer_one(frame, replace(question, masks=masks))
 
+    def get_model(self, task: str, label: str) -> Shape:
+        """Of a pose task's mesh or scan, to plan grasps on."""
+        Question(task, label=label).check()
+        found = self.predictor(task, 'pose').task
+        if (label := known_spelling(label, found.surfaces)) not in found.surfaces:
+            raise BadInput(f"the task '{found.name}' has no mesh or scan of '{label[:80]}'")
+        model, symmetry = found.surfaces[label], found.info.symmetries.get(label, Symmetry())
+        symmetries = np.array([each.matrix for each in symmetry.motions(SPINS)])
+        return Shape(model.points.copy(), model.normals.copy(), symmetries)
+
     def _answer_one(self, frame: Frame, question: Question) -> Answer:
         return or_raise(self.answer(frame, [question])[0])
 
@@ -194,6 +209,10 @@ class Toolbox:
         if needs.intrinsics:
             seen.require_intrinsics()
         answer = predictor.run(seen, question)
+        if question.masks and answer.detections:
+            answer = replace(
+                answer, detections=tuple(_with_points(seen, e) for e in answer.detections)
+            )
         if not (question.box_task and answer.detections):
             return answer
         follow_ups = [self._follow_up(question, found.box) for found in answer.detections]
@@ -372,6 +391,12 @@ class Toolbox:
                 f"the task '{name}' is of kind {predictor.task.info.kind}, not {kind[:80]}"
             )
         return predictor
+
+
+def _with_points(seen: Observation, found: Detection) -> Detection:
+    if found.mask is None or not found.position:
+        return found
+    return replace(found, points=points_on(seen.cleared, found.box, found.mask))
 
 
 def _predictor_type(task: Task) -> type[Predictor]:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from triathlon_ros import TriathlonError
 
-from . import saved, scans, simulated
+from . import picking, saved, scans, simulated
 from .page import figure, page
 from .sets import LOOKS, SETS, DataSet
 from .table import HEADINGS, Tally, markdown
@@ -67,6 +67,7 @@ def _parser() -> argparse.ArgumentParser:
     add('--tabletop', default='tabletop', metavar='TASK', help='a file in place of the shipped one')
     add('--simulated', type=Path, metavar='FOLDER', help='measure on these rendered scenes instead')
     add('--scans', action='store_true', help='measure things that are scanned in instead')
+    add('--picking', action='store_true', help='measure what the picking cell clears instead')
     add('--device', default='cpu', help='default: cpu')
     add('--data', type=Path, default=data, metavar='FOLDER', help='default: $TRIATHLON_DATA')
     add('--page', type=Path, default='field_report.html', metavar='FILE', help='for the pictures')
@@ -85,9 +86,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         if 'search' in args.only:
             print(simulated.search_table(args.simulated, args.device))
         return 0
-    if args.scans:
+    if args.scans or args.picking:
         with tempfile.TemporaryDirectory() as scratch:
-            print(scans.table(args.data, Path(scratch), args.device))
+            if args.scans:
+                print(scans.table(args.data, Path(scratch), args.device), end='\n\n')
+            if args.picking:
+                print(picking.table(Path(scratch), args.device))
         return 0
     sets = [SETS[name] for name in dict.fromkeys(args.sets)]
     kinds = [kind for kind in HEADINGS if kind in args.only]

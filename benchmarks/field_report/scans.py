@@ -11,15 +11,13 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-from numpy.random import Generator, default_rng
+from numpy.random import default_rng
 
 from simulation import shapes
-from simulation.materials import Material, random_material, read_photos
-from simulation.physics import Body
-from simulation.render import Tracer, pose_in, render, visible_share
-from simulation.scenes import Camera, Scene, looking_at, random_camera, table_with
-from simulation.sensor import sense_depth
-from triathlon_ros import Answer, Box, Frame, Intrinsics, Question, Toolbox
+from simulation.materials import read_photos
+from simulation.render import Studio, Tracer, pose_in, visible_share
+from simulation.scenes import LENS, looking_at, random_camera, table_with
+from triathlon_ros import Answer, Box, Frame, Question, Toolbox
 from triathlon_ros.errors import BadFrame
 from triathlon_ros.evaluation.pose_errors import ADD_LIMIT, Model
 from triathlon_ros.fewshot.views import StoredView
@@ -36,8 +34,6 @@ from .table import ruled
 
 VIEWS, SCENES = 12, 6
 FAMILIES = (*shapes.HELD_OUT, 'box', 'toy', 'bottle', 'cup', 'tool', 'device', 'can')
-LENS = Intrinsics(610, 610, 319.5, 239.5)
-Materials = dict[shapes.Part, Material]
 
 
 @dataclass
@@ -119,23 +115,12 @@ def _simulated(toolbox: Toolbox, scratch: Path, family: str, photos: Sequence[np
         with_surfaces(replace(mesh, info=replace(mesh.info, labels=('thing',))), {'thing': surface})
     )
     model = Model(surface.points[:1000].astype(float), symmetry_of(surface) or Symmetry())
-    scanner, scene, materials = (
-        Scanner(toolbox, scratch, family, model),
-        table_with([shape], rng),
-        Materials(),
-    )
-    (body,), quality = scene.things, rng.random()
+    scanner, scene = Scanner(toolbox, scratch, family, model), table_with([shape], rng)
+    (body,), studio = scene.things, Studio(photos, rng, rng.random())
     for number in range(VIEWS):
         azimuth, elevation = 2 * math.pi * number / VIEWS, math.radians(rng.uniform(30, 45))
         camera = looking_at(body.position, azimuth, elevation, 0.25 + 1.5 * model.diameter, LENS)
-        frame, _ = _photographed(
-            scene,
-            camera,
-            materials,
-            photos,
-            quality,
-            default_rng(rng.bit_generator.seed_seq.entropy),
-        )
+        frame, _ = studio.photograph(scene.fixed, scene.things, camera)
         scanner.show(frame, RigidTransform(*pose_in(camera, body)))
 
     counts, tracer = (
@@ -146,32 +131,14 @@ def _simulated(toolbox: Toolbox, scratch: Path, family: str, photos: Sequence[np
         others = [shapes.random_shape(each, rng) for each in rng.choice(shapes.HOUSEHOLD, 4)]
         scene = table_with([shape, *others], rng)
         camera = random_camera(scene, rng)
-        frame, ids = _photographed(scene, camera, materials, photos, rng.random(), rng)
+        studio.relight(rng.random())
+        frame, ids = studio.photograph(scene.fixed, scene.things, camera)
         body = scene.things[0]
         if body.shape is shape and visible_share(body, tracer, camera, ids == 1) > MIN_VISIBLE:
             counts['wanted'] += 1
             for task in ('', 'mesh'):
                 counts.update(scanner.verdicts(frame, RigidTransform(*pose_in(camera, body)), task))
     return family, [scanner], counts
-
-
-def _photographed(
-    scene: Scene,
-    camera: Camera,
-    materials: Materials,
-    photos: Sequence[np.ndarray],
-    quality: float,
-    rng: Generator,
-) -> tuple[Frame, np.ndarray]:
-    """With its instance ids. New parts get their `materials`."""
-    bodies: dict[Body, int] = dict.fromkeys(scene.fixed, 0)
-    bodies |= {body: number for number, body in enumerate(scene.things, 1)}
-    for part in (part for body in bodies for part in body.shape.parts if part not in materials):
-        materials[part] = random_material(part, photos, rng.spawn(1)[0])
-    view = render(bodies, materials, camera, rng)
-    noise = default_rng(int(view.ids.sum()))
-    depth = sense_depth(view.depth, camera.intrinsics.fx, noise, quality, color=view.color)
-    return Frame(view.color, depth, camera.intrinsics), view.ids
 
 
 def _on_the_desk(toolbox: Toolbox, scratch: Path, data: Path) -> Iterator[Row]:

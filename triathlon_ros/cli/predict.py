@@ -96,8 +96,12 @@ def _drawn(frame: Frame, box: Box | None, answer: Answer, tasks: Mapping[str, Ta
 
 
 def add_depth_and_intrinsics(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('--depth', type=Path, metavar='FILE', help='a 16-bit PNG, aligned to IMAGE')
+    add_calibration(parser)
+
+
+def add_calibration(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add('--depth', type=Path, metavar='FILE', help='a 16-bit PNG, aligned to IMAGE')
     add(
         '--depth-unit',
         type=options.between(float, 1e-6, 1),

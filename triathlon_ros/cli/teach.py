@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from triathlon_ros.cli import options, teach_live
+from triathlon_ros.cli import options, teach_live, teach_scan
 from triathlon_ros.datasets import meshes, read_dataset
 from triathlon_ros.errors import BadData, BadInput
 from triathlon_ros.evaluation.scores import percent
@@ -41,11 +41,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         '--views',
         type=options.between(int, 1, 500),
-        help='to take of a label (default: all; with --label, 1)',
+        help='to take of a label (default: all; with --label, 1; of a scan, 12, or 24 from files)',
     )
     add('--description', default='', help='a sentence for the file: where the data is from')
     options.add_mesh_unit(parser)
     options.add_backbone(parser)
+    teach_scan.configure(parser)
     teach_live.configure(parser)
 
 
@@ -58,12 +59,35 @@ def run(args: argparse.Namespace) -> None:
         raise BadData(f'{args.source} does not exist')
     start = read_task(find_task(args.trained)) if args.trained else None
     kind = start.info.kind if start else args.kind
-    if kind in TEACHABLE:
+    is_scan = args.label is not None or (kind == 'pose' and teach_scan.holds_scans(args.source))
+    if (is_scan or args.ply) and kind != 'pose':
+        raise BadInput('only a task of kind pose takes a scan, or has points for --ply')
+    if is_scan:
+        _teach_scans(args, start, out)
+    elif kind in TEACHABLE:
         _teach_views(args, start, out)
     elif kind in MESH_KINDS:
         _teach_meshes(args, start, out)
     else:
         raise BadInput(f"'{args.trained}' is of kind {kind}, and has no use for meshes or views")
+
+
+def _teach_scans(args: argparse.Namespace, start: Task | None, out: Path) -> None:
+    if start and not start.is_taught:
+        raise BadInput(f"the pose task '{start.name}' was trained, and takes no scans")
+    task = (teach_scan.from_teach_folder if args.label is None else teach_scan.from_frames)(
+        args, start
+    )
+    description = args.description or task.info.description
+    wrote = _write(replace(task, info=replace(task.info, description=description)), out)
+    for label in task.info.labels[len(start.info.labels) if start else 0 :]:
+        model, symmetry = task.surfaces[label], _described(task.info.symmetries.get(label))
+        size = ' x '.join(f'{1000 * side:.0f}' for side in model.bounds[1])
+        share = model.seen / len(model.points)
+        print(f'{label}: {size} mm; {share:.0%} of it was seen; {symmetry}', file=sys.stderr)
+    print(f'{wrote}: {_counted(len(task.surfaces), "label")}')
+    if args.ply:
+        teach_scan.write_points(task, args.ply, args.force)
 
 
 def _teach_meshes(args: argparse.Namespace, start: Task | None, out: Path) -> None:
@@ -74,7 +98,9 @@ def _teach_meshes(args: argparse.Namespace, start: Task | None, out: Path) -> No
     # A BOP data set keeps its meshes in a folder of their own.
     source = next(filter(meshes.matches, (args.source, args.source / 'models')), None)
     if source is None:
-        raise BadData(f'{args.source} has no mesh; give an {meshes.FORMATS} file, or a folder')
+        raise BadData(
+            f'{args.source} has no mesh; give an {meshes.FORMATS} file, or a folder; to scan a thing in from frames, give --label'
+        )
     dataset = meshes.read_models(source, args.mesh_unit, MESH_MEMORY)
     if start:
         task = with_meshes(start, dataset, args.description)
@@ -94,6 +120,8 @@ def _teach_meshes(args: argparse.Namespace, start: Task | None, out: Path) -> No
         print(note, file=sys.stderr)
     count = len(task.surfaces)
     print(f'{wrote}: {count} mesh{"es" * (count > 1)}')
+    if args.ply:
+        teach_scan.write_points(task, args.ply, args.force)
 
 
 def _described(symmetry: Symmetry | None) -> str:

@@ -24,14 +24,14 @@ from triathlon_ros.drawing import save_picture
 from triathlon_ros.errors import BadFrame, BadInput, Overdue
 from triathlon_ros.fewshot.lesson import TaughtView
 from triathlon_ros.names import known_spelling
-from triathlon_ros.tasks.task_file import TEACHABLE
 
 if TYPE_CHECKING:
     from triathlon_ros.ros.client import TriathlonClient
 
 # Never a kind's default task: teaching that would change every caller's answers.
-DEFAULT_TASKS = {'object': 'things', 'scene': 'places'}
+DEFAULT_TASKS = {'object': 'things', 'scene': 'places', 'pose': 'scans'}
 TIMEOUT = 10.0  # seconds
+SCAN_VIEWS = 12
 TRIES = 3  # for each of several views: a thing that is being turned may be blurred
 COLUMNS, ROWS = 64, 20  # at most, for a picture in the terminal
 # xterm's colours from number 16 on, which every terminal has: a cube, and then greys.
@@ -47,8 +47,8 @@ PALETTE = np.array(
 def configure(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group('teaching the running node, in place of SOURCE and --out')
     add = group.add_argument
-    add('--label', help='what its camera sees')
-    add('--task', help='it is created if it is new (default: things, or places for a scene)')
+    add('--label', help='what its camera sees; or with --kind pose, what SOURCE shows')
+    add('--task', help='it is created if it is new (default: things, places or scans, by kind)')
     add('--box', type=options.box, metavar='X,Y,W,H', help='default: the thing nearest the middle')
     add(
         '--pause',
@@ -64,9 +64,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def is_requested(args: argparse.Namespace) -> bool:
     """Whether the node is to be taught. It raises if the arguments make no file either."""
-    if args.label is not None:
+    is_scan = args.label is not None and args.source and (args.kind == 'pose' or args.trained)
+    if args.label is not None and not is_scan:
         return True
-    if args.forget or args.task or args.box or args.crop:
+    if args.forget or args.task or args.crop or (args.box and not is_scan):
         raise BadInput('--forget, --task, --box and --crop are for the running node; give --label')
     if not (args.source and args.out and (args.kind or args.trained)):
         raise BadInput(
@@ -92,9 +93,11 @@ def run(args: argparse.Namespace) -> None:
             print(client.forget(task, args.label).message)
             return
         views: list[TaughtView] = []
-        for number in range(args.views or 1):
+        args.views = args.views or (SCAN_VIEWS if args.kind == 'pose' else 1)
+        for number in range(args.views):
             if number:
-                print('Turn it, or move the camera...', file=sys.stderr)
+                step = ' by about 30 degrees' * (args.kind == 'pose')
+                print(f'Turn it{step}, or move the camera...', file=sys.stderr)
                 time.sleep(args.pause)
             views.append(view := _view(client, task, args))
             if sys.stdout.isatty():
@@ -105,10 +108,11 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _check(args: argparse.Namespace) -> None:
-    if args.source or args.out or args.trained:
-        raise BadInput('--label teaches the running node, so it takes no SOURCE, --out or --from')
-    if args.kind not in (None, *TEACHABLE):
-        raise BadInput('the running node is taught an object or a scene; a pose needs a mesh')
+    if args.source or args.out or args.trained or args.ply:
+        raise BadInput(
+            '--label teaches the running node, so it takes no SOURCE, --out, --ply or --from; '
+            'to scan a thing in from files, give SOURCE, --kind pose and --out'
+        )
     if args.crop and not (
         args.crop.suffix.lower() in ('.png', '.jpg', '.jpeg') and args.crop.parent.is_dir()
     ):
@@ -132,7 +136,7 @@ def _task(args: argparse.Namespace, labels: Mapping[str, Sequence[str]]) -> str:
 
 def _view(client: TriathlonClient, task: str, args: argparse.Namespace) -> TaughtView:
     teach = partial(client.teach, task, args.label, args.box, args.kind or '')
-    for _ in range(TRIES - 1 if (args.views or 1) > 1 else 0):
+    for _ in range(TRIES - 1 if args.views > 1 else 0):
         try:
             return teach()
         except BadFrame as error:

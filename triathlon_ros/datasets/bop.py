@@ -78,6 +78,15 @@ def read(folder: Path, min_visible: float | None = None, detects: bool = False) 
     return _with_unlisted(dataset) if detects else dataset
 
 
+def cameras_in(scene: Path) -> dict[int, tuple[Intrinsics, float]]:
+    """By frame, with the metres in a step of depth."""
+    cameras = read_json(scene / 'scene_camera.json', dict[int, _Camera])
+    return {
+        number: (Intrinsics.from_matrix(each.matrix), each.depth_scale * MILLIMETRE)
+        for number, each in cameras.items()
+    }
+
+
 def _with_unlisted(dataset: Dataset) -> Dataset:
     """LineMOD's scenes list one object each, and show the others too."""
     by_scene: dict[str, set[str]] = defaultdict(set)
@@ -107,7 +116,7 @@ def _samples(
 ) -> Iterator[Sample]:
     truths = read_json(scene / 'scene_gt.json', dict[int, list[_Truth]])
     visibilities = read_json(scene / 'scene_gt_info.json', dict[int, list[_Visibility]])
-    cameras = read_json(scene / 'scene_camera.json', dict[int, _Camera])
+    cameras = cameras_in(scene)
     colors = {path.stem: path for path in scene.glob('rgb/*')}
     masks = next((scene / name for name in ('mask_visib', 'mask') if (scene / name).is_dir()), None)
     has_depth = (scene / 'depth').is_dir()
@@ -121,8 +130,7 @@ def _samples(
         files = ImageFiles(
             colors.get(stem, scene / 'rgb' / f'{stem}.png'),
             scene / 'depth' / f'{stem}.png' if has_depth else None,
-            Intrinsics.from_matrix(cameras[number].matrix),
-            cameras[number].depth_scale * MILLIMETRE,
+            *cameras[number],
         )
         group = f'{scene.parent.name}/{scene.name}/{number // FRAMES_A_GROUP}'
         listed = list(zip(objects, visibilities[number], strict=True))

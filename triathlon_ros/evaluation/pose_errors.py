@@ -12,7 +12,7 @@ from scipy.spatial import ConvexHull, KDTree
 
 from triathlon_ros.frames.frame import Intrinsics
 from triathlon_ros.frames.intrinsics import project
-from triathlon_ros.frames.transforms import RigidTransform, about_axis, from_quaternion
+from triathlon_ros.frames.transforms import RigidTransform
 from triathlon_ros.tasks.object_model import Symmetry
 
 # About a free axis, so that no point moves by more than a hundredth of the diameter.
@@ -85,17 +85,7 @@ class Model:
 
     @cached_property
     def _symmetries(self) -> list[RigidTransform]:
-        listed, still = self.symmetry, RigidTransform.of()
-        shifts = listed.translations or np.zeros((len(listed.turns), 3))
-        offsets = listed.offsets or np.zeros((len(listed.axes), 3))
-        turns, spins = [still], [still]
-        for turn, shift in zip(listed.turns, np.asarray(shifts), strict=True):
-            turns.append(RigidTransform(from_quaternion(turn), shift))
-        for axis, offset in zip(listed.axes, np.asarray(offsets), strict=True):
-            for step in range(1, AXIS_STEPS):
-                spin = about_axis(axis, 2 * math.pi * step / AXIS_STEPS)
-                spins.append(RigidTransform(spin, offset - spin @ offset))
-        return [spin.after(turn) for turn in turns for spin in spins]
+        return self.symmetry.motions(AXIS_STEPS)
 
 
 def _largest(vectors: np.ndarray) -> float:

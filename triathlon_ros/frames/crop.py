@@ -12,14 +12,15 @@ import cv2
 import numpy as np
 
 from triathlon_ros.errors import MissingDepth
-from triathlon_ros.frames.frame import Box, Frame, Intrinsics, Point
-from triathlon_ros.frames.intrinsics import box_metres, ray
+from triathlon_ros.frames.frame import Box, Frame, Intrinsics, Point, stretched
+from triathlon_ros.frames.intrinsics import box_metres, ray, undistorted
 
 # ImageNet's mean colour, which a network sees as zero.
 OUTSIDE_COLOR = (124, 116, 104)
 # With more pixels than the first for each of a crop's, they are sampled and not all averaged, so
 # that a crop takes the same time from any camera. At least the second number are kept.
 MAX_AVERAGED, MIN_SAMPLES = 5, 60_000
+MAX_POINTS = 500  # of a thing, for a planner
 # Of the depth that a position is taken from.
 MIN_VALID_SHARE = 0.5
 MAX_SAMPLES_A_SIDE = 64
@@ -56,6 +57,23 @@ def depth_inside(frame: Frame, box: Box) -> np.ndarray:
     depth, box = _in_depth_pixels(frame, box)
     rows, columns = depth.shape
     return depth[span(box.y, box.height, rows), span(box.x, box.width, columns)]
+
+
+def points_on(frame: Frame, box: Box, mask: np.ndarray) -> np.ndarray:
+    """N x 3: at most MAX_POINTS of those that depth measures on a mask of the box's size."""
+    assert frame.intrinsics
+    depth = stretched(depth_inside(frame, box), (mask.shape[1], len(mask)))
+    pixels = np.flatnonzero(mask & (depth > 0))
+    pixels = pixels[
+        (np.arange(min(len(pixels), MAX_POINTS)) * max(len(pixels) / MAX_POINTS, 1)).astype(int)
+    ]
+    if not len(pixels):
+        return np.zeros((0, 3), np.float32)
+    rows, columns = np.divmod(pixels, mask.shape[1])
+    slopes = undistorted(
+        frame.intrinsics, np.column_stack([columns + box.x, rows + box.y]).astype(float)
+    )
+    return (np.insert(slopes, 2, 1, axis=1) * depth.take(pixels)[:, None]).astype(np.float32)
 
 
 def _in_depth_pixels(frame: Frame, box: Box) -> tuple[np.ndarray, Box]:

@@ -60,7 +60,9 @@ class ScanView:
         """N x 3 points of the thing and its surroundings, and their SIFT descriptors."""
         grey = cv2.cvtColor(self.images.color, cv2.COLOR_RGB2GRAY)
         is_smooth = (self.images.clear > 0) & (self.images.depth < 1.02 * self.images.clear)
-        found, descriptors = cv2.SIFT.create(400, 3, 0.01).detectAndCompute(grey, is_smooth.view(np.uint8))
+        found, descriptors = cv2.SIFT.create(400, 3, 0.01).detectAndCompute(
+            grey, is_smooth.view(np.uint8)
+        )
         columns, rows = np.rint([each.pt for each in found]).astype(int).reshape(-1, 2).T
         return self.points_at(rows * grey.shape[1] + columns).T, descriptors
 
@@ -132,7 +134,10 @@ def _signed_distances(
         # Behind a thin wall, the band must give way to what the other side shows.
         own = is_own * has_depth * (1 + gaps).clip(0, 1)
         empty = ~is_own * np.where(has_depth, EMPTY * (gaps > -1), UNMEASURED)
-        empty += EMPTY * (dot(view.support @ view.pose.rotation, places) > 1 - view.support @ view.pose.translation)
+        empty += EMPTY * (
+            dot(view.support @ view.pose.rotation, places)
+            > 1 - view.support @ view.pose.translation
+        )
         total, weight = total + own * gaps + empty, weight + own + empty
     hull[near] = np.maximum(hull[near], total / weight)
     return hull

@@ -165,7 +165,9 @@ def next_view(
     def prior(each: PoseHypothesis) -> float:
         turn = angle_between(each.pose.rotations[0], expected.rotations)
         tilt = _tilt(last, replace(view, pose=_pose_of(each)))
-        return each.logit - TURN_COST[bool(motion)] * min(turn, 1.5) - TIPPED_COST * (tilt > MAX_TILT)
+        return (
+            each.logit - TURN_COST[bool(motion)] * min(turn, 1.5) - TIPPED_COST * (tilt > MAX_TILT)
+        )
 
     judged = []
     for each in sorted(tried, key=prior, reverse=True)[:CHECKED]:

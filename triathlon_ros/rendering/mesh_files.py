@@ -33,6 +33,7 @@ from trimesh.visual.color import linear_to_srgb
 from triathlon_ros.errors import BadData, BadInput
 from triathlon_ros.frames.files import ANY_SIDE, opened
 from triathlon_ros.rendering.paint import REPEAT, WHITE, Paint, Texture, paint_of, painted
+from triathlon_ros.rendering.surfels import surfels_of
 
 MAX_BYTES = 200 * 2**20
 # A small file can repeat its parts without end.
@@ -86,7 +87,9 @@ def read_shape(path: Path) -> tuple[trimesh.Trimesh, Source]:
     if not np.isfinite(shape.vertices).all():
         raise BadData(f'{path} is damaged: it has a vertex that is no number; export it again')
     if not shape.area > 0:
-        raise BadData(f'{path} has no faces; it may be cut short, or a point cloud')
+        raise BadData(
+            f'{path} has no faces; it may be cut short, or a point cloud, which must be a PLY'
+        )
     if source.fault:
         raise BadData(source.fault)
     if (collapsed := _collapsed_faces(shape)) > max(MAX_COLLAPSED * len(shape.faces), 1):
@@ -253,7 +256,10 @@ def _read_obj(source: Source) -> list[trimesh.Trimesh]:
 
 def _parts(stream: IO, file_type: str, source: Source) -> list[trimesh.Trimesh]:
     scene = trimesh.load_scene(stream, file_type, resolver=source, process=False)
-    return [each for each in scene.dump() if isinstance(each, trimesh.Trimesh)]
+    parts = scene.dump()
+    if file_type == 'ply' and len(parts) == 1 and isinstance(parts[0], trimesh.PointCloud):
+        return [surfels_of(parts[0], source.path)]
+    return [each for each in parts if isinstance(each, trimesh.Trimesh)]
 
 
 def _pages(part: trimesh.Trimesh, count: int, source: Source) -> np.ndarray:

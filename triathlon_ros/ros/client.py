@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, cast
 
+import numpy as np
 from builtin_interfaces.msg import Time as Stamp
 from rclpy.client import Client
 from rclpy.executors import ExternalShutdownException, SingleThreadedExecutor
@@ -35,7 +36,7 @@ from triathlon_ros.ros.conversions import (
     status_name,
 )
 from triathlon_ros.ros.messages import frame_message, taught_from
-from triathlon_ros.tasks.answer import Answer, Outcome, attempt, error_of, or_raise
+from triathlon_ros.tasks.answer import Answer, Outcome, Shape, attempt, error_of, or_raise
 from triathlon_ros.tasks.question import Question, check_questions
 
 if TYPE_CHECKING:
@@ -321,6 +322,13 @@ class TriathlonClient(Calls):
         del about['target_frame']
         request, timeout = recast(question, srv.Teach.Request, **about), how.get('timeout')
         return self.send(srv.Teach, 'teach', request, lambda r: taught_from(_checked(r)), timeout)
+
+    def get_model(self, task: str, label: str) -> Shape:
+        """Of a pose task's mesh or scan, to plan grasps on."""
+        Question(task, label=label).check()
+        reply = self._manage(srv.GetModel, 'get_model', task=task, label=label)
+        points, normals = (np.reshape(each, (-1, 3)) for each in (reply.points, reply.normals))
+        return Shape(points, normals, np.reshape(reply.symmetries, (-1, 4, 4)))
 
     def forget(self, task: str, label: str) -> Forgotten:
         Question(task, label=label).check()

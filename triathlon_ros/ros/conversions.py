@@ -205,6 +205,8 @@ def _detection_message(found: Detection, box_task: str, header: Header) -> msg.D
     message.outline.points = [from_xyz(Point32, corner) for corner in found.outline]
     if found.mask is not None:
         message.mask = mask_message(found.mask, header)
+    if found.points is not None:
+        message.points = array.array('f', found.points.astype(np.float32).tobytes())
     message.has_visible, message.visible = found.visible is not None, float(found.visible or 0)
     _place(message, found.position)
     _fill_support(message, found.support)
@@ -232,6 +234,7 @@ def _detection_from(message: msg.Detection) -> Detection:
         id=message.id,
         mask=_mask_from(message.mask),
         visible=message.visible if message.has_visible else None,
+        points=np.reshape(message.points, (-1, 3)) if message.points else None,
     )
 
 

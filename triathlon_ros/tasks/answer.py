@@ -58,6 +58,8 @@ class Detection:
     # Its own pixels, if they were asked for: booleans, of the box's height and width.
     mask: np.ndarray | None = field(default=None, compare=False, repr=False)
     visible: float | None = None  # the share of it that is in view, if the task can tell
+    # With its mask: N x 3 points that depth measures there, in the answer's frame.
+    points: np.ndarray | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,15 @@ class Answer:
     def label(self) -> str | None:
         """The best label, or None if nothing was recognised."""
         return self.hypotheses[0].label if self.recognized and self.hypotheses else None
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """Of a mesh or a scan, in metres, in the frame that its poses place."""
+
+    points: np.ndarray  # N x 3, all over its outside
+    normals: np.ndarray
+    symmetries: np.ndarray  # K x 4 x 4, the identity first: a pose times each is the same pose
 
 
 # One of several questions fails alone: its error stands where its answer would.

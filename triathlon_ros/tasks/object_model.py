@@ -14,6 +14,7 @@ from triathlon_ros.frames.frame import Intrinsics, Point
 from triathlon_ros.frames.intrinsics import project
 from triathlon_ros.frames.transforms import (
     Quaternion,
+    RigidTransform,
     about_axis,
     angle_between,
     dot,
@@ -240,6 +241,20 @@ class Symmetry:
         rows = np.vstack([np.eye(3) - turn for turn, _ in motions])
         moves = np.concatenate([turn @ near + shift - near for turn, shift in motions])
         return near + np.linalg.lstsq(rows, moves, rcond=0.1)[0]
+
+    def motions(self, steps: int) -> list[RigidTransform]:
+        """As `rotations`, with their shifts."""
+        still = RigidTransform.of()
+        shifts = self.translations or np.zeros((len(self.turns), 3))
+        offsets = self.offsets or np.zeros((len(self.axes), 3))
+        turns, spins = [still], [still]
+        for turn, shift in zip(self.turns, np.asarray(shifts), strict=True):
+            turns.append(RigidTransform(from_quaternion(turn), shift))
+        for axis, offset in zip(self.axes, np.asarray(offsets), strict=True):
+            for step in range(1, steps):
+                spin = about_axis(axis, 2 * math.pi * step / steps)
+                spins.append(RigidTransform(spin, offset - spin @ offset))
+        return [spin.after(turn) for turn in turns for spin in spins]
 
     def rotations(self, steps: int = AXIS_STEPS) -> np.ndarray:
         """Every S, the identity first, for which R S looks like R; unless it `is_any_turn`."""

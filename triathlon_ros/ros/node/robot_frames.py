@@ -63,6 +63,7 @@ def moved(outcome: Outcome, motion: RigidTransform, frame_id: str) -> Outcome:
         replace(
             found,
             position=found.position and motion.moved(found.position),
+            points=None if found.points is None else motion(found.points),
             follow_up=found.follow_up and moved(found.follow_up, motion, frame_id),
             extent=found.extent and _moved_extent(found.extent, motion),
             support=found.support and _moved_plane(found.support, motion),

@@ -16,7 +16,7 @@ from triathlon_ros.ros.conversions import box_from
 from triathlon_ros.ros.messages import taught_message
 from triathlon_ros.ros.node.runtime import Runtime
 from triathlon_ros.ros.node.services import Perception, Replies, blamed_on_request
-from triathlon_ros.srv import Forget, ListTasks, LoadTask, Teach, UnloadTask
+from triathlon_ros.srv import Forget, GetModel, ListTasks, LoadTask, Teach, UnloadTask
 from triathlon_ros.tasks.answer import attempt, or_raise
 from triathlon_ros.tasks.catalog import find_task_within, task_folder
 from triathlon_ros.tasks.question import Depth, Needs
@@ -33,6 +33,7 @@ class TaskServices:
         replies.serve(ListTasks, 'list_tasks', self._list)
         replies.serve(LoadTask, 'load_task', self._load)
         replies.serve(UnloadTask, 'unload_task', self._unload)
+        replies.serve(GetModel, 'get_model', self._get_model)
         replies.serve(Teach, 'teach', self._teach)
         replies.serve(Forget, 'forget', self._forget)
 
@@ -40,6 +41,10 @@ class TaskServices:
         toolbox = self._runtime.configured().toolbox
         tasks = [_description(task, toolbox.defaults) for task in toolbox.tasks.values()]
         return ListTasks.Response(tasks=tasks)
+
+    async def _get_model(self, request: Any) -> Any:
+        shape = self._runtime.configured().toolbox.get_model(request.task, request.label)
+        return GetModel.Response(**{name: e.ravel().tolist() for name, e in vars(shape).items()})
 
     async def _load(self, request: Any) -> Any:
         setup = self._runtime.configured()
