@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import cycle
 
 import mujoco
 import numpy as np
@@ -20,8 +21,9 @@ from triathlon_ros.frames.transforms import RigidTransform, about_axis
 
 PARTS, KINDS, SCAN_VIEWS = 8, 3, 12
 DEPTH_QUALITY = 0.5  # between a poor RealSense and a good Kinect
-LENGTH, LIFT = 0.16, 0.22  # metres: of a finger, and up with a part
+LENGTH, LIFT = 0.16, 0.18  # metres: of a finger, and up with a part
 TIME_STEP, FORCE = 0.002, 15.0
+CAMERAS = [looking_at(np.zeros(3), turn * math.pi / 2, 1.2, 0.5, LENS) for turn in (-1, 0, 1, 2)]
 FINGER = Shape.of('finger', [(cuboid((THICKNESS, WIDTH, LENGTH), (0, 0, LENGTH / 2)), 'metal')])
 PALM = Shape.of('palm', [(cuboid((0.1, 0.03, 0.03), (0, 0, LENGTH), 0.005), 'plastic')])
 
@@ -40,15 +42,22 @@ class Cell:
         self._scene, self._studio = table_with(chosen, rng, is_bin), Studio((), rng, DEPTH_QUALITY)
         self.start, self.things, self.picked = self._scene.things, self._scene.things, 0
         self.reach = self._scene.area / 2 + (0.006 if is_bin else 0.2)
-        self._camera = looking_at(np.zeros(3), -math.pi / 2, math.radians(75), 0.55, LENS)
-        self.camera = RigidTransform(self._camera.rotation.T, self._camera.position).matrix
+        self._camera, self._cameras = CAMERAS[0], cycle(CAMERAS)
         self.show: Callable[[Frame], object] = lambda frame: None
         self.film: Callable[[np.ndarray], object] | None = None
         self._points = {e: e.mesh.sample(1500, seed=0) for e in self.shapes.values()}
 
     def reset(self) -> None:
-        self.things, self.picked = self.start, 0
+        self.things, self.picked, self._cameras = self.start, 0, cycle(CAMERAS)
+        self.move_camera()
+
+    def move_camera(self) -> None:
+        self._camera = next(self._cameras)
         self.show(self.frame())
+
+    @property
+    def camera(self) -> np.ndarray:
+        return RigidTransform(self._camera.rotation.T, self._camera.position).matrix
 
     def frame(self) -> Frame:
         return self._studio.photograph(self._scene.fixed, self.things, self._camera)[0]
@@ -69,7 +78,11 @@ class Cell:
         data, half = mujoco.MjData(model), grasp.opening / 2
         # Each move's seconds, and where the wrist and the fingers then are.
         before = np.zeros(2)
-        for seconds, *target in (0.5, -0.1, 0), (0.3, -0.1, half + 0.01), (0.9, LIFT, half + 0.01):
+        for seconds, *target in (
+            (0.5, -0.1, 0),
+            (0.3, -0.1, half + 0.01),
+            (0.9, LIFT - 0.1, half + 0.01),
+        ):
             for share in np.linspace(0, 1, round(seconds / TIME_STEP / 5)):
                 eased = before + (target - before) * share**2 * (3 - 2 * share)
                 data.ctrl = eased[[0, 1, 1]]
@@ -77,7 +90,7 @@ class Cell:
             before = np.array(target)
             self._record(data, grasp)
         moved = bodies_at(self.things, data)
-        left = [each for each in moved if each.position[2] < LIFT / 2]
+        left = [each for each in moved if each.position[2] < grasp.position[2] + 0.6 * LIFT]
         self.picked += len(moved) - len(left)
         self.things = settle(left, self._scene.fixed, None)
         self.show(self.frame())
@@ -113,7 +126,7 @@ class Cell:
             turn = about_axis((0, 0, 1), grasp.yaw)
             parts = zip((PALM, FINGER, FINGER), data.xpos[-3:].copy(), strict=True)
             bodies = [*bodies_at(self.things, data), *(Body(s, at, turn) for s, at in parts)]
-            camera = looking_at(np.array((0, 0, 0.07)), -1.2, 0.9, 0.65, LENS)
+            camera = looking_at(np.array((0, 0, 0.1)), -1.2, 0.85, 0.6, LENS)
             self.film(self._studio.photograph(self._scene.fixed, bodies, camera)[0].color)
 
 

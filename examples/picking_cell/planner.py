@@ -15,7 +15,7 @@ from triathlon_ros import Answer, TriathlonError
 # Metres. A finger is WIDTH wide and THICKNESS thick, and the fingers close along the gripper's x.
 OPENING, WIDTH, THICKNESS = 0.07, 0.016, 0.006
 CLEARANCE, BITE, FLOOR = 0.004, 0.02, 0.002
-TRIES = 3  # looks in a row that lift nothing, before it gives up
+TRIES = 4  # looks in a row that lift nothing, before it gives up
 
 Clouds = list[np.ndarray]  # N x 3 points of each thing, in the robot's frame
 
@@ -33,6 +33,8 @@ class Robot(Protocol):
 
     def pick(self, grasp: Grasp) -> bool: ...
 
+    def move_camera(self) -> None: ...
+
 
 def empty(robot: Robot, eyes: Any, things: Callable[[], Clouds] | None = None) -> None:
     """Pick while anything can be. Without `things`, it takes whatever `tabletop` outlines."""
@@ -43,7 +45,8 @@ def empty(robot: Robot, eyes: Any, things: Callable[[], Clouds] | None = None) -
         if grasp and robot.pick(grasp):
             misses = 0
         else:
-            failed, misses = failed + [grasp] if grasp else failed, misses + 1
+            failed, misses = [*failed, grasp] if grasp else failed, misses + 1
+            robot.move_camera()
 
 
 def posed(robot: Robot, eyes: Any, task: str) -> Callable[[], Clouds]:

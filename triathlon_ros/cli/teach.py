@@ -99,7 +99,8 @@ def _teach_meshes(args: argparse.Namespace, start: Task | None, out: Path) -> No
     source = next(filter(meshes.matches, (args.source, args.source / 'models')), None)
     if source is None:
         raise BadData(
-            f'{args.source} has no mesh; give an {meshes.FORMATS} file, or a folder; to scan a thing in from frames, give --label'
+            f'{args.source} has no mesh; give an {meshes.FORMATS} file, or a folder; '
+            'to scan a thing in from frames, give --label'
         )
     dataset = meshes.read_models(source, args.mesh_unit, MESH_MEMORY)
     if start:

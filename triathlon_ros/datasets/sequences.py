@@ -12,9 +12,7 @@ from triathlon_ros.errors import BadData, BadInput
 from triathlon_ros.fewshot.views import INFO, StoredView
 from triathlon_ros.frames.frame import Intrinsics
 
-LAYOUT = (
-    'rgb/ or color/ beside depth/, with the same names in each; or a take of `triathlon record`'
-)
+LAYOUT = 'rgb/ or color/ beside depth/, with the same names, or a take of `triathlon record`'
 PICTURES = ('.png', '.jpg', '.jpeg')
 
 
