@@ -28,7 +28,7 @@ from triathlon_ros.pose import score
 FAVOURABLE = (
     *('confirmed', 'agreeing', 'close', 'relief', 'span', 'raised', 'stepped', 'edge', 'sharp'),
     *('inner', 'inner_sharp', 'pattern', 'detail', 'in_mask', 'of_mask', 'overlap', 'boxed'),
-    'logit',
+    *('logit', 'company'),
 )
 KNOTS = 9
 # The squared cost of a step in a curve. It spreads trust over features that say the same.
@@ -37,7 +37,7 @@ BEATEN = 0.2  # the weight of a wrong pose where a right one was tried too, whic
 RIVALS = 3.0  # the weight of ranking those two rightly
 # Of a winner's logit. These searches are mostly for what is absent or only alike, and a user's are
 # not. It was chosen on the real sets, for the most poses with 3% wrong and 1% of absent ones given.
-PRIOR = 1.0
+PRIOR = 0.5
 Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]  # of logits, with its gradient
 
 

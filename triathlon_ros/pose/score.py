@@ -19,8 +19,8 @@ from triathlon_ros.pose import verification
 FILE = Path(__file__).with_name('weights.json')
 # `boxed` is the overlap of the outline's box with the one that was asked about.
 FEATURES = (*verification.FEATURES, 'boxed')
-# Of a winner: its own logit, and by how much its shape in another size beats that.
-WINNER_FEATURES = (*FEATURES, 'logit', 'outsized')
+# `search.Finding` has the others: its own logit, by how much another size beats that, and context.
+WINNER_FEATURES = (*FEATURES, 'logit', 'outsized', 'company', 'strangers')
 # What each is about, to tell why a pose was turned down.
 ASPECTS = {
     'the measured surface': (

@@ -52,11 +52,15 @@ class Finding:
 
     ranked: list[PoseHypothesis]  # best first
     sizes: SizeCheck  # of the best
+    # Of a whole frame. One of several that fit a model well is likelier than one of many strangers.
+    company: float = math.nan  # the best logit of its model's other findings
+    strangers: float = math.nan  # the logarithm of the masks that no model fits well
 
     @unlocked_cached_property
     def features(self) -> np.ndarray:
         """`score.WINNER_FEATURES`."""
-        return np.append(self.best.features, (self.best.logit, self.sizes.outsized))
+        more = self.best.logit, self.sizes.outsized, self.company, self.strangers
+        return np.append(self.best.features, more)
 
     @unlocked_cached_property
     def logit(self) -> float:
@@ -116,7 +120,7 @@ class Search:
             sought = [each for each in sought if sure.count(each) > (number == 0)]
             if not sought or len(findings) >= MAX_FINDINGS:
                 break
-        return findings
+        return _in_context(findings, maskings[0])
 
     def in_box(
         self, sought: Sequence[Target], guesses: Mapping[Target, np.ndarray]
@@ -303,6 +307,20 @@ class Search:
     def _is_taken(self, hypothesis: PoseHypothesis) -> bool:
         pixels = hypothesis.pixels
         return bool(np.count_nonzero(self._is_free.flat[pixels]) <= (1 - MAX_SHARED) * len(pixels))
+
+
+def _in_context(findings: list[Finding], images: Images) -> list[Finding]:
+    known = {
+        int(np.bincount(images.labels.take(each.best.pixels), minlength=1).argmax())
+        for each in findings
+        if each.best.logit > 0
+    }
+    strangers, placed = math.log(len(images.samples) - len(known - {0})), []
+    for each in findings:
+        others = (e.best for e in findings if e is not each and e.best.target is each.best.target)
+        company = max(map(_logit, others), default=PLAUSIBLE)
+        placed.append(replace(each, company=company, strangers=strangers))
+    return placed
 
 
 def _logit(hypothesis: PoseHypothesis) -> float:
