@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image
 
 from simulation.sensor import sense_depth
-from triathlon_ros import Answer, Box, Detection, Frame, Intrinsics, Toolbox, TriathlonError
+from triathlon_ros import Answer, Box, Detection, Frame, Intrinsics, Question, Toolbox, TriathlonError
 from triathlon_ros.datasets.meshes import read_models
 from triathlon_ros.evaluation.matching import MIN_IOU
 from triathlon_ros.evaluation.pose_errors import ADD_LIMIT, Model
@@ -70,7 +70,8 @@ def search_table(folder: Path, device: str) -> str:
             task = taught_task(read_models(Path(scratch)), backbone.id)
         toolbox.load(task := replace(task, name='parts'))
         things, start = [e for e in facts['things'] if e['shape'] in shapes], time.perf_counter()
-        found = toolbox.detect_objects(frame, task.name).detections or ()
+        (outcome,) = toolbox.answer(frame, [Question(task.name, kind='detect')])
+        found = (outcome.detections if isinstance(outcome, Answer) else None) or ()
         seconds, row = time.perf_counter() - start, facts['scene']
         if max(max(each['extent']) for each in things) < SMALL:
             is_near = np.median([each['t'][2] for each in things]) < NEAR
