@@ -16,7 +16,16 @@ import numpy as np
 from PIL import Image
 
 from simulation.sensor import sense_depth
-from triathlon_ros import Answer, Box, Detection, Frame, Intrinsics, Question, Toolbox, TriathlonError
+from triathlon_ros import (
+    Answer,
+    Box,
+    Detection,
+    Frame,
+    Intrinsics,
+    Question,
+    Toolbox,
+    TriathlonError,
+)
 from triathlon_ros.datasets.meshes import read_models
 from triathlon_ros.evaluation.matching import MIN_IOU
 from triathlon_ros.evaluation.pose_errors import ADD_LIMIT, Model

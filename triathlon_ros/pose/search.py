@@ -25,7 +25,7 @@ MAX_ROUNDS, MAX_FINDINGS = 4, 100
 # A round's effort: the anchors for all models together, and the least and most for one.
 ANCHORS, ANCHORS_EACH = 900, (6, 200)
 ANCHORS_IN_A_BOX = 100
-ANCHOR_SPACING = 0.22  # diameters
+ANCHOR_SPACING = 0.15  # diameters
 TEMPLATES = 6  # that are tried for each mask and model
 # The rough poses that a round refines: at most, for one place, and for one model there.
 REFINED, AT_A_PLACE, OF_A_MODEL = 200, 12, 4
