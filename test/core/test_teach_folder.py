@@ -230,7 +230,7 @@ def test_a_view_that_would_mislead_is_refused_and_leaves_nothing(start, root, sm
         (frame, 'things', Box(300, 0, 50, 50), '', 'outside'),
         (frame, 'things', (1, 2, 3, 4), '', 'must be Box'),
         (frame, 'places', BOX, 'scene', 'takes no box'),
-        (frame, 'pose', BOX, '', 'of kind pose'),
+        (frame, 'pose', BOX, '', 'takes no scans'),
         (frame, 'things', BOX, 'detect', 'of kind detect'),
         (frame, 'Object', BOX, '', "isn't loaded"),
     ]:

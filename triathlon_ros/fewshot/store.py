@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from triathlon_ros.errors import BadFrame, BadInput, Busy, UnknownTask
 from triathlon_ros.fewshot.gallery import Gallery, scores_of
 from triathlon_ros.fewshot.lesson import Forgotten, Lesson, TaughtView
-from triathlon_ros.fewshot.scans import ScannedTask
 from triathlon_ros.fewshot.selection import FINDER, central_object
 from triathlon_ros.fewshot.task import FolderTask, TaughtTask, blank_task, label_in
 from triathlon_ros.fewshot.views import TaskFolder, folder_name, locked, storable_name, task_folders
@@ -27,6 +27,9 @@ from triathlon_ros.tasks.examples import Example
 from triathlon_ros.tasks.question import Question
 from triathlon_ros.tasks.task import Task
 from triathlon_ros.tasks.task_file import TEACHABLE, read_task
+
+if TYPE_CHECKING:
+    from triathlon_ros.fewshot.scans import ScannedTask
 
 MAX_TASKS = 100
 # Most views of another object score less than this, and few new sides of the same object.
@@ -58,10 +61,9 @@ class TeachStore:
         if box is None and kind != 'scene':
             box = _central_box(seen, finder or self._shipped_finder)
         box = frame.checked_box(box).clipped(*frame.size)
-        if isinstance(taught, ScannedTask):
+        if not isinstance(taught, TaughtTask):
             segmenter = finder if isinstance(finder, Tabletop) else self._shipped_finder
-            return self._scan(taught, seen, lesson, box, segmenter)
-        assert isinstance(taught, TaughtTask)
+            return self._scan(cast('ScannedTask', taught), seen, lesson, box, segmenter)
         if fault := taught.encoder.picture_fault(seen, box):
             raise BadFrame(f"this view can't be taught: {fault}")
         example = taught.encoder.example(seen, box)
@@ -156,6 +158,8 @@ class TeachStore:
 
     def _with_views(self, base: Task, folder: TaskFolder) -> FolderTask:
         if base.info.kind == 'pose' and base.is_taught:
+            from triathlon_ros.fewshot.scans import ScannedTask  # Only scans need SciPy.
+
             return ScannedTask(folder, base, self._warn)
         return TaughtTask(folder, base, self._pool, self._warn)
 

@@ -82,7 +82,7 @@ def fit_in_box(
     scene = Scene.around(seen.frame, intrinsics, is_lit, box)
     rotations = {targets[label]: each for label, each in guesses.items()}
     finding = Search(scene, [*targets.values()]).in_box(suitable, rotations)
-    is_unsure = not finding or finding.chances.sum() < SURE
+    is_unsure = not finding or finding.chances.sum() < SURE or finding.best.feature('extra') > 0.1
     if is_lit and is_unsure and (numbers := seen.instances) is not None:
         scene.set_masks(numbers)
         again = Search(scene, [*targets.values()]).in_box(suitable, rotations)

@@ -33,6 +33,8 @@ ASPECTS = {
 GRAVE = 3.0  # a loss of logit
 # Rivals share a thing's poor depth and light, so their logits' difference counts so many times.
 RIVALRY = 2.0
+# Under 3% of right poses have more. The cost refuses a block with two studs too many.
+USUAL_FLAW, FLAW_COST = 0.08, 45.0
 # No frame shows a camera's calibration: a share of the distance, and radians.
 CALIBRATION = 0.008, 0.025
 
@@ -88,6 +90,17 @@ def worst_aspect(features: np.ndarray) -> str:
     losses = {aspect: -sum(named[name] for name in names) for aspect, names in ASPECTS.items()}
     # Another shape fails in every way, so the surface is named first.
     return next(a for a, loss in losses.items() if loss >= min(max(losses.values()), GRAVE))
+
+
+def flaw_cost(features: np.ndarray) -> float:
+    """Off a winner's logit, for a part more or less where depth and the mesh are otherwise exact.
+
+    No sum of curves can tell that from ripples, and few simulated frames are good enough to show it.
+    """
+    named = dict(zip(FEATURES, np.nan_to_num(features).tolist(), strict=True))
+    # Beyond its own mask, what is extra may be a neighbour.
+    flaw = math.hypot(named['missing'], named['extra'] * named['overlap'] ** 2, 2 * named['sunk'])
+    return FLAW_COST * max(flaw * named['close'] ** 4 - USUAL_FLAW, 0)
 
 
 def error_terms(features: np.ndarray) -> np.ndarray:

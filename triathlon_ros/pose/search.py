@@ -17,7 +17,7 @@ from triathlon_ros.pose.hypotheses import SAME_POSE, Poses
 from triathlon_ros.pose.kernels import Images
 from triathlon_ros.pose.rivals import MIN_TURN, SizeCheck, Twins, size_check, turn_between
 from triathlon_ros.pose.scene import Scene
-from triathlon_ros.pose.score import RIVALRY, fitted, worst_aspect
+from triathlon_ros.pose.score import RIVALRY, fitted, flaw_cost, worst_aspect
 from triathlon_ros.pose.target import WAYS, Target
 from triathlon_ros.scheduler import shared, unlocked_cached_property
 
@@ -65,7 +65,7 @@ class Finding:
     @unlocked_cached_property
     def logit(self) -> float:
         """That one of them is right."""
-        return float(fitted().winner.logits(self.features))
+        return float(fitted().winner.logits(self.features)) - flaw_cost(self.best.features)
 
     @unlocked_cached_property
     def chances(self) -> np.ndarray:

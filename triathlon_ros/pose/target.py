@@ -127,7 +127,7 @@ def targets_of(task: Task) -> dict[str, Target]:
 def _edges(points: np.ndarray) -> np.ndarray:
     """Between each point and the neighbour whose normal differs most. Any may be on an outline."""
     places, normals = np.ascontiguousarray(points[:, :3]), points[:, 3:]
-    # FLANN's exact k-d tree, since the node has no SciPy.
+    # FLANN's exact k-d tree, since SciPy is slow to import.
     near = cv2.flann.Index(places, {'algorithm': 4}).knnSearch(places, 7, params={'checks': -1})[0]
     near = near.astype(np.intp)
     cosines = np.einsum('ni,nki->nk', normals, normals[near])
