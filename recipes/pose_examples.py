@@ -71,7 +71,8 @@ def examples(
                 if numbers is not None and rng.random() < 0.4:
                     around.set_masks(numbers)
                 others = alike if rng.random() < 0.3 else absent
-                for kind, target in ('box', own[thing.model]), ('absent box', rng.choice(others)):
+                other = others[rng.integers(len(others))]
+                for kind, target in ('box', own[thing.model]), ('absent box', other):
                     finding = (search := Search(around, [target])).in_box([target], {})
                     yield _judged(search, [finding] if finding else [], [truths[index]], kind)
 

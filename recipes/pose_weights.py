@@ -117,8 +117,9 @@ def _curves(
 def _steps(values: np.ndarray, span: tuple[float, float], name: str) -> np.ndarray:
     """How far each value is through each interval. Positive weights make that a monotonic curve."""
     knots = np.linspace(*span, KNOTS)
-    shares = ((np.asarray(values)[..., None] - knots[:-1]) / np.diff(knots)).clip(0, 1)
-    return shares if name in FAVOURABLE else -shares
+    shares = (np.asarray(values)[..., None] - knots[:-1]) / np.diff(knots)
+    beyond = np.append(np.zeros(KNOTS - 2), np.inf)  # The worst interval has no end.
+    return shares.clip(-beyond[::-1], 1) if name in FAVOURABLE else -shares.clip(0, 1 + beyond)
 
 
 def _bound(terms: np.ndarray, errors: np.ndarray) -> list[float]:

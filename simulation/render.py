@@ -122,7 +122,7 @@ class Studio:
 
     def relight(self, quality: float) -> None:
         """`quality` is that of depth, from 0 to 1."""
-        self._light, self._quality = self._rng.integers(2**31), quality
+        self._light, self._quality = int(self._rng.integers(2**31)), quality
 
     def photograph(
         self, fixed: Sequence[Body], things: Sequence[Body], camera: Camera

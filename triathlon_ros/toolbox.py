@@ -301,6 +301,13 @@ class Toolbox:
                 self._serve_taught(taught)
             return forgotten
 
+    def taught_views(self, task: Task) -> dict[str, int]:
+        """How many each label has, of those that have any."""
+        if task.examples:
+            return {label: len(each) for label, each in task.examples.by_label.items()}
+        taught = self._store.served.get(task.name) if self._store else None
+        return {label: len(each) for label, each in taught.folder.views.items()} if taught else {}
+
     def _serve_taught(self, taught: FolderTask) -> Task:
         """A task that has lost its last label is unloaded."""
         task = taught.task

@@ -40,21 +40,18 @@ def main() -> None:
         stack.enter_context(server).wait_for()
         node = stack.enter_context(standalone_node('cell', namespace=NAMESPACE))
         eyes = stack.enter_context(TriathlonClient(node, timeout=60))
-        player, shooting = (
-            stack.enter_context(Player(node, NAMESPACE)),
-            stack.enter_context(ExitStack()),
-        )
+        cells = {'table': Cell(False, args.seed), 'bin': Cell(True, args.seed)}
+        camera = Camera(stack.enter_context(Player(node, NAMESPACE)), cells['table'].frame())
+        stack.enter_context(camera.running(RATE))
 
         def show(frame: Frame) -> None:
-            shooting.close()
-            shooting.enter_context(Camera(player, frame).running(RATE))
-            time.sleep(2 / RATE)  # An arm takes longer to get out of the picture.
+            camera.show(frame)
+            time.sleep(3 / RATE)  # An arm takes longer to get out of the picture.
 
         def film(picture: np.ndarray) -> None:
             pictures.append(Image.fromarray(picture).resize(SIZE, Image.Resampling.BOX))
 
-        for place in ('table', 'bin'):
-            cell = Cell(place == 'bin', args.seed)
+        for place, cell in cells.items():
             cell.show, cell.film = show, film
             count = cleared(cell, eyes, args.source, folder / place)
             print(f'{place}: took {count} of {len(cell.start)} parts', flush=True)

@@ -28,8 +28,11 @@ class Grasp:
 
 
 class Robot(Protocol):
-    camera: np.ndarray  # 4 x 4: from the camera's frame to the robot's
     reach: np.ndarray  # the largest x and y that a finger may have, to either side
+
+    @property
+    def camera(self) -> np.ndarray:
+        """4 x 4: from the camera's frame to the robot's."""
 
     def pick(self, grasp: Grasp) -> bool: ...
 

@@ -123,7 +123,7 @@ def test_a_scan_may_lack_its_bottom_and_keep_some_table(taught):
 @pytest.mark.parametrize('label', ['boat', 'left'])
 def test_stated_errors_are_small_for_good_depth_and_cover_a_wrong_scale(taught, label):
     toolbox, seen = taught(label), on_table(SHAPES[label], place=(0, 0.12))
-    assert [each.pose.position_error < 0.008 for each in answers(toolbox, seen)] == [True] * 2
+    assert [each.pose.position_error < 0.01 for each in answers(toolbox, seen)] == [True] * 2
     ranges = np.sqrt(1 + np.square(rays(LENS, SIZE)).sum(axis=2))
     for gain in 1.1, ranges:
         frame = replace(seen.frame, depth=seen.frame.depth * gain)

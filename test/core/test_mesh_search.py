@@ -107,7 +107,7 @@ def test_a_label_narrows_the_search_and_an_absent_mesh_is_not_found(toolbox, cro
 def test_a_part_that_differs_in_one_side_is_another(blocks, sides):
     for shape, count in (BLOCK, 1), (creation.box(sides), 0):
         seen = on_table(shape)
-        assert len(find(blocks, seen.frame)) == count
+        assert len(blocks.detect_objects(seen.frame, 'things').detections) == count
         assert blocks.estimate_pose(seen.frame, seen.box, 'things').recognized == count
 
 

@@ -110,7 +110,17 @@ def test_a_camera_on_its_side_answers_in_its_own_frame(task):
     assert pose.origin == pytest.approx((y, -x, z), abs=0.006)
 
 
-def test_like_cans_are_told_apart_and_a_plain_one_is_not_ambiguous(ask):
+def test_a_can_may_be_a_bare_mug_with_its_handle_hidden(ask):
+    assert 'mug' in ask(on_table(SHAPES['blue_can'])).refusal
+
+
+def test_like_cans_are_told_apart_and_a_plain_one_is_not_ambiguous(backbone, tmp_path):
+    cans = as_models({label: SHAPES[label] for label in ('red_can', 'blue_can')}, tmp_path)
+    toolbox = toolbox_of(replace(taught_task(cans, backbone.id), name='cans'))
+
+    def ask(seen, label=''):
+        return toolbox.estimate_pose(seen.frame, seen.box, label=label)
+
     seen = on_table(SHAPES['blue_can'])
     answer = ask(seen)
     assert answer.label == 'blue_can' and math.dist(answer.pose.origin, seen.origin) < 0.003

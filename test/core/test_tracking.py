@@ -238,8 +238,8 @@ def test_a_pose_is_dropped_when_depth_freezes_under_another_picture(toolbox, fil
     tracker, frame = Tracker(toolbox, TASK), film[1][0].frame
     assert tracker.update(frame).detections
     elsewhere = np.ascontiguousarray(frame.color[::-1, ::-1])
-    with pytest.raises(MissingDepth):
-        run(tracker, [replace(frame, color=elsewhere)] * 5, frame.stamp // TENTH + 1)
+    for answer in run(tracker, [replace(frame, color=elsewhere)] * 7, frame.stamp // TENTH + 1):
+        assert not (answer.detections or answer.recognized)
 
 
 def test_a_tracker_answers_one_frame_as_a_search_does(toolbox):

@@ -41,15 +41,18 @@ def driver_messages(frame: Frame, is_compressed: bool = False) -> dict[str, Any]
 
 class Camera:
     def __init__(self, player: Player, frame: Frame, is_compressed: bool = False) -> None:
-        self._player, self.frame = player, frame
-        self._messages = driver_messages(frame, is_compressed)
+        self._player, self._is_compressed = player, is_compressed
+        self.show(frame)
+
+    def show(self, frame: Frame) -> None:
+        self.frame, self._messages = frame, driver_messages(frame, self._is_compressed)
 
     def shoot(self) -> int:
         """Gives the frame's stamp."""
-        stamp = time.time_ns()
-        for message in self._messages.values():
+        stamp, messages = time.time_ns(), self._messages
+        for message in messages.values():
             message.header.stamp = time_from(stamp)
-        self._player.publish(self._messages)
+        self._player.publish(messages)
         return stamp
 
     def stream(self, seconds: float) -> None:

@@ -69,7 +69,7 @@ def from_frames(args: argparse.Namespace, start: Task | None) -> Task:
             is_due |= number in chosen  # The next frame stands in for one that is of no use.
             try:
                 frame = read() if follower or is_due else None
-                box = follower(frame) if follower else None
+                box = follower(frame) if follower and frame else None
                 if follower and not box and is_due:
                     raise BadFrame('the box has lost the thing')
                 if frame and is_due:

@@ -76,7 +76,7 @@ def outlined(
         parts = _touching(is_solid & (masked | (missed & inside)), seeds)
     is_own |= np.bincount(numbers[parts], minlength=256) > 0.3 * areas
     mask = (parts & missed) | (is_own[numbers] & (numbers > 0) & (is_near | ~has_depth))
-    if (count := np.count_nonzero(mask & is_raised)) < MIN_PIXELS:
+    if (count := int((mask & is_raised).sum())) < MIN_PIXELS:
         raise _too_little(count)
     return _in_frame(scene, mask), support
 
@@ -128,7 +128,9 @@ def view_of(scene: Scene, support: np.ndarray, pose: RigidTransform) -> ScanView
     away, nearest = cv2.distanceTransformWithLabels(
         (~is_core).view(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
     )
-    furthest = images.depth[is_core][nearest - 1] * (1 + 2 * away / images.camera[0])
+    furthest = images.depth[is_core].take(nearest.astype(int) - 1) * (
+        1 + 2 * away / images.camera[0]
+    )
     depth = np.where(images.labels, np.minimum(images.depth, furthest), images.depth)
     return ScanView(images._replace(depth=depth), support, pose)
 

@@ -40,7 +40,7 @@ CALIBRATION = 0.008, 0.025
 
 
 class Curve(msgspec.Struct):
-    """Through evenly spaced points, and level beyond them."""
+    """Through evenly spaced points. It is level beyond its top, and goes on falling at its foot."""
 
     span: tuple[float, float]
     logits: list[float]  # zero at what is usual for a right pose
@@ -58,11 +58,11 @@ class Additive(msgspec.Struct, dict=True):
     def terms(self, features: np.ndarray) -> np.ndarray:
         (low, high), logits, missing = self._tables
         last, is_missing = logits.shape[1] - 1, np.isnan(features)
-        places = np.where(is_missing, 0, (features - low) / (high - low)).clip(0, 1) * last
-        rows, before = np.arange(len(logits)), places.astype(int).clip(max=last - 1)
+        places = np.where(is_missing, 0, (features - low) / (high - low)) * last
+        rows, before = np.arange(len(logits)), places.clip(0, last - 1).astype(int)
         share = places - before
         terms = (1 - share) * logits[rows, before] + share * logits[rows, before + 1]
-        return np.where(is_missing, missing, terms)
+        return np.where(is_missing, missing, np.minimum(terms, logits.max(axis=1)))
 
     @cached_property
     def _tables(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -95,7 +95,7 @@ def worst_aspect(features: np.ndarray) -> str:
 def flaw_cost(features: np.ndarray) -> float:
     """Off a winner's logit, for a part more or less where depth and the mesh are otherwise exact.
 
-    No sum of curves can tell that from ripples, and few simulated frames are good enough to show it.
+    No sum of curves tells that from ripples, and few simulated frames are good enough to show it.
     """
     named = dict(zip(FEATURES, np.nan_to_num(features).tolist(), strict=True))
     # Beyond its own mask, what is extra may be a neighbour.

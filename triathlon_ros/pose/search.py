@@ -211,7 +211,7 @@ class Search:
             others = self._others(best, sought)
             others += self._turned(max(others, key=_logit)) if others else []
             hypotheses += [e for e in others if e.logit > PLAUSIBLE and _overlap(best, e)]
-        best, tied, beaten = max(hypotheses, key=_logit), [], []
+        best, tied, beaten = max(hypotheses, key=_logit), [], list[PoseHypothesis]()
         if best.logit > PLAUSIBLE:
             twins = Twins.of(best.target)
             beaten, margins = twins.against(best)

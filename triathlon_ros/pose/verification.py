@@ -300,13 +300,15 @@ def color_features(
     whole, fine = row(moments, 0, 0), row(moments, 1, 0)
     pattern = whole[0] / math.sqrt((whole[1] + PLAIN**2) * (whole[2] + PLAIN**2))
     detail = fine[0] / math.sqrt((fine[1] + PLAIN**2) * (fine[2] + PLAIN**2))
+    if whole[1] < 1e-6:  # One flat colour has no texture to match.
+        pattern = detail = math.nan
     contrast = whole[1] / (whole[1] + 4 * PLAIN**2)
     # Cameras differ more in how strong a colour is than in its hue.
     own, seen = scaled(row(means, 64, 0), 1 / total), scaled(row(means, 64, 3), 1 / total)
     strength = math.hypot(own[1], own[2]) + math.hypot(seen[1], seen[2])
     tint = math.hypot(own[1] - seen[1], own[2] - seen[2]) / (1 + strength)
     tint = tint if images.channels == 3 else math.nan
-    return pattern, detail, contrast * (1 - max(pattern, 0.0)), tint, abs(own[0] - seen[0])
+    return pattern, detail, contrast * (1 - pattern * (pattern > 0)), tint, abs(own[0] - seen[0])
 
 
 @kernel

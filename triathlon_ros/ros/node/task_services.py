@@ -21,6 +21,7 @@ from triathlon_ros.tasks.answer import attempt, or_raise
 from triathlon_ros.tasks.catalog import find_task_within, task_folder
 from triathlon_ros.tasks.question import Depth, Needs
 from triathlon_ros.tasks.task import Task
+from triathlon_ros.toolbox import Toolbox
 
 
 class TaskServices:
@@ -39,7 +40,7 @@ class TaskServices:
 
     async def _list(self, request: Any) -> Any:
         toolbox = self._runtime.configured().toolbox
-        tasks = [_description(task, toolbox.defaults) for task in toolbox.tasks.values()]
+        tasks = [_description(task, toolbox) for task in toolbox.tasks.values()]
         return ListTasks.Response(tasks=tasks)
 
     async def _get_model(self, request: Any) -> Any:
@@ -63,7 +64,7 @@ class TaskServices:
 
         task = await self._runtime.change_tasks(load)
         self._logger.info(f"loaded the task '{task.name}'")
-        return LoadTask.Response(task=_description(task, setup.toolbox.defaults))
+        return LoadTask.Response(task=_description(task, setup.toolbox))
 
     async def _unload(self, request: Any) -> Any:
         setup = self._runtime.configured()
@@ -101,12 +102,12 @@ class TaskServices:
         return Forget.Response(status=Status(message=forgotten.message), views=forgotten.views)
 
 
-def _description(task: Task, defaults: dict[str, str]) -> TaskDescription:
-    info, taught = task.info, task.examples.by_label if task.examples else {}
+def _description(task: Task, toolbox: Toolbox) -> TaskDescription:
+    info, taught = task.info, toolbox.taught_views(task)
     return TaskDescription(
         name=task.name,
         kind=info.kind,
-        is_default=defaults.get(info.kind) == task.name,
+        is_default=toolbox.defaults.get(info.kind) == task.name,
         labels=list(info.labels),
         modality=info.modality,
         can_hallucinate=task.hallucinates(),
@@ -117,5 +118,5 @@ def _description(task: Task, defaults: dict[str, str]) -> TaskDescription:
         origin=info.origin,
         terms=info.terms,
         taught_labels=[*taught],
-        taught_views=[*map(len, taught.values())],
+        taught_views=[*taught.values()],
     )
