@@ -20,9 +20,9 @@ from triathlon_ros.ros.client import TriathlonClient
 @pytest.fixture(scope='module')
 def eyes(node, tmp_path_factory):
     folder = tmp_path_factory.mktemp('cell')
-    with Robot(node, tasks='tabletop', task_folders=[folder], frame_timeout=10) as robot:
-        with TriathlonClient(node, f'{robot.namespace}/triathlon', 60) as client:
-            yield robot, client, folder
+    robot = Robot(node, tasks='tabletop', task_folders=[folder], frame_timeout=10)
+    with robot, TriathlonClient(node, f'{robot.namespace}/triathlon', 60) as client:
+        yield robot, client, folder
 
 
 def test_the_command_scans_what_the_camera_sees(eyes, cli):
