@@ -366,6 +366,13 @@ def table_with(chosen: Sequence[Shape], rng: Generator, is_bin: bool = False) ->
     return _finished(scene, rng)
 
 
+def open_table(shape: Shape, rng: Generator) -> Scene:
+    """With one thing, and no wall in the way of a camera that goes round it."""
+    while (scene := table_with([shape], rng)).max_azimuth < 180:
+        pass
+    return scene
+
+
 def _finished(scene: Scene, rng: Generator) -> Scene:
     reach = scene.area / 2 + (0.01 if scene.container else rng.uniform(0.04, 0.2))
     settled = settle(scene.things, scene.fixed, scene.terrain)

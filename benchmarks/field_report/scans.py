@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,7 +15,7 @@ from numpy.random import default_rng
 from simulation import shapes
 from simulation.materials import read_photos
 from simulation.render import Studio, Tracer, pose_in, visible_share
-from simulation.scenes import LENS, looking_at, random_camera, table_with
+from simulation.scenes import LENS, looking_at, open_table, random_camera, table_with
 from triathlon_ros import Answer, Box, Frame, Question, Toolbox
 from triathlon_ros.errors import BadFrame
 from triathlon_ros.evaluation.pose_errors import ADD_LIMIT, Model
@@ -106,7 +105,7 @@ Row = tuple[str, list[Scanner], Counter[str]]
 
 
 def _simulated(toolbox: Toolbox, scratch: Path, family: str, photos: Sequence[np.ndarray]) -> Row:
-    """The camera goes once round it. It then lies anyhow among others, in another light."""
+    """The camera goes once round it, in uneven steps. It then lies anyhow among others."""
     rng = default_rng([34, FAMILIES.index(family)])
     shape = shapes.random_shape(family, rng, rng.uniform(0.08, 0.2))
     surface = surface_of(Mesh(shape.mesh))
@@ -115,10 +114,10 @@ def _simulated(toolbox: Toolbox, scratch: Path, family: str, photos: Sequence[np
         with_surfaces(replace(mesh, info=replace(mesh.info, labels=('thing',))), {'thing': surface})
     )
     model = Model(surface.points[:1000].astype(float), symmetry_of(surface) or Symmetry())
-    scanner, scene = Scanner(toolbox, scratch, family, model), table_with([shape], rng)
+    scanner, scene = Scanner(toolbox, scratch, family, model), open_table(shape, rng)
     (body,), studio = scene.things, Studio(photos, rng, rng.random())
     for number in range(VIEWS):
-        azimuth, elevation = 2 * math.pi * number / VIEWS, math.radians(rng.uniform(30, 45))
+        azimuth, elevation = np.radians(rng.uniform((-6, 30), (6, 45)) + (360 * number / VIEWS, 0))
         camera = looking_at(body.position, azimuth, elevation, 0.25 + 1.5 * model.diameter, LENS)
         frame, _ = studio.photograph(scene.fixed, scene.things, camera)
         scanner.show(frame, RigidTransform(*pose_in(camera, body)))

@@ -14,7 +14,7 @@ from examples.picking_cell.planner import THICKNESS, WIDTH, Clouds, Grasp
 from simulation import shapes
 from simulation.physics import Body, bodies_at, settle, world_of
 from simulation.render import Studio
-from simulation.scenes import LENS, looking_at, table_with
+from simulation.scenes import LENS, looking_at, open_table, table_with
 from simulation.shapes import Shape, cuboid
 from triathlon_ros import Frame
 from triathlon_ros.frames.transforms import RigidTransform, about_axis
@@ -67,7 +67,7 @@ class Cell:
 
     def turned(self, label: str) -> Iterator[Frame]:
         """Views from all round one part, which lies alone on a table."""
-        scene = table_with([self.shapes[label]], default_rng(0))
+        scene = open_table(self.shapes[label], default_rng(0))
         for azimuth in np.arange(SCAN_VIEWS) * 2 * math.pi / SCAN_VIEWS:
             camera = looking_at(scene.things[0].position, azimuth, math.radians(40), 0.35, LENS)
             yield self._studio.photograph(scene.fixed, scene.things, camera)[0]

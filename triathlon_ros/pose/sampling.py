@@ -15,6 +15,7 @@ from scipy.spatial import cKDTree
 from triathlon_ros.frames.transforms import length
 from triathlon_ros.pose.hypotheses import Poses, frames_along
 from triathlon_ros.pose.symmetry import SymmetrySearch, TaughtSurface, twins_of
+from triathlon_ros.scheduler import shared
 from triathlon_ros.tasks.object_model import (
     CELL,
     EVENLY_SPREAD,
@@ -82,7 +83,8 @@ def _model(
         pivots=(pivots / np.linalg.norm(pivots, axis=1, keepdims=True)).astype(np.float32),
         shells=np.empty(0),
     )
-    return replace(surface, twins=twins_of(surface).astype(np.float32), shells=shells_of(surface))
+    twins, shells = shared(lambda make: make(surface), (twins_of, shells_of))
+    return replace(surface, twins=twins.astype(np.float32), shells=shells)
 
 
 def shells_of(surface: ObjectModel) -> np.ndarray:

@@ -31,9 +31,10 @@ SPINS = np.radians(np.arange(-75, 76, 15))  # since the last view, that are trie
 # Of a view's points: the least that lie on what is known, and the most in what was empty.
 MIN_OVERLAP, MAX_CONFLICT = 0.3, 0.12
 MIN_LOGIT = -5.0
-# Off a placement's logit: for each radian from the expected turn, without keypoints and with; for
-# having tipped over; and for all of its points in conflict.
-TURN_COST, TIPPED_COST, CONFLICT_COST = (2.0, 10.0), 3.0, 25.0
+# Off a placement's logit, since a view fits best where it passes for an earlier one: for each
+# radian from the expected turn; for each diameter from where keypoints put it; for having tipped
+# over; and for all of its points in conflict.
+TURN_COST, ASTRAY_COST, TIPPED_COST, CONFLICT_COST = 5.0, 60.0, 3.0, 25.0
 MAX_TILT, MIN_MOTION, MIN_MATCHES = math.radians(10), math.radians(4), 8
 CHECKED = 12  # placements
 
@@ -167,8 +168,9 @@ def next_view(
     def prior(each: PoseHypothesis) -> float:
         turn = angle_between(each.pose.rotations[0], expected.rotations)
         tilt = _tilt(last, replace(view, pose=_pose_of(each)))
+        astray = min(each.pose.apart(expected, model, np.eye(3)[None])[0], 0.25) * bool(motion)
         return (
-            each.logit - TURN_COST[bool(motion)] * min(turn, 1.5) - TIPPED_COST * (tilt > MAX_TILT)
+            each.logit - TURN_COST * turn - ASTRAY_COST * astray - TIPPED_COST * (tilt > MAX_TILT)
         )
 
     judged = []

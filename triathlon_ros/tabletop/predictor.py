@@ -87,7 +87,9 @@ class Tabletop(Finder):
             as_seen = (height, width) if seen.turns % 2 else (width, height)
             depth = np.ascontiguousarray(np.rot90(crop_depth(frame, window, as_seen), -seen.turns))
         image = np.concatenate([seen.crop(spec, box), relief(depth)])
-        (rows,) = self.pool.run([self.streams['rgb']], [image])
+        if (key := (self.streams['rgb'], box)) not in seen.passes:
+            (seen.passes[key],) = self.pool.run([self.streams['rgb']], [image])
+        rows = seen.passes[key]
         if not np.isfinite(rows).all():
             raise TriathlonError(f"the task '{self.task.name}' gave outputs that are not finite")
         outputs = np.ascontiguousarray(rows.T).reshape(OUTPUTS, height // STRIDE, width // STRIDE)
