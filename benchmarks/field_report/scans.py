@@ -116,8 +116,8 @@ def _simulated(toolbox: Toolbox, scratch: Path, family: str, photos: Sequence[np
     model = Model(surface.points[:1000].astype(float), symmetry_of(surface) or Symmetry())
     scanner, scene = Scanner(toolbox, scratch, family, model), open_table(shape, rng)
     (body,), studio = scene.things, Studio(photos, rng, rng.random())
-    for number in range(VIEWS):
-        azimuth, elevation = np.radians(rng.uniform((-6, 30), (6, 45)) + (360 * number / VIEWS, 0))
+    for turn in np.linspace(0, 360, VIEWS, endpoint=False):
+        azimuth, elevation = np.radians(rng.uniform((turn - 6, 30), (turn + 6, 45)))
         camera = looking_at(body.position, azimuth, elevation, 0.25 + 1.5 * model.diameter, LENS)
         frame, _ = studio.photograph(scene.fixed, scene.things, camera)
         scanner.show(frame, RigidTransform(*pose_in(camera, body)))
