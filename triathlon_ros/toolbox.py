@@ -164,7 +164,8 @@ class Toolbox:
             raise BadInput(f"the task '{found.name}' has no mesh or scan of '{label[:80]}'")
         model, symmetry = found.surfaces[label], found.info.symmetries.get(label, Symmetry())
         symmetries = np.array([each.matrix for each in symmetry.motions(SPINS)])
-        return Shape(model.points.copy(), model.normals.copy(), symmetries)
+        is_seen = np.arange(len(model.points)) < model.seen
+        return Shape(model.points.copy(), model.normals.copy(), symmetries, is_seen)
 
     def _answer_one(self, frame: Frame, question: Question) -> Answer:
         return or_raise(self.answer(frame, [question])[0])

@@ -6,7 +6,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from trimesh import creation
+from trimesh import PointCloud, creation, sample
 
 pytest.importorskip('embreex')
 
@@ -15,6 +15,7 @@ from support.bags import START, write_bag
 from support.scenes import BLUE, LENS, RED, YELLOW, as_models, can, on_table, printed
 from triathlon_ros import Toolbox, Tracker
 from triathlon_ros.errors import BadFrame, BadInput, UnknownTask
+from triathlon_ros.fewshot.views import view_files, write_view
 from triathlon_ros.frames.files import to_millimetres
 from triathlon_ros.frames.transforms import RigidTransform
 from triathlon_ros.rendering.tugboat import tugboat
@@ -133,6 +134,37 @@ def test_frames_in_files_are_scanned(views, cli, tmp_path, source):
     code, _, said = cli(*words, *more)
     assert code == 0 and 'took 4 of 4 views' in said
     assert error(Toolbox(file, 'cpu'), views[0], on_table(BOAT, 1.4, (0, 0.1))) < 0.005
+
+
+def test_a_take_is_scanned_in_its_own_boxes(cli, tmp_path):
+    boat, other = on_table(BOAT, 0.6, (0.17, 0)), on_table(can(RED))
+    is_boat = boat.frame.depth < other.frame.depth - 0.01
+    color = np.where(is_boat[..., None], boat.frame.color, other.frame.color)
+    frame = replace(boat.frame, color=color, depth=np.minimum(boat.frame.depth, other.frame.depth))
+    (take := tmp_path / 'take').mkdir()
+    write_view(view_files(frame, boat.box, 'object', is_recorded=True), take, drafts=take)
+    file = tmp_path / 'scans.safetensors'
+    assert cli('teach', take, '--label', 'boat', '--kind', 'pose', '--out', file)[0] == 0
+    assert np.linalg.norm(found_in(Toolbox(file, 'cpu'), boat)[:3, 3] - boat.origin) < 0.08
+
+
+def test_a_glimpse_of_the_background_is_no_part_of_the_model(tmp_path):
+    toolbox, seen = Toolbox((), 'cpu', teach_folder=tmp_path), on_table(can(RED))
+    x, y = map(int, seen.box.center)
+    depth = seen.frame.depth.copy()
+    depth[y - 5 : y + 5, x - 5 : x + 5] += 0.09
+    for label, frame in ('plain', seen.frame), ('holed', replace(seen.frame, depth=depth)):
+        toolbox.teach(frame, 'scans', label, seen.box, 'pose')
+    plain, holed = (toolbox.get_model('scans', label) for label in ('plain', 'holed'))
+    assert np.ptp(holed.points, axis=0) == pytest.approx(np.ptp(plain.points, axis=0), abs=0.005)
+    assert 0.3 < plain.is_seen.mean() < 0.8
+
+
+def test_a_sparse_cloud_keeps_its_size(cli, tmp_path):
+    points = sample.sample_surface(creation.box((40, 60, 100)), 600, seed=0)[0]
+    PointCloud(points).export(cloud := tmp_path / 'block.ply')
+    said = cli('teach', cloud, '--kind', 'pose', '--out', tmp_path / 'parts.safetensors')[2]
+    assert 'block: 40 x 60 x 100 mm' in said
 
 
 def test_a_planner_gets_points_a_matrix_and_symmetries(backbone, tmp_path):

@@ -43,7 +43,7 @@ def test_the_command_scans_what_the_camera_sees(eyes, cli):
     placed = shape.points @ pose[:3, :3].T + pose[:3, 3]
     gaps = np.linalg.norm(found.points[:, None] - placed, axis=2).min(axis=1)
     assert len(gaps) > 100 and np.median(gaps) < 0.003
-    assert np.array_equal(shape.symmetries, [np.eye(4)])
+    assert np.array_equal(shape.symmetries, [np.eye(4)]) and 0.3 < shape.is_seen.mean() < 1
     with pytest.raises(BadInput, match='no mesh or scan'):
         client.get_model('scans', 'mug')
 

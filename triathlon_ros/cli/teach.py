@@ -75,32 +75,34 @@ def run(args: argparse.Namespace) -> None:
 def _teach_scans(args: argparse.Namespace, start: Task | None, out: Path) -> None:
     if start and not start.is_taught:
         raise BadInput(f"the pose task '{start.name}' was trained, and takes no scans")
+    if args.views and args.label is None:
+        raise BadInput('--views is for frames; a scan in a teach folder keeps all of its views')
     task = (teach_scan.from_teach_folder if args.label is None else teach_scan.from_frames)(
         args, start
     )
     description = args.description or task.info.description
     wrote = _write(replace(task, info=replace(task.info, description=description)), out)
-    for label in task.info.labels[len(start.info.labels) if start else 0 :]:
+    for label in (labels := task.info.labels[len(start.info.labels) if start else 0 :]):
         model, symmetry = task.surfaces[label], _described(task.info.symmetries.get(label))
         size = ' x '.join(f'{1000 * side:.0f}' for side in model.bounds[1])
         share = model.seen / len(model.points)
         print(f'{label}: {size} mm; {share:.0%} of it was seen; {symmetry}', file=sys.stderr)
     print(f'{wrote}: {_counted(len(task.surfaces), "label")}')
     if args.ply:
-        teach_scan.write_points(task, args.ply, args.force)
+        teach_scan.write_points(task, labels, args.ply, args.force)
 
 
 def _teach_meshes(args: argparse.Namespace, start: Task | None, out: Path) -> None:
     from triathlon_ros.training.teach_meshes import taught_task, with_meshes
 
     if args.views:
-        raise BadInput('--views is for the kinds object and scene; a mesh shows every side')
+        raise BadInput('--views is not for meshes, which show every side')
     # A BOP data set keeps its meshes in a folder of their own.
     source = next(filter(meshes.matches, (args.source, args.source / 'models')), None)
     if source is None:
         raise BadData(
             f'{args.source} has no mesh; give an {meshes.FORMATS} file, or a folder; '
-            'to scan a thing in from frames, give --label'
+            'to scan a thing in from frames, give --label; of a teach folder, give one task in it'
         )
     dataset = meshes.read_models(source, args.mesh_unit, MESH_MEMORY)
     if start:
@@ -109,7 +111,7 @@ def _teach_meshes(args: argparse.Namespace, start: Task | None, out: Path) -> No
         task = taught_task(dataset, load_backbone(args.backbone).id, args.description)
     wrote = _write(task, out)
 
-    for label in sorted(dataset.models.keys() & task.surfaces.keys()):
+    for label in (labels := sorted(dataset.models.keys() & task.surfaces.keys())):
         model = dataset.models[label]
         colors = 'in its own colours' if model.is_painted else 'bare, so in any colour'
         symmetry = _described(task.info.symmetries.get(label))
@@ -122,7 +124,7 @@ def _teach_meshes(args: argparse.Namespace, start: Task | None, out: Path) -> No
     count = len(task.surfaces)
     print(f'{wrote}: {count} mesh{"es" * (count > 1)}')
     if args.ply:
-        teach_scan.write_points(task, args.ply, args.force)
+        teach_scan.write_points(task, labels, args.ply, args.force)
 
 
 def _described(symmetry: Symmetry | None) -> str:

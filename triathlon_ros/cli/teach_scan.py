@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 
 from triathlon_ros.cli import options
 from triathlon_ros.cli.predict import add_calibration
-from triathlon_ros.datasets.sequences import frames_in
+from triathlon_ros.datasets.sequences import frames_in, views_in
 from triathlon_ros.errors import BadData, BadFrame, BadInput, NoFrame, StaleFrame
 from triathlon_ros.fewshot.scans import MAX_VIEWS, ScannedTask
 from triathlon_ros.fewshot.task import blank_task
 from triathlon_ros.fewshot.views import INFO, StoredView, TaskFolder, folder_name
 from triathlon_ros.files import replacing
-from triathlon_ros.frames.frame import Frame, Intrinsics
+from triathlon_ros.frames.frame import Box, Frame, Intrinsics
 from triathlon_ros.tasks.backbone import load_backbone
 from triathlon_ros.tasks.question import Depth, Needs
 from triathlon_ros.tasks.task import Task
@@ -31,9 +32,15 @@ NEEDS = Needs(Depth.REQUIRED, intrinsics=True)
 UNUSABLE = BadFrame, NoFrame, StaleFrame
 
 
+class Shot(NamedTuple):
+    name: str
+    read: Callable[[], Frame]
+    box: Box | None = None
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        '--ply', type=Path, metavar='FOLDER', help="also save each pose label's points as LABEL.ply"
+        '--ply', type=Path, metavar='FOLDER', help="also save each new label's points as LABEL.ply"
     )
     add_calibration(parser)
     options.add_camera(parser)
@@ -65,11 +72,11 @@ def from_frames(args: argparse.Namespace, start: Task | None) -> Task:
             [], 'cpu', args.backbone, camera_rotation=args.camera_rotation, teach_folder=folder
         )
         name, is_due = toolbox.load(start).name if start else 'scan', False
-        for number, read in enumerate(frames):
+        for number, (shown, read, recorded) in enumerate(frames):
             is_due |= number in chosen  # The next frame stands in for one that is of no use.
             try:
                 frame = read() if follower or is_due else None
-                box = follower(frame) if follower and frame else None
+                box = follower(frame) if follower and frame else recorded
                 if follower and not box and is_due:
                     raise BadFrame('the box has lost the thing')
                 if frame and is_due:
@@ -78,16 +85,16 @@ def from_frames(args: argparse.Namespace, start: Task | None) -> Task:
                     taken += 1
             except UNUSABLE as error:
                 if number in chosen:
-                    print(f'frame {number} is left out: {error}', file=sys.stderr)
+                    print(f'{shown} is left out, and the next is tried: {error}', file=sys.stderr)
     if not taken:
         raise BadData(f'none of the {count} frames in {args.source} could be scanned')
     print(f'took {taken} of {len({*chosen})} views', file=sys.stderr)
     return toolbox.tasks[name]
 
 
-def write_points(task: Task, folder: Path, force: bool) -> None:
+def write_points(task: Task, labels: Iterable[str], folder: Path, force: bool) -> None:
     """Of a scan, only what was seen. They are in millimetres, as `teach` reads a mesh."""
-    files = {folder / f'{folder_name(label)}.ply': each for label, each in task.surfaces.items()}
+    files = {folder / f'{folder_name(label)}.ply': task.surfaces[label] for label in labels}
     for file in files:
         options.check_replaceable(file, force)
     folder.mkdir(parents=True, exist_ok=True)
@@ -101,19 +108,22 @@ def write_points(task: Task, folder: Path, force: bool) -> None:
             np.savetxt(temporary, rows[: model.seen], '%.6g', header='\n'.join(header), comments='')
 
 
-def _frames(args: argparse.Namespace) -> tuple[int, Iterator[Callable[[], Frame]]]:
-    """How many there are, and a way to read each in turn."""
+def _frames(args: argparse.Namespace) -> tuple[int, Iterator[Shot]]:
+    """How many there are, and each in turn."""
     from triathlon_ros.camera.bag import CameraBag, color_images
 
     source = args.source
     if source.is_dir() and not any(each.suffix in ('.db3', '.mcap') for each in source.iterdir()):
         lens = Intrinsics(*args.intrinsics) if args.intrinsics else None
-        files = frames_in(source, lens, args.depth_unit)
-        return len(files), (each.load for each in files)
+        files = views_in(source) or [(e, None) for e in frames_in(source, lens, args.depth_unit)]
+        return len(files), (Shot(str(each.color), each.load, box) for each, box in files)
     bag = CameraBag(source, args.color_topic, args.depth_topic)
     options.print_topics(bag.topics)
     count = sum(name == 'color/image' for name, *_ in bag.messages())
     if bag.loss:
         print(bag.loss, file=sys.stderr)
     images = color_images(bag, options.feed_settings(args, bag.topics))
-    return count, (partial(feed.around(each, NEEDS).complete_frame, NEEDS) for each, feed in images)
+    return count, (
+        Shot(f'frame {number}', partial(feed.around(each, NEEDS).complete_frame, NEEDS))
+        for number, (each, feed) in enumerate(images)
+    )

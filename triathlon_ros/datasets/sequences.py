@@ -10,16 +10,23 @@ from triathlon_ros.datasets.folders import shown_in
 from triathlon_ros.datasets.sample import ImageFiles
 from triathlon_ros.errors import BadData, BadInput
 from triathlon_ros.fewshot.views import INFO, StoredView
-from triathlon_ros.frames.frame import Intrinsics
+from triathlon_ros.frames.frame import Box, Intrinsics
 
 LAYOUT = 'rgb/ or color/ beside depth/, with the same names, or a take of `triathlon record`'
 PICTURES = ('.png', '.jpg', '.jpeg')
 
 
+def views_in(take: Path) -> list[tuple[ImageFiles, Box | None]]:
+    """With the boxes that were recorded; none if the folder is no take."""
+    views = [StoredView.read(each.parent) for each in sorted(take.glob(f'[!.]*/{INFO}'))]
+    return [
+        (ImageFiles(*e.pictures, e.info.intrinsics), None if e.info.kind == 'scene' else e.info.box)
+        for e in views
+    ]
+
+
 def frames_in(folder: Path, intrinsics: Intrinsics | None, depth_unit: float) -> list[ImageFiles]:
-    """In the order of their names. A take and a BOP scene have their own intrinsics and unit."""
-    if views := [StoredView.read(each.parent) for each in sorted(folder.glob(f'[!.]*/{INFO}'))]:
-        return [ImageFiles(*each.pictures, each.info.intrinsics) for each in views]
+    """In the order of their names. A BOP scene has its own intrinsics and unit."""
     colors, depths = _pictures(folder, 'rgb', 'color', 'colour'), _pictures(folder, 'depth')
     if not (colors and depths):
         raise BadData(f'{folder} is no bag, and has no frames; the layout is {LAYOUT}')

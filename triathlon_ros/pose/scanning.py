@@ -133,6 +133,9 @@ def view_of(scene: Scene, support: np.ndarray, pose: RigidTransform) -> ScanView
         1 + 2 * away / images.camera[0]
     )
     depth = np.where(images.labels, np.minimum(images.depth, furthest), images.depth)
+    # A mask may take in a patch of what is far behind or before the thing.
+    low, high = np.quantile(images.depth[is_core], (0.05, 0.95))
+    depth[(images.labels > 0) & (np.abs(depth - (low + high) / 2) > high - low + 0.02 * low)] = 0
     return ScanView(images._replace(depth=depth), support, pose)
 
 
@@ -184,7 +187,7 @@ def next_view(
             judged.append((prior(each) - CONFLICT_COST * conflict, placed))
     if not judged:
         raise BadFrame(
-            "this view doesn't fit the model so far, and is left out; show the same thing, "
+            "this view doesn't fit the model so far; show the same thing, "
             'turned by at most 45 degrees from a view that was taken'
         )
     return max(judged, key=lambda each: each[0])[1]

@@ -219,9 +219,13 @@ def _generated(turns: np.ndarray, generators: list[int]) -> set[int]:
         group |= new
         products = (turns[[*new], None] @ turns[generators]).reshape(-1, 3, 3)
         traces = np.einsum('pij,kij->pk', products, turns)
-        if traces.max(axis=1).min() < NEAR_TURN:
+        nearest = traces.argmax(axis=1)
+        # A slight turn would pass for its own square.
+        if traces.max(axis=1).min() < NEAR_TURN or any(
+            nearest == np.repeat([*new], len(generators))
+        ):
             return set()
-        new = {*traces.argmax(axis=1).tolist()} - group
+        new = {*nearest.tolist()} - group
     return group
 
 

@@ -1,4 +1,4 @@
-"""A point cloud as a mesh: a small triangle for each point, in the plane of its neighbours."""
+"""A point cloud as a mesh: two small triangles over the neighbours of each point."""
 
 from __future__ import annotations
 
@@ -26,10 +26,10 @@ def surfels_of(cloud: trimesh.PointCloud, path: Path) -> trimesh.Trimesh:
     distances, near = cKDTree(points := points[kept]).query(points, NEIGHBOURS)
     around = points[near] - points[near].mean(axis=1, keepdims=True)
     axes = np.linalg.eigh(np.einsum('nki,nkj->nij', around, around))[1][..., 1:]
-    angles, radii = 2 * np.pi * np.arange(3) / 3, distances[:, -1]
-    corners = np.einsum('nia,ac,n->nci', axes, [np.cos(angles), np.sin(angles)], radii)
-    is_kept = radii < STRAY * np.median(radii)
-    vertices = (points[:, None] + corners)[is_kept].reshape(-1, 3)
-    colors = cloud.colors[kept[is_kept]].repeat(3, axis=0) if len(cloud.colors) else None
-    faces = np.arange(len(vertices)).reshape(-1, 3)
-    return trimesh.Trimesh(vertices, faces, vertex_colors=colors, process=False)
+    angles, radii = np.pi * np.arange(6) / 3, distances[:, -1]
+    # The corners are points of the cloud, so that no face reaches past an edge.
+    furthest = (around @ axes @ [np.cos(angles), np.sin(angles)]).argmax(axis=1)
+    corners = np.take_along_axis(near, furthest, axis=1)[radii < STRAY * np.median(radii)]
+    used, faces = np.unique([corners[:, ::2], corners[:, 1::2]], return_inverse=True)
+    colors = cloud.colors[kept[used]] if len(cloud.colors) else None
+    return trimesh.Trimesh(points[used], faces.reshape(-1, 3), vertex_colors=colors, process=False)

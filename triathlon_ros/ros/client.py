@@ -328,7 +328,9 @@ class TriathlonClient(Calls):
         Question(task, label=label).check()
         reply = self._manage(srv.GetModel, 'get_model', task=task, label=label)
         points, normals = (np.reshape(each, (-1, 3)) for each in (reply.points, reply.normals))
-        return Shape(points, normals, np.reshape(reply.symmetries, (-1, 4, 4)))
+        return Shape(
+            points, normals, np.reshape(reply.symmetries, (-1, 4, 4)), np.array(reply.is_seen)
+        )
 
     def forget(self, task: str, label: str) -> Forgotten:
         Question(task, label=label).check()

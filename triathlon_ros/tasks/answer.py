@@ -99,6 +99,7 @@ class Shape:
     points: np.ndarray  # N x 3, all over its outside
     normals: np.ndarray
     symmetries: np.ndarray  # K x 4 x 4, the identity first: a pose times each is the same pose
+    is_seen: np.ndarray  # N; false where a scan guesses at a side that no view has shown
 
 
 # One of several questions fails alone: its error stands where its answer would.
