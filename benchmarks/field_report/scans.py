@@ -150,7 +150,7 @@ def _on_the_desk(toolbox: Toolbox, scratch: Path, data: Path) -> Iterator[Row]:
         scanner, counts = Scanner(toolbox, scratch, label, model), Counter({'shown': third})
         for index, shot in enumerate(shots):
             frame, truth = shot.sample.source.load(), shot.poses[number]
-            assert truth.translation is not None
+            assert truth.rotation is not None and truth.translation is not None
             true = RigidTransform(truth.rotation, truth.translation)
             if index < third:
                 scanner.show(frame, true, truth.box_in(frame))

@@ -56,7 +56,7 @@ def test_boxes_come_back_in_the_image_s_pixels_and_only_a_label_s_own_suppress(b
     propose((4, 12), 2, 0.1, (30, 30, 6, 8))
     propose((84, 4), 2, 3, (2, 2, 2, 2))  # Above the image.
     detector = Detector(task, Streams(create_engine('cpu', backbone), backbone, 'auto'))
-    query = Query(task, 'rgbd', Observation(frame), frame.whole, 0.5, eye=None)
+    query = Query(task, 'rgbd', Observation(frame), frame.whole, 0.5)
     found = detector.read_out(query, outputs).detections
     assert [(each.label, each.box) for each in found] == [
         ('a', Box(200, 40, 100, 100)),

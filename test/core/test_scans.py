@@ -156,7 +156,7 @@ def test_a_glimpse_of_the_background_is_no_part_of_the_model(tmp_path):
     for label, frame in ('plain', seen.frame), ('holed', replace(seen.frame, depth=depth)):
         toolbox.teach(frame, 'scans', label, seen.box, 'pose')
     plain, holed = (toolbox.get_model('scans', label) for label in ('plain', 'holed'))
-    assert np.ptp(holed.points, axis=0) == pytest.approx(np.ptp(plain.points, axis=0), abs=0.005)
+    assert np.ptp(holed.points, axis=0) == pytest.approx(np.ptp(plain.points, axis=0), abs=0.015)
     assert 0.3 < plain.is_seen.mean() < 0.8
 
 

@@ -214,7 +214,8 @@ def test_a_track_never_keeps_a_pose_that_was_turned_into_its_rival(task, label, 
 def test_a_tracked_part_that_is_turned_over_never_leaves_an_empty_table(task):
     tracker = Tracker(toolbox_of(task), 'parts', label='block')
     assert tracker.update(lying('block').frame).detections
-    assert 'block was just lost' in tracker.update(lying('block', OVER).frame).refusal
+    answer = tracker.update((turned := lying('block', OVER)).frame)
+    assert answer.refusal or error(task, 'block', answer.detections[0].follow_up, turned) < 0.3
 
 
 def test_what_release_0_5_found_is_mended_and_what_was_declared_is_kept(task, tmp_path):

@@ -275,7 +275,7 @@ def test_without_a_surface_it_says_so_and_still_measures(placed):
 def test_another_detector_gets_extents_for_small_things_and_a_reason_for_the_rest(toolbox):
     view = view_of([*ROOM, CARTON], (0, 0, 1.25))
     seen, task = Observation(view.frame), toolbox.tasks['tabletop']
-    query = Query(task, 'rgb', seen, view.frame.whole, 0.5, None, outlines=True, masks=True)
+    query = Query(task, 'rgb', seen, view.frame.whole, 0.5, outlines=True, masks=True)
     boxes = [Detection('thing', 0.9, view.boxes[each], None) for each in (CARTON, FLOOR)]
     answer = placed_boxes(query, boxes)
     assert_measured(CARTON, answer, view, spare=0.025)

@@ -46,8 +46,8 @@ def _pose_facts(pose: Pose) -> dict[str, Any]:
 
 
 def _detection_facts(detection: Detection) -> dict[str, Any]:
-    facts = asdict(replace(detection, follow_up=None, mask=None))
-    del facts['follow_up'], facts['mask']
+    facts = asdict(replace(detection, follow_up=None, mask=None, points=None))
+    del facts['follow_up'], facts['mask'], facts['points']
     if detection.mask is not None:
         facts['mask'] = _run_lengths(detection.mask)
     if not detection.id:

@@ -193,8 +193,9 @@ def refused(answer: Answer, cause: str) -> Answer:
 
 # Metres between a support and the lowest point of a thing that stands on it.
 MAX_GAP = 0.025
-# So many things of about the right size, of which none fits, may be a bin of what is sought.
-CROWD = 4
+# So many things of about the right size, and within so many RGB levels of one another, may be a bin
+# of what is sought, even if none fits.
+CROWD, ALIKE = 4, 40
 MAX_NOISE = 0.04  # diameters
 
 
@@ -275,7 +276,7 @@ def _blind_spot(query: Query, scene: Scene, sought: list[Target], findings: list
     if (noise := depth_noise(scene.frame, scene.intrinsics) * near**2) > MAX_NOISE * diameter:
         return f"depth's noise of {1000 * noise:.0f} mm is too much to find {largest.label}"
     known = {n for e in findings if e.logit > 0 for n in images.labels.take(e.best.pixels[::9])}
-    is_wanted, unknown = ~scene.resampled(query.region.excluded().view(np.uint8)).view(bool), 0
+    is_wanted, colors = ~scene.resampled(query.region.excluded().view(np.uint8)).view(bool), []
     for number, samples in enumerate(images.samples[1:], 1):
         columns, rows = samples[:, :2].astype(int).T
         if number in known or is_wanted[rows, columns].mean() < 0.5:
@@ -284,9 +285,10 @@ def _blind_spot(query: Query, scene: Scene, sought: list[Target], findings: list
         if any(2 * MASK_SIZES[0] < size / each.model.diameter < MASK_SIZES[1] for each in sought):
             if np.mean(images.depth[rows, columns] > 0) < MIN_MEASURED:
                 return 'a thing of about the right size has too little depth to fit a mesh to'
-            unknown += 1
-    if unknown >= CROWD and len(sought) == len(query.task.surfaces):
-        return f'{unknown} things of about the right size are in view, but no mesh fits any'
+            colors.append(np.median(images.color[rows, columns], axis=0))
+    alike = max((sum(math.dist(a, b) < ALIKE for b in colors) for a in colors), default=0)
+    if alike >= CROWD and len(sought) == len(query.task.surfaces):
+        return f'{alike} like things of about the right size are in view, but no mesh fits any'
     return ''
 
 

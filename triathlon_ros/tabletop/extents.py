@@ -27,9 +27,10 @@ MAX_SUNK, OVERHANG, MAX_STACK = 0.02, 0.15, 0.3
 MIN_FLOOR = 0.0025
 # The favour of planes that have none of the things on them. With all, it is greater by 1.
 UNUSED = 0.25
-# What stands out is so many metres over its support, and no wall: the cosine of its slope.
-MIN_RISE, MIN_LEVEL = 0.03, 0.5
-BULK = 17  # cells: it fills half of such a square, which a tote's rim doesn't
+# What stands out is so many of its support's ripples over that, within these metres.
+RIPPLES, RISES = 10, (0.005, 0.03)
+MIN_LEVEL = 0.5  # the cosine of its slope, so that it is no wall
+BULK = 9  # cells: it fills half of such a square, which a tote's rim doesn't
 
 
 class Surroundings:
@@ -57,7 +58,9 @@ class Surroundings:
         is_raised = np.full_like(cells.is_valid, not self.supports)
         is_left = cells.is_valid & (cells.points[2] < REACH)
         for patch in self.supports or self._patches:
-            is_left &= np.abs(heights := patch.heights(cells.points)) > MIN_RISE
+            gaps = np.abs(heights := patch.heights(cells.points))
+            ripple = np.median(gaps[cells.is_valid & (gaps < RISES[1])])
+            is_left &= gaps > np.clip(RIPPLES * ripple, *RISES)
             is_over = is_within_rim(patch, cells.points[..., None])[:, 0]
             is_over &= (heights > 0) & (heights < MAX_STACK)
             is_raised |= is_over & (dot(cells.normals, patch.normal) > MIN_LEVEL)

@@ -252,6 +252,8 @@ class BackgroundSearch:
     def note_loss(self, label: str) -> None:
         """It may only have been turned over, so the last search's word no longer holds."""
         self._verdict = f'{label} was just lost, and the picture has not been searched since'
+        if not self._job:
+            self._since = math.inf
 
     def refusal(self) -> str:
         """Why to see nothing doesn't show that nothing is there. It raises what the search did."""
