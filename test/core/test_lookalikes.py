@@ -12,6 +12,7 @@ pytest.importorskip('embreex')
 
 from support.scenes import LENS, SIZE, as_models, on_table, together
 from triathlon_ros import Toolbox
+from triathlon_ros.errors import MissingDepth
 from triathlon_ros.frames.intrinsics import rays
 from triathlon_ros.frames.transforms import from_quaternion
 from triathlon_ros.rendering.tugboat import tugboat
@@ -125,7 +126,8 @@ def test_stated_errors_are_small_for_good_depth_and_cover_a_wrong_scale(taught, 
     toolbox, seen = taught(label), on_table(SHAPES[label], place=(0, 0.12))
     assert [each.pose.position_error < 0.01 for each in answers(toolbox, seen)] == [True] * 2
     ranges = np.sqrt(1 + np.square(rays(LENS, SIZE)).sum(axis=2))
-    for gain in 1.1, ranges:
-        frame = replace(seen.frame, depth=seen.frame.depth * gain)
-        for each in answers(toolbox, replace(seen, frame=frame)):
-            assert math.dist(each.pose.origin, seen.origin) < each.pose.position_error
+    with pytest.raises(MissingDepth, match='range along each ray'):
+        toolbox.detect_objects(replace(seen.frame, depth=seen.frame.depth * ranges), 'parts')
+    frame = replace(seen.frame, depth=seen.frame.depth * 1.1)
+    for each in answers(toolbox, replace(seen, frame=frame)):
+        assert math.dist(each.pose.origin, seen.origin) < each.pose.position_error

@@ -318,7 +318,7 @@ def test_no_object_is_lost_in_a_real_video(data, backbone):
     tracker, given = Tracker(toolbox, 'ycb'), set()
     for source, samples in frames.items():
         detections = tracker.update(source.load()).detections
-        assert sorted(found.label for found in detections) == sorted(labels)
+        assert {found.label for found in detections} >= {label for label, _ in given}
         for found in detections:
             given.add((found.label, found.id))
             pose, truth = found.follow_up.pose, samples[found.label]

@@ -219,6 +219,7 @@ MIN_DISTANCE = 0.05
 # The most noise, in metres: near the camera, and more with the square of the distance.
 MAX_DEPTH_NOISE, MAX_NOISE_GROWTH = 0.008, 0.003
 MIN_NOISE_SAMPLES = 50
+STRAIGHTER = 3.0  # times, that surfaces must be for depth to be taken for a range
 # Depth in a wrong unit has nothing nearer than the first, or is mostly nearer than the second.
 FAR, NEAR = 2.0, 0.45
 # How many times further, or nearer, than the picture suggests. From 3 m on, less is tolerated.
@@ -268,6 +269,11 @@ def depth_fault(
     is_constant = readings[0] == readings[-1] and np.ptp(depth[depth > 0]) == 0
     if is_constant and not picture.is_bare:
         return f'depth is {typical:.3g} m everywhere, so it shows nothing {UNLESS_RIGHT}'
+    if intrinsics and _is_range(depth, intrinsics.scaled(*np.divide(DEPTH_THUMBNAIL, frame.size))):
+        return (
+            'depth bends flat surfaces as a range along each ray does; it must be the distance '
+            f'along the optical axis {UNLESS_RIGHT}'
+        )
     if not picture.is_lit:  # Then depth is all that there is, and nothing can speak against it.
         return ''
     if _edge_agreement(frame.color, depth) < MIN_AGREEMENT:
@@ -297,6 +303,17 @@ def _noise_ratio(depth: np.ndarray) -> float:
         if len(differences) >= MIN_NOISE_SAMPLES
         else 0.0
     )
+
+
+def _is_range(depth: np.ndarray, lens: Intrinsics) -> bool:
+    """On a plane, inverse depth is linear along a row. Is it far more so if this is a range?"""
+    rows, (y, x) = depth[::6, ::2], np.ogrid[: len(depth) : 6, : depth.shape[1] : 2]
+    ranges = np.sqrt(1 + ((x - lens.cx) / lens.fx) ** 2 + ((y - lens.cy) / lens.fy) ** 2)
+    inverse = np.array([np.ones_like(ranges), ranges]) / np.where(rows > 0, rows, np.nan)
+    bends = np.abs((inverse[..., :-24] + inverse[..., 24:]) / inverse[..., 12:-12] - 2)
+    bends = np.sort(bends[:, np.isfinite(bends[0])])
+    middle = bends.shape[1] // 2
+    return bool(middle >= MIN_NOISE_SAMPLES and bends[0, middle] > STRAIGHTER * bends[1, middle])
 
 
 def _edge_agreement(color: np.ndarray, depth: np.ndarray) -> float:

@@ -40,6 +40,7 @@ class PoseTracks:
         self.tracks: list[PoseTrack] = []
         # The last search's finds that the next must second. None until the first has ended.
         self._rumours: list[PoseTrack] | None = None
+        self._is_frozen = False  # a thing was lost in the very depth that it had fitted
 
     def update(self, toolbox: Toolbox, flow: Flow) -> Answer:
         frame = flow.now.frame
@@ -52,14 +53,17 @@ class PoseTracks:
             raise MissingDepth(f'tracking a pose needs depth, but {frame.no_depth}')
         # A sensor never repeats itself. Frozen depth would fit for ever, so the picture must agree.
         before = flow.before.frame.depth
-        if before is not None and np.array_equal(before[::16, ::16], frame.depth[::16, ::16]):
+        repeats = before is not None and np.array_equal(before[::16, ::16], frame.depth[::16, ::16])
+        if repeats:
             _require_depth(toolbox.observe(frame))
+        self._is_frozen &= repeats
 
         # Those that were seen last have the first claim to what is there.
         for track in sorted(self.tracks, key=lambda track: track.unseen):
             self._follow(toolbox, track, flow.now)
             if track.misses == 1:
                 self._search.note_loss(track.label)
+                self._is_frozen = repeats
         is_calm = self.tracks and all(track.is_seen for track in self.tracks) and not self._rumours
         if (finds := self._search.update(toolbox, flow, not is_calm)) is not None:
             self._withdraw_all_but(finds)
@@ -99,7 +103,8 @@ class PoseTracks:
         _require_depth(seen)
         task = toolbox.predictor(question.task).task
         rumour = self._rumours and f'{self._rumours[0].label} may be there; a search must confirm'
-        return look_fault(task, question.label, seen) or self._search.refusal() or rumour or ''
+        frozen = 'depth may be frozen: only the picture has changed' * self._is_frozen
+        return look_fault(task, question.label, seen) or self._search.refusal() or rumour or frozen
 
     def _follow(self, toolbox: Toolbox, track: PoseTrack, sight: FlowFrame) -> None:
         was_seen, is_recent = track.misses == 1, track.is_recent
