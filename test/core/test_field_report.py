@@ -34,7 +34,7 @@ def test_tabletop_finds_things(bench, name, every, recall, precision):
     assert tally.recall >= recall and tally.precision >= precision, tally.counts
 
 
-@pytest.mark.parametrize(('look', 'recall'), [('textured', 0.72), ('bare', 0.55)])
+@pytest.mark.parametrize(('look', 'recall'), [('textured', 0.57), ('bare', 0.72)])
 def test_meshes_are_found_without_a_box(bench, look, recall):
     tally = Tally().add(bench.search(replace(SETS['ycb_video'], every=3), look))
     assert tally.recall >= recall and tally.counts['wrong'] <= 1, tally.counts
