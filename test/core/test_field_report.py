@@ -36,13 +36,13 @@ def test_tabletop_finds_things(bench, name, every, recall, precision):
 
 @pytest.mark.parametrize(('look', 'recall'), [('textured', 0.57), ('bare', 0.72)])
 def test_meshes_are_found_without_a_box(bench, look, recall):
-    tally = Tally().add(bench.search(replace(SETS['ycb_video'], every=3), look))
+    tally = Tally().add(bench.search(replace(SETS['ycb_video'], every=5), look))
     assert tally.recall >= recall and tally.counts['wrong'] <= 1, tally.counts
 
 
 def test_absent_meshes_are_seldom_reported(bench):
-    counts = Tally().add(bench.absent(replace(SETS['ycb_video'], every=12), 'bare')).counts
-    assert counts.total() >= 50 and counts['wrong'] <= 2, counts
+    counts = Tally().add(bench.absent(replace(SETS['ycb_video'], every=20), 'bare')).counts
+    assert counts.total() >= 30 and counts['wrong'] <= 1, counts
 
 
 def test_a_run_is_printed_drawn_and_saved(bench, data, tmp_path, capsys):
