@@ -42,7 +42,8 @@ BOX_SIZES = (0.2, 3.0)
 MIN_MEASURED = 0.5  # of the box's middle, that has depth
 # Of the box's width and height, that the outline must cover; and of the outline's, the box.
 MIN_FILLED, MIN_INSIDE = 0.45, 0.35
-SURE = 0.95  # a chance, below which a fit in a box gets a second try with instance masks
+# A fit in a box is tried again with masks below this chance, or if more than this is 'extra'.
+SURE, MAX_EXTRA = 0.8, 0.2
 # That a mesh is there, from which an answer without it would mislead.
 MAYBE_THERE = 0.25
 
@@ -82,7 +83,9 @@ def fit_in_box(
     scene = Scene.around(seen.frame, intrinsics, is_lit, box)
     rotations = {targets[label]: each for label, each in guesses.items()}
     finding = Search(scene, [*targets.values()]).in_box(suitable, rotations)
-    is_unsure = not finding or finding.chances.sum() < SURE or finding.best.feature('extra') > 0.1
+    is_unsure = (
+        not finding or finding.chances.sum() < SURE or finding.best.feature('extra') > MAX_EXTRA
+    )
     if is_lit and is_unsure and (numbers := seen.instances) is not None:
         scene.set_masks(numbers)
         again = Search(scene, [*targets.values()]).in_box(suitable, rotations)
