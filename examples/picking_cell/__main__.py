@@ -49,7 +49,8 @@ def main() -> None:
             time.sleep(3 / RATE)  # An arm takes longer to get out of the picture.
 
         def film(picture: np.ndarray) -> None:
-            pictures.append(Image.fromarray(picture).resize(SIZE, Image.Resampling.BOX))
+            small = Image.fromarray(picture).resize(SIZE, Image.Resampling.BOX)
+            pictures.append(small.quantize(48))  # A third of the bytes.
 
         for place, cell in cells.items():
             cell.show, cell.film = show, film
