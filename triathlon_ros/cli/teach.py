@@ -82,7 +82,8 @@ def _teach_scans(args: argparse.Namespace, start: Task | None, out: Path) -> Non
     )
     description = args.description or task.info.description
     wrote = _write(replace(task, info=replace(task.info, description=description)), out)
-    for label in (labels := task.info.labels[len(start.info.labels) if start else 0 :]):
+    labels = task.info.labels[len(start.info.labels) if start else 0 :]
+    for label in labels:
         model, symmetry = task.surfaces[label], _described(task.info.symmetries.get(label))
         size = ' x '.join(f'{1000 * side:.0f}' for side in model.bounds[1])
         share = model.seen / len(model.points)
@@ -111,7 +112,8 @@ def _teach_meshes(args: argparse.Namespace, start: Task | None, out: Path) -> No
         task = taught_task(dataset, load_backbone(args.backbone).id, args.description)
     wrote = _write(task, out)
 
-    for label in (labels := sorted(dataset.models.keys() & task.surfaces.keys())):
+    labels = sorted(dataset.models.keys() & task.surfaces.keys())
+    for label in labels:
         model = dataset.models[label]
         colors = 'in its own colours' if model.is_painted else 'bare, so in any colour'
         symmetry = _described(task.info.symmetries.get(label))

@@ -14,7 +14,7 @@ import numpy as np
 
 from triathlon_ros.cli import options
 from triathlon_ros.cli.predict import add_calibration
-from triathlon_ros.datasets.sequences import frames_in, views_in
+from triathlon_ros.datasets.sequences import frames_in
 from triathlon_ros.errors import BadData, BadFrame, BadInput, NoFrame, StaleFrame
 from triathlon_ros.fewshot.scans import MAX_VIEWS, ScannedTask
 from triathlon_ros.fewshot.task import blank_task
@@ -85,7 +85,7 @@ def from_frames(args: argparse.Namespace, start: Task | None) -> Task:
                     taken += 1
             except UNUSABLE as error:
                 if number in chosen:
-                    print(f'{shown} is left out, and the next is tried: {error}', file=sys.stderr)
+                    print(f'{shown} is left out: {error}', file=sys.stderr)
     if not taken:
         raise BadData(f'none of the {count} frames in {args.source} could be scanned')
     print(f'took {taken} of {len({*chosen})} views', file=sys.stderr)
@@ -115,7 +115,7 @@ def _frames(args: argparse.Namespace) -> tuple[int, Iterator[Shot]]:
     source = args.source
     if source.is_dir() and not any(each.suffix in ('.db3', '.mcap') for each in source.iterdir()):
         lens = Intrinsics(*args.intrinsics) if args.intrinsics else None
-        files = views_in(source) or [(e, None) for e in frames_in(source, lens, args.depth_unit)]
+        files = frames_in(source, lens, args.depth_unit)
         return len(files), (Shot(str(each.color), each.load, box) for each, box in files)
     bag = CameraBag(source, args.color_topic, args.depth_topic)
     options.print_topics(bag.topics)

@@ -16,17 +16,19 @@ LAYOUT = 'rgb/ or color/ beside depth/, with the same names, or a take of `triat
 PICTURES = ('.png', '.jpg', '.jpeg')
 
 
-def views_in(take: Path) -> list[tuple[ImageFiles, Box | None]]:
-    """With the boxes that were recorded; none if the folder is no take."""
-    views = [StoredView.read(each.parent) for each in sorted(take.glob(f'[!.]*/{INFO}'))]
+def frames_in(
+    folder: Path, intrinsics: Intrinsics | None, depth_unit: float
+) -> list[tuple[ImageFiles, Box | None]]:
+    """In the order of their names. A take has its own intrinsics and unit, and may have boxes."""
+    views = [StoredView.read(each.parent) for each in sorted(folder.glob(f'[!.]*/{INFO}'))]
     return [
         (ImageFiles(*e.pictures, e.info.intrinsics), None if e.info.kind == 'scene' else e.info.box)
         for e in views
-    ]
+    ] or [(each, None) for each in _paired(folder, intrinsics, depth_unit)]
 
 
-def frames_in(folder: Path, intrinsics: Intrinsics | None, depth_unit: float) -> list[ImageFiles]:
-    """In the order of their names. A BOP scene has its own intrinsics and unit."""
+def _paired(folder: Path, intrinsics: Intrinsics | None, depth_unit: float) -> list[ImageFiles]:
+    """A BOP scene has its own intrinsics and unit."""
     colors, depths = _pictures(folder, 'rgb', 'color', 'colour'), _pictures(folder, 'depth')
     if not (colors and depths):
         raise BadData(f'{folder} is no bag, and has no frames; the layout is {LAYOUT}')

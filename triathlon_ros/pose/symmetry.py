@@ -219,11 +219,9 @@ def _generated(turns: np.ndarray, generators: list[int]) -> set[int]:
         group |= new
         products = (turns[[*new], None] @ turns[generators]).reshape(-1, 3, 3)
         traces = np.einsum('pij,kij->pk', products, turns)
-        nearest = traces.argmax(axis=1)
+        nearest, factors = traces.argmax(axis=1), np.repeat([*new], len(generators))
         # A slight turn would pass for its own square.
-        if traces.max(axis=1).min() < NEAR_TURN or any(
-            nearest == np.repeat([*new], len(generators))
-        ):
+        if traces.max(axis=1).min() < NEAR_TURN or any(nearest == factors):
             return set()
         new = {*nearest.tolist()} - group
     return group
