@@ -12,12 +12,13 @@ pytest.importorskip('embreex')
 
 from support import wire
 from support.bags import START, write_bag
-from support.scenes import BLUE, LENS, RED, YELLOW, as_models, can, on_table, printed
+from support.scenes import BLUE, LENS, RED, YELLOW, as_models, can, on_table, printed, together
 from triathlon_ros import Toolbox, Tracker
 from triathlon_ros.errors import BadFrame, BadInput, UnknownTask
 from triathlon_ros.fewshot.views import view_files, write_view
 from triathlon_ros.frames.files import to_millimetres
 from triathlon_ros.frames.transforms import RigidTransform
+from triathlon_ros.pose.scanning import scene_of, view_of
 from triathlon_ros.rendering.tugboat import tugboat
 from triathlon_ros.training.teach_meshes import taught_task
 
@@ -137,10 +138,8 @@ def test_frames_in_files_are_scanned(views, cli, tmp_path, source):
 
 
 def test_a_take_is_scanned_in_its_own_boxes(cli, tmp_path):
-    boat, other = on_table(BOAT, 0.6, (0.17, 0)), on_table(can(RED))
-    is_boat = boat.frame.depth < other.frame.depth - 0.01
-    color = np.where(is_boat[..., None], boat.frame.color, other.frame.color)
-    frame = replace(boat.frame, color=color, depth=np.minimum(boat.frame.depth, other.frame.depth))
+    boat = on_table(BOAT, 0.6, (0.17, 0))
+    frame = together(on_table(can(RED)), boat)
     (take := tmp_path / 'take').mkdir()
     write_view(view_files(frame, boat.box, 'object', is_recorded=True), take, drafts=take)
     file = tmp_path / 'scans.safetensors'
@@ -158,6 +157,14 @@ def test_a_glimpse_of_the_background_is_no_part_of_the_model(tmp_path):
     plain, holed = (toolbox.get_model('scans', label) for label in ('plain', 'holed'))
     assert np.ptp(holed.points, axis=0) == pytest.approx(np.ptp(plain.points, axis=0), abs=0.015)
     assert 0.3 < plain.is_seen.mean() < 0.8
+
+    # The network may leave such a patch out by itself, so here the mask is given.
+    mask = np.zeros(depth.shape, bool)
+    mask[y - 30 : y + 30, x - 25 : x + 25] = True
+    depth[y - 5 : y + 5, x - 5 : x + 5] += 0.11
+    scene = scene_of(replace(seen.frame, depth=depth), mask)
+    distances = view_of(scene, np.zeros(3), RigidTransform.of()).points[2]
+    assert distances.max() < seen.frame.depth[y, x] + 0.15
 
 
 def test_a_sparse_cloud_keeps_its_size(cli, tmp_path):

@@ -330,3 +330,4 @@ def test_no_object_is_lost_in_a_real_video(data, backbone):
             )
     # The mustard is half hidden, and depth flattens it, so it may be refused.
     assert len(frames) == 20 and len(given) == len(dict(given)) >= 3
+    assert labels - dict(given).keys() <= {'mustard_bottle'}
